@@ -1,0 +1,27 @@
+from pathlib import Path
+
+import pytest
+
+SHARED_MODELS = Path(__file__).resolve().parents[2] / "shared" / "models"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="also run the longer sweeps")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "long: runs only with --long")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--long"):
+        config.hook.pytest_deselected(items=[item for item in items if "long" in item.keywords])
+        items[:] = [item for item in items if "long" not in item.keywords]
+
+
+@pytest.fixture(scope="session")
+def models():
+    """The folder of real models with reference outputs."""
+    if not SHARED_MODELS.is_dir():
+        pytest.skip("the real models are not in ../shared/models")
+    return SHARED_MODELS

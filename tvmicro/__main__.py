@@ -1,0 +1,3 @@
+from tvmicro.cli import main
+
+main()

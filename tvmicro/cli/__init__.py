@@ -1,0 +1,72 @@
+"""The command line. Each command is `command` in its own module, which loads only when it is used."""
+
+import importlib
+import json
+import sys
+
+import click
+
+from tvmicro.errors import Error
+
+COMMANDS = {
+    "inspect": "Show a model's layers, MACs, RAM and flash, and whether it fits.",
+    "compile": "Turn a model into C.",
+    "run": "Run a model on a board.",
+    "check": "Compare a board's results with the reference, layer by layer.",
+    "profile": "Measure the time of each layer on a board.",
+    "tune": "Find the fastest correct kernels for a board. Also named flash-and-tune.",
+    "project": "Write a firmware project to keep.",
+    "build": "Build a project.",
+    "flash": "Put a project's firmware on its board.",
+    "debug": "Start GDB on a project's firmware.",
+    "boards": "List the known and the attached boards.",
+    "doctor": "Say what is missing on this machine, and how to get it.",
+}
+ALIASES = {"flash-and-tune": "tune"}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        name = ALIASES.get(cmd_name, cmd_name)
+        return importlib.import_module(f"{__name__}.{name}").command if name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+@click.group(cls=_Commands, name="tvmicro")
+@click.version_option(package_name="tvmicro")
+def cli() -> None:
+    """Compile neural networks for microcontrollers, and check, time and tune them on the board."""
+
+
+def _fail(message: str, status: int) -> int:
+    click.echo(f"error: {message}", err=True)
+    if "--json" in sys.argv:
+        click.echo(json.dumps({"error": message}))
+    return status
+
+
+def _run() -> int:
+    try:
+        return int(cli(standalone_mode=False) or 0)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return error.exit_code
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "tvmicro"
+        return _fail(f"{error.format_message()} See `{command} --help`.", error.exit_code)
+    except click.Abort:
+        return _fail("interrupted.", 130)
+    except Error as error:
+        return _fail(str(error), error.exit_status)
+    except OSError as error:
+        return _fail(f"{error}. Check the path, its permissions and the free space.", 2)
+
+
+def main() -> None:
+    sys.exit(_run())

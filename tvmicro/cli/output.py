@@ -1,0 +1,51 @@
+"""What all commands print with. Results go to standard output, everything else to standard error."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import click
+from rich import box
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+# Without markup, a name from a model cannot style the terminal.
+console = Console(markup=False, emoji=False, highlight=False)
+messages = Console(markup=False, emoji=False, highlight=False, stderr=True, soft_wrap=True)
+
+
+def printable(text: object) -> str:
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def say(text: str) -> None:
+    console.print(printable(text), soft_wrap=True)
+
+
+def note(text: str) -> None:
+    messages.print(printable(text))
+
+
+def print_json(result: Mapping[str, object]) -> None:
+    click.echo(json.dumps(result))
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    """A header that starts with > aligns its column to the right."""
+    result = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for header in headers:
+        result.add_column(header.lstrip(">"), justify="right" if header[:1] == ">" else "left", overflow="fold")
+    for row in rows:
+        result.add_row(*(f"{cell:,}" if isinstance(cell, int) else printable(cell) for cell in row))
+    return result
+
+
+@contextmanager
+def progress(description: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar, and the function that tells it (done, total)."""
+    with Progress(console=messages, transient=True, disable=not messages.is_terminal) as bar:
+        task = bar.add_task(description, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

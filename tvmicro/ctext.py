@@ -1,0 +1,51 @@
+"""Values and users' text as C source."""
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+_SPECIAL_TYPES = {"float32": "float", "bool": "uint8_t"}
+_LINE_WIDTH = 112
+
+
+def c_type(dtype: DTypeLike) -> str:
+    name = np.dtype(dtype).name
+    return _SPECIAL_TYPES.get(name, f"{name}_t")
+
+
+def literal(value: float | np.generic) -> str:
+    """An integer, or a float32 that reads back exactly."""
+    if not isinstance(value, float | np.floating):
+        number = int(value)
+        # C has no negative literals, and the magnitude of these two does not fit their type.
+        return f"({number + 1} - 1)" if number in (-(2**31), -(2**63)) else str(number)
+    if math.isnan(value):
+        return "NAN"
+    if math.isinf(value):
+        return "INFINITY" if value > 0 else "-INFINITY"
+    return f"{np.float32(value)!s}f"
+
+
+def initializer(values: NDArray[Any]) -> str:
+    """The braces and elements of a flat array."""
+    flat = values.ravel()
+    plain = flat.dtype.kind in "iu" and flat.dtype.itemsize < 4
+    words = list(map(str, flat.tolist()) if plain else map(literal, flat)) or ["0"]
+    per_line = _LINE_WIDTH // (max(map(len, words)) + 2)
+    if len(words) <= per_line // 2:
+        return "{" + ", ".join(words) + "}"
+    return "{\n" + "".join(f"    {', '.join(words[i : i + per_line])},\n" for i in range(0, len(words), per_line)) + "}"
+
+
+def comment(text: str, limit: int = 80) -> str:
+    """Text that cannot end a comment, start one, continue a line or form a trigraph."""
+    safe = re.sub(r"[^ -~]|[*\\?]", "_", text)
+    return safe if len(safe) <= limit else f"...{safe[3 - limit :]}"
+
+
+def identifier(text: str) -> str:
+    name = re.sub(r"[^0-9A-Za-z]+", "_", text).strip("_")
+    return name if name[:1].isalpha() else f"model_{name}".rstrip("_")

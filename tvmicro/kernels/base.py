@@ -1,0 +1,104 @@
+"""What every kernel family declares. docs/architecture.md shows how to add one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar, Self
+
+from tvmicro.graph import Array, Layout, Node
+from tvmicro.targets import Feature, Target
+
+SYMBOL = "KERNEL"
+"""Stands for the kernel's name in its source. Its private functions are named KERNEL_something."""
+
+PADDING_ROW = -1
+"""In a table of rows: this row lies above or below the tensor."""
+
+
+@dataclass(frozen=True)
+class Cost:
+    """A static estimate. `scratch` and `stack` must be upper bounds."""
+
+    cycles: float  # for the whole node, in as few calls as possible
+    flash: int  # code and constants
+    scratch: int = 0  # aligned to 16; holds nothing from call to call
+    stack: int = 128
+    call_cycles: float = 0  # for each further call that the rows are split into
+    band: int = 1  # the estimate holds when a call gets a multiple of this many rows
+
+
+@dataclass(frozen=True)
+class Code:
+    """C that defines the static function KERNEL. Equal sources and equal constants are emitted once."""
+
+    source: str
+    constants: tuple[Array, ...] = ()  # each is aligned to 4, and passed as a pointer to its own type
+    helpers: tuple[str, ...] = ()  # static definitions with fixed names, which kernels share
+
+
+@dataclass(frozen=True)
+class Kernel(ABC):
+    """One way to compute a node. A subclass is a family, and its fields, all JSON scalars, are the tuner's choices.
+
+    It sees whole, dense tensors, each aligned to 4 bytes:
+
+        static void KERNEL(activations..., outputs..., constants..., void *scratch)
+
+    Operands are pointers to their element type. `scratch` is left out when the cost names none. No kernel touches a
+    byte outside its operands, not even to read.
+    """
+
+    family: ClassVar[str]
+    version: ClassVar[int] = 1  # raised when old timings no longer describe the code
+    needs: ClassVar[Feature] = Feature.NONE
+    fuses_residual: ClassVar[bool] = False
+
+    @classmethod
+    @abstractmethod
+    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
+        """Every configuration that computes `node` exactly: none where the family does not apply."""
+
+    @classmethod
+    def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
+        """The candidates that an untuned compile weighs. Large spaces narrow this, to keep compiling quick."""
+        return cls.candidates(node, target)
+
+    @abstractmethod
+    def cost(self, node: Node, target: Target) -> Cost: ...
+
+    @abstractmethod
+    def generate(self, node: Node, target: Target) -> Code: ...
+
+    def reads(self) -> Layout:
+        """The layout that the first input must have. `cost` and `generate` get a node whose tensors carry it."""
+        return Layout()
+
+    def writes(self, layout: Layout) -> bool:
+        return layout.is_plain
+
+    def in_place(self, node: Node) -> bool:
+        """Whether the output may lie exactly on an input of its own size."""
+        return False
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @property
+    def name(self) -> str:
+        """Operation, instruction set and tile, as a C identifier."""
+        return self.family
+
+
+@dataclass(frozen=True)
+class RowKernel(Kernel):
+    """Computes some rows of one image of an NHWC output, from rows that may lie anywhere in the arena.
+
+        static void KERNEL(uint8_t *arena, const int32_t *in..., const int32_t *out, int32_t rows,
+                           constants..., void *scratch)
+
+    Each activation and the output come as a table of offsets into the arena. Output row `y` of the call is at
+    `out[y]`. Under an operator's window, its tap `k` reads the row at `in[y * stride + k * dilation]`, which may be
+    PADDING_ROW; any other activation gives `in[y]`. `rows` is any count from 1 up. A row is aligned to the largest of
+    4, 2 and 1 that divides its length. Output rows overlap no input row of the same call, unless `in_place`.
+    """
