@@ -1,12 +1,14 @@
 """TFLite Micro's integer parameters, worked out at compile time."""
 
+import itertools
 import math
 from dataclasses import dataclass
-from typing import Self
+from functools import cache
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from tvmicro.graph import Array, Node, ops
+from tvmicro.graph import Array, Node, Tensor, ops
 
 
 def quantize_multiplier(real: float) -> tuple[int, int]:
@@ -75,3 +77,88 @@ class Requantization:
         return np.asarray(
             np.clip(rescale(accumulators, self.multipliers, self.shifts) + self.zero_point, self.low, self.high)
         )
+
+
+class AffineSum(NamedTuple):
+    """clip((a × first + b × second + offset) >> shift, low, high) of the stored values. The sum fits an int32."""
+
+    first: int
+    second: int
+    offset: int
+    shift: int
+
+
+@dataclass(frozen=True)
+class Addition:
+    """An 8-bit ADD: each operand is scaled up and brought to a common scale, then their sum is requantised."""
+
+    LEFT_SHIFT: ClassVar[int] = 20
+
+    zero_points: tuple[int, int]
+    scalings: tuple[tuple[int, int], tuple[int, int]]  # each operand's (multiplier, shift)
+    multiplier: int
+    shift: int
+    zero_point: int
+    low: int
+    high: int
+
+    @classmethod
+    def of(cls, node: Node) -> Self:
+        """For an add; or for a convolution with a residual, whose own result is the first operand."""
+        first: ops.Residual | Tensor
+        if isinstance(node.op, ops.Conv):
+            assert node.op.residual
+            first, second, clamp = node.op.residual, node.inputs[3], node.op.residual.clamp
+        else:
+            assert isinstance(node.op, ops.Binary)
+            (first, second), clamp = node.inputs, node.op.clamp
+        result, common = node.output, 2 * max(first.scale, second.scale)
+        return cls(
+            (first.zero_point, second.zero_point),
+            (quantize_multiplier(first.scale / common), quantize_multiplier(second.scale / common)),
+            *quantize_multiplier(common / (2**cls.LEFT_SHIFT * result.scale)),
+            result.zero_point,
+            *stored_range(clamp, result.dtype, result.scale, result.zero_point),
+        )
+
+    def scaled(self, operand: int, values: Array) -> Array:
+        """What operand 0 or 1 contributes to the sum."""
+        centred = values.astype(np.int64) - self.zero_points[operand]
+        return rescale(centred << self.LEFT_SHIFT, *self.scalings[operand])
+
+    def apply(self, first: Array, second: Array) -> Array:
+        total = rescale(self.scaled(0, first) + self.scaled(1, second), self.multiplier, self.shift)
+        return np.asarray(np.clip(total + self.zero_point, self.low, self.high))
+
+    def affine(self) -> AffineSum | None:
+        """A cheaper form that gives the same for all 65,536 pairs, if one is found."""
+        return _affine_sum(self)
+
+
+@cache
+def _affine_sum(addition: Addition) -> AffineSum | None:
+    a, b = (axis.ravel() for axis in np.mgrid[-128:128, -128:128])
+    wanted = addition.apply(a, b)
+    slopes = [
+        math.ldexp(m * addition.multiplier, s + addition.shift + Addition.LEFT_SHIFT - 62) for m, s in addition.scalings
+    ]
+    real = sum(slope * (x - zero) for slope, x, zero in zip(slopes, (a, b), addition.zero_points, strict=True))
+    real = np.asarray(real + addition.zero_point + 0.5)
+    widest = 30 - math.floor(math.log2(max(np.abs(real).max(), 128 * sum(slopes)) + 1))
+    # Only pairs that come close to a step can decide, so the search looks at those and the last check at all.
+    near = np.argsort(np.abs(real - np.round(real)) + (real < addition.low + 0.5) + (real > addition.high + 0.5))[:512]
+    nudges = sorted(itertools.product(range(-3, 4), repeat=2), key=lambda pair: math.hypot(*pair))
+    for shift, nudge in itertools.product(range(widest, max(widest - 2, 0), -1), nudges):
+        first, second = (round(math.ldexp(slope, shift)) + n for slope, n in zip(slopes, nudge, strict=True))
+        for pairs in (near, slice(None)):
+            products, steps = a[pairs] * first + b[pairs] * second, wanted[pairs]
+            slack = (steps << shift) - products
+            least = slack[steps > addition.low].max(initial=-(2**40))
+            most = slack[steps < addition.high].min(initial=2**40) + 2**shift - 1
+            if least > most:
+                break
+        else:
+            offset = int(np.clip(0, least, most))
+            if max(np.abs(products + offset).max(), np.abs(products).max(), abs(offset)) < 2**31:
+                return AffineSum(first, second, offset, shift)
+    return None
