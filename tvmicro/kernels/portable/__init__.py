@@ -1,0 +1,1 @@
+"""int8 kernels in plain C, for every core."""

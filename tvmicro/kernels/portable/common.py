@@ -1,0 +1,38 @@
+"""What the portable families share."""
+
+from functools import cache
+from importlib.resources import files
+
+import numpy as np
+
+from tvmicro.graph import Node
+from tvmicro.resources import render
+from tvmicro.targets import Feature, Target
+
+
+def source(template: str, **values: object) -> str:
+    return render(f"kernels/portable/{template}.c.j2", **values)
+
+
+@cache
+def helpers(*names: str) -> tuple[str, ...]:
+    return tuple((files(__package__) / f"{name}.h").read_text(encoding="utf-8") for name in names)
+
+
+def is_all_int8(node: Node) -> bool:
+    """Whether every operand is int8, and known only at run time."""
+    return all(tensor.dtype == np.int8 and not tensor.is_constant for tensor in (*node.inputs, *node.outputs))
+
+
+def _is_armv6m(target: Target) -> bool:
+    return target.has(Feature.THUMB) and not target.has(Feature.THUMB2)
+
+
+def slowdown(target: Target) -> float:
+    """Of compiled loops, against a Cortex-M4."""
+    return 1.8 if _is_armv6m(target) else 1
+
+
+def rescale_cycles(target: Target) -> int:
+    """Without a long multiplication, the C library does it."""
+    return 110 if _is_armv6m(target) else 32

@@ -1,0 +1,124 @@
+"""Convolutions of any window, grouped and depthwise ones too."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from tvmicro.graph import Array, Node, ops
+from tvmicro.kernels.base import Code, Cost, RowKernel
+from tvmicro.kernels.fixed_point import Requantization
+from tvmicro.kernels.portable.common import helpers, rescale_cycles, slowdown, source
+from tvmicro.targets import Target
+
+_TILES = (1, 2, 4, 8)
+_REGISTER_TILE = 4  # more sums than this spill on a Cortex-M
+_MAX_UNROLLED = 8
+
+
+def _applies(node: Node) -> bool:
+    data, weights, bias = node.inputs[:3]
+    return (
+        data.dtype == weights.dtype == node.output.dtype == np.int8
+        and not data.is_constant
+        and weights.is_constant
+        and bias.is_constant
+        and weights.quantization is not None
+        and len(set(weights.quantization.zero_points)) == 1
+    )
+
+
+def _window(node: Node) -> ops.Window:
+    assert isinstance(node.op, ops.Conv | ops.Depthwise)
+    return node.op.window
+
+
+def _group(node: Node) -> tuple[int, int]:
+    """The input and output channels of one group."""
+    inputs, outputs = node.inputs[0].shape[3], node.output.shape[3]
+    groups = node.op.groups if isinstance(node.op, ops.Conv) else inputs
+    return inputs // groups, outputs // groups
+
+
+@dataclass(frozen=True)
+class _Convolution(RowKernel):
+    tile: int  # output channels that are summed together
+    unroll: bool  # the taps of one row of the window
+
+    @classmethod
+    def _choices(cls, node: Node, channels: int) -> Iterator[Self]:
+        unrolls = (False, True) if 1 < _window(node).size[1] <= _MAX_UNROLLED else (False,)
+        return (cls(tile, unroll) for tile in _TILES if channels % tile == 0 for unroll in unrolls)
+
+    @property
+    def name(self) -> str:
+        return f"{self.family}_{self.tile}{'_unrolled' * self.unroll}"
+
+    def cost(self, node: Node, target: Target) -> Cost:
+        (depth, outputs), window = _group(node), _window(node)
+        shares_input = outputs % self.tile == 0
+        spills = 2 if self.tile > _REGISTER_TILE else 0
+        product = 3 + spills + (3 / self.tile if shares_input else 2) + (depth > 1) * 4 / self.tile
+        tap = depth * product + (3 if self.unroll else 8) / self.tile
+        output = window.size[0] * (window.size[1] * tap + 10 / self.tile)
+        cycles = node.output.size * (output * slowdown(target) + rescale_cycles(target))
+        code = 200 + self.tile * (80 + 16 * (window.size[1] if self.unroll else 1))
+        return Cost(cycles, code + node.inputs[1].nbytes + 9 * node.output.shape[3], stack=192, call_cycles=40)
+
+    def _filters(self, node: Node) -> Array:
+        """As OHWI."""
+        weights = node.inputs[1].value
+        return weights if isinstance(node.op, ops.Conv) else weights.transpose(3, 1, 2, 0)
+
+    def generate(self, node: Node, target: Target) -> Code:
+        data, weights, bias = node.inputs
+        window, filters, scaling = _window(node), self._filters(node), Requantization.of(node)
+        depth, outputs = _group(node)
+        # Padding counts as the zero point, so only without it can that move into the bias.
+        folded = 0 if any(window.before + window.after) else data.zero_point
+        sums = filters.sum(axis=(1, 2, 3), dtype=np.int64) - weights.zero_point * math.prod(filters.shape[1:])
+        per_channel = bool(np.ptp(scaling.multipliers) or np.ptp(scaling.shifts))
+        kept = slice(None if per_channel else 1)
+        constants = (
+            np.moveaxis(filters.reshape(-1, self.tile, *filters.shape[1:]), 1, -1).ravel(),
+            (bias.value - folded * sums).astype(np.int32),
+            scaling.multipliers[kept].astype(np.int32),
+            scaling.shifts[kept].astype(np.int8),
+        )
+        text = source(
+            "convolution",
+            kernel=self,
+            window=window,
+            data=data,
+            result=node.output,
+            depth=depth,
+            outputs=outputs,
+            data_zero=data.zero_point - folded,
+            weight_zero=weights.zero_point,
+            scaling=scaling,
+            per_channel=per_channel,
+        )
+        return Code(text, constants, helpers("rescale"))
+
+
+@dataclass(frozen=True)
+class PortableConv(_Convolution):
+    family = "conv_c"
+
+    @classmethod
+    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
+        if isinstance(node.op, ops.Conv) and _applies(node):
+            yield from cls._choices(node, _group(node)[1])
+
+
+@dataclass(frozen=True)
+class PortableDepthwise(_Convolution):
+    family = "depthwise_c"
+
+    @classmethod
+    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
+        if isinstance(node.op, ops.Depthwise) and _applies(node):
+            multiplier = _group(node)[1]
+            yield from cls._choices(node, node.output.shape[3] if multiplier == 1 else multiplier)

@@ -1,0 +1,69 @@
+"""The mean over neighbouring axes, such as an image's height and width."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from tvmicro.graph import Node, ops
+from tvmicro.kernels.base import Code, Cost, Kernel
+from tvmicro.kernels.fixed_point import quantize_multiplier
+from tvmicro.kernels.portable.common import helpers, is_all_int8, rescale_cycles, slowdown, source
+from tvmicro.targets import Target
+
+_RUN = 256  # values that are summed in 16 bits
+
+
+def _folded_shape(node: Node) -> tuple[int, int, int] | None:
+    """The elements before, along and after the reduced axes, if those stand together."""
+    if not (isinstance(node.op, ops.Reduce) and node.op.kind == "mean" and node.op.axes and is_all_int8(node)):
+        return None
+    shape, first, last = node.inputs[0].shape, min(node.op.axes), max(node.op.axes) + 1
+    if len(set(node.op.axes)) < last - first or not node.inputs[0].size:
+        return None
+    return math.prod(shape[:first]), math.prod(shape[first:last]), math.prod(shape[last:])
+
+
+@dataclass(frozen=True)
+class PortableMean(Kernel):
+    family = "mean_c"
+
+    lanes: int
+    unroll: int
+
+    @classmethod
+    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
+        if shape := _folded_shape(node):
+            for lanes in (1, 4) if shape[2] % 4 == 0 else (1,):
+                yield from (cls(lanes, unroll) for unroll in range(1, 9) if shape[1] % unroll == 0)
+
+    @property
+    def name(self) -> str:
+        return f"{self.family}_{self.lanes}x{self.unroll}"
+
+    def cost(self, node: Node, target: Target) -> Cost:
+        step = 7 if self.lanes > 1 else 2.5
+        summing = node.inputs[0].size * (step + 5 / self.unroll) / self.lanes * slowdown(target)
+        return Cost(
+            summing + node.output.size * rescale_cycles(target), int(120 + 60 * self.lanes + 4 * step * self.unroll)
+        )
+
+    def generate(self, node: Node, target: Target) -> Code:
+        shape = _folded_shape(node)
+        assert shape
+        (data,), (batches, count, channels) = node.inputs, shape
+        multiplier, shift = quantize_multiplier(data.scale / node.output.scale)
+        headroom = min(count.bit_length() - 1, 31 + shift)
+        text = source(
+            "mean",
+            kernel=self,
+            batches=batches,
+            count=count,
+            channels=channels,
+            run=_RUN - _RUN % self.unroll if self.lanes > 1 else count,
+            start=-count * (data.zero_point + 128 * (self.lanes > 1)),
+            multiplier=(multiplier << headroom) // count,
+            shift=shift - headroom,
+            zero_point=node.output.zero_point,
+        )
+        return Code(text, helpers=helpers("rescale", "lanes") if self.lanes > 1 else helpers("rescale"))

@@ -1,0 +1,75 @@
+"""Softmax, with the exponential of every distance from the maximum in a table."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from tvmicro.graph import Array, Node, ops
+from tvmicro.kernels.base import Code, Cost, Kernel
+from tvmicro.kernels.fixed_point import quantize_multiplier, rescale
+from tvmicro.kernels.portable.common import helpers, is_all_int8, rescale_cycles, source
+from tvmicro.targets import Target
+
+_ONE = 2**31
+_FRACTION_BITS = 26  # of the exponential's argument
+_NEGLIGIBLE = 2**11  # a smaller exponential adds nothing to the sum, and its own share rounds to zero
+_MAX_DEPTH = 2**13 - 1  # the sum fits 32 bits
+
+
+def _multiply(a: Array, b: Array | int) -> Array:
+    return rescale(a, b, 0)
+
+
+def _exponential(x: Array) -> Array:
+    """gemmlowp's, of x ≤ 0: a Taylor series around -1/8 for the last quarter, times a factor for each bit above."""
+    quarter = 1 << (_FRACTION_BITS - 2)
+    rest = x % quarter - quarter
+    t = (rest << (31 - _FRACTION_BITS)) + _ONE // 8
+    square = _multiply(t, t)
+    higher = _multiply(((_multiply(square, square) + 2) >> 2) + _multiply(square, t), round(_ONE / 3))
+    centre = round(_ONE * np.exp(-1 / 8))
+    result = centre + _multiply(t + ((higher + square + 1) >> 1), centre)
+    for bit in range(7):
+        factor = round(_ONE * np.exp(-(2.0 ** (bit - 2))))
+        result = np.where((rest - x) & (quarter << bit), _multiply(result, factor), result)
+    return np.where(x == 0, _ONE - 1, result)
+
+
+def _scaling(node: Node) -> tuple[int, int]:
+    assert isinstance(node.op, ops.Softmax)
+    return quantize_multiplier(min(node.op.beta * node.inputs[0].scale * 2**_FRACTION_BITS, _ONE - 1))
+
+
+def _table(node: Node) -> Array:
+    multiplier, shift = _scaling(node)
+    radius = min((31 << _FRACTION_BITS) >> shift, 255)
+    values = _exponential(rescale(-np.arange(radius + 1), multiplier, shift))
+    return values[: np.flatnonzero(values >= _NEGLIGIBLE)[-1] + 1].astype(np.int32)
+
+
+@dataclass(frozen=True)
+class PortableSoftmax(Kernel):
+    family = "softmax_c"
+
+    @classmethod
+    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
+        result = node.output
+        if isinstance(node.op, ops.Softmax) and is_all_int8(node) and result.shape and result.zero_point == -128:
+            multiplier, shift = _scaling(node)
+            if 0 < result.shape[-1] <= _MAX_DEPTH and multiplier > 0 and shift >= 0:
+                yield cls()
+
+    def in_place(self, node: Node) -> bool:
+        return True
+
+    def cost(self, node: Node, target: Target) -> Cost:
+        rows = node.output.size // node.output.shape[-1]
+        multiply = rescale_cycles(target) / 2
+        return Cost(node.output.size * (30 + multiply) + rows * (50 + 7 * multiply), 400 + _table(node).nbytes)
+
+    def generate(self, node: Node, target: Target) -> Code:
+        table, depth = _table(node), node.output.shape[-1]
+        text = source("softmax", rows=node.output.size // depth, depth=depth, entries=len(table))
+        return Code(text, (table,), helpers("rescale"))
