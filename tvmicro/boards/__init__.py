@@ -1,0 +1,1 @@
+"""Boards, and firmware for them."""

@@ -1,0 +1,102 @@
+"""The facts that every board has. A platform's subclass adds its own."""
+
+import difflib
+import shlex
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Self
+
+import pydantic
+
+from tvmicro.errors import UsageError
+from tvmicro.targets import TARGETS, Target
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(word.lower(), list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def _bytes(value: object) -> int:
+    """Chip makers write K, KB and KiB alike for 1,024 bytes."""
+    text = str(value).upper().replace(" ", "").removesuffix("B").removesuffix("I")
+    scale = 1024 ** ("KMG".index(text[-1]) + 1) if text.endswith(("K", "M", "G")) else 1
+    try:
+        return int(float(text.rstrip("KMG")) * scale)
+    except (ValueError, OverflowError):
+        raise ValueError(f"{value!r} is not a size such as 65536, 64 KiB or 2 MiB") from None
+
+
+def _words(value: object) -> object:
+    return shlex.split(value) if isinstance(value, str) else () if value is None else value
+
+
+Size = Annotated[int, pydantic.BeforeValidator(_bytes), pydantic.Field(gt=0, lt=2**32)]
+Words = Annotated[tuple[str, ...], pydantic.BeforeValidator(_words)]
+Name = Annotated[str, pydantic.StringConstraints(to_lower=True, strip_whitespace=True)]
+
+
+class Settings(pydantic.BaseModel):
+    """A mapping in boards.yaml. Keys may have any letter case; an unknown one is an error."""
+
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: object) -> object:
+        if not isinstance(data, Mapping):
+            return data
+        values = {str(key).lower(): value for key, value in data.items()}
+        for key in values:
+            if key not in cls.model_fields:
+                hint = suggestion(key, cls.model_fields) or f" The keys are {', '.join(cls.model_fields)}."
+                raise ValueError(f"unknown key {key!r}.{hint}")
+        return values
+
+
+class Board(Settings):
+    name: Name
+    description: str = ""
+    platform: Name
+    cpu: Name
+    ram: Size
+    flash: Size
+    stack: Size | None = None  # instead of the size that the application asks for
+    frame: Annotated[Size, pydantic.Field(ge=256)] = 256  # the largest message, of which the device holds two
+    baud: pydantic.PositiveInt = 115200
+    cflags: Words = ()  # after the defaults, so -Os here wins
+    emulator: Words = ()
+
+    @pydantic.field_validator("cpu")
+    @classmethod
+    def _known_cpu(cls, cpu: str) -> str:
+        if cpu not in TARGETS:
+            raise ValueError(f"unknown CPU {cpu!r}.{suggestion(cpu, TARGETS)} The CPUs are {', '.join(TARGETS)}.")
+        return cpu
+
+    @property
+    def target(self) -> Target:
+        return TARGETS[self.cpu]
+
+    @property
+    def emulated(self) -> bool:
+        return bool(self.emulator)
+
+    @property
+    def unit(self) -> str:
+        """What this board's timings count."""
+        return "instructions" if self.emulated else "seconds"
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], where: str) -> Self:
+        try:
+            return cls.model_validate(values)
+        except pydantic.ValidationError as error:
+            problems = (
+                ": ".join([*map(str, problem["loc"]), problem["msg"].removeprefix("Value error, ").rstrip(".")])
+                for problem in error.errors()
+            )
+            raise UsageError(f"{where}: {'; '.join(problems)} (see docs/boards.md)") from None
+
+    def changed(self, **values: object) -> Self:
+        """This board with other values for some of its keys."""
+        return self.parse(self.model_dump() | values, f"board {self.name}")

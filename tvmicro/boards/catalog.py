@@ -1,0 +1,109 @@
+"""Finds boards: in the package's boards.yaml, then in ./boards.yaml, then in the files of $TVMICRO_BOARDS."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from tvmicro.boards.board import Board, suggestion
+from tvmicro.boards.platform import find_platform
+from tvmicro.errors import UsageError
+from tvmicro.resources import BOARDS_FILE
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class _Entry:
+    values: Mapping[str, Any]
+    where: str
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML lets the second of two equal keys replace the first in silence."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if (text := str(key.value).lower()) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
+            seen.add(text)
+        return super().construct_mapping(node, deep)
+
+
+def _mapping(value: object, where: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise UsageError(f"{where} must hold `key: value` lines. See docs/boards.md for an example.")
+    return {str(key).strip().lower(): item for key, item in value.items()}
+
+
+@lru_cache(maxsize=8)
+def _parse(content: bytes, path: Path) -> dict[str, Any]:
+    try:
+        document = _mapping(yaml.load(content, _Loader) or {}, str(path))
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UsageError(f"{path}{line}: {error.problem}. Mend the YAML there, and indent with spaces.") from None
+    except yaml.YAMLError:
+        raise UsageError(f"{path} is not text in UTF-8. Save it in that encoding.") from None
+    if unknown := sorted(document.keys() - {"version", "boards"}):
+        hint = suggestion(unknown[0], ["version", "boards"]) or " Boards go under `boards:`."
+        raise UsageError(f"{path}: unknown key {unknown[0]!r}.{hint}")
+    if (version := document.get("version", VERSION)) not in (VERSION, str(VERSION)):
+        raise UsageError(f"{path} has version {version!r}, and this tvmicro reads version {VERSION}. Upgrade tvmicro.")
+    return _mapping(document.get("boards") or {}, f"{path}: `boards`")
+
+
+def _files() -> list[Path]:
+    named = [Path(name).expanduser() for name in os.environ.get("TVMICRO_BOARDS", "").split(os.pathsep) if name]
+    for path in named:
+        if not path.is_file():
+            raise UsageError(f"TVMICRO_BOARDS names {path}, which is not a file. Correct the variable, or unset it.")
+    nearby = [path for path in [Path("boards.yaml")] if path.is_file()]
+    return list(dict.fromkeys(path.resolve() for path in [BOARDS_FILE, *nearby, *named]))
+
+
+def _entries() -> dict[str, _Entry]:
+    entries: dict[str, _Entry] = {}
+    for path in _files():
+        for name, given in _parse(path.read_bytes(), path).items():
+            where = f"{path}: board {name}"
+            values = _mapping(given, where)
+            if "extends" in values:
+                parent = str(values.pop("extends")).lower()
+                if parent not in entries:
+                    hint = suggestion(parent, entries) or " It must be a known board, or stand earlier in the file."
+                    raise UsageError(f"{where} extends {parent!r}, which is unknown.{hint}")
+                values = {**entries[parent].values, "description": f"Based on {parent}", **values}
+            entries[name] = _Entry({**values, "name": name}, where)
+    return entries
+
+
+def _board(entry: _Entry) -> Board:
+    if "platform" not in entry.values:
+        hints = (
+            f" It has {key!r}.{hint}" for key in entry.values if (hint := suggestion(key, ["platform", "extends"]))
+        )
+        raise UsageError(f"{entry.where} needs the key `extends` or `platform`.{next(hints, ' See docs/boards.md.')}")
+    try:
+        board_type: type[Board] = find_platform(str(entry.values["platform"]).lower()).board_type
+    except UsageError as error:
+        raise UsageError(f"{entry.where}: {error}") from None
+    return board_type.parse(entry.values, entry.where)
+
+
+def all_boards() -> list[Board]:
+    return [_board(entry) for entry in _entries().values()]
+
+
+def find_board(name: str | Board) -> Board:
+    if isinstance(name, Board):
+        return name
+    entries = _entries()
+    if (entry := entries.get(str(name).strip().lower())) is None:
+        raise UsageError(f"unknown board {name!r}.{suggestion(str(name), entries)} `tvmicro boards` lists them.")
+    return _board(entry)

@@ -1,0 +1,116 @@
+"""What a platform provides. A board's `platform` key names a module of this package that has a `PLATFORM`."""
+
+import importlib
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from tvmicro.boards.board import Board, suggestion
+from tvmicro.errors import Error, UsageError
+from tvmicro.rpc.transport import Transport
+
+B = TypeVar("B", bound=Board)
+
+
+class BuildError(Error):
+    """Firmware could not be built."""
+
+
+class TooLargeError(BuildError):
+    """Firmware needs more of a memory, "flash" or "RAM", than its board has."""
+
+    def __init__(self, board: str, memory: str, needed: int, available: int) -> None:
+        self.memory, self.needed, self.available = memory, needed, available
+        super().__init__(
+            f"the firmware needs {needed:,} bytes of {memory}, and {board} has {available:,}. "
+            f"Try `--optimize {memory.lower()}`, a smaller model or a larger board."
+        )
+
+
+@dataclass(frozen=True)
+class Application:
+    """C that defines the application's half of tvmicro_port.h, and the bytes of stack that it needs.
+
+    Files are named from the project's root, under src/ or runtime/. Both folders are on the include path.
+    """
+
+    files: Mapping[str, str]
+    stack: int
+
+
+@dataclass(frozen=True)
+class Firmware:
+    """A built project. `path` is the ELF image; `build_id` is known if the firmware is an RPC server."""
+
+    board: Board
+    folder: Path
+    path: Path
+    build_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Memory:
+    flash: int
+    ram: int
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that a board needs from this machine: what was found, or how to get it."""
+
+    name: str
+    ok: bool
+    detail: str
+
+
+@dataclass(frozen=True)
+class Debugger:
+    """The command that starts GDB, the descriptors that it inherits, and the port that a session can attach to."""
+
+    command: tuple[str, ...]
+    port: str | None
+    descriptors: tuple[int, ...] = ()
+
+
+class Platform(ABC, Generic[B]):
+    board_type: type[B]
+    overhead: Memory  # at most what the port and the RPC server take, without frame buffers and the application's stack
+
+    @abstractmethod
+    def render(self, application: Application, board: B) -> dict[str, str]:
+        """Every file of a project, the application's and tvmicro_port.h included."""
+
+    @abstractmethod
+    def toolchain(self, board: B) -> str:
+        """Text that changes whenever the same project would build differently."""
+
+    @abstractmethod
+    def build(self, folder: Path, board: B, workspace: Path | None = None) -> Path:
+        """Build a project, and return its ELF image, which is under folder/build.
+
+        Cached builds get a `workspace` for whatever speeds up the next one. Other processes share it.
+        """
+
+    @abstractmethod
+    def launch(self, firmware: Firmware, port: str | None, probe_serial: str | None) -> Transport:
+        """Flash or start the firmware, and open its serial link."""
+
+    @abstractmethod
+    def debug(self, firmware: Firmware, port: str | None, probe_serial: str | None) -> AbstractContextManager[Debugger]:
+        """Keep the firmware ready for GDB."""
+
+    @abstractmethod
+    def examine(self, board: B) -> Iterator[Finding]:
+        """Look for everything that the board needs."""
+
+
+def find_platform(name: str) -> Platform[Any]:
+    modules = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]
+    platform = name in modules and getattr(importlib.import_module(f"{__package__}.{name}"), "PLATFORM", None)
+    if not isinstance(platform, Platform):
+        raise UsageError(f"unknown platform {name!r}.{suggestion(name, set(modules) - {name})} See docs/boards.md.")
+    return platform

@@ -1,0 +1,63 @@
+"""The byte stream to a device, through pyserial."""
+
+import errno
+
+import serial
+
+from tvmicro.rpc.errors import LinkError
+
+_POLL_SECONDS = 0.05
+_WRITE_SECONDS = 30
+_ADVICE = {
+    errno.EACCES: "Permission is missing: join the group that owns the port (often dialout), and log in again.",
+    errno.EBUSY: "It is busy: close the terminal or the other program that uses it.",
+    errno.EAGAIN: "It is busy: close the other session that uses it.",
+}
+
+
+class Transport:
+    """A serial port or a pyserial URL. A subclass that controls the board also knows how to restart it."""
+
+    patience = 5.0  # seconds without an answer, after which the device counts as silent
+    advice = "Check the port, the baud rate, the cable and the power, and that the board runs host-driven firmware."
+
+    def __init__(self, port: str, baud: int = 115200) -> None:
+        self.name = port
+        self.baud = baud
+        self.open(port)
+
+    def open(self, port: str) -> None:
+        try:
+            self._serial = serial.serial_for_url(
+                port, self.baud, timeout=_POLL_SECONDS, write_timeout=_WRITE_SECONDS, exclusive=True
+            )
+        except (OSError, ValueError) as error:
+            advice = _ADVICE.get(getattr(error, "errno", 0), "Check its name; `tvmicro boards` lists what is attached.")
+            raise LinkError(f"cannot open {port} ({error}). {advice}") from None
+
+    def read(self) -> bytes:
+        """What has arrived, after a short wait if nothing has."""
+        try:
+            return self._serial.read(self._serial.in_waiting or 1)
+        except OSError as error:
+            raise self._lost(error) from None
+
+    def write(self, data: bytes) -> None:
+        try:
+            self._serial.write(data)
+        except OSError as error:
+            raise self._lost(error) from None
+
+    def restart(self) -> bool:
+        """Restart a board that no longer listens. False if there is no way to."""
+        return False
+
+    def diagnostics(self) -> str:
+        """What the emulator or the process has said beside the link since the last call."""
+        return ""
+
+    def close(self) -> None:
+        self._serial.close()
+
+    def _lost(self, error: OSError) -> LinkError:
+        return LinkError(f"the link to {self.name} was lost ({self.diagnostics().strip() or error}). {self.advice}")
