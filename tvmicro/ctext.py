@@ -49,3 +49,10 @@ def comment(text: str, limit: int = 80) -> str:
 def identifier(text: str) -> str:
     name = re.sub(r"[^0-9A-Za-z]+", "_", text).strip("_")
     return name if name[:1].isalpha() else f"model_{name}".rstrip("_")
+
+
+def string(data: bytes) -> str:
+    """Lines of one string literal."""
+    escapes = np.array([list(b"\\%03o" % byte) for byte in range(256)], np.uint8)
+    text = escapes[np.frombuffer(data, np.uint8)].tobytes().decode()
+    return "".join(f'    "{text[start : start + 4096]}"\n' for start in range(0, len(text), 4096))

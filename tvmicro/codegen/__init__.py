@@ -1,0 +1,35 @@
+"""From a graph to C: passes, the choice of kernels, the memory plan and the emitted files."""
+
+import re
+
+from tvmicro.codegen.options import Options
+from tvmicro.codegen.passes import lower
+from tvmicro.codegen.plan import Plan
+from tvmicro.codegen.program import Program
+from tvmicro.codegen.search import BudgetError, Search, interpreter_flash
+from tvmicro.codegen.selection import Estimator
+from tvmicro.codegen.verify import verify
+from tvmicro.errors import UsageError
+from tvmicro.graph import Graph
+from tvmicro.targets import Target
+
+__all__ = ["BudgetError", "Estimator", "Options", "Plan", "Program", "compile_model", "search_for"]
+
+
+def search_for(model: Graph, estimator: Estimator, options: Options) -> Search:
+    return Search(lower(model, estimator), estimator, options, interpreter_flash(model))
+
+
+def compile_model(
+    model: Graph,
+    target: Target,
+    name: str = "model",
+    options: Options | None = None,
+    estimator: Estimator | None = None,
+) -> Program:
+    if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
+        raise UsageError(f"{name!r} cannot start a name in C. Use a letter, then letters, digits and underscores.")
+    options = options or Options()
+    plan = search_for(model, estimator or Estimator(target), options).best()
+    verify(plan.graph, plan.steps, plan.schedule.calls, plan.memory)
+    return Program(model, target, name, options, plan)

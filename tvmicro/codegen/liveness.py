@@ -1,0 +1,108 @@
+"""When each piece of memory is in use.
+
+The unit is a cell: a run of bytes that no tensor, and no row of one that is used by rows, divides.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tvmicro.codegen.aliasing import Aliasing, Block
+from tvmicro.codegen.steps import Call, Step, row_count
+from tvmicro.graph import Array, Graph, Tensor
+
+
+@dataclass(frozen=True)
+class CellRun:
+    """The cells of one block. Those of a loose block are rows, each of which may lie anywhere."""
+
+    block: Block
+    cells: slice
+    starts: Array
+    loose: bool
+
+
+class Liveness:
+    def __init__(self, graph: Graph, steps: Sequence[Step]) -> None:
+        self.graph, self.steps = graph, steps
+        operands = [(step, (*step.node.activations, *step.node.outputs)) for step in steps]
+        self.by_rows = {tensor for step, tensors in operands if step.by_rows for tensor in tensors}
+        dense = {tensor for step, tensors in operands if not step.by_rows for tensor in tensors}
+        dense |= {*graph.inputs, *graph.results, *(state.current for state in graph.states)}
+
+        self.runs: list[CellRun] = []
+        self._row_cells: dict[Tensor, list[int]] = {}
+        sizes: list[int] = []
+        for block in dict.fromkeys(Aliasing.in_place(graph, steps).blocks.values()):
+            edges = {tensor: offset + self._row_edges(tensor) for tensor, offset in block.members.items()}
+            cuts = np.unique(np.concatenate(list(edges.values())))
+            self._row_cells |= {tensor: (len(sizes) + cuts.searchsorted(at)).tolist() for tensor, at in edges.items()}
+            cells = slice(len(sizes), len(sizes) + len(cuts) - 1)
+            self.runs.append(CellRun(block, cells, cuts[:-1], dense.isdisjoint(block.members)))
+            sizes += np.diff(cuts).tolist()
+        self.sizes = np.array(sizes, np.int64)
+
+        calls = [(i, Call(i, n * step.height, step.height)) for i, step in enumerate(steps) for n in range(step.images)]
+        self._first_step, self._last_step = self._spans(calls, len(steps))
+        self.held = self._live(self._first_step + 1, self._last_step, self.sizes, len(steps) + 1)
+        """The bytes that are live just before each step, and after the last."""
+
+    def _row_edges(self, tensor: Tensor) -> Array:
+        if tensor in self.by_rows:
+            return np.arange(row_count(tensor) + 1) * tensor.strides[2]
+        return np.array([0, tensor.nbytes])
+
+    def cells(self, tensor: Tensor, rows: range | None = None) -> slice:
+        edges = self._row_cells[tensor]
+        return slice(edges[0], edges[-1]) if rows is None else slice(edges[rows.start], edges[rows.stop])
+
+    def _touched(self, call: Call) -> Iterator[slice]:
+        step = self.steps[call.step]
+        if step.by_rows:
+            yield self.cells(step.node.output, range(call.first, call.first + call.rows))
+            for operand, tensor in enumerate(step.node.activations):
+                yield self.cells(tensor, step.rows_read(operand, call.first, call.rows))
+        elif step.kernel:
+            yield from map(self.cells, (*step.node.activations, *step.node.outputs))
+
+    def _spans(self, timed_calls: Sequence[tuple[int, Call]], end: int) -> tuple[Array, Array]:
+        """When each cell is first and last in use. Inputs are from -1 on, and results until `end`."""
+        pinned = [run.cells for run in self.runs if run.block.pinned]
+        uses = [(-1, cells) for cells in (*map(self.cells, self.graph.inputs), *pinned)]
+        uses += [(time, cells) for time, call in timed_calls for cells in self._touched(call)]
+        uses += [(end, cells) for cells in (*map(self.cells, self.graph.results), *pinned)]
+        return self._first_and_last(uses, slice(0, len(self.sizes)))
+
+    @staticmethod
+    def _first_and_last(uses: Sequence[tuple[int, slice]], within: slice) -> tuple[Array, Array]:
+        first, last = np.full((2, within.stop - within.start), -1)
+        for times, ordered in ((last, uses), (first, reversed(uses))):
+            for time, cells in ordered:
+                times[cells.start - within.start : cells.stop - within.start] = time
+        return first, last
+
+    @staticmethod
+    def _live(first: Array, last: Array, sizes: Array, length: int) -> Array:
+        changes = np.zeros(length + 1, np.int64)
+        np.add.at(changes, first, sizes)
+        np.add.at(changes, last + 1, -sizes)
+        return changes.cumsum()[:length]
+
+    def lifetimes(self, calls: Sequence[Call]) -> tuple[Array, Array]:
+        """For the whole model's calls, the first and last during which each cell is in use."""
+        return self._spans(list(enumerate(calls)), len(calls))
+
+    def peak(self, group: range, calls: Sequence[Call]) -> int:
+        """The most bytes of tensors that are live during the calls of some neighbouring steps."""
+        uses = [(time, cells) for time, call in enumerate(calls) for cells in self._touched(call)]
+        if not uses:
+            return int(self.held[group.start])
+        within = slice(min(cells.start for _, cells in uses), max(cells.stop for _, cells in uses))
+        first, last = self._first_and_last(uses, within)
+        sizes, first_step, last_step = self.sizes[within], self._first_step[within], self._last_step[within]
+        born, dying = ((step >= group.start) & (step < group.stop) for step in (first_step, last_step))
+        changes = np.zeros(len(calls) + 1, np.int64)
+        np.add.at(changes, first[born], sizes[born])
+        np.add.at(changes, last[dying] + 1, -sizes[dying])
+        return int(self.held[group.start] + changes.cumsum().max())

@@ -1,0 +1,88 @@
+"""The static memory plan: where every tensor, row and scratch buffer lies in the arena."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from tvmicro.codegen.aliasing import ALIGNMENT
+from tvmicro.codegen.liveness import CellRun, Liveness
+from tvmicro.codegen.packing import Shape, pack
+from tvmicro.codegen.schedule import Schedule
+from tvmicro.codegen.steps import row_count
+from tvmicro.graph import Array, Tensor
+
+ARENA_ALIGNMENT = 16
+
+
+@dataclass(frozen=True)
+class Region:
+    """Bytes in use from one call to another, both included. No tensor means scratch."""
+
+    tensor: Tensor | None
+    offset: int
+    size: int
+    first: int
+    last: int
+
+
+@dataclass(frozen=True)
+class Memory:
+    size: int
+    rows: Mapping[Tensor, tuple[int, ...]]  # a tensor that no kernel uses by rows has the one offset
+    scratch: Mapping[int, int]  # by step
+    regions: tuple[Region, ...]
+
+    def offset(self, tensor: Tensor) -> int:
+        return self.rows[tensor][0]
+
+
+def _shapes(run: CellRun, sizes: Array, first: Array, last: Array) -> list[Shape]:
+    """One shape for a block or, where its rows come and go one by one and are free to scatter, one for each."""
+    cells = np.column_stack([run.starts, run.starts + sizes[run.cells], first[run.cells], last[run.cells]])
+    if not len(cells):
+        return []
+    changes = np.flatnonzero(np.append(True, (cells[1:, 2:] != cells[:-1, 2:]).any(axis=1)))
+    if run.loose and len(changes) > 1:
+        return [Shape(np.array([[0, end - start, *times]]), ALIGNMENT) for start, end, *times in cells.tolist()]
+    merged = cells[changes]
+    merged[:, 1] = np.append(merged[1:, 0], cells[-1, 1])
+    return [Shape(merged, ALIGNMENT)]
+
+
+def plan_memory(liveness: Liveness, schedule: Schedule) -> Memory:
+    first, last = liveness.lifetimes(schedule.calls)
+    blocks = [(run, _shapes(run, liveness.sizes, first, last)) for run in liveness.runs]
+    scratches, time = {}, 0
+    for group in schedule.groups:
+        if group.scratch:
+            rectangle = [0, group.scratch, time, time + len(group.calls) - 1]
+            scratches[group.steps] = Shape(np.array([rectangle]), ARENA_ALIGNMENT)
+        time += len(group.calls)
+
+    whole = [shapes[0] for _, shapes in blocks if len(shapes) == 1]
+    scattered = [shape for _, shapes in blocks if len(shapes) > 1 for shape in shapes]
+    offsets, size = pack([*whole, *scratches.values()], scattered, schedule.peak)
+
+    rows: dict[Tensor, tuple[int, ...]] = {}
+    for run, shapes in blocks:
+        starts = [offsets[shape] for shape in shapes] or [0]
+        for tensor, offset in run.block.members.items():
+            if len(shapes) > 1:
+                rows[tensor] = tuple(starts)
+            elif tensor in liveness.by_rows:
+                rows[tensor] = tuple(starts[0] + offset + row * tensor.strides[2] for row in range(row_count(tensor)))
+            else:
+                rows[tensor] = (starts[0] + offset,)
+    owned: list[tuple[Tensor | None, Shape]] = [(None, shape) for shape in scratches.values()]
+    owned += [(next(iter(run.block.members)), shape) for run, shapes in blocks for shape in shapes]
+    return Memory(
+        size=max(-(-size // ARENA_ALIGNMENT), 1) * ARENA_ALIGNMENT,
+        rows=rows,
+        scratch={step: offsets[shape] for steps, shape in scratches.items() for step in steps},
+        regions=tuple(
+            Region(tensor, offsets[shape] + start, end - start, born, dies)
+            for tensor, shape in owned
+            for start, end, born, dies in shape.rectangles.tolist()
+        ),
+    )

@@ -1,0 +1,28 @@
+"""What a user can ask of the compiler."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from tvmicro.errors import UsageError
+
+Goal = Literal["speed", "ram", "flash"]
+
+
+@dataclass(frozen=True)
+class Options:
+    """`ram` and `flash` are budgets in bytes. The sections are the linker's, by name."""
+
+    optimize: Goal = "speed"
+    ram: int | None = None
+    flash: int | None = None
+    weights_section: str | None = None
+    arena_section: str | None = None
+    code_section: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.optimize not in get_args(Goal):
+            raise UsageError(f"cannot optimize for {self.optimize!r}. Choose one of {', '.join(get_args(Goal))}.")
+        for section in (self.weights_section, self.arena_section, self.code_section):
+            if section is not None and not re.fullmatch(r"[A-Za-z_.][\w.]*", section, re.ASCII):
+                raise UsageError(f"{section!r} is no linker section's name. Use letters, digits, dots and underscores.")

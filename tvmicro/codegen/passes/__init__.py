@@ -1,0 +1,15 @@
+"""Passes, each graph -> graph, that suit a model to the kernels and the planner without changing an output bit."""
+
+from tvmicro.codegen.passes.channels import drop_dead_channels
+from tvmicro.codegen.passes.convolutions import as_convolutions, fold_padding
+from tvmicro.codegen.passes.copies import merge_reshapes, store_results
+from tvmicro.codegen.passes.order import order_for_memory
+from tvmicro.codegen.passes.residuals import fuse_residuals
+from tvmicro.codegen.selection import Estimator
+from tvmicro.graph import Graph
+
+
+def lower(graph: Graph, estimator: Estimator) -> Graph:
+    for simplify in (as_convolutions, merge_reshapes, fold_padding, drop_dead_channels):
+        graph = simplify(graph)
+    return store_results(order_for_memory(fuse_residuals(graph, estimator)))

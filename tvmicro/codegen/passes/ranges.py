@@ -1,0 +1,86 @@
+"""The values that each channel of an int8 tensor can take, whatever the input."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tvmicro.graph import Array, Graph, Node, Tensor, ops
+from tvmicro.kernels.fixed_point import Addition, Requantization, is_int8_layer, stored_range
+
+
+class Range(NamedTuple):
+    """Both ends are included, and have one element for each index of the last axis."""
+
+    low: Array
+    high: Array
+
+    @property
+    def is_constant(self) -> Array:
+        return np.asarray(self.low == self.high)
+
+
+def is_dense_layer(node: Node) -> bool:
+    """Every output channel may read every input channel."""
+    return isinstance(node.op, ops.Conv) and node.op.groups == 1 and is_int8_layer(node)
+
+
+def is_channelwise(node: Node) -> bool:
+    """An output channel reads the input channel of its own index, and no other."""
+    tensors = (*node.activations, *node.outputs)
+    if any(
+        tensor.dtype != np.int8 or not tensor.shape or tensor.shape[-1] != tensors[0].shape[-1] for tensor in tensors
+    ):
+        return False
+    match node.op:
+        case ops.Depthwise():
+            return is_int8_layer(node)
+        case ops.Binary(kind="add"):
+            return len(node.activations) == 2
+        case ops.Reduce(kind="mean" | "max", axes=axes):
+            return len(node.inputs[0].shape) - 1 not in axes
+        case _:
+            return isinstance(node.op, ops.Pool | ops.Reshape) and bool(node.activations)
+
+
+def is_padded(node: Node) -> bool:
+    assert isinstance(node.op, ops.Conv | ops.Depthwise)
+    return any(node.op.window.before + node.op.window.after)
+
+
+def accumulators(node: Node, data: Range) -> Range:
+    """Of a convolution or depthwise node whose input lies in `data`."""
+    zero_point, weights = node.inputs[0].zero_point, node.inputs[1].value.astype(np.int64)
+    low, high = data.low - zero_point, data.high - zero_point
+    if is_padded(node):
+        low, high = np.minimum(low, 0), np.maximum(high, 0)
+    positive, negative = weights.clip(min=0).sum(axis=(1, 2)), weights.clip(max=0).sum(axis=(1, 2))
+    ends = (positive * low + negative * high, positive * high + negative * low)
+    return Range(*(node.inputs[2].value + end.sum(axis=int(isinstance(node.op, ops.Conv))) for end in ends))
+
+
+def _output_range(node: Node, inputs: list[Range]) -> Range | None:
+    if is_dense_layer(node) or (isinstance(node.op, ops.Depthwise) and is_channelwise(node)):
+        sums, scaling = accumulators(node, inputs[0]), Requantization.of(node)
+        # Requantisation keeps order only as long as nothing wraps around.
+        is_safe = np.maximum(-sums.low, sums.high) * 2.0 ** scaling.shifts.clip(min=0) < 2**31
+        low, high = map(scaling.apply, sums)
+        return Range(np.where(is_safe, low, scaling.low), np.where(is_safe, high, scaling.high))
+    if not is_channelwise(node):
+        return None
+    if isinstance(node.op, ops.Binary):
+        return Range(*map(Addition.of(node).apply, *inputs))
+    if isinstance(node.op, ops.Pool) and node.inputs[0].quantization == node.output.quantization:
+        result = node.output
+        limits = stored_range(node.op.clamp, result.dtype, result.scale, result.zero_point)
+        return Range(*(np.clip(end, *limits) for end in inputs[0]))
+    return inputs[0] if isinstance(node.op, ops.Reshape) else None
+
+
+class Ranges(dict[Tensor, Range]):
+    def __init__(self, graph: Graph) -> None:
+        for node in graph.nodes:
+            if known := _output_range(node, [self[tensor] for tensor in node.activations]):
+                self[node.output] = known
+
+    def __missing__(self, tensor: Tensor) -> Range:
+        return Range(*(np.full(tensor.shape[-1:], end) for end in (-128, 127)))

@@ -1,0 +1,71 @@
+"""One complete way to run a model, with its time, RAM and flash."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from tvmicro.codegen.liveness import Liveness
+from tvmicro.codegen.memory import Memory, plan_memory
+from tvmicro.codegen.schedule import Schedule
+from tvmicro.codegen.selection import kernel_flash
+from tvmicro.codegen.steps import Step, row_count
+from tvmicro.graph import Graph
+
+# Allowances for the code around the kernels. The one for the stack holds at -O0 too.
+DRIVER_STACK = 160
+_DRIVER_FLASH = 64
+_STEP_FLASH = 56
+_ROW_FLASH = 4
+_CALL_FLASH = 6
+
+
+def flash_of(steps: Sequence[Step]) -> int:
+    rows = sum(row_count(step.node.output) + 2 for step in steps if step.by_rows)
+    return kernel_flash(steps) + _DRIVER_FLASH + _STEP_FLASH * sum(bool(s.kernel) for s in steps) + _ROW_FLASH * rows
+
+
+def cycles_of(steps: Sequence[Step]) -> float:
+    return sum(step.cost.cycles for step in steps)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Cycles and flash are static estimates. The arena is exact, and the stack is an upper bound."""
+
+    liveness: Liveness
+    schedule: Schedule
+
+    @property
+    def graph(self) -> Graph:
+        return self.liveness.graph
+
+    @property
+    def steps(self) -> Sequence[Step]:
+        return self.liveness.steps
+
+    @cached_property
+    def memory(self) -> Memory:
+        return plan_memory(self.liveness, self.schedule)
+
+    @cached_property
+    def cycles(self) -> float:
+        return cycles_of(self.steps) + self.schedule.extra_cycles
+
+    @cached_property
+    def stack(self) -> int:
+        return max((step.cost.stack for step in self.steps), default=0) + DRIVER_STACK
+
+    @property
+    def least_ram(self) -> int:
+        """What `ram` would be if the arena had no gaps. It takes no packing to know."""
+        return self.schedule.peak + self.stack
+
+    @property
+    def ram(self) -> int:
+        return self.memory.size + self.stack
+
+    @cached_property
+    def flash(self) -> int:
+        tabled = sum(len(group.calls) for group in self.schedule.groups if len(group.steps) > 1)
+        state = sum(state.initial.nbytes for state in self.graph.states if state.initial.any())
+        return flash_of(self.steps) + _CALL_FLASH * tabled + state

@@ -1,0 +1,137 @@
+"""The order of calls. Splitting a step by rows, and interleaving neighbours, lowers the peak for some time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tvmicro.codegen.liveness import Liveness
+from tvmicro.codegen.steps import Call, Step
+
+_LONGEST_CHAIN = 16
+_DISPATCH_CYCLES = 30  # the driver's part of each call
+_FRONTIER_RATIO = 0.96
+
+
+@dataclass(frozen=True)
+class Group:
+    """Neighbouring steps that run together, and share one scratch buffer."""
+
+    steps: range
+    calls: tuple[Call, ...]
+    scratch: int
+    peak: int
+    extra_cycles: float
+
+
+@dataclass(frozen=True)
+class Schedule:
+    groups: tuple[Group, ...]
+
+    @property
+    def calls(self) -> list[Call]:
+        return [call for group in self.groups for call in group.calls]
+
+    @property
+    def peak(self) -> int:
+        return max((group.peak for group in self.groups), default=0)
+
+    @property
+    def extra_cycles(self) -> float:
+        return sum(group.extra_cycles for group in self.groups)
+
+
+def _interleave(steps: dict[int, Step], rows: int) -> list[Call]:
+    """Calls of about `rows` rows, each made as late as the steps that read it allow."""
+    makers = {step.node.output: index for index, step in steps.items()}
+    total = {index: step.images * step.height for index, step in steps.items()}
+    done = dict.fromkeys(steps, 0)
+    calls: list[Call] = []
+
+    def advance(index: int, until: int) -> None:
+        step = steps[index]
+        while (first := done[index]) < until:
+            count = min(-(-rows // step.cost.band) * step.cost.band, step.height - first % step.height)
+            for operand, tensor in enumerate(step.node.activations):
+                if step.by_rows and tensor in makers:
+                    advance(makers[tensor], step.rows_read(operand, first, count).stop)
+            calls.append(Call(index, first, count))
+            done[index] += count
+
+    read = {tensor for step in steps.values() for tensor in step.node.activations}
+    ends = [index for tensor, index in makers.items() if tensor not in read]
+    while unfinished := [index for index in ends if done[index] < total[index]]:
+        behind = min(unfinished, key=lambda index: done[index] / total[index])
+        advance(behind, done[behind] + 1)
+    for index in steps:
+        advance(index, total[index])
+    return calls
+
+
+class Scheduler:
+    def __init__(self, liveness: Liveness) -> None:
+        self._liveness, self._steps = liveness, liveness.steps
+        self._groups: dict[tuple[range, int], Group] = {}
+
+    def _group(self, span: range, rows: int) -> Group:
+        if (span, rows) not in self._groups:
+            steps = {index: self._steps[index] for index in span}
+            calls = tuple(_interleave(steps, rows))
+            scratch = max(step.cost.scratch for step in steps.values())
+            extra = sum(
+                steps[call.step].cost.call_cycles + _DISPATCH_CYCLES
+                for call in calls
+                if call.first % steps[call.step].height
+            )
+            self._groups[span, rows] = Group(span, calls, scratch, self._liveness.peak(span, calls) + scratch, extra)
+        return self._groups[span, rows]
+
+    def _within(self, span: range, limit: float) -> Group | None:
+        """The group with the fewest calls that stays within `limit` bytes."""
+        height = max(self._steps[index].height for index in span)
+        if len(span) == 1 and (whole := self._group(span, height)).peak <= limit:
+            return whole
+        best = None
+        for rows in (1, 2, 3, 4, 6, 8, 12, 16, 32, 64):
+            if rows >= height or (group := self._group(span, rows)).peak > limit:
+                break
+            best = group
+        return best
+
+    def _groups_from(self, start: int, limit: float) -> Iterator[Group]:
+        if alone := self._within(range(start, start + 1), limit):
+            yield alone
+        # Interleaving is for steps that cannot fit alone, and it ends once it has got past them.
+        needed = alone is None
+        for last in range(start + 1, min(start + _LONGEST_CHAIN, len(self._steps))):
+            if not (self._steps[start].by_rows and self._steps[last].by_rows):
+                return
+            needed |= self._within(range(last, last + 1), limit) is None
+            if not needed and self._liveness.held[last] <= limit / 2:
+                return
+            if needed and self._liveness.held[last + 1] <= limit:
+                if group := self._within(range(start, last + 1), limit):
+                    yield group
+                if self._liveness.held[last + 1] <= limit / 2 and group:
+                    return
+
+    def fastest(self, limit: float) -> Schedule | None:
+        """The schedule with the least overhead whose live bytes stay within `limit`."""
+        best: dict[int, tuple[float, Group | None]] = {0: (0, None)}
+        for start in range(len(self._steps)):
+            for group in self._groups_from(start, limit) if start in best else ():
+                cycles = best[start][0] + group.extra_cycles
+                if group.steps.stop not in best or cycles < best[group.steps.stop][0]:
+                    best[group.steps.stop] = cycles, group
+        if (end := len(self._steps)) not in best:
+            return None
+        groups = []
+        while last := best[end][1]:
+            groups.append(last)
+            end = last.steps.start
+        return Schedule(tuple(reversed(groups)))
+
+    def frontier(self) -> Iterator[Schedule]:
+        """Ever smaller and slower schedules, starting with one call for each step."""
+        limit = float("inf")
+        while limit > 0 and (schedule := self.fastest(limit)):
+            yield schedule
+            limit = schedule.peak * _FRONTIER_RATIO

@@ -1,0 +1,156 @@
+"""Picks every node's kernel, and the layouts between them, for the whole graph at once."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+
+from tvmicro import kernels
+from tvmicro.codegen.aliasing import Aliasing
+from tvmicro.codegen.steps import Step
+from tvmicro.errors import UnsupportedError
+from tvmicro.graph import Graph, Layout, Node, Origin, Tensor
+from tvmicro.kernels import Cost, Kernel
+from tvmicro.targets import Target
+
+_PLAIN = Layout()
+
+
+class Estimator:
+    """Which kernels to weigh for a node, and what each costs. This one trusts their static estimates."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+
+    def kernels(self, node: Node) -> Sequence[Kernel]:
+        """`node` has plain layouts."""
+        return kernels.shortlist(node, self.target)
+
+    def cost(self, node: Node, kernel: Kernel) -> Cost | None:
+        """`node` has the layouts that the kernel would get. None rules the kernel out."""
+        return kernel.cost(node, self.target)
+
+    def least_cycles(self, node: Node) -> float:
+        costs = (self.cost(with_layouts(node, kernel.reads(), _PLAIN), kernel) for kernel in self.kernels(node))
+        return min((cost.cycles for cost in costs if cost), default=math.inf)
+
+
+@dataclass(frozen=True)
+class Prices:
+    """In cycles: a byte of flash, and a byte of RAM that one step needs beyond `free_ram`."""
+
+    flash: float = 0
+    ram: float = 0
+    free_ram: float = 0
+
+
+def _stored_as(tensor: Tensor, layout: Layout) -> Tensor:
+    return tensor if layout == tensor.layout else replace(tensor, layout=layout, origin=tensor.origin or Origin(tensor))
+
+
+def with_layouts(node: Node, reads: Layout, writes: Layout) -> Node:
+    inputs = (*(_stored_as(tensor, reads) for tensor in node.inputs[:1]), *node.inputs[1:])
+    return replace(node, inputs=inputs, outputs=(_stored_as(node.output, writes), *node.outputs[1:]))
+
+
+def _least_ram(step: Step) -> int:
+    """Roughly what the step needs when its output takes the place of its input as early as it can."""
+    sizes = [tensor.nbytes for tensor in (*step.node.activations, *step.node.outputs)]
+    tensors = max(sizes) + 2 * step.cost.band * step.node.output.strides[2] if step.by_rows else sum(sizes)
+    return min(tensors, sum(sizes)) + step.cost.scratch + step.cost.stack
+
+
+def _work(node: Node) -> Hashable:
+    """Nodes that agree in this have the same choices, and share their code and constants."""
+    operands = (t if t.is_constant else (t.shape, t.dtype, t.quantization) for t in (*node.inputs, *node.outputs))
+    return (node.op, *operands)
+
+
+def _weights(node: Node) -> Hashable:
+    """Nodes that agree in this share the bulk of their constants."""
+    return max((t for t in node.inputs if t.is_constant), key=lambda t: t.nbytes, default=None) or _work(node)
+
+
+@dataclass(frozen=True)
+class _Choice:
+    step: Step
+    reads: Layout
+    writes: Layout
+    ram: int
+
+
+class Selector:
+    def __init__(self, graph: Graph, estimator: Estimator) -> None:
+        self._graph, self._estimator = graph, estimator
+        views = Aliasing(graph).views
+        nodes = [node for node in graph.nodes if node.output not in views]
+        self._sharers = Counter(map(_weights, nodes))
+        by_work = {work: estimator.kernels(node) for work, node in {_work(node): node for node in nodes}.items()}
+        self._kernels = {node: by_work[_work(node)] for node in nodes}
+        # Only a tensor that passes from one kernel to one other may leave the model's layout.
+        self._feeder = {
+            reader: node
+            for node in nodes
+            if (reader := graph.sole_consumer(node.output)) in self._kernels
+            and reader
+            and [at for at, tensor in enumerate(reader.inputs) if tensor is node.output] == [0]
+        }
+        self._choices = {node: self._list_choices(node) for node in nodes}
+        if stuck := [node for node in nodes if not any(c.reads == c.writes == _PLAIN for c in self._choices[node])]:
+            raise UnsupportedError(
+                f"{', '.join(map(str, node.layers)) or node.op.name}: no kernel computes {node.op.name} on "
+                f"{', '.join(tensor.dtype.name for tensor in node.inputs)}. Convert the model to int8 or float32."
+                for node in stuck
+            )
+
+    def _list_choices(self, node: Node) -> list[_Choice]:
+        reader = self._graph.sole_consumer(node.output)
+        wanted = [k.reads() for k in self._kernels[reader]] if reader and self._feeder.get(reader) is node else []
+        choices = []
+        for kernel in self._kernels[node]:
+            if kernel.reads() != _PLAIN and node not in self._feeder:
+                continue
+            for writes in filter(kernel.writes, dict.fromkeys([_PLAIN, *wanted])):
+                laid_out = with_layouts(node, kernel.reads(), writes)
+                if cost := self._estimator.cost(laid_out, kernel):
+                    step = Step(laid_out, kernel, cost)
+                    choices.append(_Choice(step, kernel.reads(), writes, _least_ram(step)))
+        return choices
+
+    def select(self, prices: Prices) -> list[Step]:
+        """The steps with the least sum of time and priced memory."""
+        best: dict[Node, dict[Layout, tuple[float, _Choice]]] = {}
+        for node, choices in self._choices.items():
+            before = best[self._feeder[node]] if node in self._feeder else None
+            flash_price, best[node] = prices.flash / self._sharers[_weights(node)], {}
+            for choice in choices:
+                if before is not None and choice.reads not in before:
+                    continue
+                total = choice.step.cost.cycles + (before[choice.reads][0] if before else 0)
+                total += flash_price * choice.step.cost.flash + prices.ram * max(choice.ram - prices.free_ram, 0)
+                if choice.writes not in best[node] or total < best[node][choice.writes][0]:
+                    best[node][choice.writes] = total, choice
+
+        stored: dict[Tensor, Tensor] = {}
+        steps = []
+        for node in reversed(self._graph.nodes):
+            if node not in best:
+                steps.append(Step(node))
+                continue
+            output = stored.get(node.output, node.output)
+            step = best[node][output.layout][1].step
+            if node in self._feeder:
+                stored[node.inputs[0]] = step.node.inputs[0]
+            steps.append(replace(step, node=replace(step.node, outputs=(output, *node.outputs[1:]))))
+        return steps[::-1]
+
+
+def kernel_flash(steps: Sequence[Step]) -> int:
+    """Estimated, with weights that several steps share counted once."""
+    total, seen = 0, set()
+    for step in steps:
+        weights = _weights(step.node)
+        shared = weights.nbytes if isinstance(weights, Tensor) else step.cost.flash
+        total += step.cost.flash - (min(shared, step.cost.flash) if (weights, step.kernel) in seen else 0)
+        seen.add((weights, step.kernel))
+    return total

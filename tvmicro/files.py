@@ -1,0 +1,21 @@
+"""Writing results whole or not at all."""
+
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+
+def write_files(folder: Path, files: Mapping[str, str | bytes]) -> None:
+    """Nothing in `folder` changes until every file has been written in full beside it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as staging:
+        staged = {folder / name: Path(staging, str(index)) for index, name in enumerate(files)}
+        for (target, path), content in zip(staged.items(), files.values(), strict=True):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+        for target, path in staged.items():
+            path.replace(target)
+
+
+def write_file(path: Path, content: str | bytes) -> None:
+    write_files(path.parent, {path.name: content})
