@@ -15,12 +15,12 @@ from tvmicro.graph import Graph
 DRIVER_STACK = 160
 _DRIVER_FLASH = 64
 _STEP_FLASH = 56
-_ROW_FLASH = 4
-_CALL_FLASH = 6
+_ROW_FLASH = 8  # its offset, and its share of the tables of calls
 
 
 def flash_of(steps: Sequence[Step]) -> int:
-    rows = sum(row_count(step.node.output) + 2 for step in steps if step.by_rows)
+    """Whatever the schedule."""
+    rows = sum(row_count(step.node.output) for step in steps if step.by_rows)
     return kernel_flash(steps) + _DRIVER_FLASH + _STEP_FLASH * sum(bool(s.kernel) for s in steps) + _ROW_FLASH * rows
 
 
@@ -66,6 +66,4 @@ class Plan:
 
     @cached_property
     def flash(self) -> int:
-        tabled = sum(len(group.calls) for group in self.schedule.groups if len(group.steps) > 1)
-        state = sum(state.initial.nbytes for state in self.graph.states if state.initial.any())
-        return flash_of(self.steps) + _CALL_FLASH * tabled + state
+        return flash_of(self.steps)

@@ -1,4 +1,4 @@
-"""Finds the plan that the options ask for, among selections of kernels and schedules of each."""
+"""Finds the plan that the options ask for, among forms of the graph, selections of kernels and schedules."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,7 +18,7 @@ from tvmicro.graph import Graph, ops
 _SLOWDOWN = {"speed": 1.012, "ram": 1.3, "flash": 1.6}
 # Prices, as the share of the time that the whole of the RAM or the flash is worth.
 _RAM_PRICES = (0.01, 0.05, 0.2, 1, 100)
-_FLASH_PRICES = (0.002, 1e4)
+_CHEAP_FLASH, _DEAR_FLASH = 0.002, 1e4
 _PACKINGS = 5  # of the plans that look smallest, this many are packed to see which is
 
 
@@ -34,25 +34,19 @@ def interpreter_flash(model: Graph) -> int:
     return sum(tensor.nbytes for tensor in constants) + 12 * scales + 1024 * (44 if convolves else 24)
 
 
-def _culprit(steps: Iterable[Step], size: Callable[[Step], int]) -> str:
-    layers = max(steps, key=lambda step: (bool(step.node.layers), size(step))).node.layers
-    return str(layers[-1]) if layers else "the model's inputs and outputs"
+class _Form:
+    """The selections and schedules of one form of the graph."""
 
-
-class Search:
-    def __init__(self, graph: Graph, estimator: Estimator, options: Options, default_flash: int) -> None:
-        self._graph, self._options = graph, options
-        self._selector = Selector(graph, estimator)
+    def __init__(self, graph: Graph, estimator: Estimator) -> None:
+        self._graph, self._selector = graph, Selector(graph, estimator)
         fastest = self._selector.select(Prices())
         self._cycles_per_flash = cycles_of(fastest) / flash_of(fastest)
-        self._smallest = self._select(Prices(), _FLASH_PRICES[1])
-        self._flash = max(default_flash, flash_of(self._smallest) * 1.1) if options.flash is None else options.flash
-        self._fastest = self._within_flash(Prices())
+        self.smallest = self._select(Prices(), _DEAR_FLASH)
 
     def _select(self, prices: Prices, flash_price: float) -> list[Step]:
         return self._selector.select(replace(prices, flash=flash_price * self._cycles_per_flash))
 
-    def _bisect(self, prices: Prices, good: float, bad: float, holds: Callable[[list[Step]], bool]) -> list[Step]:
+    def bisect(self, prices: Prices, good: float, bad: float, holds: Callable[[list[Step]], bool]) -> list[Step]:
         """The selection at the price of flash nearest to `bad` for which `holds`, or else at `good`."""
         if holds(steps := self._select(prices, bad)):
             return steps
@@ -65,51 +59,59 @@ class Search:
                 bad = middle
         return best
 
-    def _within_flash(self, prices: Prices) -> list[Step]:
-        cheap, dear = _FLASH_PRICES
-        return self._bisect(prices, dear, cheap, lambda steps: flash_of(steps) <= self._flash)
+    def within(self, flash: float, prices: Prices) -> list[Step]:
+        return self.bisect(prices, _DEAR_FLASH, _CHEAP_FLASH, lambda steps: flash_of(steps) <= flash)
 
-    def _selection(self, prices: Prices) -> list[Step]:
-        if self._options.optimize == "flash":
-            allowed = cycles_of(self._fastest) * _SLOWDOWN["flash"]
-            steps = self._bisect(prices, *_FLASH_PRICES, lambda steps: cycles_of(steps) <= allowed)
-            if flash_of(steps) <= self._flash:
-                return steps
-        return self._within_flash(prices)
-
-    def _schedules(self, steps: Sequence[Step]) -> Iterator[Plan]:
+    def schedules(self, steps: Sequence[Step]) -> Iterator[Plan]:
         liveness = Liveness(replace(self._graph, nodes=tuple(step.node for step in steps)), steps)
         return (Plan(liveness, schedule) for schedule in Scheduler(liveness).frontier())
 
-    def plans(self, slowdown: float = math.inf) -> list[Plan]:
+
+class Search:
+    def __init__(self, forms: Sequence[Graph], estimator: Estimator, options: Options, default_flash: int) -> None:
+        self._options, self._forms = options, [_Form(form, estimator) for form in forms]
+        smallest = min((form.smallest for form in self._forms), key=flash_of)
+        self._flash = max(default_flash, flash_of(smallest) * 1.1) if options.flash is None else options.flash
+        if flash_of(smallest) > self._flash:
+            raise BudgetError(
+                f"the model needs at least {flash_of(smallest):,} bytes of flash, and there are {self._flash:,}. "
+                f"The largest part is {_culprit(smallest, lambda step: step.cost.flash)}. "
+                "Allow more flash, or make that layer smaller."
+            )
+        if options.optimize == "flash":
+            allowed = min(cycles_of(form.within(self._flash, Prices())) for form in self._forms) * _SLOWDOWN["flash"]
+            lean = (
+                form.bisect(Prices(), _CHEAP_FLASH, _DEAR_FLASH, lambda steps: cycles_of(steps) <= allowed)
+                for form in self._forms
+            )
+            self._flash = min([self._flash, *(flash_of(steps) for steps in lean if cycles_of(steps) <= allowed)])
+        self._forms = [form for form in self._forms if flash_of(form.smallest) <= self._flash]
+        self._fastest = min(
+            (next(form.schedules(form.within(self._flash, Prices()))) for form in self._forms),
+            key=lambda plan: plan.cycles,
+        )
+
+    def _plans(self, slowdown: float = math.inf) -> list[Plan]:
         """Plans within the flash budget that trade up to this much time for RAM."""
-        first = self._selection(Prices())
-        allowed, plans, seen = cycles_of(first) * slowdown, list[Plan](), []
+        plans, seen, allowed = [self._fastest], [], self._fastest.cycles * slowdown
         for price in (0, *_RAM_PRICES):
-            ram = min((plan.least_ram for plan in plans), default=1)
-            steps = self._selection(Prices(ram=price * cycles_of(first) / ram, free_ram=0.8 * ram)) if price else first
-            if cycles_of(steps) > allowed:
-                break
-            if (kernels := [step.kernel for step in steps]) not in seen:
-                seen.append(kernels)
-                plans += takewhile(lambda plan: plan.cycles <= allowed, self._schedules(steps))
+            ram = min(plan.least_ram for plan in plans)
+            for form in self._forms:
+                steps = form.within(self._flash, Prices(ram=price * self._fastest.cycles / ram, free_ram=0.8 * ram))
+                if cycles_of(steps) <= allowed and (chosen := (form, [step.kernel for step in steps])) not in seen:
+                    seen.append(chosen)
+                    plans += takewhile(lambda plan: plan.cycles <= allowed, form.schedules(steps))
         return [plan for plan in plans if plan.flash <= self._flash]
 
     def best(self) -> Plan:
         goal, ram = self._options.optimize, self._options.ram
-        if flash_of(self._smallest) > self._flash:
-            raise BudgetError(
-                f"the model needs at least {flash_of(self._smallest):,} bytes of flash, and there are {self._flash:,}. "
-                f"The largest part is {_culprit(self._smallest, lambda step: step.cost.flash)}. "
-                "Allow more flash, or make that layer smaller."
-            )
-        if ram is None or goal == "ram":
-            plan = _smallest(self.plans(_SLOWDOWN["ram" if goal == "ram" else "speed"]))
+        if goal == "ram" or ram is None:
+            plan = _smallest(self._plans(_SLOWDOWN["ram" if goal == "ram" else "speed"]))
         else:
-            plan = next(self._schedules(self._selection(Prices())))
+            plan = self._fastest
         if ram is None or plan.ram <= ram:
             return plan
-        plans = self.plans()
+        plans = self._plans()
         hopeful = sorted((plan for plan in plans if plan.least_ram <= ram), key=lambda plan: plan.cycles)
         if fitting := next((plan for plan in hopeful if plan.ram <= ram), None):
             return fitting
@@ -124,10 +126,15 @@ class Search:
     def tradeoffs(self) -> list[Plan]:
         """From the fastest plan to the smallest, each needing less RAM than the one before."""
         frontier: list[Plan] = []
-        for plan in sorted(self.plans(), key=lambda plan: (plan.cycles, plan.least_ram)):
+        for plan in sorted(self._plans(), key=lambda plan: (plan.cycles, plan.least_ram)):
             if not frontier or (plan.least_ram < 0.97 * frontier[-1].ram and plan.ram < frontier[-1].ram):
                 frontier.append(plan)
         return frontier
+
+
+def _culprit(steps: Iterable[Step], size: Callable[[Step], int]) -> str:
+    named = [step for step in steps if step.node.layers]
+    return str(max(named, key=size).node.layers[-1]) if named else "the model's inputs and outputs"
 
 
 def _smallest(plans: Sequence[Plan]) -> Plan:

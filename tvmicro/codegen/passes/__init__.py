@@ -5,11 +5,14 @@ from tvmicro.codegen.passes.convolutions import as_convolutions, fold_padding
 from tvmicro.codegen.passes.copies import merge_reshapes, store_results
 from tvmicro.codegen.passes.order import order_for_memory
 from tvmicro.codegen.passes.residuals import fuse_residuals
+from tvmicro.codegen.passes.sequences import HEIGHT, WIDTH, turn_sequences
 from tvmicro.codegen.selection import Estimator
 from tvmicro.graph import Graph
 
 
-def lower(graph: Graph, estimator: Estimator) -> Graph:
+def lower(graph: Graph, estimator: Estimator) -> list[Graph]:
+    """The forms of the graph that are worth weighing against each other."""
     for simplify in (as_convolutions, merge_reshapes, fold_padding, drop_dead_channels):
         graph = simplify(graph)
-    return store_results(order_for_memory(fuse_residuals(graph, estimator)))
+    forms = dict.fromkeys(turn_sequences(graph, axis) for axis in (HEIGHT, WIDTH))
+    return [store_results(order_for_memory(fuse_residuals(form, estimator))) for form in forms]

@@ -1,0 +1,158 @@
+"""Seeded random nodes, with sizes on both sides of every tile edge, and weights and scales up to the extremes."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from tvmicro.graph import Node, Quantization, Tensor, constant, ops
+
+CHANNELS = [1, 2, 3, 4, 4, 5, 6, 7, 8, 8, 9, 12, 15, 16, 16, 17, 20, 24, 31, 32, 33, 40, 64]
+DEPTHS = [*CHANNELS, 65, 127, 128, 130, 256, 300, 640, 1100]
+CLAMPS = [ops.Clamp(), ops.Clamp(0), ops.Clamp(0), ops.Clamp(0, 6), ops.Clamp(-1, 1)]
+WINDOWS = [(1, 1), (3, 3), (3, 3), (3, 3), (5, 5), (2, 2), (1, 3), (3, 1), (5, 1), (1, 7), (10, 4), (2, 3), (7, 7)]
+
+
+def pick(rng, choices):
+    return choices[rng.integers(len(choices))]
+
+
+def activation(rng, name, shape, dtype, scale=None):
+    if dtype != np.int8:
+        return Tensor(name, shape, np.dtype(dtype))
+    # Powers of two make rounding ties common.
+    scale = scale or pick(rng, [2.0 ** -rng.integers(2, 7), rng.uniform(0.01, 0.2), rng.uniform(0.01, 0.2)])
+    zero_point = pick(rng, [-128, -128, 0, 127, int(rng.integers(-128, 128)), int(rng.integers(-30, 30))])
+    return Tensor(name, shape, np.dtype(dtype), Quantization((float(np.float32(scale)),), (zero_point,)))
+
+
+def values(rng, tensor):
+    if tensor.dtype.kind == "f":
+        return rng.normal(size=tensor.shape).astype(tensor.dtype)
+    limits = np.iinfo(tensor.dtype)
+    ends = pick(rng, [None, None, None, None, [limits.min, limits.max], [limits.min], [limits.max]])
+    drawn = rng.choice(ends, tensor.shape) if ends else rng.integers(limits.min, limits.max + 1, tensor.shape)
+    return drawn.astype(tensor.dtype)
+
+
+def window(rng, size=None, dilate=True):
+    size = size or pick(rng, WINDOWS)
+    stride = pick(rng, [(1, 1), (1, 1), (1, 1), (1, 1), (2, 2), (2, 2), (2, 1), (1, 2), (3, 3)])
+    dilation = pick(rng, [(1, 1)] * 6 + [(2, 2), (1, 3), (2, 1)]) if dilate else (1, 1)
+    reach = [(length - 1) * gap for length, gap in zip(size, dilation, strict=True)]
+    before, after = pick(
+        rng,
+        [
+            ([0, 0], [0, 0]),
+            ([r // 2 for r in reach], [r - r // 2 for r in reach]),
+            ([r // 2 for r in reach], [r - r // 2 for r in reach]),
+            ([0, 0], [r // 2 for r in reach]),
+            # A folded PAD can be wider than the window.
+            [[int(rng.integers(r + 1 + dilate)) for r in reach] for _ in range(2)],
+        ],
+    )
+    return ops.Window(size, stride, dilation, tuple(before), tuple(after))
+
+
+def image(rng, over, channels, dtype):
+    """An input that the window fits, and the shape of the result less its channels."""
+    sides = [pick(rng, [1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 17][: 11 if channels < 32 else 7]) for _ in range(2)]
+    sides = [max(side, over.extent(axis) - over.before[axis] - over.after[axis]) for axis, side in enumerate(sides)]
+    batch = pick(rng, [1, 1, 1, 1, 2])
+    data = activation(rng, "data", (batch, *sides, channels), dtype)
+    return data, (batch, *(over.output_length(axis, side) for axis, side in enumerate(sides)))
+
+
+def _int8_weights(rng, shape):
+    spread = np.clip(np.round(rng.normal(size=shape) * 40), -127, 127)
+    kinds = [rng.integers(-127, 128, shape), rng.integers(-128, 128, shape), rng.choice([-127, 127], shape)]
+    return pick(rng, [spread, spread, spread, spread, *kinds, np.full(shape, pick(rng, [-128, 127]))]).astype(np.int8)
+
+
+def weighted(rng, op, data, shape, weight_shape, axis):
+    """A node whose results are mostly inside the output's range."""
+    channels, depth = shape[-1], math.prod(weight_shape) // shape[-1]
+    result = activation(rng, "result", shape, data.dtype)
+    if data.dtype != np.int8:
+        weights, bias = (rng.normal(size=size).astype(np.float32) for size in (weight_shape, channels))
+        return Node(op, (data, constant("weights", weights / np.float32(depth**0.5)), constant("bias", bias)), (result,))
+    if op.clamp.low == 0 and rng.random() < 0.7:
+        result = replace(result, quantization=Quantization((result.scale,), (-128,)))
+    count = pick(rng, [1, channels, channels])
+    factors = pick(rng, [0.02] * 8 + [0.002, 1e-13, 300]) / depth**0.5 * 2 ** rng.uniform(-2, 1, count)
+    factors = 2 ** np.round(np.log2(factors)) if rng.random() < 0.25 else factors
+    factors = np.minimum(factors, 2**15 / 3 / depth / 2)  # a left shift that overflows is undefined in TFLM
+    scales = tuple((factors * result.scale / data.scale).astype(np.float32).tolist())
+    zero_point = pick(rng, [0] * 11 + [-9]) if count == 1 else 0
+    quantization = Quantization(scales, (zero_point,) * count, axis if count > 1 else None)
+    weights = constant("weights", _int8_weights(rng, weight_shape), quantization)
+    limit = pick(rng, [3000, 3000, 3000, 30000, 2**24 if factors.max() < 1 else 10])
+    return Node(op, (data, weights, constant("bias", rng.integers(-limit, limit, channels, np.int32))), (result,))
+
+
+def convolution(rng, dtype, over=None):
+    over, groups = over or window(rng), pick(rng, [1] * 9 + [2])
+    inputs, outputs = (pick(rng, CHANNELS[: None if math.prod(over.size) <= 9 else 14]) for _ in range(2))
+    data, shape = image(rng, over, inputs * groups, dtype)
+    op = ops.Conv(over, pick(rng, CLAMPS), groups)
+    return weighted(rng, op, data, (*shape, outputs * groups), (outputs * groups, *over.size, inputs), 0)
+
+
+def pointwise(rng, dtype):
+    return convolution(rng, dtype, ops.Window())
+
+
+def residual_convolution(rng, dtype):
+    conv = convolution(rng, dtype)
+    other, result = (activation(rng, name, conv.output.shape, dtype) for name in ("other", "sum"))
+    residual = ops.Residual(conv.output.scale, conv.output.zero_point, pick(rng, CLAMPS))
+    return Node(replace(conv.op, residual=residual), (*conv.inputs, other), (result,))
+
+
+def dense(rng, dtype):
+    batch, depth, units = pick(rng, [1, 1, 1, 3]), pick(rng, DEPTHS), pick(rng, CHANNELS)
+    data = activation(rng, "data", (1, batch, 1, depth), dtype)
+    return weighted(rng, ops.Conv(clamp=pick(rng, CLAMPS)), data, (1, batch, 1, units), (units, 1, 1, depth), 0)
+
+
+def depthwise(rng, dtype):
+    over, multiplier = window(rng), pick(rng, [1] * 8 + [2, 3])
+    data, shape = image(rng, over, pick(rng, CHANNELS), dtype)
+    channels = data.shape[3] * multiplier
+    op = ops.Depthwise(over, pick(rng, CLAMPS))
+    return weighted(rng, op, data, (*shape, channels), (1, *over.size, channels), 3)
+
+
+def pool(rng, dtype):
+    over = window(rng, dilate=False)
+    data, shape = image(rng, over, pick(rng, CHANNELS), dtype)
+    if rng.random() < 0.3:
+        over, shape = ops.Window(data.shape[1:3], data.shape[1:3]), (data.shape[0], 1, 1)
+    op = ops.Pool(pick(rng, ["max_pool", "average_pool"]), over, pick(rng, [ops.Clamp(), *CLAMPS]))
+    return Node(op, (data,), (replace(data, name="result", shape=(*shape, data.shape[3])),))
+
+
+def addition(rng, dtype):
+    first, _ = image(rng, ops.Window(), pick(rng, CHANNELS), dtype)
+    second, result = (activation(rng, name, first.shape, dtype) for name in ("second", "result"))
+    return Node(ops.Binary("add", pick(rng, CLAMPS)), (first, second), (result,))
+
+
+def mean(rng, dtype):
+    data, _ = image(rng, ops.Window(), pick(rng, CHANNELS), dtype)
+    shape = pick(rng, [(data.shape[0], 1, 1, data.shape[3]), (data.shape[0], data.shape[3])])
+    result = pick(rng, [activation(rng, "result", shape, dtype), replace(data, name="result", shape=shape)])
+    return Node(ops.Reduce("mean", (1, 2)), (data,), (result,))
+
+
+def softmax(rng, dtype):
+    data = activation(rng, "data", (pick(rng, [1, 1, 3]), pick(rng, CHANNELS)), dtype)
+    result = replace(data, name="result", quantization=data.quantization and Quantization((1 / 256,), (-128,)))
+    return Node(ops.Softmax(pick(rng, [1.0, 1.0, 0.5])), (data,), (result,))
+
+
+MAKERS = [convolution, pointwise, residual_convolution, dense, depthwise, pool, addition, mean, softmax]
+
+
+def random_node(rng):
+    return pick(rng, MAKERS)(rng, pick(rng, [np.int8, np.int8, np.float32]))
