@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 
 from tvmicro.kernels.timing import Instruction, code_size, cycles
 from tvmicro.targets import Feature, Target
@@ -14,6 +15,7 @@ BANKS = {
     "vector": [f"q{n}" for n in range(8)],
 }
 BANKS["core"] = BANKS["high"] + BANKS["low"]  # leaves the registers with short encodings for those who ask
+BANKS["low first"] = BANKS["low"] + BANKS["high"]
 BANKS["even"] = ["r12", "lr", "r8", "r10", "r0", "r2", "r4", "r6"]
 _CALLEE_SAVED = [f"r{n}" for n in range(4, 12)]
 _WORD = 4
@@ -23,9 +25,10 @@ class OutOfRegistersError(Exception):
     """A generator asked for a tile that the core cannot hold."""
 
 
-def _overlaid(register: str) -> set[str]:
+@cache
+def _overlaid(register: str) -> frozenset[str]:
     """A vector register is four single ones."""
-    return {f"s{4 * int(register[1:]) + n}" for n in range(4)} if register[0] == "q" else {register}
+    return frozenset([f"s{4 * int(register[1:]) + n}" for n in range(4)] if register[0] == "q" else [register])
 
 
 class Assembly:

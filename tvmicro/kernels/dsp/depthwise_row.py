@@ -1,0 +1,249 @@
+"""The assembly for one output row of a depthwise convolution. Taps that fall beside the row are left out."""
+
+import itertools
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from tvmicro.graph import Array, ops
+from tvmicro.kernels.assembly import Assembly
+from tvmicro.kernels.dsp.arithmetic import Arithmetic
+from tvmicro.kernels.dsp.common import Routine, Unrolling, halves, largest_divisor, stream
+from tvmicro.kernels.dsp.epilogue import Epilogue
+from tvmicro.kernels.dsp.schedule import Operand, Schedule, Value
+from tvmicro.targets import Target
+
+_ROWS_IN_REGISTERS = 3
+
+Weight = tuple[int, int]  # a channel of the tile, and a tap of the window's row
+
+
+class _Product(NamedTuple):
+    """One tap, or two in one SMLAD, for a pixel of the tile. Columns count from the tile's first."""
+
+    pixel: int
+    taps: tuple[int, ...]
+    columns: tuple[int, ...]  # what the register holds
+    half: int  # where in it a lone tap's input is
+
+
+class _Tile(NamedTuple):
+    taps: tuple[tuple[int, ...], ...]  # those inside the row, for each pixel
+    products: tuple[_Product, ...]
+
+
+@dataclass(frozen=True)
+class DepthwiseRow:
+    """Tiles go from left to right, and each runs through all channels, reading the weights in sequence."""
+
+    window: ops.Window
+    data_shape: tuple[int, ...]  # pixels, channels
+    shape: tuple[int, ...]
+    data_strides: tuple[int, int]
+    strides: tuple[int, int]
+    planar: bool
+    pixels: int
+    channels: int
+    unroll: int
+    packed: bool
+    epilogue: Epilogue
+    dual_issue: bool
+
+    def _tile(self, start: int) -> _Tile:
+        (_, size), (_, stride), (_, gap) = self.window.size, self.window.stride, self.window.dilation
+        origin = start * stride - self.window.before[1]
+        inside = [
+            {
+                pixel * stride + tap * gap: tap
+                for tap in range(size)
+                if 0 <= origin + pixel * stride + tap * gap < self.data_shape[0]
+            }
+            for pixel in range(min(self.pixels, self.shape[0] - start))
+        ]
+        held: dict[int, tuple[int, ...]] = {}
+        for column in sorted({column for taps in inside for column in taps}):
+            if self.planar:
+                first = column - (origin + column) % 2
+                held[column] = first, first + 1
+            elif column not in held:
+                # Packing two bytes costs an instruction, which each SMLAD on them wins back.
+                uses = sum(column in taps and column + gap in taps for taps in inside)
+                pair = (column, column + gap) if uses > 1 and not self.packed else (column,)
+                held |= dict.fromkeys(pair, pair)
+        products = []
+        for pixel, taps in enumerate(inside):
+            for columns, count in Counter(held[column] for column in taps).items():
+                half = int(count == 1 and columns[0] not in taps)
+                products.append(_Product(pixel, tuple(taps[c] for c in columns if c in taps), columns, half))
+        # Either all weights or all inputs stay in registers, so go through the more numerous in order.
+        by_taps = size > len(set(held.values()))
+        products.sort(key=lambda product: product.taps if by_taps else product.columns)
+        return _Tile(tuple(tuple(taps.values()) for taps in inside), tuple(products))
+
+    @cached_property
+    def _runs(self) -> list[tuple[_Tile, int]]:
+        """The row's tiles, with how often each repeats."""
+        tiles = (self._tile(start) for start in range(0, self.shape[0], self.pixels))
+        return [(tile, len(list(equal))) for tile, equal in itertools.groupby(tiles)]
+
+    @cached_property
+    def _bias_taps(self) -> list[tuple[int, ...]]:
+        """The input's zero point is in the bias, so there is one for each set of taps. Planar rows have none."""
+        return [()] if self.planar else list(dict.fromkeys(taps for tile, _ in self._runs for taps in tile.taps))
+
+    @cached_property
+    def _words(self) -> list[tuple[Weight, ...]]:
+        """The weights of one row of the window, as they are loaded."""
+        used = sorted({product.taps for tile, _ in self._runs for product in tile.products})
+        pairs = [taps for taps in used if len(taps) == 2]
+        lone = [taps[0] for taps in used if not any(taps[0] in pair for pair in pairs)]
+        singles = [(channel, tap) for channel in range(self.channels) for tap in lone]
+        if self.packed:
+            return [(weight,) for weight in singles]
+        words: list[tuple[Weight, ...]] = [((c, a), (c, b)) for c in range(self.channels) for a, b in pairs]
+        return sorted(words + list(zip(singles[::2], singles[1::2] + singles[-1:], strict=False)))
+
+    @property
+    def _weight_bytes(self) -> int:
+        """Of one row of the window, for a tile's channels."""
+        return len(self._words) * (1 if self.packed else 4)
+
+    @property
+    def stream_size(self) -> int:
+        weights = -(-self._weight_bytes * self.window.size[0] // 4)
+        return 4 * (
+            self.shape[1] * (len(self._bias_taps) + self.epilogue.words) + self.shape[1] // self.channels * weights
+        )
+
+    def pack(self, numbers: Arithmetic, zero_point: int) -> Array:
+        filters = numbers.filters.reshape(-1, self.channels, *self.window.size).astype(np.int64)
+        tiles = len(filters)
+        biases = [
+            numbers.biases - zero_point * filters[..., list(taps)].sum(axis=(2, 3)).ravel() for taps in self._bias_taps
+        ]
+        weights = np.zeros((tiles, self.window.size[0], len(self._words), 2), np.int64)
+        for at, word in enumerate(self._words):
+            for half, (channel, tap) in enumerate(word):
+                weights[:, :, at, half] = filters[:, channel, :, tap]
+        if self.packed:
+            flat = weights[..., 0].reshape(tiles, -1)
+            words = np.pad(flat, [(0, 0), (0, -flat.shape[1] % 4)]).astype(np.int8).view("<i4")
+        else:
+            words = halves(weights[..., 0], weights[..., 1])
+        return stream(np.stack(biases, axis=1).reshape(tiles, -1), words, numbers.constants().reshape(tiles, -1))
+
+    @lru_cache(maxsize=1024)  # noqa: B019
+    def routine(self, target: Target) -> Routine:
+        asm = Assembly(target, "KERNEL_row", ["const void *const *taps", "const int32_t *weights", "uint8_t *out"])
+        code = Schedule(asm, self.dual_issue)
+        table, weights, out = asm.arguments
+        height, tiles = self.window.size[0], self.shape[1] // self.channels
+        per_row = max(self.channels * len(tile.products) for tile, _ in self._runs) or 1
+        unrolling = Unrolling.of(height, max(self.unroll // per_row - 2, 1))
+        if height <= _ROWS_IN_REGISTERS:
+            unrolling = Unrolling(height)
+        together = (
+            1
+            if unrolling.trips
+            else largest_divisor(tiles, self.unroll // (per_row * height + 4 * self.channels * self.pixels))
+        )
+        weights_end = code.spill(code.add(weights, self.stream_size) if tiles > together else weights)
+        table_end = code.spill(code.add(table, 4 * height)) if unrolling.trips else 0
+        code.flush()
+        # With few rows each has a pointer. Otherwise one offset moves, and is added to each row's start.
+        if height <= _ROWS_IN_REGISTERS:
+            moving = [*asm.take_many(height - 1, "low"), table]
+            asm(*(f"ldr {pointer}, [{table}, #{4 * row}]" for row, pointer in enumerate(moving)))
+        else:
+            moving = [asm.take("low")]
+            asm(f"movs {moving[0]}, #0")
+        cursor = _Cursor(code, table, weights, out, moving, height > _ROWS_IN_REGISTERS)
+        cursor.move(-self.window.before[1] * self.data_strides[0], 0)
+
+        multiplier = self.shape[1] // self.data_shape[1]
+        for tile, count in self._runs:
+            with code.repeat(count):
+                with code.until(weights, weights_end, tiles // together):
+                    for _ in range(together):
+                        self._compute(cursor, tile, unrolling, table_end)
+                        cursor.move(self.channels // multiplier * self.data_strides[1], self.channels * self.strides[1])
+                code.advance(weights, -self.stream_size)
+                cursor.move(
+                    self.pixels * self.window.stride[1] * self.data_strides[0]
+                    - self.data_shape[1] * self.data_strides[1],
+                    self.pixels * self.strides[0] - self.shape[1] * self.strides[1],
+                )
+        return Routine.of(code)
+
+    def _compute(self, cursor: "_Cursor", tile: _Tile, unrolling: Unrolling, table_end: int) -> None:
+        code, pixels = cursor.code, len(tile.taps)
+        biases = [{taps: code.read(cursor.weights) for taps in self._bias_taps} for _ in range(self.channels)]
+        sums = [bias[() if self.planar else taps] for bias in biases for taps in tile.taps]
+        rows = itertools.count()
+
+        def step(sums: list[Value], in_place: bool) -> list[Value]:
+            return self._add_row(code, tile, cursor.row(next(rows)), cursor.weights, sums, in_place)
+
+        sums = unrolling.run(code, sums, step, (cursor.table, table_end))
+        cursor.rewind(self.window.size[0])
+        code.advance(cursor.weights, -self._weight_bytes * self.window.size[0] % 4)
+        for channel in range(self.channels):
+            values = self.epilogue.requantize(code, sums[channel * pixels : (channel + 1) * pixels], cursor.weights)
+            for pixel, value in enumerate(values):
+                self.epilogue.store(code, value, cursor.out, pixel * self.strides[0] + channel * self.strides[1])
+
+    def _add_row(
+        self, code: Schedule, tile: _Tile, row: Operand, weights: str, sums: list[Value], in_place: bool
+    ) -> list[Value]:
+        words = {word: code.read(weights, 1 if self.packed else 4) for word in self._words}
+        inputs: dict[tuple[int, tuple[int, ...]], Value] = {}
+        sums, multiplier = list(sums), self.shape[1] // self.data_shape[1]
+        for channel in range(self.channels):
+            needed = [tuple((channel, tap) for tap in product.taps) for product in tile.products]
+            for product, wanted in zip(tile.products, needed, strict=True):
+                key = channel // multiplier, product.columns
+                if key not in inputs:
+                    inputs[key] = self._fetch(code, row, *key)
+                if len(wanted) == 2:
+                    mnemonic, word = "smlad", wanted
+                else:
+                    word = next(word for word in (*(w for w in needed if len(w) == 2), *words) if wanted[0] in word)
+                    mnemonic = f"smla{'bt'[product.half]}{'bt'[word.index(wanted[0])]}"
+                at = channel * len(tile.taps) + product.pixel
+                sums[at] = code(mnemonic, inputs[key], words[word], sums[at], into=sums[at] if in_place else None)
+        return sums
+
+    def _fetch(self, code: Schedule, row: Operand, channel: int, columns: tuple[int, ...]) -> Value:
+        pixel_stride, channel_stride = self.data_strides
+        offsets = [column * pixel_stride + channel * channel_stride for column in columns]
+        if self.planar:
+            return code.load(row, offsets[0])
+        values = [code.load(row, offset, "ldrsb") for offset in offsets]
+        return code("pkhbt", *values, "lsl #16") if len(values) == 2 else values[0]
+
+
+@dataclass
+class _Cursor:
+    """The pointers of a row's routine. Those into the input are at the tile's first column, even in the padding."""
+
+    code: Schedule
+    table: str
+    weights: str
+    out: str
+    moving: list[str]
+    indexed: bool
+
+    def row(self, index: int) -> Operand:
+        return self.code("add", self.code.read(self.table), self.moving[0]) if self.indexed else self.moving[index]
+
+    def rewind(self, rows: int) -> None:
+        if self.indexed:
+            self.code.advance(self.table, -4 * rows)
+
+    def move(self, in_input: int, in_output: int) -> None:
+        for pointer in self.moving:
+            self.code.advance(pointer, in_input)
+        self.code.advance(self.out, in_output)

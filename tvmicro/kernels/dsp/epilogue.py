@@ -1,0 +1,71 @@
+"""From a layer's sums to stored values: three exact ways to requantise, of which a layer gets the cheapest it can."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from tvmicro.kernels.dsp.schedule import Operand, Schedule, Value
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """What the code needs to know. Each channel's constants come from the stream of weights.
+
+    fitted:  one product and a shift for the whole layer, which meet all of TFLM's thresholds.
+    twice:   TFLM's two roundings as two products. The second factor is a hair too large, so ties round away from zero.
+    general: as twice, with a left shift before and a correction for ties between.
+    """
+
+    method: Literal["fitted", "twice", "general"]
+    zero_point: int
+    low: int
+    high: int
+    shift: int = 0
+    wide: bool = False
+
+    @property
+    def words(self) -> int:
+        """Of constants, for each channel."""
+        return 3 if self.method == "general" else 2
+
+    @property
+    def _bounds(self) -> tuple[int, int]:
+        """Of what is stored."""
+        return self.low - self.wide * self.zero_point, self.high - self.wide * self.zero_point
+
+    @property
+    def lowered_by(self) -> int:
+        """How far below the int8 output `saturate` wants a value. Bounds other than int8's go through 0 to 255."""
+        return 0 if self._bounds == (-128, 127) else self.low
+
+    def requantize(self, code: Schedule, sums: Sequence[Value], stream: str, scaled: int = 0) -> list[Operand]:
+        """Some sums of one channel, each times 2^scaled, as the values to store."""
+        if self.method == "fitted":
+            factor, addend = code.read(stream), code.read(stream)
+            sums = [code("smmla", value, factor, addend) for value in sums]
+            return [self.saturate(code, value, self.shift + scaled) for value in sums]
+        if scaled:
+            sums = [code("asr", value, f"#{scaled}") for value in sums]
+        if self.method == "general":
+            left = code.read(stream)
+            sums = [code("lsl", value, left) for value in sums]
+        # Twice the multiplier reads as 2^32 less, which the addend gives back.
+        factor = code.read(stream)
+        sums = [code("smmlar", value, factor, value) for value in sums]
+        if self.method == "general":
+            sums = [code("add", twice, twice, "asr #31") for twice in [code("lsl", value, "#1") for value in sums]]
+        factor, addend = code.read(stream), code.constant(self.zero_point - self.lowered_by)
+        return [self.saturate(code, code("smmlsr", value, factor, addend)) for value in sums]
+
+    def saturate(self, code: Schedule, value: Value, shift: int = 0) -> Operand:
+        shifted = [f"asr #{shift}"] if shift else []
+        low, high = self._bounds
+        if (low, high) == (-128, 127):
+            return code("ssat", "#8", value, *shifted)
+        raised: Operand = code("usat", "#8", value, *shifted)
+        if headroom := 255 - (high - low):
+            raised = code("usat", "#8", code.add(raised, headroom))
+        return code.add(raised, high - 255)
+
+    def store(self, code: Schedule, value: Operand, base: Operand, offset: int) -> None:
+        code.store(value, base, offset, "strh" if self.wide else "strb")
