@@ -157,7 +157,9 @@ class DspConv(DspKernel):
         lone = (height % 2 if carries else height) * is_odd
         groups = (height * width - lone) // self.pixels
         calls = {"multiply": min(height * (chunks + carries / 2), groups), "single": lone}
-        routines = {"multiply": matmul.routine("KERNEL_multiply", target, groups / max(calls["multiply"], 1))}
+        routines = {}
+        if groups:
+            routines["multiply"] = matmul.routine("KERNEL_multiply", target, groups / calls["multiply"])
         if is_odd:
             unroll = self.unroll if self.single else 2
             routines["single"] = replace(matmul, pixels=1, scattered=False, unroll=unroll).routine(
