@@ -186,9 +186,7 @@ class Schedule:
         for step, dying in zip(self._steps, _last_uses(self._steps, keep), strict=True):
             free += len(dying) - (step.result is not None and step.result not in step.operands)
             place = self._place_for(step, steps, spare) if step.is_load else len(steps)
-            if place < len(steps):
-                spare[place:] = [count - 1 for count in spare[place - 1 :]]
-            spare.append(free)
+            spare[place:] = [*(count - 1 for count in spare[max(place - 1, 0) : -1]), free]
             steps.insert(place, step)
         return steps
 
