@@ -1,0 +1,45 @@
+"""Model file to graph. Only this package knows a file format."""
+
+import os
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from pathlib import Path
+
+from tvmicro.errors import ModelError, UnsupportedError, UsageError
+from tvmicro.frontends.formats import identify
+from tvmicro.graph import Graph, limits
+from tvmicro.graph.verify import verify
+
+__all__ = ["load"]
+
+
+def load(path: str | os.PathLike[str], input_shapes: Mapping[str, Sequence[int]] | None = None) -> Graph:
+    """Reads a .tflite or .onnx file, whatever its name. `input_shapes` gives inputs, by name, other shapes."""
+    path = Path(path)
+    shapes = {name: tuple(shape) for name, shape in (input_shapes or {}).items()}
+    try:
+        content = _read(path)
+        graph: Graph = import_module(f"{__name__}.{identify(content, path.suffix)}").read(path, content, shapes)
+        verify(graph)
+    except UnsupportedError:
+        raise
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from None
+    return graph
+
+
+def _read(path: Path) -> bytes:
+    if path.is_dir():
+        if (path / "saved_model.pb").exists():
+            raise ModelError(
+                "this is a TensorFlow SavedModel. Convert it with tf.lite.TFLiteConverter.from_saved_model."
+            )
+        raise ModelError("this is a folder. Give a .tflite or .onnx file.")
+    try:
+        limits.require_within(path.stat().st_size, limits.FILE_BYTES, "the file's size in bytes")
+        with path.open("rb") as file:
+            content = file.read(limits.FILE_BYTES + 1)  # a pipe has no size
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+    limits.require_within(len(content), limits.FILE_BYTES, "the file's size in bytes")
+    return content

@@ -1,0 +1,162 @@
+"""Activations, arithmetic, changes of type, and reductions."""
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from tvmicro.frontends.assembler import axis_of, refuse
+from tvmicro.frontends.tflite import tensors
+from tvmicro.frontends.tflite.call import Call, converts
+from tvmicro.graph import Tensor, constant, limits, ops
+
+
+def _kinds(names: str, **renamed: str) -> dict[str, Any]:
+    return {name: name.lower() for name in names.split()} | renamed
+
+
+_UNARY = _kinds(
+    "ABS CEIL COS EXP FLOOR HARD_SWISH LOG NEG ROUND RSQRT SIGN SIN SQRT TANH", LOGISTIC="sigmoid", LOGICAL_NOT="not"
+)
+_CLAMPS = {"RELU": ops.Clamp(0), "RELU_N1_TO_1": ops.Clamp(-1, 1), "RELU_0_TO_1": ops.Clamp(0, 1)}
+_BINARY = _kinds("ADD DIV FLOOR_DIV FLOOR_MOD MUL POW PRELU SQUARED_DIFFERENCE SUB", LOGICAL_AND="and", LOGICAL_OR="or")
+_COMPARE = _kinds("EQUAL NOT_EQUAL LESS LESS_EQUAL", GREATER="less", GREATER_EQUAL="less_equal")
+_REDUCE = _kinds("MEAN SUM", REDUCE_PROD="prod", REDUCE_MAX="max", REDUCE_MIN="min", REDUCE_ANY="max", REDUCE_ALL="min")
+
+
+def _unary(call: Call) -> Tensor:
+    return call.emit(ops.Unary(_UNARY[call.operator.name]), [call.input(0)])
+
+
+@converts(" ".join(_CLAMPS), "clamp")
+def _clamp(call: Call) -> Tensor:
+    return call.emit(ops.Unary("clamp", clamp=_CLAMPS[call.operator.name]), [call.input(0)])
+
+
+@converts("RELU6", "clamp")
+def _relu6(call: Call) -> Tensor:
+    """Unlike its RELU, TFLM's RELU6 does not rescale."""
+    return call.graph.add(ops.Unary("clamp", clamp=ops.Clamp(0, 6)), [call.input(0)])
+
+
+@converts("ELU", "elu")
+def _elu(call: Call) -> Tensor:
+    return call.emit(ops.Unary("elu", 1.0), [call.input(0)])
+
+
+@converts("LEAKY_RELU", "leaky_relu")
+def _leaky_relu(call: Call) -> Tensor:
+    return call.emit(ops.Unary("leaky_relu", call.options["Alpha"]), [call.input(0)])
+
+
+@converts("GELU", "gelu", "exact or approximate")
+def _gelu(call: Call) -> Tensor:
+    return call.emit(ops.Unary("gelu_tanh" if call.options["Approximate"] else "gelu"), [call.input(0)])
+
+
+@converts("SQUARE", "mul")
+def _square(call: Call) -> Tensor:
+    return call.emit(ops.Binary("mul"), [call.input(0)] * 2)
+
+
+def _binary(call: Call) -> Tensor:
+    return call.emit(ops.Binary(_BINARY[call.operator.name], call.activation), call.inputs)
+
+
+@converts("MAXIMUM MINIMUM", "maximum")
+def _extreme(call: Call) -> Tensor:
+    op = ops.Binary("maximum" if call.operator.name == "MAXIMUM" else "minimum")
+    return call.emit(op, [call.as_output(tensor) for tensor in call.inputs])
+
+
+@converts("ADD_N", "div")
+def _add_n(call: Call) -> Tensor:
+    if call.output.quantization:
+        raise refuse("it does not run on quantised tensors. Write the sum as single additions.")
+    return reduce(lambda total, tensor: call.emit(ops.Binary("add"), [total, tensor]), call.inputs)
+
+
+def _compare(call: Call) -> Tensor:
+    name = call.operator.name
+    return call.emit(ops.Compare(_COMPARE[name]), call.inputs[:: -1 if name.startswith("GREATER") else 1])
+
+
+@converts("SELECT SELECT_V2", "select")
+def _select(call: Call) -> Tensor:
+    condition, chosen, other = call.input(0), call.as_output(call.input(1)), call.as_output(call.input(2))
+    if call.operator.name == "SELECT" and len(condition.shape) == 1:  # it chooses along the first axis
+        condition = call.graph.reshape(condition, condition.shape + (1,) * (len(chosen.shape) - 1))
+    return call.emit(ops.Select(), [condition, chosen, other])
+
+
+@converts("QUANTIZE DEQUANTIZE", "convert", "also float16 constants")
+def _convert(call: Call) -> Tensor:
+    return tensors.convert(call.graph, call.input(0), call.output)
+
+
+@converts("CAST", "cast")
+def _cast(call: Call) -> Tensor:
+    graph, data, output = call.graph, call.input(0), call.output
+    source, declared = call.reader.declared(call.operator.inputs[0]), call.reader.declared(call.operator.outputs[0])
+    if tensors.is_legacy(source):
+        data = tensors.convert(graph, data, source)
+    if data.dtype != declared.dtype:
+        data = graph.add(ops.Cast(), [data], dtype=declared.dtype)
+    return tensors.convert(graph, graph.relabel(data, declared.quantization), output)
+
+
+def _reduce(call: Call) -> Tensor:
+    data, kind = call.input(0), _REDUCE[call.operator.name]
+    axes = tuple(sorted({axis_of(axis, len(data.shape)) for axis in call.integers(1)} if data.shape else ()))
+    if not axes:
+        return tensors.convert(call.graph, data, call.output)
+    dropped = [length for axis, length in enumerate(data.shape) if axis not in axes]
+    shape = None if call.options["KeepDims"] else dropped
+    if kind in ("max", "min"):
+        return tensors.convert(call.graph, call.graph.add(ops.Reduce(kind, axes), [data], shape), call.output)
+    return call.emit(ops.Reduce(kind, axes), [data], shape)
+
+
+@converts("ARG_MAX ARG_MIN", "argmax")
+def _arg_extreme(call: Call) -> Tensor:
+    data = call.input(0)
+    axis = axis_of(call.integers(1, 1)[0], len(data.shape))
+    op = ops.Reduce("argmax" if call.operator.name == "ARG_MAX" else "argmin", (axis,))
+    return call.graph.add(op, [data], data.shape[:axis] + data.shape[axis + 1 :], dtype=call.output.dtype)
+
+
+@converts("CUMSUM", "pow", "as a product with a triangular matrix")
+def _cumulative_sum(call: Call) -> Tensor:
+    graph, data = call.graph, call.input(0)
+    if data.dtype != np.float32:
+        raise refuse("it runs only in float32. Keep this layer in float32.")
+    axis = axis_of(call.integers(1, 1)[0], len(data.shape))
+    length = data.shape[axis]
+    limits.check_tensor(call.output.name, (length, length), np.float32)
+    graph.charge(4 * length * length)
+    ones = np.tri(length, k=-1 if call.options["Exclusive"] else 0, dtype=np.float32)
+    matrix = constant(f"{call.output.name}/ones", ones.T.copy() if call.options["Reverse"] else ones)
+    columns = graph.reshape(data, (-1, length, int(np.prod(data.shape[axis + 1 :]))))
+    return graph.reshape(graph.add(ops.MatMul(), [matrix, columns]), data.shape)
+
+
+@converts("SOFTMAX", "softmax")
+def _softmax(call: Call) -> Tensor:
+    return call.emit(ops.Softmax(call.options["Beta"]), [call.input(0)])
+
+
+@converts("LOG_SOFTMAX", "log_softmax")
+def _log_softmax(call: Call) -> Tensor:
+    return call.emit(ops.Softmax(log=True), [call.input(0)])
+
+
+@converts("L2_NORMALIZATION", "normalize", "no fused activation")
+def _normalize(call: Call) -> Tensor:
+    if call.activation != ops.Clamp():
+        raise refuse("it has a fused activation. Make the activation a layer of its own.")
+    return call.emit(ops.Normalize(), [call.input(0)])
+
+
+for _table, _converter in ((_UNARY, _unary), (_BINARY, _binary), (_COMPARE, _compare), (_REDUCE, _reduce)):
+    for _name, _kind in _table.items():
+        converts(_name, _kind)(_converter)

@@ -1,0 +1,164 @@
+"""Operators that pick parts of a tensor."""
+
+import math
+from itertools import accumulate
+
+import numpy as np
+
+from tvmicro.frontends.assembler import axis_of, refuse
+from tvmicro.frontends.tflite import tensors
+from tvmicro.frontends.tflite.call import Call, converts
+from tvmicro.graph import Tensor, constant, ops
+from tvmicro.graph.shapes import require
+
+
+def _along(call: Call, data: Tensor, axis: int, indices: range, name: str | None = None) -> Tensor:
+    return call.graph.slice(data, [indices if i == axis else range(n) for i, n in enumerate(data.shape)], name)
+
+
+@converts("SLICE", "slice")
+def _slice(call: Call) -> Tensor:
+    data = call.input(0)
+    spans = zip(call.integers(1, len(data.shape)), call.integers(2, len(data.shape)), data.shape, strict=True)
+    ranges = [range(start, length if size == -1 else start + size) for start, size, length in spans]
+    require(all(0 <= r.start <= r.stop <= n for r, n in zip(ranges, data.shape, strict=True)), "it leaves its input")
+    return call.graph.slice(data, ranges)
+
+
+@converts("STRIDED_SLICE", "slice", "every mask")
+def _strided_slice(call: Call) -> Tensor:
+    data, starts = call.input(0), call.integers(1)
+    stops, steps = call.integers(2, len(starts)), call.integers(3, len(starts))
+    require(all(steps) and len(starts) <= 32, "a stride is zero, or there are too many")
+
+    def flagged(mask: str, position: int) -> bool:
+        return bool(call.options[f"{mask}Mask"] >> position & 1)
+
+    ranges: list[range] = []
+    shape: list[int] = []
+
+    def take_whole(count: int) -> None:
+        lengths = data.shape[len(ranges) :][: max(count, 0)]
+        ranges.extend(map(range, lengths))
+        shape.extend(lengths)
+
+    for position, (start, stop, step) in enumerate(zip(starts, stops, steps, strict=True)):
+        if flagged("Ellipsis", position):
+            later = sum(not flagged("NewAxis", other) for other in range(position + 1, len(starts)))
+            take_whole(len(data.shape) - len(ranges) - later)
+        elif flagged("NewAxis", position):
+            shape.append(1)
+        else:
+            require(len(ranges) < len(data.shape), f"it has more indices than {data.shape} has axes")
+            whole = range(data.shape[len(ranges)])
+            first = None if flagged("Begin", position) else start
+            if flagged("ShrinkAxis", position):
+                require(-len(whole) <= (first or 0) < len(whole), f"the index {start} is outside {data.shape}")
+                ranges.append(whole[first:][:1])
+                continue
+            stop += start if call.options["Offset"] else 0
+            ranges.append(whole[first : None if flagged("End", position) else stop : step])
+            shape.append(len(ranges[-1]))
+    take_whole(len(data.shape))
+    return call.graph.reshape(call.graph.slice(data, ranges), shape)
+
+
+@converts("REVERSE_V2", "slice")
+def _reverse(call: Call) -> Tensor:
+    data = call.input(0)
+    axes = {axis_of(axis, len(data.shape)) for axis in call.integers(1)}
+    return call.graph.slice(data, [range(n)[:: -1 if axis in axes else 1] for axis, n in enumerate(data.shape)])
+
+
+def _pieces(call: Call, data: Tensor, axis: int, sizes: list[int]) -> list[Tensor]:
+    is_whole = (
+        len(sizes) == len(call.operator.outputs) and sum(sizes) == data.shape[axis] and min(sizes, default=-1) >= 0
+    )
+    require(is_whole, f"it cannot cut {data.shape} along axis {axis} into its {len(call.operator.outputs)} outputs")
+    return [
+        _along(call, data, axis, range(end - size, end), output.name)
+        for size, end, output in zip(sizes, accumulate(sizes), call.outputs, strict=True)
+    ]
+
+
+@converts("SPLIT", "slice")
+def _split(call: Call) -> list[Tensor]:
+    data, count = call.input(1), len(call.operator.outputs)
+    axis = axis_of(call.integers(0, 1)[0], len(data.shape))
+    return _pieces(call, data, axis, [data.shape[axis] // max(count, 1)] * count)
+
+
+@converts("SPLIT_V", "slice")
+def _split_v(call: Call) -> list[Tensor]:
+    data, sizes = call.input(0), call.integers(1)
+    axis = axis_of(call.integers(2, 1)[0], len(data.shape))
+    rest = data.shape[axis] - sum(sizes) - 1
+    return _pieces(call, data, axis, [rest if size == -1 else size for size in sizes])
+
+
+@converts("UNPACK", "slice")
+def _unpack(call: Call) -> list[Tensor]:
+    data = call.input(0)
+    axis = axis_of(call.options["Axis"], len(data.shape))
+    pieces = _pieces(call, data, axis, [1] * len(call.operator.outputs))
+    return [call.graph.reshape(piece, data.shape[:axis] + data.shape[axis + 1 :], piece.name) for piece in pieces]
+
+
+def _take(call: Call, data: Tensor, indices: Tensor, axis: int) -> Tensor:
+    if indices.is_constant and indices.size:
+        is_inside = -data.shape[axis] <= indices.value.min() and indices.value.max() < data.shape[axis]
+        require(is_inside, f"an index in {indices.name!r} is outside {data.shape}")
+    return call.graph.add(ops.Gather(axis), [data, indices])
+
+
+@converts("GATHER", "gather", "batch_dims only over axes of length 1; a run-time index outside reads the nearest end")
+def _gather(call: Call) -> Tensor:
+    data, indices = call.input(0), call.input(1)
+    axis, batch = axis_of(call.options["Axis"], len(data.shape)), call.options["BatchDims"]
+    batch += len(indices.shape) if batch < 0 else 0
+    require(0 <= batch <= min(axis, len(indices.shape)), f"batch_dims is {batch}")
+    if math.prod(indices.shape[:batch] + data.shape[:batch]) != 1:
+        raise refuse("batch_dims over a batch above 1 is not supported. Export the model with a batch of 1.")
+    return _take(call, data, call.graph.reshape(indices, indices.shape[batch:]), axis)
+
+
+@converts("EMBEDDING_LOOKUP", "gather", "a quantised table may give float32")
+def _embedding_lookup(call: Call) -> Tensor:
+    table = call.input(1)
+    if call.output.dtype == np.float32 and table.quantization and table.quantization.axis is not None:
+        table = tensors.convert(call.graph, table, call.output)
+    rows = _take(call, table, call.input(0), axis_of(0, len(table.shape)))
+    return tensors.convert(call.graph, rows, call.output) if rows.dtype != call.output.dtype else rows
+
+
+@converts("GATHER_ND", "gather")
+def _gather_nd(call: Call) -> Tensor:
+    graph, data, indices = call.graph, call.input(0), call.input(1)
+    require(indices.shape and 0 < indices.shape[-1] <= len(data.shape), f"{indices.shape} cannot index {data.shape}")
+    require(indices.dtype in (np.int32, np.int64), f"its indices are {indices.dtype}")
+    depth = indices.shape[-1]
+    strides = np.array([math.prod(data.shape[axis + 1 : depth]) for axis in range(depth)], indices.dtype)
+    offsets = graph.add(ops.Binary("mul"), [indices, constant(f"{indices.name}/strides", strides)])
+    flat = graph.add(ops.Reduce("sum", (len(indices.shape) - 1,)), [offsets], indices.shape[:-1])
+    return _take(call, graph.reshape(data, (math.prod(data.shape[:depth]), *data.shape[depth:])), flat, 0)
+
+
+@converts("DYNAMIC_UPDATE_SLICE", "concat", "at a constant position")
+def _update_slice(call: Call) -> Tensor:
+    data, update = call.as_output(call.input(0)), call.as_output(call.input(1))
+    starts = call.integers(2, len(data.shape))
+    fits = len(update.shape) == len(data.shape) and all(a <= b for a, b in zip(update.shape, data.shape, strict=True))
+    require(fits, f"{update.shape} does not fit into {data.shape}")
+
+    def updated(whole: Tensor, axis: int) -> Tensor:
+        if axis == len(starts):
+            return update
+        length, size = data.shape[axis], update.shape[axis]
+        start = min(max(starts[axis], 0), length - size)
+        before, middle, after = (
+            _along(call, whole, axis, range(*span))
+            for span in ((0, start), (start, start + size), (start + size, length))
+        )
+        return call.graph.concat([before, updated(middle, axis + 1), after], axis)
+
+    return updated(data, 0)

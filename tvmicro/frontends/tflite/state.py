@@ -1,0 +1,128 @@
+"""Resource variables, and the recurrent layers that keep variable tensors."""
+
+from dataclasses import replace
+
+import numpy as np
+from tflite import ActivationFunctionType
+
+from tvmicro.errors import UnsupportedError
+from tvmicro.frontends.assembler import refuse
+from tvmicro.frontends.tflite.call import Call, converts
+from tvmicro.frontends.tflite.layers import bias_for, weights_for
+from tvmicro.graph import Quantization, Tensor, constant, ops
+from tvmicro.graph.make import make_node
+from tvmicro.graph.shapes import require
+
+_STATE = "kept from run to run"
+_LSTM_EXTRAS = {"peepholes": range(9, 12), "a projection": range(16, 18), "layer normalisation": range(20, 24)}
+
+
+@converts("VAR_HANDLE", remark=_STATE)
+def _handle(call: Call) -> Tensor:
+    output = call.output
+    call.reader.handles[call.operator.outputs[0]] = (call.options["Container"] or "", call.options["SharedName"])
+    return call.graph.add(ops.Broadcast(), [constant(output.name, np.zeros((), np.int32))], output.shape)
+
+
+def _key(call: Call) -> object:
+    require(call.has(0) and call.operator.inputs[0] in call.reader.handles, "its first input is not a variable")
+    return call.reader.handles[call.operator.inputs[0]]
+
+
+@converts("READ_VARIABLE", remark=_STATE)
+def _read(call: Call) -> Tensor:
+    return call.reader.variables.read(_key(call), call.output)
+
+
+@converts("ASSIGN_VARIABLE", remark=_STATE)
+def _assign(call: Call) -> list[Tensor]:
+    call.reader.variables.latest[_key(call)] = call.input(1)
+    return []
+
+
+@converts("CALL_ONCE", remark="gives variables their first values")
+def _call_once(call: Call) -> list[Tensor]:
+    reader, index = call.reader, call.options["InitSubgraphIndex"]
+    require(reader.subgraph is reader.subgraphs[0] and 0 < index < len(reader.subgraphs), f"it calls subgraph {index}")
+    call.graph.charge(4096 * len(reader.subgraphs[index].operators))
+    initialiser = type(reader)(reader.subgraphs, index, call.graph)
+    initialiser.convert_operators()
+    values = initialiser.variables.latest
+    if not all(value.is_constant for value in values.values()) or values.keys() & reader.variables.latest.keys():
+        raise refuse("it does more than give variables constant first values. Initialise them with constants.")
+    reader.variables.initial |= values
+    return []
+
+
+def _state(call: Call, position: int, shape: tuple[int, int]) -> Tensor:
+    state = call.input(position)
+    require(
+        call.reader.subgraph.tensors[call.operator.inputs[position]].is_variable, f"{state.name!r} is not a variable"
+    )
+    return call.graph.reshape(state, shape)
+
+
+def _keep(call: Call, position: int, following: Tensor) -> None:
+    shaped = call.graph.reshape(following, call.input(position).shape)
+    call.reader.variables.latest[call.operator.inputs[position]] = shaped
+
+
+def _stack_gates(call: Call, gates: list[Tensor]) -> Tensor:
+    """One tensor, with each gate's scale on each of its rows."""
+    if not all(gate.is_constant for gate in gates):
+        raise refuse("its weights are computed at run time. Export them as constants.")
+    if any(gate.quantization and gate.quantization.axis is not None for gate in gates):
+        raise refuse("its weights have a scale for each channel. Quantise them per tensor.")
+    require(
+        len({(gate.shape, gate.dtype, gate.quantization is None) for gate in gates}) == 1, "its gates differ in form"
+    )
+    stacked = call.graph.concat(gates, 0)
+    if not stacked.quantization:
+        return stacked
+    call.graph.charge(32 * stacked.shape[0])
+    rows = [gate for gate in gates for _ in range(gate.shape[0])]
+    return replace(
+        stacked, quantization=Quantization(tuple(g.scale for g in rows), tuple(g.zero_point for g in rows), 0)
+    )
+
+
+@converts("UNIDIRECTIONAL_SEQUENCE_LSTM", "lstm", "tanh; no peepholes, projection, coupled gates or normalisation")
+def _lstm(call: Call) -> Tensor:
+    extras = [name for name, positions in _LSTM_EXTRAS.items() if any(map(call.has, positions))]
+    extras += ["coupled input and forget gates"] * (not call.has(1))
+    extras += ["diagonal recurrent weights"] * call.options["DiagonalRecurrentTensors"]
+    extras += ["an activation other than tanh"] * (
+        call.options["FusedActivationFunction"] != ActivationFunctionType.TANH
+    )
+    if extras:
+        raise UnsupportedError(
+            f"an LSTM with {extra} is not supported. Export it with unroll=True." for extra in extras
+        )
+    graph, data = call.graph, call.input(0)
+    require(len(data.shape) == 3, f"its input has the shape {data.shape}, not three axes")
+    order = (1, 0, 2) if call.options["TimeMajor"] else (0, 1, 2)
+    data = graph.transpose(data, order)
+    weights, recurrent = (_stack_gates(call, [weights_for(call, i + gate, data) for gate in range(4)]) for i in (1, 5))
+    shape = (data.shape[0], weights.shape[0] // 4)
+    bias = _stack_gates(call, [bias_for(call, 12 + gate, data, shape[1]) for gate in range(4)])
+    inputs = [data, weights, recurrent, bias, _state(call, 18, shape), _state(call, 19, shape)]
+    sequence, hidden, cell = graph.append(make_node(ops.Lstm(max(call.options["CellClip"], 0)), inputs, graph.layer))
+    _keep(call, 18, hidden)
+    _keep(call, 19, cell)
+    return graph.transpose(sequence, order)
+
+
+@converts("SVDF", "svdf", "in integers the fused activation is only the output's range, as in TFLM")
+def _svdf(call: Call) -> Tensor:
+    data, output = call.input(0), call.output
+    feature, time, rank = weights_for(call, 1, data), weights_for(call, 2, data), call.options["Rank"]
+    is_sound = len(data.shape) == len(time.shape) == 2 and rank > 0 and time.shape[0] % rank == 0
+    require(is_sound, f"its rank, {rank}, does not suit data of {data.shape} and time weights of {time.shape}")
+    bias = bias_for(call, 3, data, time.shape[0] // rank)
+    inputs = [data, feature, time, bias, _state(call, 4, (data.shape[0], time.size))]
+    op = ops.Svdf(ops.Clamp() if data.quantization else call.activation)
+    result, following = call.graph.append(
+        make_node(op, inputs, call.graph.layer, None, output.dtype, output.quantization)
+    )
+    _keep(call, 4, following)
+    return result

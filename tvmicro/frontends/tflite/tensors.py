@@ -1,0 +1,66 @@
+"""The file's tensors as the graph's. Quantised uint8 becomes int8, 128 lower, so that one set of kernels serves both."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tvmicro.frontends.assembler import Assembler, refuse
+from tvmicro.frontends.tflite.file import FileTensor
+from tvmicro.graph import Array, Tensor, limits, ops
+from tvmicro.graph.shapes import require
+from tvmicro.graph.verify import check_quantization
+
+_TYPES = {
+    **{name: np.dtype(name) for name in ("float16", "float32", "float64", "bool", "uint8", "uint16", "uint32")},
+    **{name: np.dtype(name) for name in ("int8", "int16", "int32", "int64")},
+    "int4": np.dtype(np.int8),
+    "resource": np.dtype(np.int32),
+}
+
+
+def declare(entry: FileTensor) -> Tensor:
+    """As the file has it, without data."""
+    if entry.type not in _TYPES or (entry.type == "int4" and not entry.content.size):
+        raise refuse(f"{entry.name!r} has the type {entry.type}. Export the model with float32, int8 or int16 tensors.")
+    if entry.encoding:
+        raise refuse(f"{entry.name!r} is {entry.encoding}. Convert the model without that optimisation.")
+    dtype = _TYPES[entry.type]
+    limits.check_tensor(entry.name, entry.shape, dtype)
+    tensor = Tensor(entry.name, entry.shape, dtype, entry.quantization if dtype.kind in "iu" else None)
+    if not entry.content.size:  # a constant's is checked where it is used, since nothing reads a bias's
+        check_quantization(tensor)
+    return tensor
+
+
+def read_constant(entry: FileTensor, assembler: Assembler) -> Tensor:
+    tensor, content = declare(entry), entry.content
+    needed = (tensor.size + 1) // 2 if entry.type == "int4" else tensor.nbytes
+    require(content.size >= needed, f"{entry.name!r} needs {needed:,} bytes of data and has {content.size:,}")
+    assembler.charge(tensor.nbytes if tensor.dtype.itemsize == 1 else 0)
+    data: Array = content[:needed].view(tensor.dtype)
+    if entry.type == "int4":
+        data = (np.stack([data << 4, data], axis=1) >> 4).ravel()[: tensor.size]
+    elif entry.type == "bool":
+        data = content[:needed] != 0
+    elif is_legacy(tensor):
+        tensor, data = signed(tensor), (data ^ 0x80).view(np.int8)
+    return replace(tensor, data=data.reshape(tensor.shape))
+
+
+def is_legacy(tensor: Tensor) -> bool:
+    return tensor.dtype == np.uint8 and tensor.quantization is not None
+
+
+def signed(tensor: Tensor) -> Tensor:
+    """The form in which the graph holds a declared tensor."""
+    if not (is_legacy(tensor) and tensor.quantization):
+        return tensor
+    zero_points = tuple(zero_point - 128 for zero_point in tensor.quantization.zero_points)
+    return replace(tensor, dtype=np.dtype(np.int8), quantization=replace(tensor.quantization, zero_points=zero_points))
+
+
+def convert(assembler: Assembler, tensor: Tensor, like: Tensor) -> Tensor:
+    """The same real values in the type and quantisation of `like`."""
+    if (tensor.dtype, tensor.quantization) == (like.dtype, like.quantization):
+        return tensor
+    return assembler.add(ops.Convert(), [tensor], dtype=like.dtype, quantization=like.quantization, name=like.name)

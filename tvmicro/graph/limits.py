@@ -1,0 +1,33 @@
+"""How large a model may be. Each limit is far above what a microcontroller holds, and bounds what a bad file costs."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tvmicro.errors import ModelError
+
+FILE_BYTES = 256 << 20
+TENSOR_BYTES = 128 << 20
+ACTIVATION_BYTES = 1 << 30  # of all layers together, so that any offset fits 32 bits
+FOLDED_BYTES = 256 << 20  # read and written while constants are computed at load time
+NODES = 20_000
+RANK = 6
+WINDOW = 32_767  # a window's extent, stride or padding along one axis
+
+
+def require_within(amount: int, limit: int, what: str) -> None:
+    if amount > limit:
+        raise ModelError(
+            f"{what} is {amount:,}, past the limit of {limit:,}. If the file is sound, use a smaller model."
+        )
+
+
+def check_tensor(name: str, shape: Sequence[int], dtype: DTypeLike) -> None:
+    """Call this before anything of that shape is allocated."""
+    require_within(len(shape), 32, f"the rank of {name!r}")
+    if any(length < 0 for length in shape):
+        raise ModelError(f"{name!r} has the shape {tuple(shape)}, with a negative length")
+    size = math.prod(max(length, 1) for length in shape) * np.dtype(dtype).itemsize
+    require_within(size, TENSOR_BYTES, f"the size in bytes of {name!r}, {tuple(shape)},")
