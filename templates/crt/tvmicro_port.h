@@ -23,8 +23,8 @@ uint32_t tvmicro_port_ticks_per_second(void);
 /* From now on, calls tvmicro_watchdog from an interrupt with this period. Zero stops it. */
 void tvmicro_port_watchdog(uint32_t milliseconds);
 
-/* The RAM that is left for arrays, at any alignment. */
-uint8_t *tvmicro_port_heap(size_t *size);
+/* The regions of RAM that are left for arrays, fastest first and at any alignment. NULL past the last, or the fourth. */
+uint8_t *tvmicro_port_heap(unsigned index, size_t *size);
 
 /* The lowest address of the application's stack that may be written, above any guard. */
 uint32_t *tvmicro_port_stack_limit(void);

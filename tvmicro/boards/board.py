@@ -55,6 +55,7 @@ class Settings(pydantic.BaseModel):
 
 class Board(Settings):
     name: Name
+    aliases: Words = ()
     description: str = ""
     platform: Name
     cpu: Name

@@ -78,7 +78,7 @@ def _entries() -> dict[str, _Entry]:
                 if parent not in entries:
                     hint = suggestion(parent, entries) or " It must be a known board, or stand earlier in the file."
                     raise UsageError(f"{where} extends {parent!r}, which is unknown.{hint}")
-                values = {**entries[parent].values, "description": f"Based on {parent}", **values}
+                values = {**entries[parent].values, "aliases": (), "description": f"Based on {parent}", **values}
             entries[name] = _Entry({**values, "name": name}, where)
     return entries
 
@@ -104,6 +104,10 @@ def find_board(name: str | Board) -> Board:
     if isinstance(name, Board):
         return name
     entries = _entries()
-    if (entry := entries.get(str(name).strip().lower())) is None:
-        raise UsageError(f"unknown board {name!r}.{suggestion(str(name), entries)} `tvmicro boards` lists them.")
-    return _board(entry)
+    wanted = str(name).strip().lower()
+    if wanted in entries:
+        return _board(entries[wanted])
+    for board in all_boards():
+        if wanted in map(str.lower, board.aliases):
+            return board
+    raise UsageError(f"unknown board {name!r}.{suggestion(wanted, entries)} `tvmicro boards` lists them.")

@@ -5,7 +5,7 @@ import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -50,6 +50,7 @@ class Firmware:
     folder: Path
     path: Path
     build_id: str | None = None
+    symbols: Mapping[str, str] = field(default_factory=dict)  # the C name of each served function
 
 
 @dataclass(frozen=True)

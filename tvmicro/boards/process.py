@@ -45,7 +45,12 @@ class Process:
             raise LinkError(
                 f"cannot start {shlex.quote(command[0])}: {error.strerror}. `tvmicro doctor` says how to get it."
             ) from None
-        self.pid = members[0].pid
+        self._program = members[0]
+        self.pid = self._program.pid
+
+    @property
+    def running(self) -> bool:
+        return self._program.poll() is None
 
     def errors(self) -> str:
         """What is new on its standard error."""
@@ -81,14 +86,14 @@ class ProcessTransport(Transport):
     advice = "Run `tvmicro doctor`, and check that the board's entry describes the machine that it starts."
 
     def __init__(self, command: Sequence[str], name: str) -> None:
-        self._command = command
+        self.command = command
         super().__init__(name)
 
     def open(self, port: str) -> None:
         terminal = Terminal()
         try:
             super().open(terminal.port)
-            self.process = Process(self._command, terminal.far)
+            self.process = Process(self.command, terminal.far)
         finally:
             terminal.close()
 

@@ -1,1 +1,39 @@
 """The link to a device, and sessions over it."""
+
+from tvmicro.rpc.array import DeviceArray
+from tvmicro.rpc.errors import (
+    ArgumentError,
+    ArrayError,
+    DeviceError,
+    FaultError,
+    HangError,
+    HardFaultError,
+    LinkError,
+    MismatchError,
+    OutOfMemoryError,
+    OverrunError,
+    ResetError,
+    StackOverflowError,
+)
+from tvmicro.rpc.session import Session
+from tvmicro.rpc.timing import Call, Timing, format_time
+
+__all__ = [
+    "ArgumentError",
+    "ArrayError",
+    "Call",
+    "DeviceArray",
+    "DeviceError",
+    "FaultError",
+    "HangError",
+    "HardFaultError",
+    "LinkError",
+    "MismatchError",
+    "OutOfMemoryError",
+    "OverrunError",
+    "ResetError",
+    "Session",
+    "StackOverflowError",
+    "Timing",
+    "format_time",
+]

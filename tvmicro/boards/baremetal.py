@@ -1,0 +1,65 @@
+"""Firmware for a Cortex-M without an operating system."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import Annotated, Literal
+
+import pydantic
+
+from tvmicro.boards import qemu
+from tvmicro.boards.board import Settings, Words
+from tvmicro.boards.gcc import GccBoard, GccPlatform, build_files
+from tvmicro.boards.platform import Application, Debugger, Finding, Firmware, Memory
+from tvmicro.boards.server import runtime_files
+from tvmicro.boards.tools import can_include
+from tvmicro.resources import render
+from tvmicro.rpc.transport import Transport
+
+Address = Annotated[int, pydantic.Field(ge=0, lt=2**32)]
+
+
+class Uart(Settings):
+    driver: Literal["cmsdk", "nrf51"]
+    at: Address
+    irq: pydantic.NonNegativeInt
+
+
+class BareMetalBoard(GccBoard):
+    compiler: str = "arm-none-eabi-gcc"
+    emulator: Annotated[Words, pydantic.Field(min_length=1)]
+    fpu: str | None = None
+    ram_at: Address
+    flash_at: Address
+    vectors_at: Address | None = None  # if not at the start of flash
+    clock_hz: Annotated[int, pydantic.Field(ge=1_000_000, lt=2**32)]
+    uart: Uart
+
+
+class BareMetal(GccPlatform[BareMetalBoard]):
+    board_type = BareMetalBoard
+    overhead = Memory(flash=8192, ram=1536)
+
+    def render(self, application: Application, board: BareMetalBoard) -> dict[str, str]:
+        floats = ["-mfloat-abi=hard", f"-mfpu={board.fpu}"] if board.fpu else ["-mfloat-abi=soft"]
+        return {
+            **application.files,
+            **runtime_files("tvmicro_port.h", "baremetal/tvmicro_*.[ch]", f"baremetal/uart_{board.uart.driver}.c"),
+            "runtime/tvmicro_board.h": render("crt/baremetal/tvmicro_board.h.j2", board=board),
+            "link.ld": render("crt/baremetal/link.ld.j2", board=board, stack=board.stack or application.stack),
+            **build_files(
+                board, [f"-mcpu={board.cpu}", "-mthumb", *floats], ["-nostartfiles", "-Tlink.ld", "-Wl,--gc-sections"]
+            ),
+        }
+
+    def launch(self, firmware: Firmware, port: str | None, probe_serial: str | None) -> Transport:
+        return qemu.launch(firmware)
+
+    def debug(self, firmware: Firmware, port: str | None, probe_serial: str | None) -> AbstractContextManager[Debugger]:
+        return qemu.debug(firmware)
+
+    def examine(self, board: BareMetalBoard) -> Iterator[Finding]:
+        yield from super().examine(board)
+        yield can_include(board.compiler, "string.h")
+
+
+PLATFORM = BareMetal()

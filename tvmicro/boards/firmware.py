@@ -1,0 +1,88 @@
+"""From a module to firmware, and from firmware to a session."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tvmicro.boards import cache
+from tvmicro.boards.board import Board
+from tvmicro.boards.catalog import find_board
+from tvmicro.boards.platform import Application, Firmware, Memory, TooLargeError, find_platform
+from tvmicro.boards.server import SERVER_STACK, digest, server_application
+from tvmicro.boards.symbols import ElfSymbols
+from tvmicro.errors import UsageError
+from tvmicro.module import Module
+from tvmicro.rpc.device import Device
+from tvmicro.rpc.session import Session
+from tvmicro.rpc.transport import Transport
+
+ARRAY_OVERHEAD = 112  # at most, for an array's header, guards and alignment
+
+
+def room(board: Board, stack: int = 0) -> Memory:
+    """What is surely left for a module's code and constants, and for its arrays, if it needs this much stack."""
+    overhead = find_platform(board.platform).overhead
+    ram = board.ram - overhead.ram - 2 * board.frame - (board.stack or SERVER_STACK + stack)
+    return Memory(board.flash - overhead.flash, ram)
+
+
+def check_fit(board: Board, flash: int, arrays: Sequence[int] = (), stack: int = 0) -> None:
+    """Refuse, without building, a module of so many bytes that needs arrays of these sizes."""
+    left = room(board, stack)
+    ram = sum(arrays) + ARRAY_OVERHEAD * len(arrays)
+    for memory, needed, spare, total in (("flash", flash, left.flash, board.flash), ("RAM", ram, left.ram, board.ram)):
+        if needed > spare:
+            raise TooLargeError(board.name, memory, total + needed - spare, total)
+
+
+def build_application(application: Application, board: Board) -> Firmware:
+    platform = find_platform(board.platform)
+    files = platform.render(application, board)
+    with cache.build_folder(digest(files, platform.toolchain(board))) as folder:
+        record = folder / "image"  # names the image, and is written last
+        image = folder / record.read_text(encoding="utf-8") if record.exists() else folder
+        if not image.is_file():
+            record.unlink(missing_ok=True)
+            shutil.rmtree(folder / "build", ignore_errors=True)
+            for name, text in files.items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).write_text(text, encoding="utf-8")
+            image = platform.build(folder, board, cache.cache_folder(board.platform))
+            record.write_text(str(image.relative_to(folder)), encoding="utf-8")
+            cache.prune()
+    return Firmware(board, folder, image)
+
+
+def build_firmware(module: Module, board: Board | str, cflags: Sequence[str] = ()) -> Firmware:
+    """Host-driven firmware that serves the module's functions. `cflags` come after the default -O2."""
+    board = find_board(board)
+    if cflags:
+        board = board.changed(cflags=(*board.cflags, *board.changed(cflags=cflags).cflags))
+    server = server_application(module, board)
+    return replace(build_application(server, board), build_id=server.build_id, symbols=server.symbols)
+
+
+def _session(transport: Transport, firmware: Firmware | None) -> Session:
+    try:
+        if firmware is None:
+            return Session(Device(transport, None, None))
+        symbols = ElfSymbols(firmware.path, firmware.folder, firmware.symbols)
+        return Session(Device(transport, firmware.build_id, symbols))
+    except BaseException:
+        transport.close()
+        raise
+
+
+def open_session(firmware: Firmware, port: str | None = None, probe_serial: str | None = None) -> Session:
+    """Flash or start the firmware, and connect to it."""
+    board = firmware.board
+    if not firmware.path.is_file():
+        raise UsageError(f"{firmware.path} is gone. Build the firmware again.")
+    return _session(find_platform(board.platform).launch(firmware, port, probe_serial), firmware)
+
+
+def attach(port_or_url: str | os.PathLike[str], firmware: Firmware | None = None, baud: int | None = None) -> Session:
+    """Join a board that is already running. Given its firmware, the build is checked and faults get source lines."""
+    rate = baud or (firmware.board.baud if firmware else Board.model_fields["baud"].default)
+    return _session(Transport(os.fspath(port_or_url), rate), firmware)

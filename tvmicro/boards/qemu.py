@@ -1,0 +1,35 @@
+"""Firmware in QEMU's system emulator."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from tvmicro.boards.gdb import gdb_command, wait_for
+from tvmicro.boards.platform import Debugger, Firmware
+from tvmicro.boards.process import Process, ProcessTransport, Terminal
+from tvmicro.rpc.transport import Transport
+
+
+def command(firmware: Firmware) -> list[str]:
+    """With the first UART on standard input and output, and a clock that counts instructions."""
+    return [
+        *firmware.board.emulator,
+        *("-nodefaults", "-display", "none", "-icount", "shift=0", "-kernel", str(firmware.path)),
+        # A multiplexer buffers input, which a UART takes only byte by byte. No byte equals its escape character.
+        *("-chardev", "stdio,id=link,signal=off,mux=on", "-echr", "256", "-serial", "chardev:link"),
+    ]
+
+
+def launch(firmware: Firmware) -> Transport:
+    return ProcessTransport(command(firmware), firmware.board.name)
+
+
+@contextmanager
+def debug(firmware: Firmware) -> Iterator[Debugger]:
+    with tempfile.TemporaryDirectory() as scratch, closing(Terminal()) as terminal:
+        socket = Path(scratch, "gdb")
+        stub = ["-S", "-gdb", f"unix:{str(socket).replace(',', ',,')},server=on,wait=off"]
+        with closing(Process([*command(firmware), *stub], terminal.far)) as process:
+            wait_for(socket, process)
+            yield Debugger(gdb_command(firmware, f"target remote {socket}"), terminal.port)

@@ -1,0 +1,93 @@
+"""Runs compilers and other tools, and explains their failures."""
+
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+from tvmicro.boards.board import Board
+from tvmicro.boards.platform import BuildError, Finding, TooLargeError
+
+_BUILD_SECONDS = 1800
+_PACKAGES = {
+    "cc": "gcc",
+    "arm-none-eabi-gcc": "gcc-arm-none-eabi libnewlib-arm-none-eabi",
+    "aarch64-linux-gnu-gcc": "gcc-aarch64-linux-gnu libc6-dev-arm64-cross",
+    "qemu-system-arm": "qemu-system-arm",
+    "qemu-aarch64": "qemu-user",
+    "gdb-multiarch": "gdb-multiarch",
+    "gdb": "gdb",
+    "ssh": "openssh-client",
+}
+_OVERFLOW = re.compile(r"region .(\w+). overflowed by (\d+) bytes")
+_REAL_ERROR = re.compile(r"\berror\b[: ]|undefined reference|multiple definition|cannot find", re.IGNORECASE)
+
+
+def how_to_get(tool: str) -> str:
+    package = _PACKAGES.get(tool)
+    return f"On Debian or Ubuntu: sudo apt install {package}" if package else "Install it, or put it on the PATH."
+
+
+@cache
+def _version(path: str) -> str:
+    try:
+        result = subprocess.run([path, "--version"], capture_output=True, text=True, errors="replace", timeout=60)
+    except (OSError, subprocess.TimeoutExpired):
+        return path
+    return result.stdout.partition("\n")[0] if result.returncode == 0 and result.stdout else path
+
+
+def find_tool(name: str) -> Finding:
+    """Its detail is the tool's version, or how to get the tool."""
+    path = shutil.which(name)
+    return Finding(name, path is not None, _version(path) if path else how_to_get(name))
+
+
+def first_tool(*names: str) -> str:
+    """The first that is installed, or else the first."""
+    return next(filter(shutil.which, names), names[0])
+
+
+def _first_error(output: str) -> str:
+    lines = [line.strip() for line in output.splitlines() if line.strip()] or ["it printed nothing"]
+    return next((line for line in lines if _REAL_ERROR.search(line)), lines[-1])[:500]
+
+
+def run_logged(command: Sequence[str | Path], folder: Path, board: Board, env: Mapping[str, str] | None = None) -> None:
+    """Run one step of a build in the project's folder, and add what it prints to build/build.log."""
+    words = list(map(str, command))
+    log = folder / "build" / "build.log"
+    log.parent.mkdir(exist_ok=True)
+    try:
+        result = subprocess.run(
+            words,
+            cwd=folder,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            timeout=_BUILD_SECONDS,
+        )
+    except FileNotFoundError:
+        raise BuildError(f"{board.name} needs {words[0]}, which is not installed. {how_to_get(words[0])}") from None
+    except subprocess.TimeoutExpired:
+        raise BuildError(f"{words[0]} did not finish in {_BUILD_SECONDS} s. Try it by hand in {folder}.") from None
+    output = result.stdout.decode(errors="replace")
+    with log.open("a", encoding="utf-8", errors="replace") as file:
+        file.write(f"$ {shlex.join(words)}\n{output}")
+    if result.returncode == 0:
+        return
+    if overflow := _OVERFLOW.search(output):
+        memory, size = ("flash", board.flash) if overflow[1].lower() in ("flash", "rom") else ("RAM", board.ram)
+        raise TooLargeError(board.name, memory, size + int(overflow[2]), size)
+    raise BuildError(f"the build for {board.name} failed: {_first_error(output)}\nThe whole log is {log}")
+
+
+def can_include(compiler: str, header: str) -> Finding:
+    """Distributions package a cross compiler apart from its C library."""
+    command = [compiler, "-fsyntax-only", "-include", header, "-xc", "-"]
+    found = bool(shutil.which(compiler)) and subprocess.run(command, input=b"", capture_output=True).returncode == 0
+    return Finding(f"C library of {compiler}", found, f"has {header}" if found else how_to_get(compiler))

@@ -1,0 +1,179 @@
+"""The protocol's operations on one device, which is restarted whenever its firmware fails."""
+
+import struct
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn, Protocol
+
+from tvmicro.rpc import errors, faults
+from tvmicro.rpc.errors import Location
+from tvmicro.rpc.link import Link, Reply, SilenceError
+from tvmicro.rpc.protocol import HEADER, VERSION, Description, Kind, words
+from tvmicro.rpc.timing import Clock
+from tvmicro.rpc.transport import Transport
+
+_SMALLEST_PIECE = 128
+_FIRST_PIECE = 512
+_NO_CALL = faults.Context(None, Location())
+_RESET_ATTEMPTS = 8
+
+
+class Symbols(Protocol):
+    def at(self, address: int) -> Location: ...
+
+    def of(self, function: str) -> Location:
+        """Where a served function is defined."""
+
+
+class Device:
+    """`generation` counts restarts, since each one ends every array."""
+
+    def __init__(self, transport: Transport, build_id: str | None, symbols: Symbols | None) -> None:
+        self.link = Link(transport)
+        self.symbols = symbols
+        self.generation = 0
+        self.lock = threading.RLock()
+        self.dropped: list[tuple[int, int]] = []  # (generation, handle) of arrays to free with the next request
+        self.closed = False
+        self._piece = _FIRST_PIECE
+        self._expected_build = build_id
+        ticks_per_second, description_size = self._greet()
+        self.description = Description.from_json(self.read(Kind.DESCRIBE, b"", 0, description_size))
+        self.clock = Clock(ticks_per_second, self.description.unit)
+
+    def request(
+        self,
+        kind: Kind,
+        body: bytes = b"",
+        *,
+        call: Callable[[], faults.Context] = lambda: _NO_CALL,
+        busy: float = 0,
+        persist: bool = True,
+    ) -> Reply:
+        """A reply that is DONE, REFUSED or, unless it is to persist, DAMAGED."""
+        with self.lock:
+            if self.closed:
+                raise errors.LinkError("the session is closed. Open a new one.")
+            try:
+                reply = self.link.request(kind, body, busy=busy, persist=persist)
+            except errors.LinkError as error:
+                self._after_silence(error, call())
+            if reply.kind == Kind.FAULT:
+                self._reset_in_band()
+                raise faults.fault_error(reply.body, call(), self.symbols.at if self.symbols else lambda _: Location())
+            if reply.kind == Kind.NO_SESSION:
+                self._greet()
+                raise self._reset_error(call(), self.link.transport.diagnostics())
+            return reply
+
+    def demand(self, kind: Kind, body: bytes = b"", *, persist: bool = True) -> Reply:
+        reply = self.request(kind, body, persist=persist)
+        if reply.kind == Kind.REFUSED:
+            raise faults.refusal_error(reply.body)
+        return reply
+
+    def free_dropped(self) -> None:
+        with self.lock:
+            while self.dropped:
+                generation, handle = self.dropped.pop()
+                if generation == self.generation:
+                    self.demand(Kind.FREE, words(handle))
+
+    def read(self, kind: Kind, prefix: bytes, offset: int, size: int) -> bytearray:
+        data = bytearray()
+        while len(data) < size:
+            count = min(self._piece, size - len(data))
+            data += self._transfer(kind, prefix + words(offset + len(data), count), count).body
+        return data
+
+    def write(self, handle: int, offset: int, data: bytes) -> None:
+        done = 0
+        while done < len(data):
+            piece = data[done : done + self._piece]
+            if self._transfer(Kind.WRITE, words(handle, offset + done) + piece, len(piece)).kind == Kind.DONE:
+                done += len(piece)
+
+    def _transfer(self, kind: Kind, body: bytes, count: int) -> Reply:
+        """Pieces grow while they arrive whole and shrink when one does not, so a noisy link still gets through."""
+        reply = self.demand(kind, body, persist=count <= _SMALLEST_PIECE)
+        if reply.kind == Kind.DAMAGED:
+            self._piece = max(count // 2, _SMALLEST_PIECE)
+        elif count == self._piece:
+            self._piece = min(count + count // 2, self._largest_piece)
+        return reply
+
+    def reset(self) -> None:
+        with self.lock:
+            self._reset_in_band()
+
+    def _reset_in_band(self) -> None:
+        self.generation += 1
+        try:
+            self.link.send(Kind.RESET)
+            self._greet()
+        except errors.LinkError:
+            if not self._restart():
+                raise
+
+    def _restart(self) -> bool:
+        restarted = self.link.transport.restart()
+        if restarted:
+            self._greet()
+        return restarted
+
+    def _greet(self) -> tuple[int, int]:
+        self.generation += 1
+        name = self.link.transport.name
+        for _ in range(_RESET_ATTEMPTS):
+            if (reply := self.link.request(Kind.HELLO)).kind != Kind.FAULT:
+                break
+            self.link.send(Kind.RESET)
+        else:
+            raise errors.LinkError(f"{name} faults as soon as it starts. Look at it with `tvmicro debug`.")
+        if (version := int.from_bytes(reply.body[:4], "little")) != VERSION:
+            raise errors.MismatchError(
+                f"protocol mismatch: {name} speaks version {version}, and this tvmicro speaks version {VERSION}. "
+                "Build and flash the firmware again with this tvmicro."
+            )
+        _, high, low, frame_size, ticks_per_second, description_size = struct.unpack("<6I", reply.body)
+        self.build_id = f"{high:08x}{low:08x}"
+        if self._expected_build not in (None, self.build_id):
+            raise errors.MismatchError(
+                f"build mismatch: {name} runs build {self.build_id}, and {self._expected_build} was expected. "
+                "Flash that firmware, or check that the port belongs to the board that was flashed."
+            )
+        self._expected_build = self.build_id
+        self._largest_piece = frame_size - HEADER.size - len(words(0, 0))
+        self._piece = min(self._piece, self._largest_piece)
+        return ticks_per_second, description_size
+
+    def _after_silence(self, error: errors.LinkError, call: faults.Context) -> NoReturn:
+        """The firmware could not report: it hung with interrupts off, or took its emulator down."""
+        if not self._restart():
+            raise error
+        if not isinstance(error, SilenceError):
+            raise self._reset_error(call, str(error))
+        if call.function is None:
+            raise errors.LinkError(f"{error} {faults.RECOVERED}")
+        raise errors.HangError(
+            f"hang{call.place}{call.during}: the device stopped answering, as it does in a loop with interrupts off. "
+            f"{faults.RECOVERED} Step through the call with `tvmicro debug`.",
+            call.place,
+        )
+
+    def _reset_error(self, call: faults.Context, diagnostics: str) -> errors.ResetError:
+        self.link.note(diagnostics)
+        said = f"\n{diagnostics.strip()[:2000]}" if diagnostics.strip() else ""
+        return errors.ResetError(
+            f"the board reset itself{call.during}, and its arrays are gone. Look for a call of exit() or a reset, "
+            f"a watchdog, or a weak power supply.{said}",
+            call.place,
+        )
+
+    def close(self) -> None:
+        if not self.closed:
+            self.closed = True
+            with suppress(OSError):
+                self.link.note(self.link.transport.diagnostics())
+            self.link.transport.close()
