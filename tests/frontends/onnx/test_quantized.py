@@ -1,0 +1,118 @@
+"""Models from onnxruntime's own quantiser, in each of its forms."""
+
+import numpy as np
+import onnx
+import pytest
+from onnxruntime import quantization
+from onnxruntime.quantization import QuantFormat, QuantType
+
+from tests.frontends.onnx.models import Net, assert_close, check, kinds, load, oracle
+from tvmicro import reference
+
+
+def network():
+    net = Net()
+
+    def conv(x, filters, depth, size, **attributes):
+        weights = net.normal(filters, depth, size, size, scale=depth**-0.5 / size)
+        return net.Conv(x, weights, net.normal(filters, scale=0.1), pads=[size // 2] * 4, **attributes)
+
+    x = net.Relu(conv(net.input(1, 3, 12, 12), 8, 3, 3))
+    x = net.Add(x, conv(net.Relu(conv(x, 8, 1, 3, group=8)), 8, 8, 1))
+    x = net.Mul(x, net.Sigmoid(conv(net.GlobalAveragePool(x), 8, 8, 1)))
+    pooled = [pool(x, kernel_shape=[2, 2], strides=[2, 2]) for pool in (net.MaxPool, net.AveragePool)]
+    x = net.Flatten(net.LeakyRelu(conv(net.Concat(*pooled, axis=1), 4, 16, 3, strides=[2, 2]), alpha=0.1))
+    x = net.Gemm(x, net.normal(12, 36, scale=0.2), net.normal(12), transB=1)
+    x = net.Add(net.MatMul(x, net.normal(12, 6, scale=0.3)), net.normal(6))
+    return net, onnx.shape_inference.infer_shapes(net.model(x))
+
+
+class Samples(quantization.CalibrationDataReader):
+    def __init__(self, feeds):
+        self.feeds = iter(feeds)
+
+    def get_next(self):
+        return next(self.feeds, None)
+
+
+@pytest.mark.parametrize("form", [QuantFormat.QDQ, QuantFormat.QOperator])
+@pytest.mark.parametrize(
+    ("activations", "weights", "per_channel"),
+    [("QInt8", "QInt8", False), ("QInt8", "QInt8", True), ("QUInt8", "QInt8", True), ("QUInt8", "QUInt8", False)],
+)
+def test_every_layer_runs_in_int8(form, activations, weights, per_channel, tmp_path):
+    net, model = network()
+    feeds = [{"x0": net.normal(1, 3, 12, 12)} for _ in range(8)]
+    types = {"activation_type": QuantType[activations], "weight_type": QuantType[weights]}
+    quantization.quantize_static(model, tmp_path / "q.onnx", Samples(feeds), form, per_channel=per_channel, **types)
+    model = onnx.load(tmp_path / "q.onnx")
+    graph = load(model, tmp_path)
+    in_float = [node.op.name for node in graph.nodes if node.output.dtype != np.int8 and node.op.name != "reshape"]
+    assert in_float == ["convert"]
+    assert kinds(graph).count("transpose") == 1
+    if weights == "QInt8":
+        assert {node.inputs[1].zero_point for node in graph.nodes if node.op.name in ("conv", "dense")} == {0}
+    step = next(node for node in reversed(graph.nodes) if node.op.name == "convert").inputs[0].scale
+    session = oracle(model)
+    for feed in feeds:  # fourteen layers each round ties in their own way
+        assert_close(reference.Interpreter(graph).run(feed["x0"]), session.run(None, feed), atol=4 * step)
+
+
+def requantized(net, x, scale, zero_point):
+    return net.DequantizeLinear(net.QuantizeLinear(x, np.float32(scale), zero_point), np.float32(scale), zero_point)
+
+
+LAYERS = {
+    "average_pool": lambda net, x: net.AveragePool(x, kernel_shape=[3, 3], pads=[1] * 4, count_include_pad=1),
+    "clamp": lambda net, x: net.Clip(x, np.float32(-0.5), np.float32(1)),
+    "conv": lambda net, x: net.Conv(x, requantized(net, net.normal(3, 2, 1, 1, scale=0.5), 0.01, np.int8(0))),
+    "gather": lambda net, x: net.Resize(x, None, np.float32([1, 1, 2, 2])),
+    "hard_swish": lambda net, x: net.HardSwish(x),
+    "mean": lambda net, x: net.AveragePool(x, kernel_shape=[6, 6]),
+    "mul": lambda net, x: net.Mul(x, np.float32(-0.7)),
+    "pad": lambda net, x: net.Pad(x, [0, 0, 1, 2, 0, 0, 3, 0]),
+    "resize": lambda net, x: net.Resize(x, None, np.float32([1, 1, 2, 2]), mode="linear"),
+    "sigmoid": lambda net, x: net.Sigmoid(x),
+    "sub": lambda net, x: net.Sub(requantized(net, net.normal(2, 1, 1), 0.02, np.uint8(90)), x),
+    "tanh": lambda net, x: net.Tanh(x),
+    "transposed_conv": lambda net, x: net.ConvTranspose(
+        x, requantized(net, net.normal(2, 3, 2, 2, scale=0.5), 0.01, np.uint8(100)), strides=[2, 2]
+    ),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize("kind", LAYERS)
+def test_one_layer_is_within_one_step(kind, dtype, tmp_path):
+    net = Net()
+    least = np.iinfo(dtype).min
+    x = net.input(value=(net.random.integers(0, 256, (1, 2, 6, 6)) + least).astype(dtype))
+    y = LAYERS[kind](net, net.DequantizeLinear(x, np.float32(0.02), dtype(least + 110)))
+    graph = check(net, net.QuantizeLinear(y, np.float32(0.023), dtype(least + 140)), tmp_path, atol=1)
+    assert all(node.output.dtype.kind in "iu" for node in graph.nodes)
+    assert kind in kinds(graph) or (kind, "depthwise" in kinds(graph)) == ("average_pool", True)
+    assert (graph.inputs[0].scale, graph.inputs[0].zero_point) == (np.float32(0.02), least + 110)
+    assert (graph.outputs[0].scale, graph.outputs[0].zero_point) == (np.float32(0.023), least + 140)
+
+
+def test_a_layer_without_an_integer_form_stays_in_float(tmp_path):
+    net = Net()
+    x = net.MatMul(requantized(net, net.input(4, 8), 0.03, np.int8(3)), net.normal(8, 5))
+    graph = check(net, requantized(net, x, 0.05, np.int8(0)), tmp_path)
+    assert kinds(graph) == ["convert", "convert", "dense", "convert", "convert"]
+
+
+def test_16_bit_activations_stay_in_float(tmp_path):
+    net = Net(21)
+    x = net.Tanh(requantized(net, net.input(4, 8), 0.001, np.int16(3)))
+    check(net, requantized(net, x, 0.001, np.int16(0)), tmp_path)
+
+
+def test_stored_values_are_read_with_the_reader_s_scale(tmp_path):
+    net = Net()
+    x = net.input(1, 2, 4, 4)
+    stored = [net.QuantizeLinear(x, np.float32(scale), np.uint8(100)) for scale in (0.03, 0.05)]
+    joined = net.MaxPool(net.Concat(*stored, axis=1), kernel_shape=[2, 2])
+    padded = net.Pad(stored[0], [0, 0, 1, 1, 0, 0, 1, 1], np.uint8(7))
+    outputs = [net.DequantizeLinear(y, np.float32(0.5), np.uint8(9)) for y in (joined, padded)]
+    check(net, [*outputs, net.Cast(stored[1], to=onnx.TensorProto.FLOAT), net.Less(*stored)], tmp_path)

@@ -1,0 +1,32 @@
+"""Reads ONNX files."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from tvmicro.errors import ModelError
+from tvmicro.frontends.onnx.fusion import fuse
+from tvmicro.frontends.onnx.importer import Importer
+from tvmicro.frontends.onnx.integers import lower_to_integers
+from tvmicro.frontends.onnx.operators import CONVERTERS
+from tvmicro.graph import Graph
+from tvmicro.graph.passes.transposes import push_transposes
+
+__all__ = ["OPERATORS", "read"]
+
+# Each supported operator, with its limits.
+OPERATORS: Mapping[str, str] = dict(
+    sorted({"If": "constant condition", **{name: entry.remark for name, entry in CONVERTERS.items()}}.items())
+)
+
+
+def read(path: Path, content: bytes, input_shapes: Mapping[str, tuple[int, ...]]) -> Graph:
+    try:
+        model = onnx.ModelProto.FromString(content)
+    except (DecodeError, UnicodeDecodeError):
+        raise ModelError("the file is cut short or damaged: it is not ONNX. Export or download it again.") from None
+    importer = Importer(model, path.parent)
+    graph = fuse(push_transposes(importer.graph(path.stem, input_shapes)))
+    return lower_to_integers(graph, importer.builder.constant_scales)

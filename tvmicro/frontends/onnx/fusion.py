@@ -1,0 +1,78 @@
+"""Folds into a layer what ONNX writes after it: a bias, a batch normalisation, a clamping activation."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from tvmicro.graph import Array, Graph, Node, Tensor, ops
+
+_ARITHMETIC = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
+
+
+def fuse(graph: Graph) -> Graph:
+    nodes: list[Node] = []
+    absorbed: set[Node] = set()
+    for node in graph.nodes:
+        if node in absorbed:
+            continue
+        shape, passed = node.output.shape, []
+        for follower in _followers(graph, node):
+            passed.append(follower)
+            if isinstance(follower.op, ops.Reshape):
+                continue
+            if not (fused := _absorb(node, shape[-1:], follower)):
+                break
+            layers = tuple(dict.fromkeys(node.layers + follower.layers))
+            node = replace(fused, outputs=follower.outputs, layers=layers)
+            absorbed.update(passed)
+        if node.output.shape == shape:
+            nodes.append(node)
+        else:
+            unshaped = replace(node.output, shape=shape)
+            nodes += [replace(node, outputs=(unshaped,)), Node(ops.Reshape(), (unshaped,), node.outputs, node.layers)]
+    return replace(graph, nodes=tuple(nodes))
+
+
+def _followers(graph: Graph, node: Node) -> Iterator[Node]:
+    """The chain of nodes that each see nothing but the float result of the one before."""
+    while node.output.dtype == np.float32 and (follower := graph.sole_consumer(node.output)):
+        if follower.activations != (node.output,) or follower.output.size != node.output.size:
+            return
+        yield (node := follower)
+
+
+def _absorb(node: Node, channels: tuple[int, ...], follower: Node) -> Node | None:
+    op = node.op
+    is_weighted = isinstance(op, ops.Conv | ops.Depthwise | ops.Dense | ops.TransposedConv)
+    if getattr(op, "clamp", None) != ops.Clamp():
+        return None
+    match follower.op:
+        case ops.Unary("clamp", clamp=clamp) if is_weighted or isinstance(op, ops.Pool) or op.name in _ARITHMETIC:
+            return replace(node, op=replace(op, clamp=clamp))  # type: ignore[call-arg]
+        case ops.Binary(kind) if is_weighted and kind in _ARITHMETIC:
+            if kind in ("sub", "div") and follower.inputs[0].is_constant:
+                return None
+            operand = next(tensor.value for tensor in follower.inputs if tensor.is_constant)
+            rows = np.broadcast_to(operand, follower.output.shape).reshape(-1, *channels)
+            if (rows == rows[0]).all() and np.isfinite(rows[0]).all() and (kind != "div" or rows[0].all()):
+                return _with_arithmetic(node, kind, rows[0])
+    return None
+
+
+def _with_arithmetic(node: Node, kind: str, operands: Array) -> Node:
+    """`operands` has one value for each output channel."""
+
+    def changed(tensor: Tensor, axis: int) -> Tensor:
+        along = operands.reshape((-1,) + (1,) * (len(tensor.shape) - axis - 1))
+        return replace(tensor, data=_ARITHMETIC[kind](tensor.value, along))
+
+    data, weights, bias = node.inputs
+    if kind in ("mul", "div"):
+        weights = changed(weights, channel_axis(node.op))
+    return replace(node, inputs=(data, weights, changed(bias, 0)))
+
+
+def channel_axis(op: ops.Op) -> int:
+    """Of the weights: the axis that runs over the output's channels."""
+    return 3 if isinstance(op, ops.Depthwise) else 0

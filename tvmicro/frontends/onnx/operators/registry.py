@@ -1,0 +1,65 @@
+"""The table of converters, and what they share.
+
+A converter takes a `Builder`, the node's inputs in order (None for one left out) and its attributes by keyword. An
+attribute that the signature does not name is refused, so none can be overlooked.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from tvmicro.errors import UnsupportedError
+from tvmicro.frontends.assembler import axis_of
+from tvmicro.graph import Array, Tensor
+from tvmicro.graph.shapes import require
+
+Convert = Callable[..., Tensor | Sequence[Tensor]]
+F = TypeVar("F", bound=Convert)
+
+
+@dataclass(frozen=True)
+class Converter:
+    convert: Convert
+    remark: str  # its limits, for the manual
+
+
+CONVERTERS: dict[str, Converter] = {}
+
+
+def converts(*names: str, remark: str = "") -> Callable[[F], F]:
+    def register(convert: F) -> F:
+        CONVERTERS.update(dict.fromkeys(names, Converter(convert, remark)))
+        return convert
+
+    return register
+
+
+class Refusal(UnsupportedError):
+    """The node is valid ONNX, but needs something that is not implemented."""
+
+    def __init__(self, reason: str, advice: str = "Change the layer and export the model again.") -> None:
+        super().__init__([f"{reason}. {advice}"])
+
+
+def one_of(attribute: str, value: object, *implemented: object) -> None:
+    if value not in implemented:
+        raise Refusal(f"{attribute} = {value!r} is not implemented", f"Use {' or '.join(map(repr, implemented))}.")
+
+
+def known(tensor: Tensor, role: str) -> Array:
+    if not tensor.is_constant:
+        raise Refusal(f"its {role} must be constant, but {tensor.name!r} is computed at run time")
+    return tensor.value
+
+
+def integers(values: Tensor | Iterable[int] | None, role: str) -> list[int]:
+    """Of an attribute, or of the input that a later opset has in its place."""
+    if isinstance(values, Tensor):
+        values = known(values, role).ravel()
+    return [] if values is None else [int(value) for value in values]
+
+
+def axes_of(axes: Iterable[int], rank: int) -> list[int]:
+    places = [axis_of(axis, rank) for axis in axes]
+    require(len(set(places)) == len(places), "an axis is named twice")
+    return places
