@@ -1,6 +1,5 @@
 """Collects the nodes that a frontend makes, folds constants as they appear, and gathers every refusal."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,8 +12,10 @@ from tvmicro.errors import ModelError, UnsupportedError
 from tvmicro.graph import Array, Graph, Layer, Node, Quantization, State, Tensor, limits, ops, signatures
 from tvmicro.graph.make import make_node
 from tvmicro.graph.passes.rewrite import prune
-from tvmicro.graph.shapes import require
+from tvmicro.graph.shapes import axis_of, fill_in
 from tvmicro.graph.verify import check_node, check_quantization, verify
+
+__all__ = ["Assembler", "axis_of", "refuse"]
 
 _SMALL = 1 << 16  # elements; costly operators on more than this are left to run time
 
@@ -79,10 +80,8 @@ class Assembler:
 
     def reshape(self, tensor: Tensor, shape: Sequence[int], name: str | None = None) -> Tensor:
         """One length may be -1."""
-        known = math.prod(length for length in shape if length != -1)
-        if list(shape).count(-1) == 1 and known:
-            shape = [tensor.size // known if length == -1 else length for length in shape]
-        return tensor if tuple(shape) == tensor.shape else self.add(ops.Reshape(), [tensor], shape, name=name)
+        shape = fill_in(shape, tensor.size)
+        return tensor if shape == tensor.shape else self.add(ops.Reshape(), [tensor], shape, name=name)
 
     def relabel(self, tensor: Tensor, quantization: Quantization | None) -> Tensor:
         """The same stored values under another quantisation."""
@@ -132,12 +131,6 @@ class Assembler:
         graph = prune(Graph(name, tuple(inputs), results, tuple(self._nodes), carried))
         verify(graph)
         return graph
-
-
-def axis_of(axis: int, rank: int) -> int:
-    """An axis that may count from the end."""
-    require(-rank <= axis < rank, f"there is no axis {axis} among {rank}")
-    return axis % rank
 
 
 def _folding_cost(node: Node) -> int | None:

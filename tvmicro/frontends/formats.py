@@ -18,7 +18,7 @@ _MISTAKES = {
     rb"PK\x03\x04.*(metadata\.json|config\.json|\.weights\.h5)": _KERAS,
     rb"PK\x03\x04.*(\.pkl|/data/|/archive_format)": _PYTORCH,
     rb"\x80[\x02-\x05]": _PYTORCH,
-    rb'.{8}\{"': "this is a safetensors file, which has only weights. Load them into the model and export that to ONNX.",
+    rb'.{8}\{"': "this is a safetensors file, with only weights. Load them into the model and export that to ONNX.",
     rb"....ET\d\d": "this is an ExecuTorch program. Export the PyTorch model with torch.onnx.export instead.",
     rb"....ORTM": "this is ONNX Runtime's own format. Give the .onnx file that it was made from.",
     rb"PK\x03\x04|\x1f\x8b|BZh|\xfd7zXZ|.{257}ustar": _ARCHIVE,

@@ -19,8 +19,9 @@ def make_node(
     quantization: Quantization | None = None,
     name: str | None = None,
 ) -> Node:
-    """`shape` is `shapes.infer`'s `wanted`. Without `dtype`, the data input gives the type and, unless one is given, the
-    quantisation. The name is the layer's unless one is given.
+    """`shape` is `shapes.infer`'s `wanted`, and the name is the layer's unless one is given.
+
+    Without `dtype`, the data input gives the type and, unless one is given, the quantisation.
     """
     name = layer.name if name is None else name
     wanted = None if shape is None else tuple(map(int, shape))

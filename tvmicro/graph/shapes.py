@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,6 +24,28 @@ _INPUT_COUNTS: dict[type[ops.Op], int] = {
 def require(condition: object, problem: str) -> None:
     if not condition:
         raise ModelError(problem)
+
+
+def axis_of(axis: int, rank: int) -> int:
+    """An axis that may count from the end."""
+    require(-rank <= axis < rank, f"there is no axis {axis} among {rank}")
+    return axis % rank
+
+
+def fill_in(shape: Sequence[int], size: int) -> Shape:
+    """Replaces a single -1 by the length that gives `size` elements."""
+    limits.require_within(len(shape), 32, "the number of axes")
+    known = math.prod(length for length in shape if length != -1)
+    is_open = list(shape).count(-1) == 1 and known > 0
+    return tuple(size // known if length == -1 and is_open else length for length in shape)
+
+
+def pad_same(window: ops.Window, lengths: Sequence[int]) -> ops.Window:
+    """With TensorFlow's SAME padding for this height and width: an odd pixel goes after."""
+    _check_window(window)
+    last_starts = [(length - 1) // stride * stride for length, stride in zip(lengths, window.stride, strict=True)]
+    rows, columns = (max(last_starts[axis] + window.extent(axis) - lengths[axis], 0) for axis in (0, 1))
+    return replace(window, before=(rows // 2, columns // 2), after=(rows - rows // 2, columns - columns // 2))
 
 
 def infer(op: ops.Op, inputs: Sequence[Tensor], wanted: Shape | None = None) -> list[Shape]:

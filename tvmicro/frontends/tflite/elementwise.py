@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from tvmicro.frontends.assembler import axis_of, refuse
+from tvmicro.frontends.assembler import refuse
 from tvmicro.frontends.tflite import tensors
 from tvmicro.frontends.tflite.call import Call, converts
 from tvmicro.graph import Tensor, constant, limits, ops
+from tvmicro.graph.shapes import axis_of
 
 
 def _kinds(names: str, **renamed: str) -> dict[str, Any]:

@@ -5,11 +5,11 @@ from itertools import accumulate
 
 import numpy as np
 
-from tvmicro.frontends.assembler import axis_of, refuse
+from tvmicro.frontends.assembler import refuse
 from tvmicro.frontends.tflite import tensors
 from tvmicro.frontends.tflite.call import Call, converts
 from tvmicro.graph import Tensor, constant, ops
-from tvmicro.graph.shapes import require
+from tvmicro.graph.shapes import axis_of, require
 
 
 def _along(call: Call, data: Tensor, axis: int, indices: range, name: str | None = None) -> Tensor:

@@ -9,7 +9,7 @@ from tflite import Padding, TensorType
 from tvmicro.frontends.assembler import refuse
 from tvmicro.frontends.tflite.call import Call, converts
 from tvmicro.graph import Tensor, constant, limits, ops
-from tvmicro.graph.shapes import require
+from tvmicro.graph.shapes import pad_same, require
 
 _HYBRID = "int8 weights with float32 data are dequantised"
 
@@ -38,13 +38,9 @@ def _window(call: Call, size: tuple[int, ...], lengths: tuple[int, ...]) -> ops.
     options = call.options
     stride = options["StrideH"], options["StrideW"]
     dilation = options.get("DilationHFactor", 1), options.get("DilationWFactor", 1)
-    require(min(*stride, *dilation, *size) > 0, "its size, stride or dilation is below 1")
     require(options["Padding"] in (Padding.SAME, Padding.VALID), "its padding is neither SAME nor VALID")
     window = ops.Window((size[0], size[1]), stride, dilation)
-    if options["Padding"] == Padding.VALID:
-        return window
-    rows, columns = (max((n - 1) // stride[i] * stride[i] + window.extent(i) - n, 0) for i, n in enumerate(lengths))
-    return replace(window, before=(rows // 2, columns // 2), after=(rows - rows // 2, columns - columns // 2))
+    return pad_same(window, lengths) if options["Padding"] == Padding.SAME else window
 
 
 def _filter(call: Call, data: Tensor) -> Tensor:

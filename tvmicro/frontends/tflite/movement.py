@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from tvmicro.frontends.assembler import axis_of
 from tvmicro.frontends.tflite import tensors
 from tvmicro.frontends.tflite.call import Call, converts
 from tvmicro.graph import Tensor, constant, ops
-from tvmicro.graph.shapes import broadcast, require
+from tvmicro.graph.shapes import axis_of, broadcast, require
 
 _FOLDED = "computed when the model is loaded"
 

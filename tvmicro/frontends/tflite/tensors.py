@@ -1,4 +1,4 @@
-"""The file's tensors as the graph's. Quantised uint8 becomes int8, 128 lower, so that one set of kernels serves both."""
+"""The file's tensors as the graph's. Quantised uint8 becomes int8, 128 lower, so that it needs no kernels."""
 
 from dataclasses import replace
 

@@ -11,7 +11,7 @@ _ADVICE = {
     "ethos-u": "this is a command stream for the Ethos-U accelerator. Give the model as it was before Vela.",
     "edgetpu": "this is a program for the Edge TPU. Give the model as it was before edgetpu_compiler.",
     "Flex": "this is a TensorFlow operator. Convert with only TFLITE_BUILTINS, without SELECT_TF_OPS.",
-    "TFLite_Detection": f"export the detector without post-processing and decode boxes in your firmware, or {_REGISTER}.",
+    "TFLite_Detection": f"export the detector without this step and decode boxes in your firmware, or {_REGISTER}.",
     "Signal": f"compute the audio features in your firmware and start the model after them, or {_REGISTER}.",
     "WHILE": "loops are not supported. Export with a fixed batch size so that an LSTM is fused, or with unroll=True.",
     "IF": "branches are not supported. Compute both sides and choose with tf.where, or export each as a model.",

@@ -9,7 +9,7 @@ from tvmicro.graph.ir import Graph, Node, Tensor
 def rewrite(graph: Graph, rule: Callable[[Node], Sequence[Node] | None]) -> Graph:
     """Puts the nodes that `rule` returns in the place of the one that it was given; None keeps it.
 
-    They must write whichever of its outputs are still read. To fuse, let the rule match the last node of the pattern and
+    They must write whichever of its outputs are still read. To fuse, let the rule match the pattern's last node and
     look back through `graph.producers`: nodes that nothing reads any more are dropped.
     """
     nodes: list[Node] = []
