@@ -26,6 +26,7 @@ MATH: dict[str, Callable[..., Any]] = {
     "copysign": np.copysign,
     "cos": np.cos,
     "erf": np.vectorize(math.erf, otypes=[float]),
+    "erfc": np.vectorize(math.erfc, otypes=[float]),
     "exp": np.exp,
     "expm1": np.expm1,
     "fabs": np.fabs,
@@ -91,7 +92,8 @@ def _cast(values: Array, dtype: DType) -> Array:
     if values.dtype != FLOAT32 or dtype.kind not in "iu":
         return values.astype(dtype)
     low, high = LIMITS[dtype]
-    return np.where(values > low, np.where(values < high, values.astype(dtype), high), low).astype(dtype)
+    inside = np.where(values < high, values.astype(dtype), high)
+    return np.where(values > low, inside, np.where(values <= low, low, 0)).astype(dtype)
 
 
 def interval(op: str, operands: Sequence[Interval]) -> Interval | None:

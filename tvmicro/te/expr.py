@@ -89,7 +89,7 @@ class Expr:
         raise DefinitionError(f"{self} has a value only on the device. Use te's functions and .astype(), not Python's.")
 
     def astype(self, dtype: DTypeLike) -> "Expr":
-        """Integers wrap. Floats are cut towards zero and saturate, and NaN gives the lowest integer."""
+        """Integers wrap. Floats are cut towards zero and saturate, and NaN gives zero."""
         wanted = arithmetic.element_type(dtype)
         if wanted == self.dtype:
             return self

@@ -1,16 +1,17 @@
 """Turns tensors into the loops of one C function."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tvmicro.ctext import c_type
 from tvmicro.te import syntax
-from tvmicro.te.arithmetic import BOOL
+from tvmicro.te.arithmetic import BOOL, MATH
 from tvmicro.te.bounds import check_bounds
 from tvmicro.te.errors import DefinitionError, ScheduleError
-from tvmicro.te.expr import Axis, Expr, as_expr, conjuncts, substitute
+from tvmicro.te.expr import Axis, Expr, as_expr, conjuncts, substitute, walk
 from tvmicro.te.schedule import Config, Nest, arrange, reductions
 from tvmicro.te.syntax import Names, Text
 from tvmicro.te.tensor import Scan, Stage, Tensor, ancestry, copy_stage, dependencies
@@ -18,7 +19,7 @@ from tvmicro.te.writer import Binding, Writer, flat_index, linear_terms, points
 
 SHORTEST_BLOCK_COPY = 16
 _FRAME_BYTES = 96
-_MATH_LIBRARY_STACK = 640  # newlib's sinf takes the most, to reduce a large argument
+_LIBRARY_STACK = {"sin": 640, "cos": 640}  # newlib needs this much to reduce a large angle
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,6 @@ class Body:
     buffers: Mapping[Tensor, str]
     used: frozenset[Tensor]
     temporaries: Sequence[Tensor]
-    stack: int
 
     def pointer(self, tensor: Tensor) -> str:
         is_input = tensor.is_placeholder or tensor.data is not None
@@ -41,6 +41,48 @@ class Body:
 def write_body(arguments: Sequence[Tensor], config: Config = {}) -> Body:
     """Computes those of `arguments` that are not placeholders."""
     return _Function(arguments, config).write()
+
+
+def temporaries(arguments: Sequence[Tensor], config: Config) -> Sequence[Tensor]:
+    """As `write_body` lists them, without the work of writing."""
+    tensors = ancestry(arguments)
+    if any(tensor.scan for tensor in tensors):
+        return write_body(arguments, config).temporaries
+    found = [tensor for tensor in tensors if tensor.stages and tensor not in arguments]
+    for stage, nest in _nests(tensors, config):
+        found += _totals(stage.body, nest).values()
+    return found
+
+
+def stack_bound(arguments: Sequence[Tensor], config: Config) -> int:
+    """Unoptimised code gives a slot to every named value, and hardly more than every second operation is named."""
+    tensors = ancestry(arguments)
+    slots, library = len(tensors), 0
+    for stage, nest in _nests(tensors, config):
+        nodes = [node for node in walk([stage.body]) if node.op != "const"]
+        copies = math.prod(loop.extent for loop in nest.unrolled)
+        slots += (len(nodes) // 2 + len(nest.loops)) * copies
+        library = max(library, *(_LIBRARY_STACK.get(node.op, 160 * (node.op in MATH)) for node in nodes), 0)
+    return _FRAME_BYTES + 4 * slots + library
+
+
+def _nests(tensors: Sequence[Tensor], config: Config) -> Iterator[tuple[Stage, Nest]]:
+    for tensor in tensors:
+        yield from ((stage, _arrange(tensor, stage, config)) for stage in tensor.stages if not stage.is_empty)
+
+
+def _arrange(tensor: Tensor, stage: Stage, config: Config) -> Nest:
+    try:
+        return arrange(stage.axes, stage.body, stage.schedule, config)
+    except ScheduleError as error:
+        raise ScheduleError(f"cannot schedule {tensor.name}: {error}") from None
+
+
+def _totals(body: Expr, nest: Nest) -> dict[Expr, Tensor]:
+    """An array for each reduction whose tile cannot live in variables, because its loops are not unrolled."""
+    if nest.unrolled.issuperset(nest.tile):
+        return {}
+    return {node: Tensor("totals", tuple(loop.extent for loop in nest.tile), node.dtype) for node in reductions([body])}
 
 
 class _Function:
@@ -60,9 +102,7 @@ class _Function:
             self.produce(tensor)
         writer = self.writer
         used = frozenset(tensor for tensor, name in writer.buffers.items() if name in writer.used)
-        calls_math = any("f(" in line for line in writer.block.lines)
-        stack = _FRAME_BYTES + 8 * writer.locals + 4 * len(writer.buffers) + _MATH_LIBRARY_STACK * calls_math
-        return Body(writer.block.lines, writer.buffers, used, self.temporaries, stack)
+        return Body(writer.block.lines, writer.buffers, used, self.temporaries)
 
     def allocate(self, tensor: Tensor) -> None:
         if tensor not in self.writer.buffers:
@@ -119,10 +159,7 @@ class _Function:
                 f"{tensor.name} uses the axis {min(axis.name for axis in loose)} outside a reduction over it. "
                 "Name it in axis= of te.sum or te.max."
             )
-        try:
-            nest = arrange(stage.axes, stage.body, stage.schedule, self.config)
-        except ScheduleError as error:
-            raise ScheduleError(f"cannot schedule {tensor.name}: {error}") from None
+        nest = _arrange(tensor, stage, self.config)
         if stage.is_empty:
             return
         check_bounds(tensor.name, stage)
@@ -147,14 +184,9 @@ class _Function:
         return True
 
     def compute(self, tensor: Tensor, stage: Stage, nest: Nest) -> None:
-        """The loops from the first reducing one inwards work on a tile of totals."""
-        first = next((n for n, loop in enumerate(nest.loops) if loop in nest.reducing), len(nest.loops))
-        tile = [loop for loop in nest.loops[first:] if loop not in nest.reducing]
-        in_memory = {}
-        if not nest.unrolled.issuperset(tile):
-            for node in reductions([stage.body]):
-                in_memory[node] = Tensor("totals", tuple(loop.extent for loop in tile), node.dtype)
-                self.allocate(in_memory[node])
+        first, tile, in_memory = nest.first_reducing, nest.tile, _totals(stage.body, nest)
+        for totals in in_memory.values():
+            self.allocate(totals)
         for outer in self.writer.nest(nest.loops[:first], {}):
             if not in_memory:
                 self.store(tensor, stage, [{**outer, **lane} for lane in points(tile)])

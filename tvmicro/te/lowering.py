@@ -13,7 +13,7 @@ from tvmicro.te.arithmetic import INT32, Array
 from tvmicro.te.c_function import CFunction
 from tvmicro.te.errors import DefinitionError, ScheduleError
 from tvmicro.te.interpreter import Interpreter
-from tvmicro.te.loops import write_body
+from tvmicro.te.loops import stack_bound, write_body
 from tvmicro.te.schedule import Config, choices_in
 from tvmicro.te.tensor import Tensor, ancestry
 
@@ -119,4 +119,4 @@ def _define(symbol: str, bound: Bound) -> tuple[str, int]:
             lines.append(f"{'' if fits else 'static '}{array};")
     parameters = [body.pointer(tensor) for tensor in bound.arguments]
     source = render("te/function.c.j2", symbol=symbol, parameters=parameters, lines=[*lines, *body.lines])
-    return source, body.stack + on_stack
+    return source, stack_bound(bound.arguments, bound.config) + on_stack

@@ -60,6 +60,15 @@ class Nest:
     unrolled: set[Axis] = field(default_factory=set)
     guard: Expr = field(default_factory=lambda: as_expr(True))  # keeps a split reduction within its extent
 
+    @property
+    def first_reducing(self) -> int:
+        return next((n for n, loop in enumerate(self.loops) if loop in self.reducing), len(self.loops))
+
+    @property
+    def tile(self) -> list[Axis]:
+        """The loops over outputs that stand inside a reduction. Each of their steps has a total of its own."""
+        return [loop for loop in self.loops[self.first_reducing :] if loop not in self.reducing]
+
     def find(self, name: str) -> int:
         names = [loop.name for loop in self.loops]
         if names.count(name) != 1:

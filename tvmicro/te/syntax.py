@@ -105,5 +105,6 @@ def _cast(dtype: DType, source: Expr, text: Callable[[Expr], Text]) -> Text:
         is_promoted_anyway = dtype.name == "int32" and source.dtype.itemsize < 4 and source.dtype != BOOL
         return value if is_promoted_anyway else Text(cast, UNARY)
     low, high = LIMITS[dtype]
-    above, below = f"{value.code} > {literal(float(low))}", f"{value.code} < {literal(float(high))}"
-    return Text(f"{above} ? ({below} ? {cast} : {literal(high)}) : {literal(low)}", OTHER)
+    x, lowest = value.code, literal(float(low))
+    above = f"{x} < {literal(float(high))} ? {cast} : {literal(high)}"
+    return Text(f"{x} > {lowest} ? ({above}) : ({x} <= {lowest} ? {literal(low)} : 0)", OTHER)

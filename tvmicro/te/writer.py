@@ -74,7 +74,6 @@ class Writer:
         self.block = Block()
         self.unrolled: Collection[Axis] = ()
         self.used: set[str] = set()
-        self.locals = 0
         self._shared: set[Expr] = set()
 
     def line(self, text: str) -> None:
@@ -176,7 +175,6 @@ class Writer:
         name = self.names.fresh(stem)
         kind = "int32_t" if node.dtype.itemsize < 4 else c_type(node.dtype)
         self.line(f"{qualifier}{kind} {name}{'' if value is None else f' = {value}'};")
-        self.locals += 1
         return Text(name)
 
     def _named(self, node: Expr) -> Text:

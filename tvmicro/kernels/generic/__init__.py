@@ -1,0 +1,1 @@
+"""Every operator in every type, each written once as a tensor expression."""
