@@ -66,7 +66,13 @@ class Schedule:
 
     def constant(self, number: int) -> Value:
         if number not in self._constants:
-            self._constants[number] = self("mov" if number >= 0 else "mvn", f"#{max(number, ~number)}")
+            if -256 <= number < 0:
+                value = self("mvn", f"#{~number}")
+            else:
+                value = self("movw", f"#{number & 0xFFFF}")
+                if upper := number >> 16 & 0xFFFF:
+                    self._append(_Step("movt", None, (value, f"#{upper}")))
+            self._constants[number] = value
         return self._constants[number]
 
     def load(self, base: Operand, offset: int = 0, kind: str = "ldr") -> Value:
@@ -126,7 +132,7 @@ class Schedule:
         if trips == 1:
             yield
             return
-        with self.count_down(self.spill(self("movw", f"#{trips}")), trips):
+        with self.count_down(self.spill(self.constant(trips)), trips):
             yield
 
     def flush(self, keep: Iterable[Value] = ()) -> None:

@@ -1,0 +1,78 @@
+"""ADD as two multiply-accumulates and a saturating shift, where that is proven for all pairs of inputs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from tvmicro.graph import Node, ops
+from tvmicro.kernels.assembly import Assembly
+from tvmicro.kernels.base import Code, Cost
+from tvmicro.kernels.dsp.common import DRIVER_STACK, DspKernel, Routine, driver
+from tvmicro.kernels.dsp.epilogue import Epilogue
+from tvmicro.kernels.dsp.schedule import Schedule
+from tvmicro.kernels.fixed_point import Addition
+from tvmicro.targets import Target
+
+
+def _form(node: Node) -> tuple[tuple[int, int, int], Epilogue] | None:
+    """The two factors and the offset, and how to saturate."""
+    is_add = isinstance(node.op, ops.Binary) and node.op.kind == "add" and len(node.output.shape) == 4
+    tensors = (*node.inputs, node.output)
+    if not is_add or any(t.dtype != np.int8 or t.is_constant or t.shape != node.output.shape for t in tensors):
+        return None
+    addition = Addition.of(node)
+    if not (form := addition.affine()):
+        return None
+    epilogue = Epilogue("fitted", addition.zero_point, addition.low, addition.high, form.shift)
+    offset = form.offset - (epilogue.lowered_by << form.shift)
+    if abs(offset) + 128 * (abs(form.first) + abs(form.second)) >= 2**31 and epilogue.lowered_by:
+        return None
+    return (form.first, form.second, offset), epilogue
+
+
+@dataclass(frozen=True)
+class DspAdd(DspKernel):
+    family = "add_dsp"
+
+    unroll: int
+
+    @classmethod
+    def _space(cls, node: Node, dual_issue: bool) -> Iterator[Self]:
+        if _form(node):
+            yield from (cls(dual_issue, unroll) for unroll in (1, 4, 8, 16, 32) if unroll <= node.output.strides[2])
+
+    @property
+    def name(self) -> str:
+        return f"{self.family}_{self.unroll}"
+
+    def in_place(self, node: Node) -> bool:
+        return True
+
+    def _routine(self, node: Node, target: Target) -> Routine:
+        form = _form(node)
+        assert form
+        asm = Assembly(target, "KERNEL_row", ["const uint8_t *first", "const uint8_t *second", "uint8_t *out"])
+        code, (first, second, out) = Schedule(asm, self.dual_issue), asm.arguments
+        constants, epilogue = [code.constant(number) for number in form[0]], form[1]
+
+        def add(count: int) -> None:
+            for _ in range(count):
+                total = code("mla", code.read(first, 1), constants[0], constants[2])
+                total = code("mla", code.read(second, 1), constants[1], total)
+                epilogue.store(code, epilogue.saturate(code, total, epilogue.shift), out, 0)
+                code.advance(out, 1)
+
+        trips, rest = divmod(node.output.strides[2], self.unroll)
+        add(rest)
+        with code.until(out, code.spill(code.add(out, trips * self.unroll)), trips, constants):
+            add(self.unroll)
+        return Routine.of(code)
+
+    def cost(self, node: Node, target: Target) -> Cost:
+        routine, rows = self._routine(node, target), node.output.shape[0] * node.output.shape[1]
+        return Cost(rows * (routine.cycles + 16), routine.size + 60, stack=DRIVER_STACK + routine.stack, call_cycles=25)
+
+    def generate(self, node: Node, target: Target) -> Code:
+        return Code(driver("add", [self._routine(node, target)]))
