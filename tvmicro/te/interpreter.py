@@ -42,8 +42,9 @@ class Interpreter:
             tensors = self._tensors | dict(zip(scan.states, states, strict=True))
             inner = Interpreter(tensors, {**self._steps, scan.step: np.array(step, np.int32)})
             states = [inner.tensor(tensor) for tensor in scan.following]
+            time = self.value(scan.time, {scan.step: np.array(step, np.int32)})
             for history, state in zip(histories, states, strict=True):
-                history[step] = state
+                np.moveaxis(history, scan.axis, 0)[time] = state
         self._tensors.update(zip([*scan.finals, *scan.histories], [*states, *histories], strict=True))
 
     def value(self, root: Expr, known: dict[Expr, Array]) -> Array:

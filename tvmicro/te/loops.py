@@ -33,12 +33,10 @@ class Body:
 
     def pointer(self, tensor: Tensor) -> str:
         is_input = tensor.is_placeholder or tensor.data is not None
-        return (
-            f"{'const ' * (is_input and tensor not in self.temporaries)}{c_type(tensor.dtype)} *{self.buffers[tensor]}"
-        )
+        return f"{'const ' * is_input}{c_type(tensor.dtype)} *{self.buffers[tensor]}"
 
 
-def write_body(arguments: Sequence[Tensor], config: Config = {}) -> Body:
+def write_body(arguments: Sequence[Tensor], config: Config) -> Body:
     """Computes those of `arguments` that are not placeholders."""
     return _Function(arguments, config).write()
 
@@ -148,7 +146,7 @@ class _Function:
             for tensor in scan.following:
                 self.produce(tensor)
             for history, following in kept:
-                self.stage(history, copy_stage(following, scan.step))
+                self.stage(history, copy_stage(following, scan))
             for state, following in zip(scan.states, scan.following, strict=True):
                 self.stage(state, copy_stage(following))
         self.steps.remove(scan.step)

@@ -71,7 +71,7 @@ def evaluate(definition: Definition, *inputs: Array) -> list[Array]:
     expected, given = ([f"{x.dtype}{list(x.shape)}" for x in xs] for xs in (placeholders, map(np.asarray, inputs)))
     if expected != given:
         raise DefinitionError(f"the inputs are {', '.join(given) or 'missing'}. Give {', '.join(expected)}.")
-    write_body(arguments)  # refuses what a build would refuse
+    write_body(arguments, {})  # refuses what a build would refuse
     interpreter = Interpreter(dict(zip(placeholders, map(np.asarray, inputs), strict=True)))
     return [interpreter.tensor(tensor) for tensor in arguments if not tensor.is_placeholder]
 

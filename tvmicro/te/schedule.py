@@ -75,7 +75,7 @@ class Nest:
             cause = "several loops are" if name in names else "no loop is"
             raise ScheduleError(
                 f"{cause} named {name!r}. The loops are: {' '.join(names)}. "
-                "A reduction's are among them when all the stage's reductions share their axes and no select holds them."
+                "Reductions add theirs if they all share their axes and stand outside any select."
             )
         return names.index(name)
 

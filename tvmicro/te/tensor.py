@@ -4,7 +4,7 @@ import inspect
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -42,6 +42,8 @@ class Scan:
     """Each state starts as its `initial`, and after each step becomes its `following`. A history records the steps."""
 
     step: Axis
+    time: Expr  # the step's place in the histories
+    axis: int
     initial: Sequence["Tensor"]
     states: Sequence["Tensor"] = ()
     following: Sequence["Tensor"] = ()
@@ -58,7 +60,7 @@ class Tensor:
     dtype: DType
     stages: tuple[Stage, ...] = ()
     data: Array | None = None
-    scan: Scan | None = field(default=None)
+    scan: Scan | None = None
 
     __iter__ = None
 
@@ -153,10 +155,9 @@ def compute(shape: Shape, body: Callable[..., Value], name: str = "result", sche
 
 def placed(part: Tensor, offsets: Sequence[Value]) -> tuple[Stage, ...]:
     """Stages that write `part` into a larger tensor. A computed part is computed right there."""
-    axes = _axes(part.shape)
     return tuple(
         replace(stage, indices=tuple(index + offset for index, offset in zip(stage.indices, offsets, strict=True)))
-        for stage in part.stages or [Stage(axes, axes, part[axes])]
+        for stage in part.stages or [copy_stage(part)]
     )
 
 
@@ -185,24 +186,31 @@ def pad(data: Tensor, before: Sequence[int], after: Sequence[int], value: float 
 
 
 def scan(
-    steps: int, initial: Sequence[Tensor], update: Callable[..., Sequence[Tensor]]
+    steps: int, initial: Sequence[Tensor], update: Callable[..., Sequence[Tensor]], axis: int = 0, reverse: bool = False
 ) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
-    """A recurrence: `update(step, *states)` gives the next states. Returns each one's history, and its last value."""
-    loop = Scan(Axis("step", as_shape(steps)[0]), initial)
+    """A recurrence: `update(time, *states)` gives the next states. Returns their histories, and their last values.
+
+    A history has the time as its `axis`. With `reverse`, time runs backwards.
+    """
+    if not all(0 <= axis <= tensor.ndim for tensor in initial):
+        raise DefinitionError(f"a scan cannot put time on axis {axis}. Give an axis from 0 to the states' rank.")
+    step = Axis("step", as_shape(steps)[0])
+    loop = Scan(step, steps - 1 - step if reverse else step, axis, initial)
     loop.states = [placeholder(tensor.shape, tensor.dtype, "state") for tensor in initial]
-    loop.following = list(update(loop.step, *loop.states))
+    loop.following = list(update(loop.time, *loop.states))
     if [(t.shape, t.dtype) for t in loop.following] != [(t.shape, t.dtype) for t in initial]:
         raise DefinitionError("a scan's update must return one tensor for each state, of its shape and type.")
     if not all(tensor.stages for tensor in loop.following):
         raise DefinitionError("a scan's update must compute each state anew. Wrap an unchanged one in te.compute().")
     loop.finals = [Tensor("last", tensor.shape, tensor.dtype, scan=loop) for tensor in initial]
-    loop.histories = [Tensor("history", (steps, *tensor.shape), tensor.dtype, scan=loop) for tensor in initial]
+    loop.histories = [Tensor("history", (*t.shape[:axis], steps, *t.shape[axis:]), t.dtype, scan=loop) for t in initial]
     return loop.histories, loop.finals
 
 
-def copy_stage(source: Tensor, *leading: Expr) -> Stage:
+def copy_stage(source: Tensor, loop: Scan | None = None) -> Stage:
+    """With `loop`, the copy goes to the present place in a history."""
     axes = _axes(source.shape)
-    return Stage(axes, (*leading, *axes), source[axes])
+    return Stage(axes, (*axes[: loop.axis], loop.time, *axes[loop.axis :]) if loop else axes, source[axes])
 
 
 def dependencies(tensor: Tensor) -> list[Tensor]:
