@@ -63,9 +63,7 @@ def _stage(tensor: te.Tensor, stage: Stage, target: Target) -> Estimate:
         """Work on `axes` stands in the innermost of their loops, once for each unrolled step."""
         copies = math.prod(axis.extent for axis in axes & nest.unrolled)
         depth = max((n + 1 for n, loop in enumerate(rolled) if loop in axes), default=0)
-        around = [loop for loop in rolled[:depth] if loop in axes or loop in nest.loops[: len(spatial)]]
-        if axes & nest.reducing:
-            around = rolled[:depth]
+        around = [loop for loop in rolled[:depth] if loop in axes or loop in {*spatial, *nest.reducing}]
         return Estimate(cycles * copies * math.prod(loop.extent for loop in around), size * copies)
 
     parts = [spend(2, frozenset(spatial)), *(spend(_LOOP_CYCLES, frozenset([loop]), 20) for loop in rolled)]
