@@ -85,3 +85,131 @@ boards:
     clock_hz: 32000000
     uart: {driver: cmsdk, at: 0x59303000, irq: 33}
     emulator: [qemu-system-arm, -M, mps3-an547]
+
+  stm32f746g_disco:
+    description: STM32F746G Discovery, 216 MHz
+    platform: zephyr
+    cpu: cortex-m7
+    ram: 256 KiB
+    flash: 1 MiB
+    zephyr_board: stm32f746g_disco
+    uart: usart1
+    memories: {dtcm: 64 KiB, main: 256 KiB}
+    board_kconfig: [CONFIG_CACHE_MANAGEMENT=y, CONFIG_ICACHE=y, CONFIG_DCACHE=y]
+    runners: [openocd, stm32cubeprogrammer]
+
+  mimxrt1050_evk:
+    description: i.MX RT1050 EVK with HyperFlash, 600 MHz
+    platform: zephyr
+    cpu: cortex-m7
+    ram: 32 MiB
+    flash: 64 MiB
+    zephyr_board: mimxrt1050_evk/mimxrt1052/hyperflash
+    zephyr3_board: mimxrt1050_evk
+    aliases: [mimxrt1050_evk/mimxrt1052/hyperflash]
+    uart: lpuart1
+    memories: {dtcm: 128 KiB, main: 256 KiB, sdram0: 32 MiB}
+    board_kconfig: [CONFIG_CACHE_MANAGEMENT=y, CONFIG_ICACHE=y, CONFIG_DCACHE=y]
+    board_overlay: |
+      /* The stack and the data move from the external SDRAM onto the chip. SDRAM stays for large arenas. */
+      / {
+          chosen {
+              zephyr,sram = &ocram;
+          };
+      };
+
+      &sdram0 {
+          compatible = "zephyr,memory-region", "mmio-sram";
+      };
+
+      #if __has_include(<zephyr/dt-bindings/memory-attr/memory-attr-arm.h>)
+      #include <zephyr/dt-bindings/memory-attr/memory-attr-arm.h>
+      &sdram0 {
+          zephyr,memory-attr = <DT_MEM_ARM(ATTR_MPU_RAM)>;
+      };
+      #else
+      &sdram0 {
+          zephyr,memory-region-mpu = "RAM";
+      };
+      #endif
+    runners: [linkserver, pyocd, jlink]
+
+  nrf5340dk:
+    description: nRF5340 DK, application core, 128 MHz
+    platform: zephyr
+    cpu: cortex-m33
+    ram: 448 KiB
+    flash: 1 MiB
+    zephyr_board: nrf5340dk/nrf5340/cpuapp
+    zephyr3_board: nrf5340dk_nrf5340_cpuapp
+    aliases: [nrf5340dk/nrf5340/cpuapp, nrf5340dk_nrf5340_cpuapp]
+    uart: uart0
+    board_kconfig: [CONFIG_NRF_ENABLE_CACHE=y]
+    runners: [nrfutil, nrfjprog]  # not jlink, whose software may erase a protected chip to unlock it
+    debug_runners: [jlink]
+    serial_port: -1  # of two, or of three on early kits
+
+  nucleo_l4r5zi:
+    description: NUCLEO-L4R5ZI, 120 MHz
+    platform: zephyr
+    cpu: cortex-m4
+    ram: 640 KiB
+    flash: 2 MiB
+    zephyr_board: nucleo_l4r5zi
+    uart: lpuart1
+    board_overlay: |
+      /* 16 MHz / 4 * 60 / 2. Zephyr's default is 80 MHz. */
+      &pll {
+          mul-n = <60>;
+      };
+
+      &rcc {
+          clock-frequency = <DT_FREQ_M(120)>;
+      };
+
+      /* The three banks of RAM also appear as one block. */
+      / {
+          /delete-node/ memory@10000000;
+          /delete-node/ memory@20040000;
+      };
+
+      &sram0 {
+          reg = <0x20000000 DT_SIZE_K(640)>;
+      };
+    runners: [openocd, stm32cubeprogrammer]
+
+  zephyr_qemu_m3:
+    description: Zephyr on a Cortex-M3 in QEMU (MPS2 AN385)
+    platform: zephyr
+    cpu: cortex-m3
+    ram: 4 MiB
+    flash: 4 MiB
+    frame: 1 KiB
+    zephyr_board: mps2/an385
+    zephyr3_board: mps2_an385
+    aliases: [mps2/an385, mps2_an385]
+    uart: uart0
+    emulator: [qemu-system-arm, -M, mps2-an385]
+
+  zephyr_qemu_m33:
+    extends: zephyr_qemu_m3
+    description: Zephyr on a Cortex-M33 in QEMU (MPS2 AN521, with DSP and FPU switched on)
+    cpu: cortex-m33
+    zephyr_board: mps2/an521/cpu0
+    zephyr3_board: mps2_an521
+    aliases: [mps2/an521/cpu0, mps2_an521]
+    selects: [ARMV8_M_DSP, CPU_HAS_FPU]
+    board_kconfig: [CONFIG_SYS_CLOCK_HW_CYCLES_PER_SEC=20000000]  # as QEMU has it
+    emulator: [qemu-system-arm, -M, mps2-an521, -global, sse-200.CPU0_FPU=on, -global, sse-200.CPU0_DSP=on]
+
+  zephyr_qemu_m55:
+    extends: zephyr_qemu_m3
+    description: Zephyr on a Cortex-M55 in QEMU (MPS3 AN547)
+    cpu: cortex-m55
+    flash: 512 KiB
+    zephyr_board: mps3/corstone300/an547
+    zephyr3_board: mps3_an547
+    aliases: [mps3/corstone300/an547, mps3_an547]
+    memories: {main: 512 KiB, isram: 4 MiB}
+    board_kconfig: [CONFIG_SYS_CLOCK_HW_CYCLES_PER_SEC=32000000]  # as QEMU has it
+    emulator: [qemu-system-arm, -M, mps3-an547]

@@ -1,0 +1,80 @@
+/* The serial link. An interrupt collects what arrives, so no byte is lost while a model runs. */
+#include <zephyr/drivers/uart.h>
+#include <zephyr/kernel.h>
+#include <zephyr/sys/ring_buffer.h>
+
+#include "port.h"
+#include "tvmicro_port.h"
+
+static const struct device *const uart = DEVICE_DT_GET(DT_CHOSEN(tvmicro_uart));
+RING_BUF_DECLARE(received, CONFIG_APP_RECEIVE_BUFFER);
+static K_SEM_DEFINE(arrived, 0, 1);
+
+static void on_interrupt(const struct device *device, void *unused)
+{
+    uint8_t byte;
+
+    ARG_UNUSED(unused);
+    while (uart_irq_update(device) && uart_irq_rx_ready(device) && uart_fifo_read(device, &byte, 1) == 1) {
+        ring_buf_put(&received, &byte, 1);
+    }
+    k_sem_give(&arrived);
+}
+
+size_t tvmicro_port_read(uint8_t *bytes, size_t capacity)
+{
+    for (;;) {
+        unsigned int key = irq_lock();
+        size_t count = ring_buf_get(&received, bytes, capacity);
+
+        /* After a fault, this runs in an exception handler, which the UART cannot interrupt. */
+        if (count == 0 && k_is_in_isr() && uart_poll_in(uart, bytes) == 0) {
+            count = 1;
+        }
+        irq_unlock(key);
+        if (count > 0) {
+            return count;
+        }
+        if (!k_is_in_isr()) {
+            k_sem_take(&arrived, K_FOREVER);
+        }
+    }
+}
+
+void tvmicro_port_write(const uint8_t *bytes, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        uart_poll_out(uart, bytes[i]);
+    }
+}
+
+#ifndef CONFIG_UART_CONSOLE
+void __stdout_hook_install(int (*hook)(int));
+void __printk_hook_install(int (*hook)(int));
+
+static k_tid_t application;
+
+/* The application's own text falls between its messages. That of other threads and of interrupts could split one. */
+static int print_character(int character)
+{
+    if (!k_is_in_isr() && k_current_get() == application) {
+        uart_poll_out(uart, (unsigned char)character);
+    }
+    return character;
+}
+#endif
+
+void port_uart_start(void)
+{
+#ifndef CONFIG_UART_CONSOLE
+    application = k_current_get();
+    __stdout_hook_install(print_character);
+    __printk_hook_install(print_character);
+#endif
+    uart_irq_callback_set(uart, on_interrupt);
+    uart_irq_rx_enable(uart);
+    /* A byte that came during the boot raised no interrupt, and would block those behind it. */
+    unsigned int key = irq_lock();
+    on_interrupt(uart, NULL);
+    irq_unlock(key);
+}

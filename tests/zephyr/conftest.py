@@ -1,0 +1,3 @@
+from tests.zephyr.usb_bus import bus
+
+__all__ = ["bus"]
