@@ -7,19 +7,24 @@ from pathlib import Path
 
 from tvmicro.ctext import c_type
 from tvmicro.te.errors import DefinitionError
+from tvmicro.te.expr import const
+from tvmicro.te.syntax import constant
 from tvmicro.te.tensor import Tensor
+
+Argument = Tensor | type[int] | int | float
 
 
 @dataclass(frozen=True)
 class CFunction:
     """`source`, as text or a Path, defines the function `void symbol(...)`.
 
-    Each of `parameters` is a placeholder, for a pointer to its elements, or `int`, for an int32_t by value. `stack`
-    bounds the bytes of stack that a call needs. The source may rely on <stdint.h>, <string.h> and <math.h>.
+    Each of `parameters` is a placeholder, for a pointer to its elements; `int`, for an int32_t that the caller gives; or
+    a number, which is always passed, as int32_t or float. `stack` bounds the bytes of stack that a call needs. The
+    source may rely on <stdint.h>, <string.h> and <math.h>.
     """
 
     source: str | Path
-    parameters: Sequence[Tensor | type[int]]
+    parameters: Sequence[Argument]
     symbol: str | None = None  # by default, the name that it is built under
     stack: int = 512
 
@@ -32,8 +37,8 @@ class CFunction:
             raise DefinitionError(f"cannot read {self.source}: {error.strerror}. Check the path.") from None
 
     def checked_text(self, symbol: str) -> str:
-        if not all(parameter is int or isinstance(parameter, Tensor) for parameter in self.parameters):
-            raise DefinitionError(f"the parameters of {symbol} must each be a te.placeholder() or `int`.")
+        if not all(parameter is int or isinstance(parameter, Tensor | int | float) for parameter in self.parameters):
+            raise DefinitionError(f"the parameters of {symbol} must each be a te.placeholder(), `int` or a number.")
         if not (symbol.isidentifier() and re.search(rf"\b{symbol}\b", text := self.text())):
             raise DefinitionError(
                 f"the C source does not mention {symbol}. Give symbol= the function's name, and source= the C itself "
@@ -41,5 +46,14 @@ class CFunction:
             )
         return text
 
-    def types(self) -> list[str]:
-        return [f"{c_type(p.dtype)} *" if isinstance(p, Tensor) else "int32_t " for p in self.parameters]
+
+def argument_type(argument: Argument) -> str:
+    """Ready to have a name appended."""
+    if isinstance(argument, Tensor):
+        return f"{c_type(argument.dtype)} *"
+    return "float " if isinstance(argument, float) else "int32_t "
+
+
+def fixed_argument(argument: Argument) -> str:
+    assert isinstance(argument, int | float)
+    return constant(const(argument, "float32" if isinstance(argument, float) else "int32")).code

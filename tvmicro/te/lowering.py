@@ -10,7 +10,7 @@ from tvmicro.ctext import c_type, initializer
 from tvmicro.module import Function, Module, Parameter
 from tvmicro.resources import render
 from tvmicro.te.arithmetic import INT32, Array
-from tvmicro.te.c_function import CFunction
+from tvmicro.te.c_function import Argument, CFunction, argument_type, fixed_argument
 from tvmicro.te.errors import DefinitionError, ScheduleError
 from tvmicro.te.interpreter import Interpreter
 from tvmicro.te.loops import stack_bound, write_body
@@ -82,7 +82,7 @@ def lower(name: str, definition: Definition) -> Module:
         raise DefinitionError(f"{name!r} cannot name a function. Use letters, digits and underscores, as in C.")
     symbol = f"te_{name}"
     if isinstance(definition, CFunction):
-        declared = definition.parameters
+        declared: Sequence[Argument] = [p for p in definition.parameters if not isinstance(p, int | float)]
         source, stack = _wrap(symbol, definition.symbol or name, definition), definition.stack
     else:
         bound = bind(definition, {})
@@ -97,8 +97,14 @@ def lower(name: str, definition: Definition) -> Module:
 
 def _wrap(symbol: str, callee: str, function: CFunction) -> str:
     source = function.checked_text(callee)
-    arguments = [f"arg{n}" for n in range(len(function.parameters))]
-    parameters = [kind + argument for kind, argument in zip(function.types(), arguments, strict=True)]
+    parameters: list[str] = []
+    arguments = []
+    for parameter in function.parameters:
+        if isinstance(parameter, int | float):
+            arguments.append(fixed_argument(parameter))
+        else:
+            arguments.append(f"arg{len(parameters)}")
+            parameters.append(argument_type(parameter) + arguments[-1])
     return render(
         "te/c_function.c.j2", source=source, symbol=symbol, callee=callee, parameters=parameters, arguments=arguments
     )

@@ -9,7 +9,7 @@ from tvmicro.targets import Feature, Target
 from tvmicro.te.arithmetic import FLOAT32, INT64, MATH
 from tvmicro.te.expr import walk
 from tvmicro.te.loops import block_move
-from tvmicro.te.schedule import arrange
+from tvmicro.te.schedule import Config, arrange
 from tvmicro.te.tensor import Stage, ancestry
 
 _LOOP_CYCLES = 4
@@ -25,13 +25,13 @@ class Estimate(NamedTuple):
     code: float
 
 
-def estimate(outputs: Sequence[te.Tensor], target: Target) -> Estimate:
+def estimate(outputs: Sequence[te.Tensor], config: Config, target: Target) -> Estimate:
     tensors = ancestry(outputs)
     repeats = {inner: t.scan.step.extent for t in tensors if t.scan for inner in ancestry(t.scan.following)}
     cycles, code = _CALL_CYCLES + 0.0, 16.0
     for tensor in tensors:
         for stage in tensor.stages:
-            own = _stage(tensor, stage, target)
+            own = _stage(tensor, stage, config, target)
             cycles, code = cycles + own.cycles * repeats.get(tensor, 1), code + own.code
     return Estimate(cycles, code)
 
@@ -48,11 +48,11 @@ def _operation(node: te.Expr, target: Target) -> float:
     return min(with_unit, 30) * _SOFT_FLOAT_CYCLES / (1 if with_unit == 1 else 3)
 
 
-def _stage(tensor: te.Tensor, stage: Stage, target: Target) -> Estimate:
+def _stage(tensor: te.Tensor, stage: Stage, config: Config, target: Target) -> Estimate:
     if not stage.schedule and (block := block_move(tensor, stage)):
         runs = math.prod(axis.extent for axis in stage.axes[: block[0]])
         return Estimate(runs * (_CALL_CYCLES + block[1]), 16 + 16 * block[0])
-    nest = arrange(stage.axes, stage.body, stage.schedule, {})
+    nest = arrange(stage.axes, stage.body, stage.schedule, config)
     body = nest.rewrite(stage.body)
     nodes = walk([body], lambda node: [arg for arg in node.args if node.op != "load" or arg.reads])
     reducing = [axis for node in nodes[::-1] if node.op == "reduce" for axis in node.detail.axes]
