@@ -7,6 +7,7 @@ SHARED_MODELS = Path(__file__).resolve().parents[2] / "shared" / "models"
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="also run the longer sweeps")
+    parser.addoption("--seed", type=int, default=0, help="draw other random cases in the sweeps")
 
 
 def pytest_configure(config):

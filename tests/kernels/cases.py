@@ -75,7 +75,9 @@ def weighted(rng, op, data, shape, weight_shape, axis):
     result = activation(rng, "result", shape, data.dtype)
     if data.dtype != np.int8:
         weights, bias = (rng.normal(size=size).astype(np.float32) for size in (weight_shape, channels))
-        return Node(op, (data, constant("weights", weights / np.float32(depth**0.5)), constant("bias", bias)), (result,))
+        return Node(
+            op, (data, constant("weights", weights / np.float32(depth**0.5)), constant("bias", bias)), (result,)
+        )
     if op.clamp.low == 0 and rng.random() < 0.7:
         result = replace(result, quantization=Quantization((result.scale,), (-128,)))
     count = pick(rng, [1, channels, channels])

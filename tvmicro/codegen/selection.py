@@ -9,7 +9,8 @@ from tvmicro import kernels
 from tvmicro.codegen.aliasing import Aliasing
 from tvmicro.codegen.steps import Step
 from tvmicro.errors import UnsupportedError
-from tvmicro.graph import Graph, Layout, Node, Origin, Tensor
+from tvmicro.graph import Graph, Layout, Node, Tensor
+from tvmicro.graph.passes.origin import derived
 from tvmicro.kernels import Cost, Kernel
 from tvmicro.targets import Target
 
@@ -45,7 +46,7 @@ class Prices:
 
 
 def _stored_as(tensor: Tensor, layout: Layout) -> Tensor:
-    return tensor if layout == tensor.layout else replace(tensor, layout=layout, origin=tensor.origin or Origin(tensor))
+    return tensor if layout == tensor.layout else derived(tensor, layout=layout)
 
 
 def with_layouts(node: Node, reads: Layout, writes: Layout) -> Node:

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from tvmicro.codegen.passes.editing import derived, substituted, with_nodes
 from tvmicro.codegen.passes.ranges import Ranges, accumulators, is_channelwise, is_dense_layer, is_padded
 from tvmicro.graph import Array, Graph, Node, Origin, Tensor, constant, ops
+from tvmicro.graph.passes.origin import derived
+from tvmicro.graph.passes.rewrite import substitute
 
 _CHANNEL_MULTIPLE = 4  # a word of int8: kernels are at their best on whole ones
 
@@ -87,7 +88,7 @@ def drop_dead_channels(graph: Graph) -> Graph:
 
     def rewritten(node: Node) -> Node:
         if isinstance(node.op, ops.Conv | ops.Depthwise) and (node.inputs[0] in live or node.output in live):
-            node = replace(node, inputs=(node.inputs[0], *_narrowed_layer(node, ranges, live)))
-        return substituted(node, narrowed)
+            return replace(node, inputs=(node.inputs[0], *_narrowed_layer(node, ranges, live)))
+        return node
 
-    return with_nodes(graph, map(rewritten, graph.nodes))
+    return substitute(replace(graph, nodes=tuple(map(rewritten, graph.nodes))), narrowed)

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 
-from tvmicro.codegen.passes.editing import derived, with_nodes
 from tvmicro.graph import Array, Graph, Node, Tensor, constant, ops
+from tvmicro.graph.passes.origin import derived
+from tvmicro.graph.passes.rewrite import rewrite
 
 
 def _filters(weights: Tensor, values: Array) -> Tensor:
@@ -37,7 +38,7 @@ def as_convolutions(graph: Graph) -> Graph:
         else:
             yield node
 
-    return with_nodes(graph, (new for node in graph.nodes for new in rewritten(node)))
+    return rewrite(graph, lambda node: list(rewritten(node)))
 
 
 def fold_padding(graph: Graph) -> Graph:
@@ -57,4 +58,4 @@ def fold_padding(graph: Graph) -> Graph:
         op = replace(node.op, window=replace(window, before=before, after=after))
         return Node(op, (image, *node.inputs[1:]), node.outputs, source.layers + node.layers)
 
-    return with_nodes(graph, map(folded, graph.nodes))
+    return rewrite(graph, lambda node: [folded(node)])

@@ -3,24 +3,26 @@
 from dataclasses import replace
 
 from tvmicro.codegen.aliasing import pinned_tensors
-from tvmicro.codegen.passes.editing import derived, substituted, with_nodes
 from tvmicro.graph import Graph, Node, Tensor, ops
+from tvmicro.graph.passes.origin import derived
+from tvmicro.graph.passes.rewrite import rewrite
 
 
 def merge_reshapes(graph: Graph) -> Graph:
     """Chains become one reshape, or none, so that the layers on both sides are neighbours."""
     sources: dict[Tensor, Tensor] = {}
     same: dict[Tensor, Tensor] = {}
-    nodes = []
-    for node in (substituted(node, same) for node in graph.nodes):
+
+    def merged(node: Node) -> list[Node]:
+        inputs = tuple(same.get(tensor, tensor) for tensor in node.inputs)
         if isinstance(node.op, ops.Reshape):
-            result, source = node.output, sources.get(node.inputs[0], node.inputs[0])
+            result, source = node.output, sources.get(inputs[0], inputs[0])
             if (source.shape, source.quantization) == (result.shape, result.quantization):
                 same[result] = source
-            sources[result] = source
-            node = replace(node, inputs=(source,))
-        nodes.append(node)
-    return with_nodes(graph, nodes)
+            sources[result], inputs = source, (source,)
+        return [replace(node, inputs=inputs)]
+
+    return rewrite(graph, merged)
 
 
 def store_results(graph: Graph) -> Graph:

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from tvmicro.codegen.passes.editing import with_nodes
 from tvmicro.codegen.selection import Estimator
 from tvmicro.graph import Graph, Node, ops
+from tvmicro.graph.passes.rewrite import rewrite
 
 
 def fuse_residuals(graph: Graph, estimator: Estimator) -> Graph:
@@ -27,4 +27,4 @@ def fuse_residuals(graph: Graph, estimator: Estimator) -> Graph:
                     return both
         return add
 
-    return with_nodes(graph, map(fused, graph.nodes))
+    return rewrite(graph, lambda node: [fused(node)])

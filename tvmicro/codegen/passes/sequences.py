@@ -6,8 +6,9 @@ from dataclasses import replace
 from functools import cache
 
 from tvmicro.codegen.passes.copies import merge_reshapes
-from tvmicro.codegen.passes.editing import derived, with_nodes
 from tvmicro.graph import Graph, Node, Tensor, constant, ops
+from tvmicro.graph.passes.origin import derived
+from tvmicro.graph.passes.rewrite import rewrite
 
 HEIGHT, WIDTH = 1, 2
 
@@ -47,5 +48,5 @@ def turn_sequences(graph: Graph, away_from: int) -> Graph:
         yield Node(op, tuple(map(turned, node.inputs)), (turned(node.output),), node.layers)
         yield Node(ops.Reshape(), (turned(node.output),), node.outputs)
 
-    nodes = [new for node in graph.nodes for new in rewritten(node)]
-    return merge_reshapes(with_nodes(graph, nodes)) if made else graph
+    result = rewrite(graph, lambda node: list(rewritten(node)))
+    return merge_reshapes(result) if made else graph

@@ -1,0 +1,60 @@
+"""Every family, present and future, over random shapes, quantisation, layouts and placements of rows."""
+
+import zlib
+
+import numpy as np
+import pytest
+
+from tests.kernels import cases
+from tests.kernels.harness import check_steps, step_for
+from tvmicro import boards, kernels
+from tvmicro.graph import Layout
+from tvmicro.targets import Feature
+
+LAYOUTS = [Layout(planar, wide) for planar in (False, True) for wide in (False, True)]
+# The least core that has the instructions: it lacks the others, and qemu_m0 refuses unaligned access.
+BOARDS = {
+    Feature.NONE: ["host", "qemu_m0"],
+    Feature.VECTOR: ["host", "linux_aarch64"],
+    Feature.HELIUM: ["qemu_m55"],
+    Feature.FPU: ["qemu_m4"],
+    Feature.DSP: ["qemu_m4"],
+    Feature.THUMB2: ["qemu_m3"],
+    Feature.THUMB: ["qemu_m0"],
+}
+FLAGS = [["-O2"], ["-O0", "-fno-builtin"], ["-Os", "-fno-omit-frame-pointer"], ["-O3"]]
+FAMILIES = [
+    pytest.param(family, board, id=f"{name}-{board}")
+    for name, family in kernels.families().items()
+    for board in next(
+        names for needs, names in BOARDS.items() if (needs and needs in family.needs) or needs == family.needs
+    )
+]
+
+
+def random_steps(family, target, rng, count):
+    makers, steps = dict.fromkeys(cases.MAKERS, 0), []
+    for _ in range(20_000):
+        # Makers that never suit the family are given up on.
+        maker = cases.pick(rng, [maker for maker, misses in makers.items() if misses < 300] or cases.MAKERS)
+        node = maker(rng, cases.pick(rng, [np.int8, np.float32]))
+        is_allowed = family.fuses_residual or getattr(node.op, "residual", None) is None
+        if not (choices := list(family.candidates(node, target)) if is_allowed else []):
+            makers[maker] += 1
+            continue
+        makers[maker], kernel = 0, cases.pick(rng, choices)
+        is_image = node.output.dtype == np.int8 and len(node.output.shape) == 4
+        layouts = [Layout(), *(filter(kernel.writes, LAYOUTS) if is_image else ())]
+        steps.append(step_for(node, kernel, target, cases.pick(rng, layouts)))
+        if len(steps) == count:
+            return steps
+    raise AssertionError(f"{family.family} suits only {len(steps)} of the random nodes: add a maker to cases.py")
+
+
+@pytest.mark.parametrize(("family", "board"), FAMILIES)
+@pytest.mark.parametrize("round_", [0, *(pytest.param(n, marks=pytest.mark.long) for n in (1, 2, 3))])
+def test_family_matches_the_reference(family, board, round_, pytestconfig):
+    rng = np.random.default_rng([zlib.crc32(family.family.encode()), round_, pytestconfig.getoption("--seed")])
+    board = boards.find_board(board)
+    steps = random_steps(family, board.target, rng, 8 if round_ else 16)
+    check_steps(steps, board, rng, flags=FLAGS[round_] if board.emulated else ())

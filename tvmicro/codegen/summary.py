@@ -1,0 +1,66 @@
+"""A program in the terms of its model's layers."""
+
+import math
+from dataclasses import dataclass
+
+from tvmicro.codegen.program import Program
+from tvmicro.graph import Layer, Node, ops
+
+
+def macs(node: Node) -> int:
+    """Multiply-accumulates, with those on padding."""
+    match node.op:
+        case ops.Conv() | ops.Depthwise() | ops.Dense():
+            return node.output.size * node.inputs[1].size // node.output.shape[-1]
+        case ops.TransposedConv():
+            return math.prod(node.inputs[0].shape[:3]) * node.inputs[1].size
+        case ops.MatMul():
+            return node.output.size * node.inputs[0].shape[-1]
+        case ops.Lstm() | ops.Gru() | ops.Svdf():
+            return math.prod(node.inputs[0].shape[:-1]) * (node.inputs[1].size + node.inputs[2].size)
+        case _:
+            return 0
+
+
+@dataclass(frozen=True)
+class StepSummary:
+    """A step that runs a kernel. Its MACs are the model's own, before any channel was removed."""
+
+    step: int
+    layers: tuple[int, ...]
+    operator: str
+    name: str
+    shape: tuple[int, ...]
+    kernel: str
+    macs: int
+    flash: int
+    estimated_cycles: int
+
+    @property
+    def label(self) -> str:
+        return "+".join(map(str, self.layers)) or "-"
+
+
+def summarize(program: Program) -> list[StepSummary]:
+    work: dict[Layer, int] = {}
+    for node in program.model.nodes:
+        for layer in node.layers[:1]:
+            work[layer] = work.get(layer, 0) + macs(node)
+    summaries = []
+    for index, step in enumerate(program.plan.steps):
+        if step.kernel:
+            node, layers = step.node, sorted(set(step.node.layers))
+            summaries.append(
+                StepSummary(
+                    step=index,
+                    layers=tuple(layer.index for layer in layers),
+                    operator="+".join(layer.operator for layer in layers) or node.op.name,
+                    name=layers[-1].name if layers else node.output.name,
+                    shape=node.output.origin.tensor.shape if node.output.origin else node.output.shape,
+                    kernel=step.kernel.name,
+                    macs=macs(node) and (sum(work.pop(layer, 0) for layer in layers) or macs(node)),
+                    flash=step.cost.flash,
+                    estimated_cycles=round(step.cost.cycles),
+                )
+            )
+    return summaries
