@@ -14,21 +14,19 @@ from tvmicro.targets import Feature
 LAYOUTS = [Layout(planar, wide) for planar in (False, True) for wide in (False, True)]
 # The least core that has the instructions: it lacks the others, and qemu_m0 refuses unaligned access.
 BOARDS = {
-    Feature.NONE: ["host", "qemu_m0"],
     Feature.VECTOR: ["host", "linux_aarch64"],
     Feature.HELIUM: ["qemu_m55"],
     Feature.FPU: ["qemu_m4"],
     Feature.DSP: ["qemu_m4"],
     Feature.THUMB2: ["qemu_m3"],
     Feature.THUMB: ["qemu_m0"],
+    Feature.NONE: ["host", "qemu_m0"],
 }
 FLAGS = [["-O2"], ["-O0", "-fno-builtin"], ["-Os", "-fno-omit-frame-pointer"], ["-O3"]]
 FAMILIES = [
     pytest.param(family, board, id=f"{name}-{board}")
     for name, family in kernels.families().items()
-    for board in next(
-        names for needs, names in BOARDS.items() if (needs and needs in family.needs) or needs == family.needs
-    )
+    for board in next(names for needs, names in BOARDS.items() if needs in family.needs)
 ]
 
 

@@ -3,15 +3,17 @@
 import functools
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, get_args
 
 import click
 
 from tvmicro import frontends
+from tvmicro.api import Job
 from tvmicro.codegen.options import Goal, Options
-from tvmicro.graph import Graph
+from tvmicro.graph.custom import load_operators
+from tvmicro.targets import TARGETS
 
 Command = Callable[..., Any]
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -32,47 +34,54 @@ def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
     return match[1] or "", tuple(map(int, re.findall(r"\d+", match[2])))
 
 
-def together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+def _together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
     return lambda command: functools.reduce(lambda inner, decorate: decorate(inner), reversed(decorators), command)
 
 
-@dataclass(frozen=True)
-class Job:
-    """A model and how to compile it."""
-
-    model: Graph
-    options: Options
-    records: Path | None
-
-    def with_sections(self, **sections: Any) -> "Job":
-        return replace(self, options=replace(self.options, **sections))
-
-
 def job_options(command: Command) -> Command:
-    """Adds MODEL and the compiler's options, and passes them on as `job`."""
+    """Adds MODEL and the compiler's options. With those below that the command has, they reach it as `job`."""
 
-    @together(
-        click.argument("model", type=EXISTING_FILE),
+    @_together(
+        click.argument("model", type=click.Path(path_type=Path)),
+        click.option("--optimize", type=click.Choice(get_args(Goal), False), default="speed", help="What comes first."),
+        click.option("--ram", type=_size, metavar="SIZE", help="A budget for arena and stack, such as 64K."),
+        click.option("--flash", type=_size, metavar="SIZE", help="A budget for code and weights."),
+        click.option("--records", type=NEW_FILE, help="The file of tuning records."),
         click.option(
             "--input-shape", type=_named_shape, multiple=True, metavar="NAME=1,2,3", help="Fix an input's shape."
         ),
-        click.option("--records", type=NEW_FILE, help="Tuning records."),
         click.option(
-            "--optimize", type=click.Choice(get_args(Goal), False), default="speed", help="What to put first."
+            "--operators",
+            type=EXISTING_FILE,
+            multiple=True,
+            expose_value=False,
+            callback=lambda context, option, files: list(map(load_operators, files)),
+            help="A Python file to run first, which registers custom operators.",
         ),
-        click.option("--ram", type=_size, metavar="SIZE", help="A budget for arena and stack, such as 64K."),
-        click.option("--flash", type=_size, metavar="SIZE", help="A budget for code and weights."),
     )
     @functools.wraps(command)
-    def with_job(model: Path, input_shape: Any, records: Path | None, **rest: Any) -> Any:
-        options = Options(*(rest.pop(key) for key in ("optimize", "ram", "flash")))
-        return command(job=Job(frontends.load(model, dict(input_shape) or None), options, records), **rest)
+    def with_job(model: Path, input_shape: Any, records: Path | None, board: str | None, **rest: Any) -> Any:
+        options = {field.name: rest.pop(field.name) for field in fields(Options) if field.name in rest}
+        graph = frontends.load(model, dict(input_shape))
+        return command(job=Job.of(graph, rest.pop("cpu", None), board, records, **options), **rest)
 
     return with_job
 
 
-board_option = click.option("--board", required=True, help="One that `tvmicro boards` lists.")
-link_options = together(
-    click.option("--port", help="The board's serial port or URL, where it is not to be found by itself."),
+_BOARD_HELP = "One that `tvmicro boards` lists."
+board_option = click.option("--board", required=True, help=_BOARD_HELP)
+target_options = _together(
+    click.option("--cpu", help=f"One of {', '.join(TARGETS)}. The default is generic."),
+    click.option("--board", help=f"{_BOARD_HELP} It gives the CPU, and budgets."),
+)
+section_options = _together(
+    *(
+        click.option(f"--{part}-section", metavar="NAME", help=f"The linker section for the {part}.")
+        for part in ("weights", "arena", "code")
+    )
+)
+link_options = _together(
+    click.option("--port", help="The board's serial port or URL, where it is not found by itself."),
     click.option("--probe-serial", help="The debug probe to use, where several are attached."),
 )
+html_option = click.option("--html", type=NEW_FILE, help="Also write a report to this file.")

@@ -1,6 +1,7 @@
 """What all commands print with. Results go to standard output, everything else to standard error."""
 
 import json
+import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -14,6 +15,8 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 
 # Without markup, a name from a model cannot style the terminal.
 console = Console(markup=False, emoji=False, highlight=False)
+if not console.is_terminal:
+    console.width = 240  # a file or a pipe has no edge to wrap at
 messages = Console(markup=False, emoji=False, highlight=False, stderr=True, soft_wrap=True)
 
 
@@ -35,7 +38,7 @@ def print_json(result: Mapping[str, object]) -> None:
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     """A header that starts with > aligns its column to the right."""
-    result = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    result = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for header in headers:
         result.add_column(header.lstrip(">"), justify="right" if header[:1] == ">" else "left", overflow="fold")
     for row in rows:
@@ -49,3 +52,11 @@ def progress(description: str) -> Iterator[Callable[[int, int], None]]:
     with Progress(console=messages, transient=True, disable=not messages.is_terminal) as bar:
         task = bar.add_task(description, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage())
+
+
+logging.getLogger("tvmicro").addHandler(_Notes(logging.WARNING))

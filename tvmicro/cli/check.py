@@ -1,0 +1,59 @@
+from pathlib import Path
+
+import click
+
+from tvmicro.api import Job
+from tvmicro.cli.model import LAYER_HEADERS, layer_cells, layer_json, start
+from tvmicro.cli.options import EXISTING_FILE, board_option, job_options, link_options
+from tvmicro.cli.output import console, json_option, note, print_json, progress, say, table
+from tvmicro.codegen.summary import StepSummary, summarize
+from tvmicro.deploy import CheckReport
+from tvmicro.deploy.vectors import Vectors
+
+_ADVICE = {
+    "the reference": "Compile again without --records or custom kernels; if it still differs, please report it.",
+    "the vectors": "The board agrees with tvmicro's reference. Check which model and runtime made the vectors.",
+}
+
+
+def _verdict(layer: StepSummary, report: CheckReport) -> str:
+    if report.difference and report.difference.step == layer.step:
+        return "DIFFERS"
+    error = report.errors.get(layer.step)
+    return "not reached" if error is None else f"within {error:.2g}" if error else "exact"
+
+
+@click.command("check")
+@board_option
+@click.option("--vectors", type=EXISTING_FILE, help="An .npz file of input0... and, if wanted, output0...")
+@job_options
+@link_options
+@json_option
+def command(job: Job, vectors: Path | None, port: str | None, probe_serial: str | None, as_json: bool) -> int:
+    """Compare MODEL on a board with the reference, and name the first layer that differs."""
+    given = Vectors.read(vectors, job.model) if vectors else None
+    with start(job, port, probe_serial) as session, progress("Checking") as advance:
+        report = session.check(given, advance)
+    layers, difference = summarize(session.program), report.difference
+    if as_json:
+        print_json(
+            {
+                "board": session.board_name,
+                "passed": report.passed,
+                "runs": report.runs,
+                "difference": difference and str(difference),
+                "layer": difference.layers[-1].index if difference and difference.layers else None,
+                "layers": [{**layer_json(layer), "result": _verdict(layer, report)} for layer in layers],
+            }
+        )
+    else:
+        console.print(table((*LAYER_HEADERS, "Result"), ((*layer_cells(x), _verdict(x, report)) for x in layers)), "")
+    if difference:
+        note(f"error: {difference}. {_ADVICE[difference.against]}")
+    elif not as_json:
+        how = "within tolerance" if any(report.errors.values()) else "bit for bit"
+        say(
+            f"{session.board_name} matches the reference {how}: "
+            f"the outputs of {report.runs} runs, and every layer of {report.inner_runs}."
+        )
+    return int(not report.passed)

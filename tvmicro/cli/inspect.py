@@ -1,0 +1,58 @@
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from tvmicro.api import Job
+from tvmicro.cli.model import LAYER_HEADERS, layer_cells, program_json, sizes, write_report
+from tvmicro.cli.options import html_option, job_options, target_options
+from tvmicro.cli.output import console, json_option, print_json, say, table
+from tvmicro.codegen import BudgetError, Options, Program
+from tvmicro.codegen.summary import summarize
+from tvmicro.graph import Tensor
+
+
+def _tensor_json(tensor: Tensor) -> dict[str, object]:
+    quantization = {"scale": tensor.scale, "zero_point": tensor.zero_point} if tensor.quantization else {}
+    return {"name": tensor.name, "dtype": tensor.dtype.name, "shape": tensor.shape, **quantization}
+
+
+def _show(program: Program) -> None:
+    for kind, tensors in (("Input", program.model.inputs), ("Output", program.model.outputs)):
+        for index, tensor in enumerate(tensors):
+            quantization = f", scale {tensor.scale:g}, zero point {tensor.zero_point}" if tensor.quantization else ""
+            say(f"{kind} {index}: {tensor.name!r}, {tensor.dtype} {tensor.shape}{quantization}")
+    layers = summarize(program)
+    rows = ((*layer_cells(layer), "×".join(map(str, layer.shape)), layer.macs or "", layer.flash) for layer in layers)
+    console.print("", table((*LAYER_HEADERS, "Output", ">MACs", ">Flash"), rows), "")
+    macs = sum(layer.macs for layer in layers)
+    say(f"{macs:,} MACs in an estimated {program.plan.cycles:,.0f} cycles on {program.target.cpu}.")
+    say(f"{sizes(program)}.")
+
+
+@click.command("inspect")
+@target_options
+@job_options
+@html_option
+@json_option
+def command(job: Job, html: Path | None, as_json: bool) -> None:
+    """Show MODEL's layers, MACs, RAM and flash, and whether it fits a board or a budget."""
+    board, misfit = job.board, None
+    try:
+        program = job.compile()
+    except BudgetError as error:
+        misfit, job = str(error), replace(job, board=None, options=Options(job.options.optimize))
+        program = job.compile()
+    if as_json:
+        ends = {key: list(map(_tensor_json, getattr(job.model, key))) for key in ("inputs", "outputs")}
+        print_json(
+            {**ends, **program_json(program), "board": board and board.name, "fits": not misfit, "misfit": misfit}
+        )
+    else:
+        _show(program)
+        if misfit:
+            say(f"It does not fit{f' {board.name}' if board else ''}: {misfit}")
+        elif board:
+            say(f"It fits {board.name}, which has {board.ram:,} bytes of RAM and {board.flash:,} of flash.")
+    if html:
+        write_report(html, job, program)

@@ -1,0 +1,35 @@
+from pathlib import Path
+
+import click
+
+from tvmicro.api import Job
+from tvmicro.cli.model import LAYER_HEADERS, layer_cells, layer_json, program_json, sizes, start, write_report
+from tvmicro.cli.options import board_option, html_option, job_options, link_options
+from tvmicro.cli.output import console, json_option, print_json, progress, say, table
+from tvmicro.rpc.timing import format_time
+
+
+@click.command("profile")
+@board_option
+@job_options
+@link_options
+@html_option
+@json_option
+def command(job: Job, port: str | None, probe_serial: str | None, html: Path | None, as_json: bool) -> None:
+    """Measure the time of each of MODEL's layers on a board."""
+    with start(job, port, probe_serial) as session, progress("Timing") as advance:
+        profile = session.profile(advance)
+    timed = list(zip(profile.layers, profile.times, strict=True))
+    if as_json:
+        layers = [{**layer_json(layer), "time": time} for layer, time in timed]
+        measured = {"board": profile.board, "unit": profile.unit, "total": profile.total, "stack_used": profile.stack}
+        print_json({**program_json(session.program), **measured, "layers": layers})
+    else:
+        whole = sum(profile.times) or 1
+        rows = ((*layer_cells(x), x.macs or "", profile.show(time), f"{time / whole:.0%}") for x, time in timed)
+        console.print(table((*LAYER_HEADERS, ">MACs", f">{profile.label.capitalize()}", ">Share"), rows), "")
+        caveat = "" if profile.unit == "seconds" else " That is an emulator's count, not a time on silicon."
+        say(f"One run on {profile.board}: {format_time(profile.total, profile.unit)}.{caveat}")
+        say(f"{sizes(session.program)}.")
+    if html:
+        write_report(html, job, session.program, profile)

@@ -1,0 +1,147 @@
+"""The board against the NumPy reference: every run's outputs, and the tensors inside some runs."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from tvmicro import reference
+from tvmicro.deploy.arena import Arena, Progress
+from tvmicro.deploy.vectors import FLOAT_TOLERANCE, Tolerance, Vectors
+from tvmicro.graph import Array, Graph, Layer, Tensor, ops
+
+_INNER_BYTES = 200_000  # read back to compare the inside of runs: twenty seconds at 115,200 baud
+
+
+@dataclass(frozen=True)
+class Difference:
+    """`step` is None for an output of the model. `wrong` and `compared` count elements."""
+
+    run: int
+    step: int | None
+    layers: tuple[Layer, ...]
+    where: str
+    against: str
+    wrong: int
+    compared: int
+    largest: float
+
+    def __str__(self) -> str:
+        return (
+            f"{self.where} differs from {self.against} in run {self.run}: "
+            f"{self.wrong:,} of {self.compared:,} values, by up to {self.largest:g}"
+        )
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    """`errors` has the largest error of each step that was reached, in the `inner_runs` that were looked into."""
+
+    runs: int
+    inner_runs: int
+    errors: Mapping[int, float]
+    difference: Difference | None
+
+    @property
+    def passed(self) -> bool:
+        return self.difference is None
+
+
+def _tolerances(model: Graph) -> dict[Tensor, Tolerance]:
+    """Integers are exact, unless they were rounded from floats that sums in another order would change."""
+    tolerances = dict.fromkeys(model.producers, Tolerance())
+    for node in model.nodes:
+        is_inexact = any(tolerances.get(tensor, Tolerance()) != Tolerance() for tensor in node.inputs)
+        for tensor in node.outputs:
+            if tensor.dtype.kind == "f":
+                is_exact = isinstance(node.op, ops.Convert | ops.Reshape | ops.Transpose) and not is_inexact
+                tolerances[tensor] = Tolerance() if is_exact else FLOAT_TOLERANCE
+            elif is_inexact and tensor.quantization:
+                tolerances[tensor] = Tolerance(atol=1)
+    return tolerances
+
+
+def _compare(got: Array, want: Array, allowed: float) -> tuple[int, int, float]:
+    """How many elements are wrong, of how many, and the largest error."""
+    got, want = got.astype(float).ravel(), want.astype(float).ravel()
+    with np.errstate(invalid="ignore"):
+        errors = np.where((got == want) | (np.isnan(got) & np.isnan(want)), 0, np.abs(got - want))
+    return int(np.count_nonzero(~(errors <= allowed))), errors.size, float(errors.max(initial=0))
+
+
+class _Check:
+    def __init__(self, arena: Arena, vectors: Vectors, progress: Progress) -> None:
+        self._arena, self._vectors, self._progress = arena, vectors, progress
+        self._model, self._plan = arena.program.model, arena.plan
+        self._tolerances = _tolerances(self._model)
+        self._errors: dict[int, float] = {}
+        inner_bytes = sum(t.nbytes for step in self._plan.steps if step.kernel for t in step.node.outputs)
+        self._inner_runs = min(len(vectors.samples), max(_INNER_BYTES // max(inner_bytes, 1), 1))
+        self._done, self._total = 0, len(vectors.samples) + self._inner_runs * len(arena.calls)
+
+    def _advance(self) -> None:
+        self._done += 1
+        self._progress(self._done, max(self._total, self._done))
+
+    def _traces(self) -> Iterator[tuple[int, Mapping[Tensor, Array]]]:
+        """Starts the board and the reference afresh, and runs the reference."""
+        self._arena.reset()
+        interpreter = reference.Interpreter(self._model)
+        return enumerate(interpreter.trace(*sample) for sample in self._vectors.samples)
+
+    def _allowed(self, tensor: Tensor, values: Array) -> float:
+        return self._tolerances.get(tensor, Tolerance()).allowed(values)
+
+    def _outputs(self) -> Iterator[Difference]:
+        for run, trace in self._traces():
+            results = self._arena.run(self._vectors.samples[run])
+            self._advance()
+            for index, (tensor, got) in enumerate(zip(self._model.outputs, results, strict=True)):
+                want = tensor.value if tensor.is_constant else trace[tensor]
+                judges = [("the reference", want, self._allowed(tensor, want))]
+                if (stored := self._vectors.outputs.get(index)) is not None:
+                    tolerance = self._vectors.tolerance or (FLOAT_TOLERANCE if got.dtype.kind == "f" else Tolerance())
+                    judges.append(("the vectors", stored[run], tolerance.allowed(stored)))
+                for against, want, allowed in judges:
+                    if (result := _compare(got, want, allowed))[0]:
+                        yield Difference(run, None, (), f"output {index} ({tensor.name!r})", against, *result)
+
+    def _inside(self, run: int, trace: Mapping[Tensor, Array]) -> Iterator[Difference]:
+        self._arena.write_inputs(self._vectors.samples[run])
+        expected: dict[Tensor, tuple[Array, float]] = {}
+        for call in self._arena.calls:
+            self._arena.make(call)
+            self._advance()
+            step = self._plan.steps[call.step]
+            for tensor in step.node.outputs:
+                if tensor not in expected:
+                    source = tensor.origin.tensor if tensor.origin else tensor
+                    values = source.value if source.is_constant else trace[source]
+                    kept = values[..., tensor.origin.channels] if tensor.origin and tensor.origin.channels else values
+                    expected[tensor] = kept, self._allowed(source, values)
+                want, allowed = expected[tensor]
+                rows = range(call.first, call.first + call.rows) if step.by_rows else None
+                want = want.reshape(step.images * step.height, -1)[rows] if rows else want
+                result = _compare(self._arena.read(tensor, rows), want, allowed)
+                self._errors[call.step] = max(self._errors.get(call.step, 0), result[2])
+                if result[0]:
+                    where = " with ".join(map(str, step.node.layers)) or repr(tensor.name)
+                    yield Difference(run, call.step, step.node.layers, where, "the reference", *result)
+
+    def report(self) -> CheckReport:
+        difference = next(self._outputs(), None)
+        chosen = {*range(self._inner_runs), difference.run if difference else 0}
+        for run, trace in self._traces():
+            if run not in chosen:
+                self._arena.run(self._vectors.samples[run])
+            elif inner := next(self._inside(run, trace), None):
+                difference = inner
+                break
+            if run == max(chosen):
+                break
+        self._arena.reset()
+        return CheckReport(len(self._vectors.samples), len(chosen), self._errors, difference)
+
+
+def check(arena: Arena, vectors: Vectors, progress: Progress) -> CheckReport:
+    return _Check(arena, vectors, progress).report()

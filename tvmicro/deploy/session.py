@@ -1,0 +1,66 @@
+"""A session on firmware that holds a model."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tvmicro import boards
+from tvmicro.codegen import Program
+from tvmicro.deploy.arena import Arena, Progress
+from tvmicro.deploy.check import CheckReport, check
+from tvmicro.deploy.firmware import ModelFirmware
+from tvmicro.deploy.profile import Profile, profile
+from tvmicro.deploy.samples import as_samples, is_stacked, random_samples
+from tvmicro.deploy.vectors import Vectors
+from tvmicro.graph import Array
+from tvmicro.rpc.device import Device
+from tvmicro.rpc.session import Session
+
+_RANDOM_RUNS = 4
+
+
+def _quiet(done: int, total: int) -> None:
+    pass
+
+
+class ModelSession(Session):
+    """A model's state lasts from one `run` to the next. `reset`, `check`, `profile` and a fault all clear it."""
+
+    def __init__(self, device: Device, program: Program) -> None:
+        super().__init__(device)
+        self.program = program
+        self._arena: Arena | None = None
+
+    def _live_arena(self) -> Arena:
+        if self._arena is None or not self._arena.array.alive:
+            self._arena = Arena(self, self.program)
+        return self._arena
+
+    def run(self, *inputs: ArrayLike, progress: Progress = _quiet) -> list[Array]:
+        """The model's outputs. Given several samples along a new first axis, each output has that axis too."""
+        model, results = self.program.model, []
+        samples = as_samples(model, inputs)
+        for sample in samples:
+            progress(len(results), len(samples))
+            results.append(self._live_arena().run(sample))
+        return [np.stack(runs) for runs in zip(*results, strict=True)] if is_stacked(model, inputs) else results[0]
+
+    def check(
+        self, vectors: Vectors | str | os.PathLike[str] | None = None, progress: Progress = _quiet
+    ) -> CheckReport:
+        """On the inputs in a file, and against its outputs too where it has them, or else on random inputs."""
+        model = self.program.model
+        if not isinstance(vectors, Vectors):
+            vectors = (
+                Vectors.read(Path(vectors), model) if vectors else Vectors(random_samples(model, _RANDOM_RUNS), {})
+            )
+        return check(self._live_arena(), vectors, progress)
+
+    def profile(self, progress: Progress = _quiet) -> Profile:
+        return profile(self._live_arena(), progress)
+
+
+def open_model(firmware: ModelFirmware, port: str | None = None, probe_serial: str | None = None) -> ModelSession:
+    return ModelSession(boards.open_session(firmware, port, probe_serial).device, firmware.program)
