@@ -60,7 +60,6 @@ def oracle(model):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    options.add_session_config_entry("session.x64quantprecision", "1")  # or uint8 × int8 saturates at 16 bits on AVX2
     return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 

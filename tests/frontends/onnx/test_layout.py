@@ -37,6 +37,14 @@ def test_a_model_from_tensorflow_keeps_none(tmp_path):
     assert "transpose" not in kinds(check(net, net.Transpose(x, perm=[0, 2, 3, 1]), tmp_path))
 
 
+def test_a_channel_shuffle_is_one_transpose(tmp_path):
+    net = Net()
+    x = conv(net, net.input(1, 1, 6, 5), 1, 8)
+    x = net.Reshape(net.Transpose(net.Reshape(x, [1, 2, 4, 6, 5]), perm=[0, 2, 1, 3, 4]), [1, 8, 6, 5])
+    x = net.GlobalMaxPool(conv(net, net.Split(x, axis=1, outputs=2)[1], 4, 3))
+    assert kinds(check(net, x, tmp_path)) == ["conv", "transpose", "slice", "conv", "max"]
+
+
 def test_a_result_that_is_read_twice_is_not_fused(tmp_path):
     net = Net()
     x = net.MatMul(net.input(2, 3, 4), net.normal(4, 5))

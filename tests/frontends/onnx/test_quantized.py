@@ -44,6 +44,7 @@ def test_every_layer_runs_in_int8(form, activations, weights, per_channel, tmp_p
     net, model = network()
     feeds = [{"x0": net.normal(1, 3, 12, 12)} for _ in range(8)]
     types = {"activation_type": QuantType[activations], "weight_type": QuantType[weights]}
+    types["reduce_range"] = activations != weights  # with AVX2, onnxruntime's uint8 × int8 saturates at 16 bits
     quantization.quantize_static(model, tmp_path / "q.onnx", Samples(feeds), form, per_channel=per_channel, **types)
     model = onnx.load(tmp_path / "q.onnx")
     graph = load(model, tmp_path)
@@ -63,8 +64,10 @@ def requantized(net, x, scale, zero_point):
 
 
 LAYERS = {
-    "average_pool": lambda net, x: net.AveragePool(x, kernel_shape=[3, 3], pads=[1] * 4, count_include_pad=1),
+    "average_pool": lambda net, x: net.AveragePool(x, kernel_shape=[3, 3], pads=[1] * 4),
+    "depthwise": lambda net, x: net.AveragePool(x, kernel_shape=[3, 3], pads=[1] * 4, count_include_pad=1),
     "clamp": lambda net, x: net.Clip(x, np.float32(-0.5), np.float32(1)),
+    "add": lambda net, x: net.HardSigmoid(x),
     "conv": lambda net, x: net.Conv(x, requantized(net, net.normal(3, 2, 1, 1, scale=0.5), 0.01, np.int8(0))),
     "gather": lambda net, x: net.Resize(x, None, np.float32([1, 1, 2, 2])),
     "hard_swish": lambda net, x: net.HardSwish(x),
@@ -90,7 +93,7 @@ def test_one_layer_is_within_one_step(kind, dtype, tmp_path):
     y = LAYERS[kind](net, net.DequantizeLinear(x, np.float32(0.02), dtype(least + 110)))
     graph = check(net, net.QuantizeLinear(y, np.float32(0.023), dtype(least + 140)), tmp_path, atol=1)
     assert all(node.output.dtype.kind in "iu" for node in graph.nodes)
-    assert kind in kinds(graph) or (kind, "depthwise" in kinds(graph)) == ("average_pool", True)
+    assert kind in kinds(graph)
     assert (graph.inputs[0].scale, graph.inputs[0].zero_point) == (np.float32(0.02), least + 110)
     assert (graph.outputs[0].scale, graph.outputs[0].zero_point) == (np.float32(0.023), least + 140)
 

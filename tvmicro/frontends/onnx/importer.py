@@ -41,24 +41,15 @@ class Importer:
         graph = self.model.graph
         stored = {tensor.name for tensor in graph.initializer}
         declared = [info for info in graph.input if info.name not in stored]
-        shapes = fix_shapes(declared, input_shapes)
-        require(len(shapes) == len(declared), "the model lists one input twice")
-        inputs = {info.name: self.input(index, info, shapes[info.name]) for index, info in enumerate(declared)}
+        for role, infos in (("input", declared), ("output", graph.output)):
+            self.assembler.problems += [f"{role} {info.name!r}: {why}" for info in infos for why in _type_problems(info)]
+        shapes = fix_shapes([info for info in declared if not _type_problems(info)], input_shapes)
+        inputs = {info.name: _input(info, shapes[info.name]) if info.name in shapes else None for info in declared}
+        require(len(inputs) == len(declared), "the model lists one input twice")
         outputs = self.run_graph(graph, dict(inputs), {})
         result = self.assembler.finish(name, list(filter(None, inputs.values())), list(filter(None, outputs)))
         names = [str(info.name) for info in graph.output]
         return substitute(result, {t: replace(t, name=name) for t, name in zip(result.outputs, names, strict=True)})
-
-    def input(self, index: int, info: onnx.ValueInfoProto, shape: Shape) -> Tensor | None:
-        try:
-            if not info.type.HasField("tensor_type"):
-                raise Refusal("it is not a tensor", "Export the model with a tensor for each input.")
-            dtype = element_type(info.type.tensor_type.elem_type)
-        except UnsupportedError as error:
-            self.assembler.problems += [f"input {index} ({info.name!r}): {problem}" for problem in error.problems]
-            return None
-        limits.check_tensor(info.name, shape, dtype)
-        return Tensor(str(info.name), shape, dtype)
 
     def run_graph(self, graph: onnx.GraphProto, scope: Scope, arguments: Attributes) -> list[Tensor | None]:
         if graph.sparse_initializer:
@@ -164,6 +155,22 @@ def _opset(imports: Iterable[onnx.OperatorSetIdProto]) -> int:
     if version > onnx.defs.onnx_opset_version():
         raise Refusal(f"opset {version} is newer than the installed onnx package", "Run `pip install -U onnx`.")
     return int(version)
+
+
+def _type_problems(info: onnx.ValueInfoProto) -> Sequence[str]:
+    if info.type.WhichOneof("value") not in (None, "tensor_type"):
+        return ["it is not a tensor. Export the model with a tensor for each input and output."]
+    try:
+        element_type(info.type.tensor_type.elem_type or onnx.TensorProto.FLOAT)  # an output's may be left out
+    except UnsupportedError as error:
+        return error.problems
+    return []
+
+
+def _input(info: onnx.ValueInfoProto, shape: Shape) -> Tensor:
+    dtype = element_type(info.type.tensor_type.elem_type)
+    limits.check_tensor(info.name, shape, dtype)
+    return Tensor(str(info.name), shape, dtype)
 
 
 def _operator(node: onnx.NodeProto) -> str:

@@ -65,6 +65,15 @@ def _only_picks(node: Node) -> bool:
     return isinstance(node.op, ops.Reshape | ops.Transpose | ops.Slice | ops.Broadcast | ops.Gather | ops.Concat)
 
 
+def _positive_factor(node: Node) -> float | None:
+    """Of a node that only multiplies by one. That changes a quantised tensor's scale, and none of its bytes."""
+    if node.op in (ops.Binary("mul"), ops.Binary("div")) and node.inputs[1].is_constant and node.inputs[1].size == 1:
+        value = float(node.inputs[1].value.item())
+        if value > 0:
+            return value if node.op.name == "mul" else 1 / value
+    return None
+
+
 def _data_inputs(node: Node) -> tuple[Tensor, ...]:
     return node.inputs[:1] if isinstance(node.op, _WEIGHTED | ops.Gather) else node.inputs
 
@@ -138,6 +147,9 @@ class _Lowering:
         if _only_picks(node):
             op = replace(op, value=data[0].zero_point) if isinstance(op, ops.Pad) else op
             return self.emit(node, op, [*data, *node.inputs[len(data) :]], data[0].quantization)
+        if not grid and (factor := _positive_factor(node)):
+            rescaled = Quantization((data[0].scale * factor,), (data[0].zero_point,))
+            return self.emit(node, ops.Reshape(), data[:1], rescaled)
         if not grid or node.output.dtype.kind != "f":
             return None
         if isinstance(op, _WEIGHTED):

@@ -93,8 +93,8 @@ class _Rewriter:
                 return self.sink_into_weights(node, first)
             case ops.Binary() | ops.Compare() | ops.Select() | ops.Concat():
                 return self.sink_joining(node)
-            case _ if not first.has_axes:
-                return False
+            case ops.Pad() | ops.Slice() | ops.Gather() | ops.Reduce() if not first.has_axes:
+                return self.sink(node, self.with_axes(first))
             case ops.Pad(before, after):
                 op = replace(op, before=first.stored(before, 0), after=first.stored(after, 0))
             case ops.Slice(starts, steps):
@@ -115,8 +115,8 @@ class _Rewriter:
     def sink_joining(self, node: Node) -> bool:
         """The inputs take the order of the largest, which is the dearest to move."""
         views = [self.view(tensor) for tensor in node.activations]
-        leader = max(views, key=lambda view: (view.source.size, _moves_data(view.source.shape, view.order)))
-        if not leader.has_axes or len(leader.order) < len(node.output.shape):
+        leader = self.with_axes(max(views, key=lambda v: (v.source.size, _moves_data(v.source.shape, v.order))))
+        if len(leader.order) < len(node.output.shape):
             return False
         leader = replace(leader, shape=node.output.shape)
         inputs = []
@@ -149,9 +149,26 @@ class _Rewriter:
         source = self.emit(node, op, inputs, view.stored(node.output.shape, 1))
         self.views[node.output] = replace(view, source=source, shape=node.output.shape)
 
+    def with_axes(self, view: _View) -> _View:
+        """Where axes were merged, as in a channel shuffle, moves each group together and leaves the rest in place."""
+        if view.has_axes:
+            return view
+        lengths = view.source.shape
+        waiting = [axis for axis in view.order if lengths[axis] > 1]
+        groups: list[list[int]] = [[] for _ in view.shape]
+        for group, length in zip(groups, view.shape, strict=True):
+            while waiting and math.prod(_permuted(lengths, group)) < length:
+                group.append(waiting.pop(0))
+            if math.prod(_permuted(lengths, group)) != length:
+                return self.view(self.realize(view))
+        places = _sorted_axes(view.shape, [max(group, default=0) for group in groups])
+        order = [axis for place in places for axis in groups[place]]
+        order += [axis for axis in view.order if lengths[axis] == 1]
+        source = self.realize(replace(view, order=tuple(order), shape=_permuted(view.shape, places)))
+        return replace(view, source=source, order=_inverse(places))
+
     def transposed(self, view: _View, order: Axes) -> _View:
-        if not view.has_axes:
-            view = self.view(self.realize(view))
+        view = self.with_axes(view)
         composed = view.order[: view.extra_axes] + tuple(map(view.stored_axis, order))
         return replace(view, order=composed, shape=_permuted(view.shape, order))
 
@@ -219,8 +236,12 @@ def _places(view: _View, shape: Axes) -> Axes | None:
             run *= length
         strides[axis] = stride
         run, stride = run // shape[axis], stride * shape[axis]
-    # An axis of length one could stand anywhere. It keeps its place, as a batch should.
-    long = iter(sorted((axis for axis in range(len(shape)) if shape[axis] > 1), key=lambda axis: -strides[axis]))
+    return _sorted_axes(shape, [-stride for stride in strides])
+
+
+def _sorted_axes(shape: Axes, keys: Sequence[int]) -> Axes:
+    """An axis of length one could stand anywhere. It keeps its place, as a batch should."""
+    long = iter(sorted((axis for axis in range(len(shape)) if shape[axis] > 1), key=keys.__getitem__))
     return tuple(next(long) if length > 1 else axis for axis, length in enumerate(shape))
 
 

@@ -109,8 +109,9 @@ def pad(
     widths = integers(listed or pads, "pads")
     before, after = [0] * rank, [0] * rank
     for axis, first, last in zip(padded, widths[: len(padded)], widths[len(padded) :], strict=True):
-        before[axis], after[axis] = max(first, 0), max(last, 0)
-        x = g.slice(x, {axis: range(max(-first, 0), x.shape[axis] - max(-last, 0))})
+        length = x.shape[axis]  # a negative width crops, and may reach into the other side's padding
+        before[axis], after[axis] = max(first + min(length + last, 0), 0), max(last + min(length + first, 0), 0)
+        x = g.slice(x, {axis: range(max(-first, 0), length - max(-last, 0))})
     if not any(before + after):
         return x
     if mode == "wrap":
