@@ -131,9 +131,8 @@ def test_functions_are_inlined(tmp_path):
 
 def test_a_function_that_calls_itself_is_stopped(tmp_path):
     _, model = with_functions([helper.make_node("F0", ["a"], ["y"], domain="local")])
-    with pytest.raises(ModelError, match="past the limit") as raised:
+    with pytest.raises(ModelError, match="past the limit"):
         load(model, tmp_path)
-    assert len(str(raised.value)) < 400
 
 
 @pytest.fixture

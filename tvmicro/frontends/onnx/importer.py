@@ -25,7 +25,7 @@ from tvmicro.graph.shapes import require
 Scope = MutableMapping[str, Tensor | None]
 Attributes = Mapping[str, onnx.AttributeProto]
 
-_NESTING = 50
+_NESTING = 16
 _STANDARD = ("", "ai.onnx")
 
 
@@ -42,7 +42,9 @@ class Importer:
         stored = {tensor.name for tensor in graph.initializer}
         declared = [info for info in graph.input if info.name not in stored]
         for role, infos in (("input", declared), ("output", graph.output)):
-            self.assembler.problems += [f"{role} {info.name!r}: {why}" for info in infos for why in _type_problems(info)]
+            self.assembler.problems += [
+                f"{role} {info.name!r}: {why}" for info in infos for why in _type_problems(info)
+            ]
         shapes = fix_shapes([info for info in declared if not _type_problems(info)], input_shapes)
         inputs = {info.name: _input(info, shapes[info.name]) if info.name in shapes else None for info in declared}
         require(len(inputs) == len(declared), "the model lists one input twice")

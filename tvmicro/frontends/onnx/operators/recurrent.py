@@ -7,7 +7,7 @@ import numpy as np
 
 from tvmicro.frontends.onnx.builder import Builder
 from tvmicro.frontends.onnx.operators.registry import Refusal, converts, known, one_of
-from tvmicro.graph import Tensor, ops
+from tvmicro.graph import Tensor, limits, ops
 from tvmicro.graph.shapes import require
 
 
@@ -109,6 +109,7 @@ def rnn(
     def sweep(way: _Direction) -> Sequence[Tensor]:
         projected = g.add(g.dense(way.data, way.weights), g.add(way.bias, way.recurrent_bias))
         batch, time, units = projected.shape
+        limits.require_within(4 * time, limits.NODES, "the number of operators, once unrolled,")
         state, order = g.reshape(way.states[0], (batch, 1, units)), -1 if way.reverse else 1
         steps = []
         for step in range(time)[::order]:
