@@ -3,7 +3,6 @@
 import struct
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from typing import NoReturn, Protocol
 
 from tvmicro.rpc import errors, faults
@@ -16,7 +15,6 @@ from tvmicro.rpc.transport import Transport
 _SMALLEST_PIECE = 128
 _FIRST_PIECE = 512
 _NO_CALL = faults.Context(None, Location())
-_RESET_ATTEMPTS = 8
 
 
 class Symbols(Protocol):
@@ -52,15 +50,14 @@ class Device:
         persist: bool = True,
     ) -> Reply:
         """A reply that is DONE, REFUSED or, unless it is to persist, DAMAGED."""
-        with self.lock:
-            if self.closed:
-                raise errors.LinkError("the session is closed. Open a new one.")
+        with self._usable():
             try:
                 reply = self.link.request(kind, body, busy=busy, persist=persist)
             except errors.LinkError as error:
                 self._after_silence(error, call())
             if reply.kind == Kind.FAULT:
-                self._reset_in_band()
+                self.link.note(self.link.transport.diagnostics())
+                self.reset()
                 raise faults.fault_error(reply.body, call(), self.symbols.at if self.symbols else lambda _: Location())
             if reply.kind == Kind.NO_SESSION:
                 self._greet()
@@ -104,17 +101,19 @@ class Device:
         return reply
 
     def reset(self) -> None:
-        with self.lock:
-            self._reset_in_band()
+        with self._usable():
+            try:
+                # A device that has started again has no session, and that is the answer that ends the retries.
+                self.link.request(Kind.RESET)
+                self._greet()
+            except errors.LinkError:
+                if not self._restart():
+                    raise
 
-    def _reset_in_band(self) -> None:
-        self.generation += 1
-        try:
-            self.link.send(Kind.RESET)
-            self._greet()
-        except errors.LinkError:
-            if not self._restart():
-                raise
+    def _usable(self) -> threading.RLock:
+        if self.closed:
+            raise errors.LinkError("the session is closed. Open a new one.")
+        return self.lock
 
     def _restart(self) -> bool:
         restarted = self.link.transport.restart()
@@ -125,11 +124,11 @@ class Device:
     def _greet(self) -> tuple[int, int]:
         self.generation += 1
         name = self.link.transport.name
-        for _ in range(_RESET_ATTEMPTS):
-            if (reply := self.link.request(Kind.HELLO)).kind != Kind.FAULT:
-                break
-            self.link.send(Kind.RESET)
-        else:
+        reply = self.link.request(Kind.HELLO)
+        if reply.kind == Kind.FAULT:  # left so by an earlier session
+            self.link.request(Kind.RESET)
+            reply = self.link.request(Kind.HELLO)
+        if reply.kind != Kind.DONE:
             raise errors.LinkError(f"{name} faults as soon as it starts. Look at it with `tvmicro debug`.")
         if (version := int.from_bytes(reply.body[:4], "little")) != VERSION:
             raise errors.MismatchError(
@@ -150,17 +149,19 @@ class Device:
 
     def _after_silence(self, error: errors.LinkError, call: faults.Context) -> NoReturn:
         """The firmware could not report: it hung with interrupts off, or took its emulator down."""
-        if not self._restart():
+        restarted = self._restart()
+        if isinstance(error, SilenceError) and error.started:
+            advice = f"{faults.RECOVERED} Try `tvmicro debug`." if restarted else "Reset the board, and attach again."
+            raise errors.HangError(
+                f"hang{call.place}{call.during}: the device stopped answering, as it does in a loop with interrupts "
+                f"off. {advice}",
+                call.place,
+            ) from None
+        if not restarted:
             raise error
-        if not isinstance(error, SilenceError):
-            raise self._reset_error(call, str(error))
-        if call.function is None:
-            raise errors.LinkError(f"{error} {faults.RECOVERED}")
-        raise errors.HangError(
-            f"hang{call.place}{call.during}: the device stopped answering, as it does in a loop with interrupts off. "
-            f"{faults.RECOVERED} Step through the call with `tvmicro debug`.",
-            call.place,
-        )
+        if isinstance(error, SilenceError):
+            raise errors.LinkError(f"{error} {faults.RECOVERED}") from None
+        raise self._reset_error(call, str(error)) from None
 
     def _reset_error(self, call: faults.Context, diagnostics: str) -> errors.ResetError:
         self.link.note(diagnostics)
@@ -174,6 +175,5 @@ class Device:
     def close(self) -> None:
         if not self.closed:
             self.closed = True
-            with suppress(OSError):
-                self.link.note(self.link.transport.diagnostics())
+            self.link.note(self.link.transport.diagnostics())
             self.link.transport.close()

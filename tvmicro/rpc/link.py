@@ -18,6 +18,7 @@ _FIRST_RETRY_SECONDS = 0.5
 _LONGEST_RETRY_SECONDS = 4.0
 _BITS_PER_BYTE = 10
 _LOG_LINES = 1000
+_TO_BOOTING = {Kind.HELLO, Kind.RESET}
 _ANSWERS = {Kind.DONE, Kind.REFUSED, Kind.FAULT, Kind.NO_SESSION}
 
 
@@ -55,18 +56,14 @@ class Link:
         self._sequence = secrets.randbits(32)
         self._received = 0
 
-    def send(self, kind: Kind, body: bytes = b"") -> bytes:
-        self._sequence = (self._sequence + 1) % 2**32
-        frame = framing.encode(HEADER.pack(self._sequence, kind) + body)
-        self.transport.write(frame)
-        return frame
-
     def request(self, kind: Kind, body: bytes = b"", *, busy: float = 0, persist: bool = True) -> Reply:
         """The answer, for which a call that has started gets `busy` seconds more.
 
         Unless it is to `persist`, the first sign of damage gives a DAMAGED reply, and the caller may try a smaller one.
         """
-        frame = self.send(kind, body)
+        self._sequence = (self._sequence + 1) % 2**32
+        frame = framing.encode(HEADER.pack(self._sequence, kind) + body)
+        self.transport.write(frame)
         on_wire = min(len(frame) * _BITS_PER_BYTE / self.transport.baud, _LONGEST_RETRY_SECONDS)
         interval = _FIRST_RETRY_SECONDS + on_wire
         began, received, started = time.monotonic(), self._received, False
@@ -82,14 +79,14 @@ class Link:
             if kind == Kind.CALL and (started or messages) and busy:
                 deadline, busy = deadline + busy, 0  # a damaged frame may have been STARTED
             damaged = any(answer in (Kind.DAMAGED, Kind.BOOTED) for _, answer, _ in messages)
-            if data and not damaged:
+            if data and not damaged and _text(data) is None:  # a reply is on its way
                 retry_at = time.monotonic() + interval
             elif damaged or time.monotonic() > retry_at:
                 self.retries += 1
                 if not persist:
                     return Reply(Kind.DAMAGED)
                 self.transport.write(frame)
-                interval = interval if damaged or kind == Kind.HELLO else min(2 * interval, _LONGEST_RETRY_SECONDS)
+                interval = interval if damaged or kind in _TO_BOOTING else min(2 * interval, _LONGEST_RETRY_SECONDS)
                 retry_at = time.monotonic() + interval
         raise SilenceError(self._silence(time.monotonic() - began, self._received - received), started)
 

@@ -81,7 +81,7 @@ class Session:
     def array(self, values: ArrayLike, dtype: DTypeLike | None = None) -> DeviceArray:
         given = np.asarray(values) if dtype is None else converted(np.asarray(values), np.dtype(dtype))
         array = self.zeros(given.shape, given.dtype)
-        if any(given.tobytes()):
+        if np.frombuffer(given.tobytes(), np.uint8).any():
             array.write(given)
         return array
 

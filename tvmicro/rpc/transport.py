@@ -1,13 +1,16 @@
 """The byte stream to a device, through pyserial."""
 
 import errno
+import select
 
 import serial
+from serial.urlhandler import protocol_socket
 
 from tvmicro.rpc.errors import LinkError
 
 _POLL_SECONDS = 0.05
 _WRITE_SECONDS = 30
+_SOCKET_READ = 1 << 16
 _ADVICE = {
     errno.EACCES: "Permission is missing: join the group that owns the port (often dialout), and log in again.",
     errno.EBUSY: "It is busy: close the terminal or the other program that uses it.",
@@ -38,6 +41,11 @@ class Transport:
     def read(self) -> bytes:
         """What has arrived, after a short wait if nothing has."""
         try:
+            if isinstance(self._serial, protocol_socket.Serial):  # whose in_waiting never exceeds 1
+                self._serial.timeout = 0
+                return (
+                    self._serial.read(_SOCKET_READ) if select.select([self._serial], [], [], _POLL_SECONDS)[0] else b""
+                )
             return self._serial.read(self._serial.in_waiting or 1)
         except OSError as error:
             raise self._lost(error) from None

@@ -187,6 +187,11 @@ static void protect_memory(void)
     MPU_RNR = 0;
     MPU_RBAR = BOARD_FLASH_AT | 3u << 1; /* read-only */
     MPU_RASR = ((BOARD_FLASH_AT + BOARD_FLASH_SIZE - 1) & ~31u) | 1;
+    if (BOARD_FLASH_AT != 0) { /* null pointers lead to the vectors, or to an alias of flash */
+        MPU_RNR = 1;
+        MPU_RBAR = 3u << 1;
+        MPU_RASR = 0xFFE0u | 1;
+    }
 #elif __ARM_ARCH == 7
     const uint32_t guard_bits = 20, flash_bits = 32 - (uint32_t)__builtin_clz(BOARD_FLASH_SIZE - 1);
     MPU_RNR = 0;
