@@ -30,7 +30,7 @@ def test_every_problem_is_listed_with_its_layer(tmp_path):
         ("layer 2 (Resize", "mode = 'cubic' is not implemented. Use 'nearest' or 'linear'."),
         ("layer 3 (MaxPool", "its output 'maxpool3_1' is not implemented"),
         ("layer 4 (DynamicQuantizeLinear", "quantize_static"),
-        ("layer 5 (org.example.Mine", "custom operator"),
+        ("layer 5 (org.example.Mine", "--operators"),
         ("layer 6 (Relu", "the attribute 'strength' is not implemented"),
     ]
     for problem, (layer, advice) in zip(raised.value.problems, expected, strict=True):

@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 from tests.frontends.onnx.models import Net, check
+from tvmicro.graph import custom
 
 seeds = pytest.mark.parametrize("seed", range(24))
 
@@ -176,6 +177,16 @@ def test_if_on_a_shape_takes_one_branch(length, tmp_path):
 
     is_single = net.Equal(net.Gather(net.Shape(x), 0), 1)
     check(net, net.If(is_single, then_branch=branch("Tanh"), else_branch=branch("Exp")), tmp_path)
+
+
+def test_a_registered_operator_fills_a_gap(tmp_path, monkeypatch):
+    def running_sum(node, x, axis):
+        assert node.op.attributes == {"reverse": 1}
+        return np.flip(np.flip(x, axis.item()).cumsum(axis.item()), axis.item())
+
+    monkeypatch.setitem(custom._registered, "CumSum", custom.CustomOperator("CumSum", None, running_sum))
+    net = Net()
+    check(net, net.Relu(net.CumSum(net.Transpose(net.input(3, 4)), 1, reverse=1)), tmp_path)
 
 
 def test_outputs_that_are_inputs_constants_or_one_tensor(tmp_path):

@@ -17,7 +17,7 @@ from tvmicro.frontends.onnx.inputs import Shape, fix_shapes
 from tvmicro.frontends.onnx.operators import CONVERTERS
 from tvmicro.frontends.onnx.operators.registry import Refusal, known
 from tvmicro.frontends.onnx.tensors import element_type, read_array
-from tvmicro.graph import Graph, Layer, Tensor, constant, limits
+from tvmicro.graph import Array, Graph, Layer, Node, Tensor, constant, custom, limits, ops
 from tvmicro.graph.passes.rewrite import substitute
 from tvmicro.graph.shapes import require
 
@@ -91,7 +91,10 @@ class Importer:
         if operator == "If":
             return [None] * len(node.output) if is_blocked else self.branch(inputs, attributes, scope, arguments)
         if operator not in CONVERTERS:
-            raise unsupported.refusal(operator)
+            definition = custom.find(operator) or custom.find(str(node.op_type))
+            if not definition:
+                raise unsupported.refusal(operator)
+            return [None] * len(node.output) if is_blocked else self.apply_custom(definition, inputs, attributes)
         convert = CONVERTERS[operator].convert
         check_attributes(convert, attributes)
         if is_blocked:
@@ -106,6 +109,14 @@ class Importer:
             shapes = ", ".join(f"{tensor.dtype} {tensor.shape}" for tensor in inputs[:8] if tensor)
             raise ModelError(f"its attributes and inputs ({shapes}) do not go together: {error}") from error
         return [results] if isinstance(results, Tensor) else results
+
+    def apply_custom(
+        self, definition: custom.CustomOperator, inputs: Sequence[Tensor | None], attributes: Attributes
+    ) -> Sequence[Tensor]:
+        op = ops.Custom(definition.name, {name: self.value(attribute) for name, attribute in attributes.items()})
+        given, layer = tuple(filter(None, inputs)), self.assembler.layer
+        outputs = tuple(Tensor(layer.name, sample.shape, sample.dtype) for sample in definition.probe(op, given))
+        return self.assembler.append(Node(op, given, outputs, (layer,)))
 
     def call(
         self, function: onnx.FunctionProto, node: onnx.NodeProto, scope: Scope, attributes: Attributes
@@ -134,7 +145,7 @@ class Importer:
         finally:
             self.depth -= 1
 
-    def array(self, tensor: onnx.TensorProto) -> np.ndarray[Any, Any]:
+    def array(self, tensor: onnx.TensorProto) -> Array:
         array = read_array(tensor, self.folder)
         if tensor.external_data:  # many tensors may name the same bytes
             self.assembler.charge(array.nbytes)
@@ -212,5 +223,5 @@ def _check_schema(node: onnx.NodeProto, attributes: Attributes, opset: int) -> N
     require(schema.min_input <= len(node.input) <= schema.max_input, f"it has {len(node.input)} inputs")
     formal = schema.attributes
     for name, attribute in attributes.items():
-        fits = name in formal and int(formal[name].type) == attribute.type
+        fits = name in formal and formal[name].type.value == attribute.type
         require(fits, f"in opset {opset} it has no attribute {name!r} of that type")

@@ -13,7 +13,7 @@ import numpy as np
 from tvmicro.errors import ModelError
 from tvmicro.frontends.onnx.fusion import channel_axis
 from tvmicro.graph import Array, Graph, Layer, Node, Quantization, Tensor, constant, ops
-from tvmicro.graph.passes.rewrite import prune
+from tvmicro.graph.passes.rewrite import prune, substitute
 from tvmicro.graph.verify import check_node
 
 INT8 = np.dtype(np.int8)
@@ -39,11 +39,9 @@ def _with_quantized_inputs(graph: Graph) -> Graph:
         labels = {reader.output.quantization if isinstance(reader.op, ops.Cast) else None for reader in readers}
         if len(labels) == 1 and None not in labels and tensor not in graph.results:
             labelled[tensor] = replace(tensor, quantization=labels.pop())
-    nodes = [
-        replace(node, op=ops.Convert(), inputs=(labelled[node.inputs[0]],)) if node.inputs[0] in labelled else node
-        for node in graph.nodes
-    ]
-    return replace(graph, inputs=tuple(labelled.get(tensor, tensor) for tensor in graph.inputs), nodes=tuple(nodes))
+    relabels = {reader for tensor in labelled for reader in graph.consumers[tensor]}
+    nodes = tuple(replace(node, op=ops.Convert()) if node in relabels else node for node in graph.nodes)
+    return substitute(replace(graph, nodes=nodes), labelled)
 
 
 def _grid(tensor: Tensor) -> Quantization | None:

@@ -26,7 +26,7 @@ _ADVICE = {
 
 
 def refusal(operator: str) -> Refusal:
-    otherwise = "Build the layer from the operators in docs/operators.md, or register it as a custom operator."
+    otherwise = "Build it from those in docs/operators.md, or add it with --operators FILE.py (docs/kernels.md)."
     advice = next((text for names, text in _ADVICE.items() if operator in names.split()), otherwise)
     return Refusal("the operator is not supported", advice)
 

@@ -69,16 +69,16 @@ class _Rewriter:
         return self.views.get(tensor) or _View(tensor, tuple(range(len(tensor.shape))), tensor.shape)
 
     def visit(self, node: Node) -> None:
-        first = self.view(node.inputs[0])
+        views = [self.view(tensor) for tensor in node.inputs]
         match node.op:
             case ops.Transpose(order):
-                self.views[node.output] = replace(self.transposed(first, order), layers=node.layers)
+                self.views[node.output] = replace(self.transposed(views[0], order), layers=node.layers)
             case ops.Reshape() if node.output.quantization == node.inputs[0].quantization:
-                view = replace(first, layers=first.layers or node.layers)
+                view = replace(views[0], layers=views[0].layers or node.layers)
                 self.views[node.output] = self.reshaped(view, node.output.shape)
             case _ if any(tensor in self.views for tensor in node.inputs):
-                if not self.sink(node, first):
-                    self.nodes.append(replace(node, inputs=tuple(self.realize(self.view(t)) for t in node.inputs)))
+                if not self.sink(node, views[0]):
+                    self.nodes.append(replace(node, inputs=tuple(map(self.realize, views))))
             case _:
                 self.nodes.append(node)
 
