@@ -1,0 +1,45 @@
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import click
+
+from tvmicro.cli.build import build, project_argument
+from tvmicro.cli.options import link_options
+from tvmicro.cli.output import json_option, note, print_json, progress, say
+from tvmicro.projects import console, open_project
+from tvmicro.projects.kinds import is_physical
+
+
+@click.command("flash")
+@project_argument
+@link_options
+@click.option("--serve", is_flag=True, help="Keep the firmware running behind a serial port, until Ctrl-C.")
+@json_option
+def command(folder: Path, port: str | None, probe_serial: str | None, serve: bool, as_json: bool) -> None:
+    """Build the project in FOLDER, put it on its board, and see that it answers."""
+    project = open_project(folder)
+    firmware, board = build(project), project.board
+
+    def report(where: str | None) -> None:
+        if as_json:
+            print_json({"board": board.name, "kind": project.kind, "port": where, "output": lines})
+            return
+        for line in lines:
+            say(line)
+        if where:
+            say(f"The firmware runs on {board.name}, at {where}.")
+        elif project.kind != "standalone":
+            say(f"The firmware answered on {board.name}, and has ended. With --serve it keeps running.")
+
+    with ExitStack() as stack:
+        with progress(f"Starting {board.name}"):
+            link = stack.enter_context(console.started(firmware, port, probe_serial))
+            lines = console.greet(link, firmware, project.kind)
+        if is_physical(board):
+            report(link.name)
+        elif serve:
+            note("Ctrl-C ends it.")
+            with suppress(KeyboardInterrupt):
+                console.serve(link, report)
+        else:
+            report(None)
