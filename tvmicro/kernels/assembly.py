@@ -49,6 +49,7 @@ class Assembly:
         self._runs = 1.0
         self._frame = 0
         self._labels = 0
+        self._built: tuple[object, list[Instruction], int] = (None, [], 0)
 
     def __call__(self, *lines: str, taken: float = 0) -> None:
         """Append instructions. `taken` is the share of a branch's runs in which it jumps."""
@@ -57,7 +58,7 @@ class Assembly:
     def take(self, bank: str = "core") -> str:
         """A free register of a bank, or the register of that name."""
         for register in BANKS.get(bank, [bank]):
-            if self._taken.isdisjoint(parts := _overlaid(register)):
+            if register not in self._taken and self._taken.isdisjoint(parts := _overlaid(register)):
                 self._taken |= parts
                 self._touched |= parts
                 return register
@@ -71,7 +72,7 @@ class Assembly:
             self._taken -= _overlaid(register)
 
     def free(self, bank: str = "core") -> int:
-        return sum(self._taken.isdisjoint(_overlaid(register)) for register in BANKS[bank])
+        return sum(map(self._taken.isdisjoint, map(_overlaid, BANKS[bank])))
 
     @contextmanager
     def borrow(self, count: int, bank: str = "core") -> Iterator[list[str]]:
@@ -117,6 +118,11 @@ class Assembly:
 
     def _function(self) -> tuple[list[Instruction], int]:
         """The body between its prologue and epilogue, and the stack that they take."""
+        if (state := (len(self._body), len(self._touched), self._frame)) != self._built[0]:
+            self._built = (state, *self._build())
+        return self._built[1:]
+
+    def _build(self) -> tuple[list[Instruction], int]:
         saved = [register for register in _CALLEE_SAVED if register in self._touched]
         singles = [int(register[1:]) for register in self._touched if re.fullmatch(r"s\d+", register)]
         doubles = [f"d{n}" for n in range(8, max(singles, default=0) // 2 + 1)]

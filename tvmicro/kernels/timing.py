@@ -9,6 +9,10 @@ from tvmicro.targets import Feature, Target
 
 _BRANCH_REFILL = 2
 _SLOW = {"ldrd": 3, "strd": 3, "vfma": 3, "vmla": 3, "sdiv": 7, "udiv": 7, "vdiv": 14, "vsqrt": 14}
+_MULTIPLE = ("ldm", "stm", "push", "pop", "vldm", "vstm", "vpush", "vpop")
+_LOW = "r[0-7]"
+_SHORT = re.compile(rf"(movs|adds|subs|cmp) {_LOW}, #\d\d?$|cmp \w+, [rl]\w+$|(add|sub) sp, #\d\d?$")
+_WORD_ACCESS = re.compile(rf"(?:ldr|str) {_LOW}, \[(?:{_LOW}|sp), #(\d+)\]$")
 
 
 class Instruction(NamedTuple):
@@ -17,30 +21,59 @@ class Instruction(NamedTuple):
     taken: float = 0
 
 
+class _Timing(NamedTuple):
+    cycles: int  # on its own
+    is_load: bool = False  # a single one, which overlaps with one just before it
+    is_access: bool = False
+    size: int = 4  # in Thumb-2, at most
+
+
 @cache
-def _decode(text: str) -> tuple[int, bool]:
-    """Cycles on its own, and whether it is a single load, which overlaps with one just before it."""
-    mnemonic = re.split(r"[ .]", text, maxsplit=1)[0]
+def _decode(text: str) -> _Timing:
+    mnemonic = text.partition(" ")[0].partition(".")[0]
     if mnemonic.endswith(":") or not mnemonic:
-        return 0, False
-    if re.match("v?(ldm|stm|push|pop)", mnemonic):
-        return 2 + text[text.index("{") :].count(","), False
+        return _Timing(0, size=0)
+    if mnemonic.startswith(_MULTIPLE):
+        return _Timing(2 + text[text.index("{") :].count(","), is_access=True)
+    is_load, is_access = mnemonic.startswith(("ldr", "vldr")), "[" in text
     if mnemonic in _SLOW:
-        return _SLOW[mnemonic], False
-    return (2, True) if re.match("v?ldr", mnemonic) else (1, False)
+        return _Timing(_SLOW[mnemonic], is_access=is_access)
+    if is_access:
+        word = _WORD_ACCESS.match(text)
+        is_short = word is not None and int(word[1]) in range(0, 128, 4)
+    else:
+        is_short = bool(_SHORT.match(text))
+    return _Timing(1 + is_load, is_load, is_access, 2 if is_short else 4)
 
 
 def cycles(instructions: Iterable[Instruction], target: Target) -> float:
+    if target.has(Feature.HELIUM):
+        # Work overlaps so much that the count of instructions is the better guide.
+        return sum(runs for text, runs, _ in instructions if _decode(text).cycles)
+    return _dual_issue_cycles(instructions) if target.cpu == "cortex-m7" else _single_issue_cycles(instructions)
+
+
+def _single_issue_cycles(instructions: Iterable[Instruction]) -> float:
     total, after_load = 0.0, False
     for text, runs, taken in instructions:
-        own, is_load = _decode(text)
-        # With Helium, work overlaps so much that the count of instructions is the better guide.
-        spent = min(own, 1) if target.has(Feature.HELIUM) else own - (is_load and after_load) + taken * _BRANCH_REFILL
-        total += runs * spent
+        own, is_load, _, _ = _decode(text)
+        total += runs * (own - (is_load and after_load) + taken * _BRANCH_REFILL)
         after_load = is_load
     return total
 
 
+def _dual_issue_cycles(instructions: Iterable[Instruction]) -> float:
+    """A rough guide, as Arm publishes no timings: an access and a computation share a cycle, and branches predict."""
+    total, alone = 0.0, None
+    for text, runs, _ in instructions:
+        own, is_load, is_access, _ = _decode(text)
+        pairs = own - is_load == 1 and alone == (not is_access)
+        total += runs * (own - is_load - pairs)
+        alone = is_access if own - is_load == 1 and not pairs else None
+    return total
+
+
 def code_size(instructions: Iterable[Instruction], target: Target) -> int:
-    """An upper bound: in Thumb-2, some instructions take only two bytes."""
-    return (4 if target.has(Feature.THUMB2) else 2) * sum(_decode(text)[0] > 0 for text, _, _ in instructions)
+    """An upper bound in Thumb-2, where only the commonest short encodings are recognised."""
+    sizes = [_decode(text).size for text, _, _ in instructions]
+    return sum(sizes) if target.has(Feature.THUMB2) else 2 * sum(map(bool, sizes))

@@ -7,9 +7,10 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from tvmicro.graph import Array, Node
-from tvmicro.kernels.assembly import OutOfRegistersError
+from tvmicro.kernels.assembly import Assembly, OutOfRegistersError
 from tvmicro.kernels.base import RowKernel
-from tvmicro.kernels.dsp.schedule import OutOfReachError, Schedule, Value
+from tvmicro.kernels.dsp.lowering import Value
+from tvmicro.kernels.dsp.schedule import Schedule
 from tvmicro.resources import render
 from tvmicro.targets import Feature, Target
 
@@ -19,7 +20,7 @@ DRIVER_STACK = 112  # the frames of the C around the assembly
 class Routine(NamedTuple):
     """A finished function of assembly."""
 
-    source: str
+    asm: Assembly
     cycles: float
     size: int
     stack: int
@@ -27,12 +28,12 @@ class Routine(NamedTuple):
     @classmethod
     def of(cls, code: Schedule) -> Self:
         code.flush()
-        return cls(code.asm.source(), code.asm.cycles, code.asm.size, code.asm.stack)
+        return cls(code.asm, code.asm.cycles, code.asm.size, code.asm.stack)
 
 
 @dataclass(frozen=True)
 class DspKernel(RowKernel):
-    """A family lists the configurations that make sense, and those that the registers and offsets allow remain."""
+    """A family lists the configurations that make sense, and those that the registers allow remain."""
 
     needs: ClassVar[Feature] = Feature.DSP
 
@@ -59,14 +60,14 @@ class DspKernel(RowKernel):
     def _assembles(self, node: Node, target: Target) -> bool:
         try:
             self.cost(node, target)
-        except (OutOfRegistersError, OutOfReachError):
+        except OutOfRegistersError:
             return False
         return True
 
 
 def driver(template: str, routines: Sequence[Routine], **values: object) -> str:
     """The assembly, and the C that calls it."""
-    return "\n".join([*(routine.source for routine in routines), render(f"kernels/dsp/{template}.c.j2", **values)])
+    return "\n".join([*(routine.asm.source() for routine in routines), render(f"kernels/dsp/{template}.c.j2", **values)])
 
 
 class Unrolling(NamedTuple):

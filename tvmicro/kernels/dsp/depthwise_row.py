@@ -13,7 +13,8 @@ from tvmicro.kernels.assembly import Assembly
 from tvmicro.kernels.dsp.arithmetic import Arithmetic
 from tvmicro.kernels.dsp.common import Routine, Unrolling, halves, largest_divisor, stream
 from tvmicro.kernels.dsp.epilogue import Epilogue
-from tvmicro.kernels.dsp.schedule import Operand, Schedule, Value
+from tvmicro.kernels.dsp.lowering import Operand, Value
+from tvmicro.kernels.dsp.schedule import Schedule
 from tvmicro.targets import Target
 
 _ROWS_IN_REGISTERS = 3

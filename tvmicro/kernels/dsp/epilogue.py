@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from tvmicro.kernels.dsp.schedule import Operand, Schedule, Value
+from tvmicro.kernels.dsp.lowering import Operand, Value
+from tvmicro.kernels.dsp.schedule import Schedule
 
 
 @dataclass(frozen=True)

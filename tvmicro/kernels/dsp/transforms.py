@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tvmicro.kernels.dsp.schedule import Schedule, Value
+from tvmicro.kernels.dsp.lowering import Value
+from tvmicro.kernels.dsp.schedule import Schedule
 
 _SPILLED_BITS = 0x00030003  # what a shift by two moves across the middle of a word
 
