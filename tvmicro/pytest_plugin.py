@@ -60,11 +60,11 @@ def firmware(board: "Board") -> "Firmware":
 @pytest.fixture
 def connect(pytestconfig: pytest.Config) -> Iterator[Callable[["Firmware"], "Session"]]:
     """Opens a session on some firmware, through the chosen port and probe. It is closed when the test ends."""
-    from tvmicro.boards import open_session
+    from tvmicro import api
 
     port, probe_serial = pytestconfig.getoption("port"), pytestconfig.getoption("probe_serial")
     with ExitStack() as sessions:
-        yield lambda firmware: sessions.enter_context(open_session(firmware, port, probe_serial))
+        yield lambda firmware: sessions.enter_context(api.connect(firmware, port, probe_serial))
 
 
 @pytest.fixture

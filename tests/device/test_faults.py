@@ -24,8 +24,9 @@ def place(error):
     return error.function, Path(error.file).name, error.line
 
 
-def test_a_wild_store(session):
-    error = provoke(session, rpc.HardFaultError, "wild_store", -16)
+def test_a_wild_store(session, board):
+    nowhere = 0x3000_0000 if board.cpu == "cortex-m0plus" else -16  # QEMU's nRF51 ignores stores at the very top
+    error = provoke(session, rpc.HardFaultError, "wild_store", nowhere)
     assert place(error) == ("store", "functions.c", line_of("wild store"))
     assert f"functions.c:{error.line}" in str(error)
 
