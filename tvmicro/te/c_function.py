@@ -18,9 +18,9 @@ Argument = Tensor | type[int] | int | float
 class CFunction:
     """`source`, as text or a Path, defines the function `void symbol(...)`.
 
-    Each of `parameters` is a placeholder, for a pointer to its elements; `int`, for an int32_t that the caller gives; or
-    a number, which is always passed, as int32_t or float. `stack` bounds the bytes of stack that a call needs. The
-    source may rely on <stdint.h>, <string.h> and <math.h>.
+    Each of `parameters` is a placeholder, for a pointer to its elements; `int`, for an int32_t that the caller gives;
+    or a number, which is always passed, as int32_t or float. `stack` bounds the bytes of stack that a call needs.
+    The source may rely on <stdint.h>, <string.h> and <math.h>.
     """
 
     source: str | Path

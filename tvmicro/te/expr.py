@@ -183,6 +183,8 @@ def _simplify(op: str, args: tuple[Expr, ...]) -> Expr | None:
     if len(args) != 2:
         return None
     a, b = args
+    if a is b and op in ("min", "max", "&", "|"):
+        return a
     if op in ("*", "/", "//") and is_const(b, 1):
         return a
     if a.dtype == FLOAT32:
@@ -276,9 +278,17 @@ def unconditional(roots: Iterable[Expr]) -> list[Expr]:
 
 
 def substitute(root: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
+    """An axis is replaced only where it is free: a reduction over it keeps it."""
+
+    def shields(node: Expr) -> bool:
+        return node.op == "reduce" and any(axis in replacements for axis in node.detail.axes)
+
     done = dict(replacements)
-    for node in walk([root], lambda node: () if node in replacements else node.args):
-        if node not in done:
+    for node in walk([root], lambda node: () if node in replacements or shields(node) else node.args):
+        if node not in done and shields(node):
+            free = {old: new for old, new in replacements.items() if old not in set(node.detail.axes)}
+            done[node] = substitute(node, free)
+        elif node not in done:
             args = tuple(done[arg] for arg in node.args)
             same = all(new is old for new, old in zip(args, node.args, strict=True))
             done[node] = node if same else make(node.op, node.dtype, args, node.detail)

@@ -157,6 +157,9 @@ class _Function:
                 f"{tensor.name} uses the axis {min(axis.name for axis in loose)} outside a reduction over it. "
                 "Name it in axis= of te.sum or te.max."
             )
+        reduced = {axis for node in walk([stage.body]) if node.op == "reduce" for axis in node.detail.axes}
+        if not reduced.isdisjoint({*stage.axes, *self.steps}):
+            raise DefinitionError(f"{tensor.name} reduces over one of its own indices. Use a te.reduce_axis().")
         nest = _arrange(tensor, stage, self.config)
         if stage.is_empty:
             return

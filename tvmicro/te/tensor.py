@@ -92,9 +92,7 @@ class Tensor:
     def __getitem__(self, key: "Value | Sequence[Value]") -> Expr:
         keys = key if isinstance(key, tuple | list) else (key,)
         if len(keys) != self.ndim:
-            raise DefinitionError(
-                f"{self.name} has the shape {self.shape}, so give {self.ndim} indices, not {len(keys)}."
-            )
+            raise DefinitionError(f"{self.name} has the shape {self.shape}. Give {self.ndim} indices, not {len(keys)}.")
         return make("load", self.dtype, tuple(map(self._index, keys)), self)
 
     def _index(self, key: Any) -> Expr:

@@ -46,7 +46,7 @@ class _Call:
         given = self.function.parameters
         types = {p: "const " * (p not in self.outputs) + argument_type(p) for p in names}
         source = self.function.checked_text(self.symbol)
-        # The name is private, and differs with the source: a model may hold several variants, a firmware several models.
+        # A private name for each source: a model may hold variants, and a firmware several models.
         callee = f"{self.symbol}_{zlib.crc32(source.encode()):08x}"
         declared = [types[p] if isinstance(p, te.Tensor) else argument_type(p) for p in given]
         helper = render("kernels/generic/custom.c.j2", symbol=self.symbol, callee=callee, types=declared, source=source)
