@@ -27,7 +27,8 @@ def unary(m):
 
 
 @case("RSQRT", "float32 int8")
-@case("LOG SQRT", "float32", litert="int8")
+@case("LOG", "float32", litert="int8")
+@case("SQRT", "float32", near="int8")
 def of_positive(m):
     return m.emit([every_value(m, positive=True)], m.result([4, 64]))
 

@@ -148,7 +148,7 @@ def resize(m):
     return m.emit([data, m.constant(size)], m.like(data, [data.shape[0], *size, data.shape[3]]), table, **options)
 
 
-@case("BATCH_TO_SPACE_ND", "float32 int8")
+@case("BATCH_TO_SPACE_ND", litert="float32 int8")
 def dilated(m):
     """As TensorFlow writes a dilated Conv2D, DepthwiseConv2D or Conv1D."""
     rank, depth, is_depthwise = m.pick(1, 2), m.between(1, 4), m.flip()

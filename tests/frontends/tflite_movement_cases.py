@@ -228,7 +228,8 @@ def depth_blocks(m):
     return m.emit([data], m.like(data, result), m.operator.title().replace("_", ""), blockSize=block)
 
 
-@case("SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND", BOTH)
+@case("SPACE_TO_BATCH_ND", litert=BOTH)  # TFLM pads with a value that it never sets
+@case("BATCH_TO_SPACE_ND", BOTH)
 def batch_blocks(m):
     rank, (batch, depth) = m.pick(1, 2), m.between(1, 3, 2)
     block, counts, margins = (

@@ -70,6 +70,7 @@ class Writer:
         code, operator = schema.OperatorCodeT(), schema.OperatorT()
         code.builtinCode = getattr(schema.BuiltinOperator, name, schema.BuiltinOperator.CUSTOM)
         code.deprecatedBuiltinCode = min(code.builtinCode, 127)
+        code.version = 2 if name == "BROADCAST_TO" else 1  # LiteRT has no first version of it
         code.customCode = name if code.builtinCode == schema.BuiltinOperator.CUSTOM else None
         operator.opcodeIndex = len(self.model.operatorCodes)
         operator.inputs = [-1 if value is None else value.index for value in inputs]

@@ -7,7 +7,7 @@ from typing import get_args, get_type_hints
 
 import numpy as np
 
-from tvmicro.graph import ops
+from tvmicro.graph import custom, ops
 from tvmicro.graph.ir import Node, Tensor
 
 # A signature lists the inputs' types and then the first output's. "q8" is int8 with a scale, and so on.
@@ -109,7 +109,7 @@ def _signature(node: Node) -> Signature:
 def problems(node: Node) -> list[str]:
     """Why no kernel can run a node whose shapes are sound. Each reason ends with what to do."""
     if isinstance(node.op, ops.Custom):
-        return []
+        return [] if custom.find(node.op.name) else ["it is not registered. Call tvmicro.register_operator() first."]
     key, signature = signature_key(node.op), _signature(node)
     if signature not in SIGNATURES[key]:
         inputs = ", ".join(map(spell, signature[:-1]))

@@ -69,20 +69,20 @@ def unary(op: ops.Unary, node: Node, data: Array) -> Array:
 
 
 def _quantized(op: ops.Unary, values: Array, source: Tensor, output: Tensor) -> Array:
-    scale, output_scale = np.float32(source.scale), np.float32(output.scale)
+    scale, output_scale = source.scale, output.scale
     match op.kind:
         case "clamp":
             return rescale(values, scale / output_scale)
         case "abs":
             return rescale(np.abs(values), scale / output_scale)
         case "leaky_relu":
-            leaked = rescale(values, scale * np.float32(abs(op.alpha)) / output_scale)
+            leaked = rescale(values, scale * abs(op.alpha) / output_scale)
             return np.where(values >= 0, rescale(values, scale / output_scale), -leaked if op.alpha < 0 else leaked)
         case "hard_swish":
             return _hard_swish(values, scale, output_scale)
         case "rsqrt":
             mantissa, shift = transcendental.inverse_root(values)
-            factor, power = split_multiplier(1 / float(np.sqrt(scale) * output_scale))
+            factor, power = split_multiplier(1 / (math.sqrt(scale) * output_scale))
             result = multiply(multiply(np.ones_like(values), mantissa, shift + 20), factor, power - 20)
             return np.where(values <= 0, 255, result)
         case "sigmoid" | "tanh" if output.dtype == np.int16:
@@ -91,8 +91,8 @@ def _quantized(op: ops.Unary, values: Array, source: Tensor, output: Tensor) -> 
             return _squash8(transcendental.sigmoid, values, source.scale, 23, (0, 255))
         case "tanh" if (output.scale, output.zero_point) == (1 / 128, 0):
             return _squash8(transcendental.tanh, values, source.scale, 24, (-128, 127))
-    real = _plain(op, values.astype(np.float32) * scale).astype(np.float32)
-    return saturate(np.nan_to_num(round_away(real * (1 / output_scale))), 16).astype(np.int64)
+    real = _plain(op, values.astype(np.float32) * np.float32(scale)).astype(np.float32)
+    return saturate(np.nan_to_num(round_away(real * (1 / np.float32(output_scale)))), 16).astype(np.int64)
 
 
 def _squash8(
@@ -116,15 +116,15 @@ def _squash16(kind: str, values: Array, scale: float) -> Array:
     return transcendental.sigmoid16(argument) if kind == "sigmoid" else transcendental.tanh16(argument)
 
 
-def _hard_swish(values: Array, scale: np.float32, output_scale: np.float32) -> Array:
+def _hard_swish(values: Array, scale: float, output_scale: float) -> Array:
     """In 16 bits throughout: x on the output's scale, times a ramp from 0 at -3 to 1 at 3."""
 
-    def short_multiplier(real: np.float32) -> tuple[int, int]:
+    def short_multiplier(real: float) -> tuple[int, int]:
         mantissa, shift = split_multiplier(real)
         return min((int(mantissa) + 0x8000) >> 16, 0x7FFF), int(shift)
 
     fine, fine_scale = values << 7, scale / 128
-    mantissa, shift = short_multiplier(fine_scale / np.float32(3 / 32768))
+    mantissa, shift = short_multiplier(fine_scale / (3 / 32768))
     ramp = high_product(saturate(fine << max(shift - 1, 0), 16), mantissa, 16)
     ramp = saturate(ramp << 1, 16) if shift > 0 else shift_right(ramp, -shift)
     mantissa, shift = short_multiplier(fine_scale / output_scale)

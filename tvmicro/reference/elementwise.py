@@ -51,15 +51,14 @@ def _quantized(kind: str, node: Node, left: Array, right: Array) -> Array:
         product = rescale(left * right, first.scale * second.scale / output.scale)
         return product if kind == "mul" else np.where(left >= 0, rescale(left, first.scale / output.scale), product)
 
-    # The rest bring both sides to one finer scale. TFLM divides SUB's scales in float32, and the others' in float64.
-    real = np.float32 if kind == "sub" else np.float64
-    common = real(2 * max(first.scale, second.scale))
+    # The rest bring both sides to one finer scale.
+    common = 2 * max(first.scale, second.scale)
     is_wide = output.dtype == np.int16
     bits = (0 if is_wide else 7) if kind == "squared_difference" else (15 if is_wide else 20)
-    left, right = rescale(left << bits, real(first.scale) / common), rescale(right << bits, real(second.scale) / common)
+    left, right = rescale(left << bits, first.scale / common), rescale(right << bits, second.scale / common)
     if kind == "squared_difference":
         return rescale(wrap(np.square(left - right)), common * common / (4**bits * output.scale))
-    return rescale(_PLAIN[kind](left, right), common / real(2**bits * output.scale))
+    return rescale(_PLAIN[kind](left, right), common / (2**bits * output.scale))
 
 
 def compare(op: ops.Compare, node: Node, left: Array, right: Array) -> Array:

@@ -6,8 +6,15 @@ from typing import Any
 import numpy as np
 
 from tvmicro.errors import UsageError
-from tvmicro.graph import Array, Graph, Node, Tensor, ops
+from tvmicro.graph import Array, Graph, Node, Tensor, custom, ops
 from tvmicro.reference import activations, elementwise, movement, recurrent, reductions, spatial, weighted
+
+
+def _custom(op: ops.Custom, node: Node, *inputs: Array) -> tuple[Array, ...]:
+    if not (operator := custom.find(op.kind)):
+        raise UsageError(f"the operator {op.kind} is not registered. Call tvmicro.register_operator() first.")
+    return tuple(operator.reference(node, inputs))
+
 
 # Each takes the operator, the node and one array for each input, and returns an array or a tuple of them.
 _OPERATORS: dict[type[ops.Op], Callable[..., Any]] = {
@@ -37,6 +44,7 @@ _OPERATORS: dict[type[ops.Op], Callable[..., Any]] = {
     ops.Slice: movement.strided_slice,
     ops.Gather: movement.gather,
     ops.Pad: movement.pad,
+    ops.Custom: _custom,
 }
 
 

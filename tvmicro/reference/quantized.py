@@ -1,4 +1,7 @@
-"""TFLite Micro's integer rescaling, on int64 arrays that hold 32-bit values."""
+"""TFLite Micro's integer rescaling, on int64 arrays that hold 32-bit values.
+
+Multipliers are worked out in float64, as the pinned wheel does, even where TFLM's published source uses float32.
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike

@@ -92,17 +92,14 @@ def svdf(
     source, feature, time, _, memory = node.inputs
     is_float = data.dtype.kind == "f"
 
-    def multiplier(left: Tensor, right: Tensor, result: Tensor) -> np.float32:
-        return np.float32(left.scale) * np.float32(right.scale) / np.float32(result.scale)
-
     features = centred(data, source) @ centred(feature_weights, feature).T
     if not is_float:
         # TFLM saturates first and adds the zero point after, which may wrap.
-        features = saturate(rescale(features, multiplier(source, feature, memory)), 8 * state.itemsize)
+        features = saturate(rescale(features, source.scale * feature.scale / memory.scale), 8 * state.itemsize)
         features = features + memory.zero_point
     history = state.reshape(len(data), *time_weights.shape)
     history = np.concatenate([history[..., 1:], features[..., None].astype(state.dtype)], axis=2)
     sums = (centred(history, memory) * time_weights).reshape(len(data), len(bias), -1).sum(2) + bias
     if not is_float:
-        sums = rescale(wrap(sums), multiplier(memory, time, node.output))
+        sums = rescale(wrap(sums), memory.scale * time.scale / node.output.scale)
     return store(sums, node.output, op.clamp), history

@@ -71,6 +71,11 @@ class Reader:
     def declared(self, index: int) -> Tensor:
         return tensors.declare(self.subgraph.tensors[index])
 
+    def knows_shape(self, index: int) -> bool:
+        """Whether the file's shape holds. An empty one may be a scalar's or unknown."""
+        entry = self.subgraph.tensors[index]
+        return self._trusts_shapes and bool(entry.shape) and not entry.is_dynamic
+
     def value(self, index: int) -> Tensor:
         entry = self.subgraph.tensors[index]
         if entry.is_variable:
@@ -112,8 +117,7 @@ class Reader:
         require(len(results) == len(operator.outputs), f"it has {len(operator.outputs)} outputs, not {len(results)}")
         for index, result, declared in zip(operator.outputs, results, call.outputs, strict=True):
             require(result.dtype == declared.dtype, f"it gives {result.dtype}, and the file says {declared.dtype}")
-            entry = self.subgraph.tensors[index]
-            if self._trusts_shapes and declared.shape and not entry.is_dynamic:
+            if self.knows_shape(index):
                 require(result.size == declared.size, f"it gives {result.shape}, and the file says {declared.shape}")
                 result = self.assembler.reshape(result, declared.shape, declared.name)
             self._values[index] = self.assembler.relabel(result, declared.quantization)

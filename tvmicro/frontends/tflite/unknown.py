@@ -1,10 +1,16 @@
 """Operators without a converter: the user's own, and refusals that say what to do."""
 
-from tvmicro.frontends.assembler import refuse
-from tvmicro.frontends.tflite.call import Call
-from tvmicro.graph import Tensor
+from dataclasses import replace
 
-_REGISTER = "register it as a custom operator (docs/custom-operators.md)"
+from flatbuffers import flexbuffers
+
+from tvmicro.frontends.assembler import refuse
+from tvmicro.frontends.tflite import tensors
+from tvmicro.frontends.tflite.call import Call
+from tvmicro.graph import Node, Tensor, custom, ops
+from tvmicro.graph.shapes import require
+
+_REGISTER = "implement it with --operators FILE.py (docs/kernels.md)"
 
 # The first prefix that matches an operator's name decides.
 _ADVICE = {
@@ -18,7 +24,31 @@ _ADVICE = {
 }
 
 
-def convert_unknown(call: Call) -> list[Tensor]:
+def convert_unknown(call: Call) -> tuple[Tensor, ...]:
     name = call.operator.name
-    general = f"this operator is not supported. Replace it with some from docs/operators.md, or {_REGISTER}."
-    raise refuse(next((advice for prefix, advice in _ADVICE.items() if name.startswith(prefix)), general))
+    if not (operator := custom.find(name)):
+        general = f"this operator is not supported. Replace it with some from docs/operators.md, or {_REGISTER}."
+        raise refuse(next((advice for prefix, advice in _ADVICE.items() if name.startswith(prefix)), general))
+
+    # The user's code sees the file's own types, uint8 included.
+    graph, reader, op = call.graph, call.reader, ops.Custom(name, _attributes(call))
+    present = [index for index in call.operator.inputs if index != -1]
+    inputs = tuple(tensors.convert(graph, reader.value(index), reader.declared(index)) for index in present)
+    outputs = [reader.declared(index) for index in call.operator.outputs]
+    require(outputs, "it has no outputs")
+    if not all(map(reader.knows_shape, call.operator.outputs)):
+        samples = operator.probe(op, inputs)
+        require(len(samples) == len(outputs), f"it has {len(outputs)} outputs, and its reference gives {len(samples)}")
+        outputs = [replace(output, shape=sample.shape) for output, sample in zip(outputs, samples, strict=True)]
+    results = graph.append(Node(op, inputs, tuple(outputs), (graph.layer,)))
+    return tuple(tensors.convert(graph, result, tensors.signed(result)) for result in results)
+
+
+def _attributes(call: Call) -> dict[str, object]:
+    """A builtin's options by the schema's names; a custom operator's flexbuffer map, or else its bytes."""
+    if not (content := call.operator.custom_options.tobytes()):
+        return dict(call.options)
+    try:
+        return dict(flexbuffers.GetRoot(content).AsMap.Value)
+    except Exception:  # the decoder has no error of its own, and other encodings are as valid
+        return {"options": content}
