@@ -39,8 +39,8 @@ def stored_range(clamp: ops.Clamp, dtype: np.dtype[np.generic], scale: float, ze
     return stored(clamp.low), stored(clamp.high)
 
 
-def is_int8_layer(node: Node) -> bool:
-    """Whether a convolution or depthwise node has int8 data, and constant, symmetric int8 weights."""
+def has_int8_operands(node: Node) -> bool:
+    """Whether a convolution or depthwise node has int8 data, and constant int8 weights with one zero point."""
     data, weights, bias = node.inputs[:3]
     return (
         data.dtype == weights.dtype == node.output.dtype == np.int8
@@ -48,8 +48,13 @@ def is_int8_layer(node: Node) -> bool:
         and weights.is_constant
         and bias.is_constant
         and weights.quantization is not None
-        and not any(weights.quantization.zero_points)
+        and len(set(weights.quantization.zero_points)) == 1
     )
+
+
+def is_int8_layer(node: Node) -> bool:
+    """The same, where the weights are symmetric."""
+    return has_int8_operands(node) and not node.inputs[1].zero_point
 
 
 @dataclass(frozen=True)
@@ -77,6 +82,14 @@ class Requantization:
         return np.asarray(
             np.clip(rescale(accumulators, self.multipliers, self.shifts) + self.zero_point, self.low, self.high)
         )
+
+    def thresholds(self) -> Array:
+        """A row for each output above `low`: every channel's least accumulator that reaches it, or a huge one."""
+        levels = np.arange(self.low + 1, self.high + 1)[:, None] - self.zero_point
+        left, right = np.maximum(self.shifts, 0), np.maximum(-self.shifts, 0)
+        products = (levels << right) - ((1 << right) >> 1) + ((levels <= 0) & (right > 0))
+        needed = (np.clip(products, -(2**31), 2**31) << 31) - 2**30
+        return np.asarray(-(-needed // np.maximum(self.multipliers, 1) >> left))
 
 
 class AffineSum(NamedTuple):

@@ -9,25 +9,13 @@ import numpy as np
 
 from tvmicro.graph import Array, Node, ops
 from tvmicro.kernels.base import Code, Cost, RowKernel
-from tvmicro.kernels.fixed_point import Requantization
+from tvmicro.kernels.fixed_point import Requantization, has_int8_operands
 from tvmicro.kernels.portable.common import helpers, rescale_cycles, slowdown, source
 from tvmicro.targets import Target
 
 _TILES = (1, 2, 4, 8)
 _REGISTER_TILE = 4  # more sums than this spill on a Cortex-M
 _MAX_UNROLLED = 8
-
-
-def _applies(node: Node) -> bool:
-    data, weights, bias = node.inputs[:3]
-    return (
-        data.dtype == weights.dtype == node.output.dtype == np.int8
-        and not data.is_constant
-        and weights.is_constant
-        and bias.is_constant
-        and weights.quantization is not None
-        and len(set(weights.quantization.zero_points)) == 1
-    )
 
 
 def _window(node: Node) -> ops.Window:
@@ -109,7 +97,7 @@ class PortableConv(_Convolution):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        if isinstance(node.op, ops.Conv) and _applies(node):
+        if isinstance(node.op, ops.Conv) and has_int8_operands(node):
             yield from cls._choices(node, _group(node)[1])
 
 
@@ -119,6 +107,6 @@ class PortableDepthwise(_Convolution):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        if isinstance(node.op, ops.Depthwise) and _applies(node):
+        if isinstance(node.op, ops.Depthwise) and has_int8_operands(node):
             multiplier = _group(node)[1]
             yield from cls._choices(node, node.output.shape[3] if multiplier == 1 else multiplier)
