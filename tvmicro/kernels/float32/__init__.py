@@ -1,0 +1,1 @@
+"""Float32 kernels: plain C, C with vector types, and assembly for the FPU and Helium."""

@@ -1,0 +1,76 @@
+"""What the float32 families share: where they apply, their C types, and a rough picture of each core."""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from tvmicro.ctext import literal
+from tvmicro.graph import Node, ops
+from tvmicro.resources import render
+from tvmicro.targets import Feature, Target
+
+FLOAT = 4
+POINTER = 8  # at most
+
+
+@dataclass(frozen=True)
+class Core:
+    """Cycles of one operation on a whole register, in compiled C."""
+
+    lanes: int
+    registers: int
+    multiply_add: float
+    add: float
+    load: float
+    latency: float = 0  # before a sum can be added to again
+    cache: float = math.inf  # bytes that stay close to the core
+
+
+@cache
+def core(target: Target) -> Core:
+    if not target.has(Feature.VECTOR):
+        soft = target.has(Feature.THUMB) and not target.has(Feature.FPU)
+        return Core(1, 8, 90, 45, 2) if soft else Core(1, 30, 3, 1, 1.5)
+    lanes, registers = 4, 32
+    if target.cpu == "native":
+        found = " ".join(np.show_config(mode="dicts")["SIMD Extensions"].get("found", ()))
+        if "AVX512" in found or "X86_V4" in found:
+            lanes = 16
+        elif "AVX2" in found or "X86_V3" in found:
+            lanes, registers = 8, 16
+    return Core(lanes, registers, 0.5, 0.5, 0.25, latency=4, cache=2**19)
+
+
+def vector_widths(channels: int, target: Target) -> list[int]:
+    """The vector types that divide the channels, widest first."""
+    return [lanes for lanes in (16, 8, 4, 1) if lanes <= core(target).lanes and channels % lanes == 0]
+
+
+def is_float_layer(node: Node) -> bool:
+    """Whether a convolution or depthwise node is all float32, with constant weights and bias."""
+    data, weights, bias = node.inputs[:3]
+    is_float = all(tensor.dtype == np.float32 and tensor.size for tensor in (data, weights, bias, node.output))
+    return is_float and not data.is_constant and weights.is_constant and bias.is_constant
+
+
+def clamp_steps(clamp: ops.Clamp) -> list[tuple[str, float]]:
+    return [(step, bound) for step, bound in (("MAX", clamp.low), ("MIN", clamp.high)) if math.isfinite(bound)]
+
+
+def source(template: str, lanes: int, clamp: ops.Clamp, **values: object) -> str:
+    """Render a template, which gets the vector type as `vector` and the activation as `clamped(variable)`."""
+    vector = f"f32x{lanes}"
+
+    def clamped(name: str) -> str:
+        bounds = ((step, f"{vector.upper()}_ALL({literal(float(bound))})") for step, bound in clamp_steps(clamp))
+        return " ".join(f"{name} = {vector.upper()}_{step}({name}, {bound});" for step, bound in bounds)
+
+    text = render(f"kernels/float32/{template}.c.j2", lanes=lanes, vector=vector, clamped=clamped, **values)
+    return "".join(line for line in text.splitlines(keepends=True) if line == "\n" or line.strip())
+
+
+@cache
+def vector_type(lanes: int) -> str:
+    return source("vector", lanes, ops.Clamp())

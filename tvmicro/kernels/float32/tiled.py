@@ -1,0 +1,67 @@
+"""The choices that convolutions inherit from their matrix product."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import astuple, dataclass
+from typing import Any, ClassVar, Self
+
+from tvmicro.graph import Node, ops
+from tvmicro.kernels.base import RowKernel
+from tvmicro.kernels.float32.common import is_float_layer
+from tvmicro.kernels.float32.product import Product, Shape, Tile
+from tvmicro.targets import Target
+
+
+@dataclass(frozen=True)
+class Tiled(RowKernel):
+    """A subclass's own fields are its method: how it turns the convolution into a product."""
+
+    product: ClassVar[type[Product]]
+
+    pixels: int
+    channels: int
+    lanes: int
+    unroll: int
+    block: int  # tiles of pixels that pass each panel of weights before the next is read
+
+    @classmethod
+    @abstractmethod
+    def _methods(cls, node: Node, op: ops.Conv) -> Iterator[tuple[Any, ...]]: ...
+
+    @abstractmethod
+    def _problem(self, node: Node, op: ops.Conv) -> tuple[Shape, int]:
+        """The product's shape, and its pixels in one image."""
+
+    @classmethod
+    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
+        if not (isinstance(node.op, ops.Conv) and is_float_layer(node)):
+            return
+        for method in cls._methods(node, node.op):
+            shape, pixels = cls(1, 1, 1, 1, 1, *method)._problem(node, node.op)
+            for tile in cls.product.tiles(shape, pixels, target):
+                blocks = sorted({min(block, -(-pixels // tile.pixels)) for block in cls.product.blocks})
+                yield from (cls(*tile, block, *method) for block in blocks)
+
+    @classmethod
+    def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
+        """For each method, the fastest and the smallest."""
+        methods: dict[tuple[Any, ...], list[Self]] = {}
+        for kernel in cls.candidates(node, target):
+            methods.setdefault(astuple(kernel)[5:], []).append(kernel)
+        for kernels in methods.values():
+            costs = {kernel: kernel.cost(node, target) for kernel in kernels}
+            yield from dict.fromkeys(
+                (
+                    min(costs, key=lambda kernel: costs[kernel].cycles),
+                    min(costs, key=lambda kernel: costs[kernel].flash),
+                )
+            )
+
+    @property
+    def name(self) -> str:
+        return f"{self.family}_{self.pixels}x{self.channels}"
+
+    def _product(self, node: Node, target: Target) -> tuple[Product, int]:
+        assert isinstance(node.op, ops.Conv)
+        shape, pixels = self._problem(node, node.op)
+        return self.product(shape, Tile(self.pixels, self.channels, self.lanes, self.unroll), target), pixels
