@@ -28,7 +28,7 @@ class _Convolution(Tiled):
         outputs, height, width, depth = node.inputs[1].shape
         runs, depth = (1, height * width * depth) if self.im2col else (height * width, depth)
         skips = not self.im2col and any(op.window.before + op.window.after)
-        shape = Shape(runs, depth, outputs // op.groups, op.groups, clamp=op.clamp, skips=skips)
+        shape = Shape(runs, depth, outputs // op.groups, op.groups, op.clamp, skips=skips)
         return shape, math.prod(node.output.shape[1:3])
 
     @property

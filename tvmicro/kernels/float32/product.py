@@ -24,9 +24,9 @@ class Shape:
     runs: int
     depth: int
     outputs: int
-    groups: int = 1
+    groups: int
+    clamp: ops.Clamp
     biased: bool = True
-    clamp: ops.Clamp = ops.Clamp()
     skips: bool = False  # a run whose first pointer is null is left out
 
 
