@@ -88,7 +88,9 @@ class _Winograd(Tiled):
 
     def _problem(self, node: Node, op: ops.Conv) -> tuple[Shape, int]:
         (_, height, width, outputs), (down, across) = node.output.shape, self._transforms(node)
-        shape = Shape(1, node.inputs[0].shape[3], outputs, len(down.inputs) * len(across.inputs), ops.Clamp(), biased=False)
+        shape = Shape(
+            1, node.inputs[0].shape[3], outputs, len(down.inputs) * len(across.inputs), ops.Clamp(), biased=False
+        )
         return shape, -(-height // self.height) * -(-width // self.width)
 
     @property

@@ -1,0 +1,179 @@
+"""Idioms of Helium assembly that the families share."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from tvmicro.graph import Node, ops
+from tvmicro.kernels.assembly import BANKS, Assembly
+from tvmicro.kernels.base import Cost
+from tvmicro.targets import Target
+
+VECTOR = 16  # bytes
+WORD = 4
+ROW_PARAMETERS = ("uint8_t *arena", "const int32_t *in", "const int32_t *out", "int32_t rows")
+SUMS = ("r0", "r2", "r4", "r6", "r8", "r10", "r12", "lr")
+"""VMLADAV accumulates in even registers only. This is the order in which LDM and STM move them."""
+BANKS["odd"] = ["r1", "r3", "r5", "r7", "r9", "r11"]
+
+_MAX_IMMEDIATE = 4095
+
+
+def window_of(node: Node) -> ops.Window:
+    assert isinstance(node.op, ops.Conv | ops.Depthwise | ops.Pool)
+    return node.op.window
+
+
+def listed(registers: Sequence[str]) -> str:
+    return "{" + ", ".join(sorted(registers, key=lambda name: 14 if name == "lr" else int(name[1:]))) + "}"
+
+
+def move(asm: Assembly, register: str, value: int) -> None:
+    if -256 <= value < 0:
+        asm(f"mvn {register}, #{~value}")
+        return
+    asm(f"movw {register}, #{value & 0xFFFF}")
+    if high := value >> 16 & 0xFFFF:
+        asm(f"movt {register}, #{high}")
+
+
+@contextmanager
+def constant(asm: Assembly, value: int) -> Iterator[str]:
+    with asm.borrow(1) as (register,):
+        move(asm, register, value)
+        yield register
+
+
+def add(asm: Assembly, result: str, source: str, value: int) -> None:
+    """Leaves the flags alone."""
+    if abs(value) > _MAX_IMMEDIATE:
+        with constant(asm, value) as register:
+            asm(f"add {result}, {source}, {register}")
+    elif value or result != source:
+        asm(f"{'subw' if value < 0 else 'addw'} {result}, {source}, #{abs(value)}")
+
+
+def compare(asm: Assembly, register: str, value: int) -> None:
+    if 0 <= value < 256:
+        asm(f"cmp {register}, #{value}")
+    else:
+        with constant(asm, value) as other:
+            asm(f"cmp {register}, {other}")
+
+
+def with_scalar(asm: Assembly, instruction: str, value: int) -> None:
+    """An instruction whose last operand is a register that holds the value."""
+    with constant(asm, value) as register:
+        asm(f"{instruction}, {register}")
+
+
+def fill(asm: Assembly, vector: str, byte: int) -> None:
+    asm(f"vmov.i8 {vector}, #{byte & 0xFF}")
+
+
+def clamp(asm: Assembly, values: str, spare: str, low: int, high: int) -> None:
+    """Of the int8 values in a vector."""
+    for step, bound, limit in (("vmax", low, -128), ("vmin", high, 127)):
+        if bound != limit:
+            fill(asm, spare, bound)
+            asm(f"{step}.s8 {values}, {values}, {spare}")
+
+
+@contextmanager
+def counted(asm: Assembly, trips: int) -> Iterator[None]:
+    """A low-overhead loop, for which the caller has taken lr."""
+    if trips == 1:
+        yield
+        return
+    move(asm, "lr", trips)
+    asm(f"{(top := asm.label())}:")
+    with asm.repeated(trips):
+        yield
+        asm(f"le lr, {top}b")
+
+
+@contextmanager
+def repeat(asm: Assembly, trips: int, bank: str = "core") -> Iterator[None]:
+    """A loop with a counter of its own."""
+    if trips == 1:
+        yield
+        return
+    with asm.borrow(1, bank) as (counter,):
+        move(asm, counter, trips)
+        with asm.loop(counter, trips):
+            yield
+
+
+@contextmanager
+def taken(asm: Assembly, *registers: str) -> Iterator[None]:
+    for register in registers:
+        asm.take(register)
+    yield
+    asm.release(*registers)
+
+
+def block_starts(length: int, block: int = VECTOR) -> list[int]:
+    """Blocks that cover a run without leaving it: the second overlaps the first, and the rest are evenly spaced."""
+    return [0, *range(length % block or block, length, block)]
+
+
+def load_mnemonic(aligned: bool) -> str:
+    return "vldrw.32" if aligned else "vldrb.8"
+
+
+def reach(aligned: bool) -> int:
+    """The largest offset of a load or store."""
+    return 508 if aligned else 127
+
+
+@dataclass
+class Pointer:
+    """A register that moves when a vector lies out of an offset's reach. `position` is where it points."""
+
+    asm: Assembly
+    register: str
+    aligned: bool
+    position: int = 0
+
+    def seek(self, position: int) -> None:
+        add(self.asm, self.register, self.register, position - self.position)
+        self.position = position
+
+    def load(self, vector: str, position: int) -> None:
+        if abs(position - self.position) > reach(self.aligned):
+            self.seek(position)
+        self.asm(f"{load_mnemonic(self.aligned)} {vector}, [{self.register}, #{position - self.position}]")
+
+    def load_and_advance(self, vector: str, step: int) -> None:
+        """Does not change `position`, as it is meant for loops."""
+        if abs(step) <= reach(self.aligned):
+            self.asm(f"{load_mnemonic(self.aligned)} {vector}, [{self.register}], #{step}")
+        else:
+            self.asm(f"{load_mnemonic(self.aligned)} {vector}, [{self.register}]")
+            add(self.asm, self.register, self.register, step)
+
+
+@dataclass(frozen=True)
+class RowFrame:
+    """A row kernel whose first four arguments wait in its frame, above the words through which sums pass."""
+
+    asm: Assembly
+    arena: str
+    inputs: str
+    outputs: str
+    rows: str
+
+    @classmethod
+    def open(cls, target: Target, *parameters: str) -> "RowFrame":
+        asm = Assembly(target, "KERNEL", [*ROW_PARAMETERS, *parameters])
+        asm.reserve(WORD * len(SUMS))
+        frame = cls(asm, *(asm.slot() for _ in ROW_PARAMETERS))
+        asm(f"strd r0, r1, {frame.arena}", f"strd r2, r3, {frame.outputs}")
+        asm.release(*asm.arguments)
+        return frame
+
+
+def cost_of(asm: Assembly, node: Node, constant_bytes: int, scratch: int = 0, band: int = 1) -> Cost:
+    """Of a row kernel whose estimate covers one image."""
+    batch, height = node.output.shape[:2]
+    return Cost(batch * asm.cycles, asm.size + constant_bytes, scratch, asm.stack, 30, min(band, height))
