@@ -14,7 +14,7 @@ from tvmicro.targets import Target
 _RUN = 256  # values that are summed in 16 bits
 
 
-def _folded_shape(node: Node) -> tuple[int, int, int] | None:
+def folded_shape(node: Node) -> tuple[int, int, int] | None:
     """The elements before, along and after the reduced axes, if those stand together."""
     if not (isinstance(node.op, ops.Reduce) and node.op.kind == "mean" and node.op.axes and is_all_int8(node)):
         return None
@@ -22,6 +22,14 @@ def _folded_shape(node: Node) -> tuple[int, int, int] | None:
     if len(set(node.op.axes)) < last - first or not node.inputs[0].size:
         return None
     return math.prod(shape[:first]), math.prod(shape[first:last]), math.prod(shape[last:])
+
+
+def mean_scaling(node: Node) -> tuple[int, int]:
+    """The (multiplier, shift) that turn a sum into the mean."""
+    count = node.inputs[0].size // node.output.size
+    multiplier, shift = quantize_multiplier(node.inputs[0].scale / node.output.scale)
+    headroom = min(count.bit_length() - 1, 31 + shift)
+    return (multiplier << headroom) // count, shift - headroom
 
 
 @dataclass(frozen=True)
@@ -33,7 +41,7 @@ class PortableMean(Kernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        if shape := _folded_shape(node):
+        if shape := folded_shape(node):
             for lanes in (1, 4) if shape[2] % 4 == 0 else (1,):
                 yield from (cls(lanes, unroll) for unroll in range(1, 9) if shape[1] % unroll == 0)
 
@@ -49,11 +57,10 @@ class PortableMean(Kernel):
         )
 
     def generate(self, node: Node, target: Target) -> Code:
-        shape = _folded_shape(node)
+        shape = folded_shape(node)
         assert shape
         (data,), (batches, count, channels) = node.inputs, shape
-        multiplier, shift = quantize_multiplier(data.scale / node.output.scale)
-        headroom = min(count.bit_length() - 1, 31 + shift)
+        multiplier, shift = mean_scaling(node)
         text = source(
             "mean",
             kernel=self,
@@ -62,8 +69,8 @@ class PortableMean(Kernel):
             channels=channels,
             run=_RUN - _RUN % self.unroll if self.lanes > 1 else count,
             start=-count * (data.zero_point + 128 * (self.lanes > 1)),
-            multiplier=(multiplier << headroom) // count,
-            shift=shift - headroom,
+            multiplier=multiplier,
+            shift=shift,
             zero_point=node.output.zero_point,
         )
         return Code(text, helpers=helpers("rescale", "lanes") if self.lanes > 1 else helpers("rescale"))

@@ -1,4 +1,4 @@
-"""Depthwise convolution. A tile is some pixels of one channel, which share their inputs, or some channels of one pixel."""
+"""Depthwise convolution. A tile is some pixels of one channel, which share inputs, or some channels of one pixel."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

@@ -4,7 +4,7 @@ With e = 2^8, a word, its REV16 and its REV give three sums of the four channels
 
     plain = s0 + e s1 + e² s2 + e³ s3     swapped = s1 + e s0 + e² s3 + e³ s2     reversed = s3 + e s2 + e² s1 + e³ s0
 
-A few shifted additions turn them into s1 - e³ s2, s0 + e² s2 and s3 + e s2: four lanes of 24 bits, packed in three words.
+A few shifted additions turn them into s1 - e³ s2, s0 + e² s2 and s3 + e s2: four lanes of 24 bits in three words.
 """
 
 from collections.abc import Iterator, Sequence
