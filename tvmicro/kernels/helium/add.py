@@ -37,16 +37,18 @@ class _Arithmetic:
         return vector
 
     def _affine(self, affine: AffineSum) -> list[str]:
+        """GNU as 2.40 encodes VQSHRN as VQRSHRN, so the shifts round, and the offset takes that back."""
+        plain = max(affine.shift - 24, 0)
         last = min(affine.shift - 1, 8)
-        lines = [
-            f"vmlas.s32 {{a}}, {self._vector(affine.first)}, {self._scalar(affine.offset)}",
-            f"vmla.s32 {{a}}, {{b}}, {self._scalar(affine.second)}",
-        ]
-        lines += [f"vshr.s32 {{a}}, {{a}}, #{affine.shift - 24}"] * (affine.shift > 24)
+        offset = affine.offset - (1 << affine.shift - 1) - (1 << affine.shift - last - 1)
+        if min(a * affine.first + b * affine.second for a in (-128, 127) for b in (-128, 127)) + offset < -(2**31):
+            return self._stepwise()
         return [
-            *lines,
-            f"vqshrnb.s32 {{a}}, {{a}}, #{min(affine.shift - last, 16)}",
-            f"vqshrnb.s16 {{a}}, {{a}}, #{last}",
+            f"vmlas.s32 {{a}}, {self._vector(affine.first)}, {self._scalar(offset)}",
+            f"vmla.s32 {{a}}, {{b}}, {self._scalar(affine.second)}",
+            *[f"vshr.s32 {{a}}, {{a}}, #{plain}"] * bool(plain),
+            f"vqrshrnb.s32 {{a}}, {{a}}, #{affine.shift - plain - last}",
+            f"vqrshrnb.s16 {{a}}, {{a}}, #{last}",
         ]
 
     def _stepwise(self) -> list[str]:
