@@ -28,8 +28,9 @@ class Schedule:
         self._append(Step(mnemonic, result, operands))
         return result
 
-    def compare(self, first: Operand, second: Operand) -> None:
-        self._append(Step("cmp", None, (first, second)))
+    def do(self, mnemonic: str, *operands: Operand) -> None:
+        """An instruction that makes no new value."""
+        self._append(Step(mnemonic, None, operands))
 
     def constant(self, number: int) -> Value:
         if number not in self._constants:
@@ -38,7 +39,7 @@ class Schedule:
             else:
                 value = self("movw", f"#{number & 0xFFFF}")
                 if upper := number >> 16 & 0xFFFF:
-                    self._append(Step("movt", None, (value, f"#{upper}")))
+                    self.do("movt", value, f"#{upper}")
             self._constants[number] = value
         return self._constants[number]
 
@@ -82,7 +83,7 @@ class Schedule:
         self.flush(carried)
         with self.asm.loop(None, trips):
             yield
-            self.compare(pointer, self.load("sp", limit))
+            self.do("cmp", pointer, self.load("sp", limit))
             self.flush(carried)
 
     @contextmanager

@@ -8,61 +8,73 @@ from tvmicro.kernels.dsp.schedule import Schedule
 
 _SPILLED_BITS = 0x00030003  # what a shift by two moves across the middle of a word
 
+Program = Callable[[Schedule, Sequence[Value]], list[Value]]
+
 
 class Transform(NamedTuple):
-    """outputs(inputs(data) × (filters @ taps)) = scale × the convolution.
+    """outputs(inputs(data) × filters(taps)) = scale × the convolution.
 
-    `inputs` works on pairs of int16 and `outputs` on int32. The second product counts once in every output.
+    `inputs` and `filters` work on pairs of int16, and `outputs` on int32. `matrix` is what `filters` computes.
     """
 
-    filters: tuple[tuple[int, int, int], ...]
+    matrix: tuple[tuple[int, int, int], ...]
     scale: int
-    inputs: Callable[[Schedule, Sequence[Value]], list[Value]]
-    outputs: Callable[[Schedule, Sequence[Value]], list[Value]]
+    inputs: Program
+    filters: Program
+    outputs: Program
+
+
+def _plus_minus(code: Schedule, first: Value, second: Value) -> list[Value]:
+    return [code("sadd16", first, second), code("ssub16", first, second)]
+
+
+def _times_4(code: Schedule, pair: Value) -> Value:
+    return code("and", code.constant(~_SPILLED_BITS), pair, "lsl #2")
 
 
 def _inputs_of_2(code: Schedule, d: Sequence[Value]) -> list[Value]:
-    return [
-        code("ssub16", d[0], d[2]),
-        code("sadd16", d[1], d[2]),
-        code("ssub16", d[2], d[1]),
-        code("ssub16", d[3], d[1]),
-    ]
+    return [code("ssub16", d[0], d[2]), *_plus_minus(code, d[2], d[1]), code("ssub16", d[3], d[1])]
+
+
+def _filters_of_2(code: Schedule, g: Sequence[Value]) -> list[Value]:
+    return [g[0], *_plus_minus(code, code("sadd16", g[0], g[2]), g[1]), g[2]]
 
 
 def _outputs_of_2(code: Schedule, m: Sequence[Value]) -> list[Value]:
     plus, minus = code("add", m[1], m[2]), code("sub", m[1], m[2])
-    return [code("add", plus, m[0]), code("add", minus, m[3])]
+    return [code("add", plus, m[0], "lsl #1"), code("add", minus, m[3], "lsl #1")]
 
 
 def _inputs_of_4(code: Schedule, d: Sequence[Value]) -> list[Value]:
-    def times_4(pair: Value) -> Value:
-        return code("and", code.constant(~_SPILLED_BITS), pair, "lsl #2")
-
     even, odd = code("ssub16", d[4], d[2]), code("ssub16", d[3], d[1])
-    first = code("sadd16", even, times_4(code("ssub16", d[0], d[2])))
-    last = code("ssub16", code("ssub16", d[5], d[3]), times_4(odd))
-    far_even, far_odd = code("ssub16", d[4], times_4(d[2])), code("ssub16", d[3], times_4(d[1]))
-    pairs = (far_even, far_odd), (even, code("sadd16", odd, odd))
-    return [first, *(code(mnemonic, *pair) for pair in pairs for mnemonic in ("sadd16", "ssub16")), last]
+    first = code("sadd16", even, _times_4(code, code("ssub16", d[0], d[2])))
+    last = code("ssub16", code("ssub16", d[5], d[3]), _times_4(code, odd))
+    near = _plus_minus(code, code("ssub16", d[4], _times_4(code, d[2])), code("ssub16", d[3], _times_4(code, d[1])))
+    return [first, *near, *_plus_minus(code, even, code("sadd16", odd, odd)), last]
+
+
+def _filters_of_4(code: Schedule, g: Sequence[Value]) -> list[Value]:
+    far = _plus_minus(code, code("sadd16", g[0], _times_4(code, g[2])), code("sadd16", g[1], g[1]))
+    return [*_filters_of_2(code, g)[:3], *far, g[2]]
 
 
 def _outputs_of_4(code: Schedule, m: Sequence[Value]) -> list[Value]:
-    plus, minus, far_plus, far_minus = (
-        code(mnemonic, *pair) for pair in (m[1:3], m[3:5]) for mnemonic in ("add", "sub")
-    )
+    """The usual rows, on the products times 6, -4, -4, 1, 1 and 24."""
+    scaled = code("lsl", m[1], "#2")
+    plus, minus = code("add", scaled, m[2], "lsl #2"), code("sub", scaled, m[2], "lsl #2")
+    far_plus, far_minus = code("add", m[3], m[4]), code("sub", m[3], m[4])
     return [
-        code("add", code("add", plus, far_plus), m[0]),
-        code("add", minus, far_minus, "lsl #1"),
-        code("add", plus, far_plus, "lsl #2"),
-        code("add", minus, code("add", far_minus, m[5]), "lsl #3"),
+        code("add", code("sub", far_plus, plus), code("add", m[0], m[0], "lsl #1"), "lsl #1"),
+        code("rsb", minus, far_minus, "lsl #1"),
+        code("rsb", plus, far_plus, "lsl #2"),
+        code("rsb", minus, code("add", far_minus, code("add", m[5], m[5], "lsl #1")), "lsl #3"),
     ]
 
 
-# By the number of outputs. In two dimensions, inputs grow at most 100-fold and weights 144-fold: both fit an int16.
+_FIRST, _LAST, _NEAR, _FAR = (1, 0, 0), (0, 0, 1), ((1, 1, 1), (1, -1, 1)), ((1, 2, 4), (1, -2, 4))
+
+# By the number of outputs. In two dimensions, inputs grow at most 100-fold and weights 49-fold: both fit an int16.
 TRANSFORMS = {
-    2: Transform(((2, 0, 0), (1, 1, 1), (1, -1, 1), (0, 0, 2)), 2, _inputs_of_2, _outputs_of_2),
-    4: Transform(
-        ((6, 0, 0), (-4, -4, -4), (-4, 4, -4), (1, 2, 4), (1, -2, 4), (0, 0, 3)), 24, _inputs_of_4, _outputs_of_4
-    ),
+    2: Transform((_FIRST, *_NEAR, _LAST), 2, _inputs_of_2, _filters_of_2, _outputs_of_2),
+    4: Transform((_FIRST, *_NEAR, *_FAR, _LAST), 24, _inputs_of_4, _filters_of_4, _outputs_of_4),
 }

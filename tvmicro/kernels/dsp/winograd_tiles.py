@@ -1,8 +1,10 @@
-"""The assembly for two neighbouring Winograd tiles.
+"""The assembly of a Winograd convolution.
 
-Scratch holds the columns of both tiles, each as rows of int16 channels, and after them the products for four channels.
+A tile has a grid of positions. Transformed inputs lie by position, pair of input channels and tile; transformed filters
+by position, pair and output channel; products by position, tile and output channel. So the core reads in sequence.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -15,12 +17,14 @@ from tvmicro.kernels.dsp.common import Routine, Unrolling, halves, largest_divis
 from tvmicro.kernels.dsp.epilogue import Epilogue
 from tvmicro.kernels.dsp.lowering import Value
 from tvmicro.kernels.dsp.schedule import Schedule
-from tvmicro.kernels.dsp.transforms import TRANSFORMS, Transform
+from tvmicro.kernels.dsp.transforms import TRANSFORMS, Program
 from tvmicro.targets import Target
 
-TILES, WIDTH = 2, 4  # tiles and output channels that are summed together
-_PRODUCTS = 4 * TILES * WIDTH  # bytes, for one position of a tile
+SUMS = 8  # tiles × output channels in the core
 _HELD_IN_REGISTERS = 8
+_REACH = 4096
+
+_Places = Sequence[tuple[str, int]]  # pointers and offsets
 
 
 @dataclass(frozen=True)
@@ -28,27 +32,38 @@ class WinogradTiles:
     rows: int
     columns: int
     depth: int
-    channels: int
+    stored: bool  # flash holds the filters transformed; otherwise they are transformed in scratch
     strides: tuple[int, int]  # of the output: pixels, channels
     unroll: int
     epilogue: Epilogue
     dual_issue: bool
 
     @property
-    def _positions(self) -> int:
+    def channels(self) -> int:
+        """In the core. Fewer need less scratch for their filters."""
+        return 4 if self.stored else 2
+
+    @property
+    def tiles(self) -> int:
+        return SUMS // self.channels
+
+    @property
+    def positions(self) -> int:
         return (self.rows + 2) * (self.columns + 2)
 
     @property
-    def _tile_size(self) -> int:
-        return 2 * self.depth * self._positions
+    def tile_words(self) -> int:
+        """Of one tile's inputs, or of one channel's transformed filter."""
+        return self.positions * self.depth // 2
 
     @property
-    def scratch(self) -> int:
-        return TILES * self._tile_size + _PRODUCTS * self._positions
+    def filter_words(self) -> int:
+        """In flash, for the core's channels."""
+        return self.channels * self.tile_words if self.stored else self.channels * 9 * self.depth // 4
 
     @property
-    def stream_size(self) -> int:
-        return self.channels * (self._tile_size + 4 + 4 * self.epilogue.words)
+    def constant_words(self) -> int:
+        return self.channels * (1 + self.epilogue.words)
 
     @property
     def scale(self) -> tuple[int, int]:
@@ -59,127 +74,156 @@ class WinogradTiles:
 
     def pack(self, numbers: Arithmetic, order: Array, zero_point: int) -> Array:
         filters, bits = numbers.filters[..., order].astype(np.int64), self.scale[0]
-        down, across = (np.array(TRANSFORMS[size].filters) for size in (self.rows, self.columns))
-        spread = np.einsum("iy,jx,gcyxk->gjikc", down, across, filters.reshape(-1, WIDTH, 3, 3, self.depth))
+        grouped = filters.reshape(-1, self.channels, 3, 3, self.depth)
+        if self.stored:
+            down, across = (np.array(TRANSFORMS[size].matrix) for size in (self.rows, self.columns))
+            spread = np.einsum("iy,jx,gcyxk->gijkc", down, across, grouped, optimize=True)
+            words = halves(spread[..., ::2, :], spread[..., 1::2, :])
+        else:
+            pairs = grouped.reshape(len(grouped), -1, self.depth // 2, 2).transpose(0, 2, 1, 3)
+            interleaved = pairs.reshape(len(grouped), -1, 2, 2).transpose(0, 1, 3, 2)
+            words = np.ascontiguousarray(interleaved, np.int8).reshape(len(grouped), -1).view("<i4")
         biases = (numbers.biases - zero_point * filters.sum(axis=(1, 2, 3))) << bits
-        constants = np.column_stack([biases, numbers.constants(bits)]).reshape(len(spread), -1)
-        return stream(halves(spread[..., ::2, :], spread[..., 1::2, :]), constants)
+        return stream(words, np.column_stack([biases, numbers.constants(bits)]).reshape(len(grouped), -1))
 
     @lru_cache(maxsize=256)  # noqa: B019
-    def transform_routine(self, target: Target) -> Routine:
-        """Turns the widened columns, in place, into both tiles' transformed inputs."""
-        asm = Assembly(target, "KERNEL_transform", ["int16_t *columns"])
-        code, (place,) = Schedule(asm, self.dual_issue), asm.arguments
-        row, column = 2 * self.depth, 2 * self.depth * (self.rows + 2)
+    def routines(self, target: Target) -> dict[str, Routine]:
+        parts = {
+            "inputs": (self._transform_inputs, ["void *columns", "int32_t *to"]),
+            "multiply": (self._multiply, ["const int32_t *inputs", "const int32_t *filters", "int32_t *products"]),
+            "finish": (self._finish, ["int32_t *products", "const int32_t *constants", "uint8_t **out", "int32_t tiles"]),
+        }
+        if not self.stored:
+            parts["filters"] = self._transform_filters, ["const int32_t *weights", "int32_t *to"]
+        routines = {}
+        for name, (write, parameters) in parts.items():
+            write(code := Schedule(Assembly(target, f"KERNEL_{name}", parameters), self.dual_issue))
+            routines[name] = Routine.of(code)
+        return routines
 
-        def sweep(transform: Transform, size: int, stride: int, shift: int) -> None:
-            """Transform `size` bytes of words with those at multiples of `stride`, moving them on by `shift`."""
-            points, words = len(transform.filters), size // 4
-            together = largest_divisor(words, 2 * self.unroll // points)
-            with code.repeat(words // together):
-                for _ in range(together):
-                    results = transform.inputs(code, [code.load(place, at * stride) for at in range(points)])
-                    for at, value in enumerate(results):
-                        code.store(value, place, at * stride + shift)
-                    code.advance(place, 4)
+    def _sweep(self, code: Schedule, program: Program, words: int, source: _Places, to: _Places, step: int = 4) -> None:
+        """Run a program on each of some words. `to` moves by `step` a word. Results that are operands stay put."""
+        together = largest_divisor(words, 2 * self.unroll // len(to))
+        with code.repeat(words // together):
+            for _ in range(together):
+                operands = [code.load(*place) for place in source]
+                for value, place in zip(program(code, operands), to, strict=True):
+                    if value not in operands:
+                        code.store(value, *place)
+                for pointer, distance in ({p: 4 for p, _ in source} | {p: step for p, _ in to}).items():
+                    code.advance(pointer, distance)
 
-        shared = TILES * self.columns + 2
-        with code.repeat(shared):
-            sweep(TRANSFORMS[self.rows], row, row, 0)
-            code.advance(place, column - row)
-        # The second tile goes first, as it moves out of the way of the two columns that they share.
-        code.advance(place, (self.columns - shared) * column)
-        sweep(TRANSFORMS[self.columns], column, column, 2 * column)
-        code.advance(place, -(self.columns + 1) * column)
-        sweep(TRANSFORMS[self.columns], column, column, 0)
-        return Routine.of(code)
+    def _transform_inputs(self, code: Schedule) -> None:
+        """From one tile's widened columns, which are overwritten."""
+        (columns, to), height, width = code.asm.arguments, self.rows + 2, self.columns + 2
+        row, words = 2 * self.depth, self.depth // 2
+        down = [(columns, at * row) for at in range(height)]
+        with code.repeat(width):
+            self._sweep(code, TRANSFORMS[self.rows].inputs, words, down, down)
+            code.advance(columns, (height - 1) * row)
+        code.advance(columns, -width * height * row)
+        across = [(columns, at * height * row) for at in range(width)]
+        positions = [(to, at * self.tiles * row) for at in range(width)]
+        with code.repeat(height):
+            self._sweep(code, TRANSFORMS[self.columns].inputs, words, across, positions, 4 * self.tiles)
+            code.advance(to, positions[-1][1])
 
-    @lru_cache(maxsize=256)  # noqa: B019
-    def multiply_routine(self, target: Target) -> Routine:
-        """From transformed inputs to stored outputs. `out` has a pointer for each row."""
-        asm = Assembly(target, "KERNEL_multiply", ["int16_t *inputs", "const int32_t *weights", "uint8_t *const *out"])
-        code, (place, weights, table) = Schedule(asm, self.dual_issue), asm.arguments
-        rows = [code.spill(code.load(table, 4 * row)) for row in range(self.rows)]
-        products = code.spill(code.add(place, TILES * self._tile_size))
-        inputs_end = code.spill(code.add(place, self._tile_size))
-        offset = code.spill(code.constant(0))
+    def _transform_filters(self, code: Schedule) -> None:
+        """A filter's first and last rows are final once they are transformed across. The middle one waits between."""
+        weights, to = code.asm.arguments
+        position = 2 * self.depth * self.channels
+        row = (self.columns + 2) * position
+        # Offsets have a limited reach, so far rows get pointers of their own.
+        shared = max(_REACH // row, 1)
+        pointers = [to, *code.asm.take_many((self.rows + 1) // shared, "low")]
+        for index, pointer in enumerate(pointers[1:], 1):
+            code.do("mov", pointer, code.add(to, index * shared * row))
+        rows = [(pointers[at // shared], at % shared * row) for at in range(self.rows + 2)]
+        taps = [rows[0], rows[1], rows[-1]]
+        moving = dict(taps)
+        with code.repeat(self.depth // 2):
+            words = [code.read(weights) for _ in range(9 * self.channels // 2)]
+            pairs = (code("sxtb16", word, *rotation) for word in words for rotation in ([], ["ror #8"]))
+            for _ in range(self.channels):
+                for pointer, offset in taps:
+                    results = TRANSFORMS[self.columns].filters(code, [next(pairs) for _ in range(3)])
+                    for column, value in enumerate(results):
+                        code.store(value, pointer, offset + column * position)
+                for pointer in moving:
+                    code.advance(pointer, 4)
+        for pointer in moving:
+            code.advance(pointer, -position)
+        self._sweep(code, TRANSFORMS[self.rows].filters, row // 4, taps, rows)
+
+    def _multiply(self, code: Schedule) -> None:
+        inputs, filters, start = code.asm.arguments
+        products, inputs_end = code.spill(start), code.spill(code.add(inputs, 4 * self.tiles * self.tile_words))
         code.flush()
-        asm.release(table)
-        with code.repeat(self.channels // WIDTH):
-            self._multiply(code, place, weights, products, inputs_end)
-            code.advance(place, (TILES - 1) * self._tile_size)
-            code.flush()
-            with asm.borrow(1) as (out,):
-                asm(f"ldr {out}, [sp, #{offset}]")
-                code.store(place, "sp", products)
-                self._finish(code, place, weights, rows, out)
-                code.store(out, "sp", offset)
-                code.advance(place, -_PRODUCTS - TILES * self._tile_size)
-                code.flush()
-        return Routine.of(code)
-
-    def _multiply(self, code: Schedule, place: str, weights: str, products: int, inputs_end: int) -> None:
+        code.asm.release(start)
         steps = self.depth // 2
         unrolling = Unrolling.of(steps, self.unroll)
-        together = 1 if unrolling.trips else largest_divisor(self._positions, self.unroll // steps)
+        together = 1 if unrolling.trips else largest_divisor(self.positions, self.unroll // steps)
 
         def step(sums: list[Value], in_place: bool) -> list[Value]:
-            words = [code.load(place, tile * self._tile_size) for tile in range(TILES)]
-            code.advance(place, 4)
-            pairs = [(word, weight) for weight in [code.read(weights) for _ in range(WIDTH)] for word in words]
-            if not sums:
-                return [code("smuad", *pair) for pair in pairs]
-            return [
-                code("smlad", *pair, old, into=old if in_place else None) for pair, old in zip(pairs, sums, strict=True)
-            ]
+            words, weights = [code.read(inputs) for _ in range(self.tiles)], [code.read(filters) for _ in range(self.channels)]
+            pairs = [(word, weight) for word in words for weight in weights]
+            # Two operands stay in registers while the other four pass.
+            order = sorted(range(SUMS), key=lambda at: at % self.channels if self.channels > self.tiles else at)
+            results = {
+                at: code("smlad", *pairs[at], sums[at], into=sums[at] if in_place else None) if sums else code("smuad", *pairs[at])
+                for at in order
+            }
+            return [results[at] for at in range(SUMS)]
 
-        with code.until(place, inputs_end, self._positions // together):
+        with code.until(inputs, inputs_end, self.positions // together):
             for position in range(together):
-                position_end = code.spill(code.add(place, 4 * steps)) if unrolling.trips else 0
-                sums = unrolling.run(code, [], step, (place, position_end))
+                position_end = code.spill(code.add(inputs, 4 * self.tiles * steps)) if unrolling.trips else 0
+                sums = unrolling.run(code, [], step, (inputs, position_end))
                 to = code.load("sp", products)
                 for at, value in enumerate(sums):
-                    code.store(value, to, position * _PRODUCTS + 4 * at)
-            code.advance(to, together * _PRODUCTS)
+                    code.store(value, to, 4 * (position * SUMS + at))
+            code.advance(to, 4 * SUMS * together)
             code.store(to, "sp", products)
 
-    def _finish(self, code: Schedule, place: str, weights: str, rows: list[int], out: str) -> None:
-        """Go through the products, which lie by channel and then by tile. `out` is the offset into each output row."""
-        together = TILES if self._positions <= self.unroll else 1
-        with code.repeat(WIDTH):
-            with code.repeat(TILES // together):
-                for tile in range(together):
-                    self._finish_tile(code, place, weights, rows, out, tile * self.columns * self.strides[0])
-                    code.advance(place, 4)
-                code.advance(out, together * self.columns * self.strides[0])
-            code.advance(out, self.strides[1] - TILES * self.columns * self.strides[0])
-            code.advance(weights, 4 + 4 * self.epilogue.words)
+    def _finish(self, code: Schedule) -> None:
+        """`out` has a pointer for each row of each tile, and each moves on by the channels that are stored."""
+        products, constants, out, tiles = code.asm.arguments
+        counter = code.spill(tiles)
+        code.flush()
+        code.asm.release(tiles)
+        with code.count_down(counter, self.tiles):
+            with code.repeat(self.channels):
+                self._finish_channel(code, products, constants, out)
+                code.advance(products, 4)
+                code.advance(constants, 4 + 4 * self.epilogue.words)
+            code.advance(constants, -4 * self.constant_words)
+            code.advance(out, 4 * self.rows)
 
-    def _finish_tile(self, code: Schedule, place: str, weights: str, rows: list[int], out: str, offset: int) -> None:
+    def _finish_channel(self, code: Schedule, products: str, constants: str, out: str) -> None:
         (bits, odd), height, width = self.scale, self.rows + 2, self.columns + 2
         spills = self.rows * width > _HELD_IN_REGISTERS
+        places = [[4 * SUMS * (row * width + column) for row in range(height)] for column in range(width)]
         columns = []
-        for column in range(width):
-            offsets = [_PRODUCTS * (column * height + row) for row in range(height)]
-            columns.append(TRANSFORMS[self.rows].outputs(code, [code.load(place, at) for at in offsets]))
-            for value, at in zip(columns[-1] if spills else [], offsets, strict=False):
-                code.store(value, place, at)
+        for offsets in places:
+            columns.append(TRANSFORMS[self.rows].outputs(code, [code.load(products, offset) for offset in offsets]))
+            for value, offset in zip(columns[-1] if spills else [], offsets, strict=False):
+                code.store(value, products, offset)
         if spills:
             code.flush()
-            columns = [[code.load(place, _PRODUCTS * (x * height + y)) for y in range(self.rows)] for x in range(width)]
-        inverse = code.constant(pow(odd, -1, 2**32)) if odd > 1 else None
-        bias = code.load(weights)
+            columns = [[code.load(products, offset) for offset in offsets] for offsets in places]
+        bias = code.read(constants)
         # Bottom first: rows beyond the call's last share its pointer, and are overwritten.
         for row in reversed(range(self.rows)):
-            products = [column[row] for column in columns]
-            if not inverse:
-                products[1] = code("add", products[1], bias)
-            sums = TRANSFORMS[self.columns].outputs(code, products)
-            if inverse:
-                sums = [code("mla", value, inverse, bias) for value in sums]
-            code.advance(weights, 4)
-            values = self.epilogue.requantize(code, sums, weights, bits)
-            code.advance(weights, -4 - 4 * self.epilogue.words)
-            to = code("add", code.load("sp", rows[row]), out)
-            for column, value in enumerate(values):
-                self.epilogue.store(code, value, to, offset + column * self.strides[0])
+            values = [column[row] for column in columns]
+            if odd == 1:  # in F(2, 3) the second product counts once in both outputs
+                values[1] = code("add", values[1], bias)
+            sums = TRANSFORMS[self.columns].outputs(code, values)
+            if odd > 1:
+                sums = [code("mla", value, code.constant(pow(odd, -1, 2**32)), bias) for value in sums]
+            to = code.load(out, 4 * row)
+            for column, value in enumerate(self.epilogue.requantize(code, sums, constants, bits)):
+                self.epilogue.store(code, value, to, column * self.strides[0])
+            code.advance(to, self.strides[1])
+            code.store(to, out, 4 * row)
+            code.advance(constants, -4 * self.epilogue.words)
+        code.advance(constants, -4)
