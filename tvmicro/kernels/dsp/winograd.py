@@ -18,7 +18,7 @@ _SHAPES = ((2, 2), (4, 2), (4, 4))
 _BATCHES = (0, 4, 8, 16)
 _FAST_UNROLL = 16
 _LEAST_DEPTH = 6  # below it, the transforms cost more than they save
-_MOST_SCRATCH = 32 * 1024
+_USUAL_SCRATCH, _MOST_SCRATCH = 16 * 1024, 32 * 1024  # without tuning, and with
 _CALL_CYCLES, _TILE_CYCLES, _FILL_CYCLES = 14, 110, 5  # in the C
 
 
@@ -55,7 +55,8 @@ class DspWinograd(DspKernel):
 
     @classmethod
     def _favourites(cls, node: Node, dual_issue: bool) -> Iterator[Self]:
-        return (kernel for kernel in cls._space(node, dual_issue) if kernel.unroll == _FAST_UNROLL)
+        fast = (kernel for kernel in cls._space(node, dual_issue) if kernel.unroll == _FAST_UNROLL)
+        return (kernel for kernel in fast if kernel._scratch(kernel._parts(node)[0]) <= _USUAL_SCRATCH)
 
     @property
     def name(self) -> str:
