@@ -10,6 +10,7 @@ from tests.frontends.host import run_compiled
 from tests.frontends.tflite_cases import CASES, assert_runs_agree
 from tests.frontends.tflite_writer import Writer, run_tflm
 from tvmicro.frontends import tflite
+from tvmicro.graph import Graph
 from tvmicro.reference import Interpreter
 
 GROUPS = 6
@@ -17,6 +18,12 @@ GROUPS = 6
 
 def read(content):
     return tflite.read(Path("model.tflite"), content, {})
+
+
+def side_by_side(graphs):
+    """One graph, so that the C compiler runs once."""
+    parts = ("inputs", "outputs", "nodes", "states")
+    return Graph("all", *(tuple(item for graph in graphs for item in getattr(graph, part)) for part in parts))
 
 
 def test_every_operator_has_a_case():
@@ -37,8 +44,11 @@ def test_reference_agrees_with_the_oracle(case, seeds):
 def test_compiled_c_agrees_with_the_oracle(group):
     cases = CASES[group::GROUPS]
     drawn = [case.draw(0) for case in cases]
-    results = run_compiled([(read(content), runs) for content, runs in drawn])
-    for case, (content, runs), found in zip(cases, drawn, results, strict=True):
+    graphs = [read(content) for content, _ in drawn]
+    inputs = [[array for _, runs in drawn for array in runs[run]] for run in range(3)]
+    results = [iter(outputs) for outputs in run_compiled([(side_by_side(graphs), inputs)])[0]]
+    for case, (content, runs), graph in zip(cases, drawn, graphs, strict=True):
+        found = [[next(outputs) for _ in graph.outputs] for outputs in results]
         assert_runs_agree(found, case.oracle(content, runs), case.steps, case.name)
 
 

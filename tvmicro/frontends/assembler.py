@@ -29,7 +29,8 @@ class Assembler:
     def __init__(self) -> None:
         self.layer = Layer(0, "", "")
         self.producers: dict[Tensor, Node] = {}
-        self.problems: list[tuple[Layer, str]] = []
+        self.problems: list[str] = []
+        self._places: dict[str, int] = {}  # the layer of each problem, by which they are sorted
         self._nodes: list[Node] = []
         self._made = 0
         self._folded_bytes = 0
@@ -41,7 +42,9 @@ class Assembler:
         try:
             yield
         except UnsupportedError as error:
-            self.problems += [(layer, problem) for problem in error.problems]
+            found = [f"{layer}: {problem}" for problem in error.problems]
+            self.problems += found
+            self._places |= dict.fromkeys(found, layer.index)
         except ModelError as error:
             if not self.problems:  # otherwise it may only follow from a guess at a refused layer's output
                 raise ModelError(f"{layer}: {error}") from None
@@ -125,7 +128,7 @@ class Assembler:
             for node in self._nodes:
                 with self.converting(node.layers[0]):
                     check_node(node)
-            raise UnsupportedError(dict.fromkeys(f"{layer}: {why}" for layer, why in sorted(self.problems)))
+            raise UnsupportedError(sorted(dict.fromkeys(self.problems), key=lambda text: self._places.get(text, -1)))
         results = tuple(map(written, outputs))
         carried = tuple(replace(state, following=written(state.following)) for state in states)
         graph = prune(Graph(name, tuple(inputs), results, tuple(self._nodes), carried))
