@@ -12,7 +12,11 @@ from onnx.backend.test.case import node as shipped
 from tvmicro.frontends.onnx import OPERATORS
 
 # The inputs that may stay inputs. The others are weights or settings, and become initialisers.
-_DATA_INPUTS = dict.fromkeys(("ConstantOfShape", "Range", "If"), ()) | {"ScatterND": (0, 2), "Gemm": (0, 2)}
+_DATA_INPUTS = dict.fromkeys(("ConstantOfShape", "Range", "If"), ()) | {
+    "ScatterND": (0, 2),
+    "Gemm": (0, 2),
+    "Loop": (2,),
+}
 _ALL_DATA = "Add And Concat Div Einsum Equal Gather Greater GreaterOrEqual Less LessOrEqual MatMul Max Mean Min Mod Mul"
 _ALL_DATA += " Or Pow PRelu Sub Sum Where Xor"
 
@@ -33,8 +37,11 @@ def cases():
 
 
 def _has_elements(case):
-    """A declared length of 0 is read as an open one."""
-    return all(value.size for value in case.data_sets[0][0][:1] if isinstance(value, np.ndarray))
+    """Not those on sequences, nor on an empty input: a declared length of 0 is read as an open one."""
+    inputs, outputs = case.data_sets[0]
+    if any(isinstance(value, list) for value in (*inputs, *outputs)):
+        return False
+    return all(_array(value).size for value in inputs[:1])
 
 
 def _array(value):
@@ -48,10 +55,11 @@ def prepared(case):
     (node,), (values, outputs) = model.graph.node, case.data_sets[0]
     places = range(len(node.input)) if node.op_type in _ALL_DATA.split() else _DATA_INPUTS.get(node.op_type, (0,))
     data = {name for place, name in enumerate(node.input) if place in places}
-    if node.op_type == "Einsum":  # its cases come in float64
+    if node.op_type in ("CumSum", "Einsum", "ReduceLogSumExp"):  # their cases come in float64
         for info in (*model.graph.input, *model.graph.output):
-            info.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
-        values, outputs = ([np.float32(array) for array in arrays] for arrays in (values, outputs))
+            if info.type.tensor_type.elem_type == onnx.TensorProto.DOUBLE:
+                info.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+        values, outputs = ([np.float32(a) if a.dtype == float else a for a in arrays] for arrays in (values, outputs))
     inputs = []
     for info, value in zip(model.graph.input, values, strict=True):
         if info.name in data:

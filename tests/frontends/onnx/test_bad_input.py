@@ -21,7 +21,7 @@ def test_every_problem_is_listed_with_its_layer(tmp_path):
     net.Det(x)  # nothing reads it
     x = net.Resize(net.Atan(x), None, np.float32([1, 1, 2, 2]), mode="cubic")
     x, indices = net.MaxPool(x, kernel_shape=[2, 2], outputs=2)
-    stored, *_ = net.DynamicQuantizeLinear(x, outputs=3)
+    stored = net.NonZero(x)
     x = net.Relu(net.Mine(stored, domain="org.example"), strength=3)
     with pytest.raises(UnsupportedError) as raised:
         load(net.model(x, indices), tmp_path)
@@ -29,7 +29,7 @@ def test_every_problem_is_listed_with_its_layer(tmp_path):
         ("layer 1 (Atan, 'atan1_0')", "docs/operators.md"),
         ("layer 2 (Resize", "mode = 'cubic' is not implemented. Use 'nearest' or 'linear'."),
         ("layer 3 (MaxPool", "its output 'maxpool3_1' is not implemented"),
-        ("layer 4 (DynamicQuantizeLinear", "quantize_static"),
+        ("layer 4 (NonZero", "in your firmware"),
         ("layer 5 (org.example.Mine", "--operators"),
         ("layer 6 (Relu", "the attribute 'strength' is not implemented"),
     ]
@@ -76,6 +76,13 @@ def test_an_inconsistent_layer_is_named(build, tmp_path):
         load(net.model(build(net, net.input(1, 3, 4))), tmp_path)
 
 
+def test_a_sequence_is_refused(tmp_path):
+    net = Net()
+    net.inputs.append(helper.make_tensor_sequence_value_info("many", TensorProto.FLOAT, None))
+    with pytest.raises(UnsupportedError, match="input 'many': it is not a tensor"):
+        load(net.model(net.Identity("many")), tmp_path)
+
+
 def test_a_file_cut_anywhere_says_so(tmp_path):
     _, model = dense_model()
     del model.opset_import[1:]
@@ -102,6 +109,7 @@ HUGE = 1 << 36
         lambda net, x: net.Pad(x, [0, 0, 0, 0, 0, HUGE], mode="wrap"),
         lambda net, x: net.Resize(x, None, None, [1, 3, HUGE]),
         lambda net, x: net.ConvTranspose(x, net.normal(3, 1, 1), strides=[HUGE]),
+        lambda net, x: net.Loop(HUGE, None, x, body=onnx.parser.parse_graph("g (i, c, a) => (c, a) {}")),
         lambda net, x: net.RNN(net.input(1, declared=[1 << 20, 1, 1]), net.normal(1, 1, 1), net.normal(1, 1, 1)),
     ],
 )

@@ -15,7 +15,7 @@ from tvmicro.graph import Graph
 
 STANDARD = [name for name in OPERATORS if "." not in name]
 
-TYPE_LIMITS = r"the type \w+|quantisation to \w+ is not|there is no \w+ from \(u?int(8|16),|is empty|is not a tensor"
+TYPE_LIMITS = r"the type \w+|quantisation to \w+ is not|there is no \w+ from \(u?int(8|16),|is empty"
 OPERATOR_LIMITS = {
     "AveragePool ConvTranspose MaxPool": "windows over 3 axes",
     "BatchNormalization Dropout": "training mode",
@@ -41,7 +41,7 @@ def accepted(operator, folder):
             found.append((case, load(model, folder), inputs, outputs))
         except UnsupportedError as error:
             assert re.search("|".join(limits), error.problems[0]), case.name
-    assert found
+    assert found or operator in ("Cast", "CastLike"), operator  # all their cases have a float of another width
     return found
 
 

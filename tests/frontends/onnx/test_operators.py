@@ -152,6 +152,14 @@ def test_matmul(a, b, constant, tmp_path):
     check(net, net.MatMul(*operands), tmp_path)
 
 
+@pytest.mark.parametrize("dtype", ["bool", "int8", "int16", "int32", "int64"])
+def test_cast(dtype, tmp_path):
+    net = Net()
+    x = net.input(value=np.float32([-100.9, -0.5, 0, 0.5, 1.5, 127]))
+    narrow = net.Cast(x, to=onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+    check(net, [narrow, net.CastLike(narrow, x), net.Cast(narrow, to=onnx.TensorProto.UINT8)], tmp_path)
+
+
 def test_shape_arithmetic_is_folded(tmp_path):
     net = Net()
     x = net.input(2, 6, 4)
@@ -179,14 +187,29 @@ def test_if_on_a_shape_takes_one_branch(length, tmp_path):
     check(net, net.If(is_single, then_branch=branch("Tanh"), else_branch=branch("Exp")), tmp_path)
 
 
-def test_a_registered_operator_fills_a_gap(tmp_path, monkeypatch):
-    def running_sum(node, x, axis):
-        assert node.op.attributes == {"reverse": 1}
-        return np.flip(np.flip(x, axis.item()).cumsum(axis.item()), axis.item())
-
-    monkeypatch.setitem(custom._registered, "CumSum", custom.CustomOperator("CumSum", None, running_sum))
+def test_a_loop_that_counts_is_unrolled(tmp_path):
     net = Net()
-    check(net, net.Relu(net.CumSum(net.Transpose(net.input(3, 4)), 1, reverse=1)), tmp_path)
+    x, weights, last = net.input(5, 1, 3), net.name_of(net.normal(3, 3)), net.name_of(np.int64(3))
+    body = onnx.parser.parse_graph(f"""
+        body (int64 step, bool going, float[1,3] state) => (bool further, float[1,3] next, float[1,3] seen) {{
+            row = Gather({x}, step)
+            mixed = MatMul(state, {weights})
+            next = Add(row, mixed)
+            seen = Tanh(next)
+            further = Less(step, {last})
+        }}""")
+    check(net, net.Loop(np.int64(9), True, net.input(1, 3), body=body, outputs=2), tmp_path)
+
+
+def test_a_registered_operator_fills_a_gap(tmp_path, monkeypatch):
+    def top(node, x, count):
+        places = np.argsort(-x, node.op.attributes["axis"])[: count.item()]
+        return np.take_along_axis(x, places, 0), places
+
+    monkeypatch.setitem(custom._registered, "TopK", custom.CustomOperator("TopK", None, top))
+    net = Net()
+    values, places = net.TopK(net.Transpose(net.input(3, 4)), [2], axis=0, outputs=2)
+    check(net, [net.Relu(values), places], tmp_path)
 
 
 def test_outputs_that_are_inputs_constants_or_one_tensor(tmp_path):

@@ -59,6 +59,16 @@ def test_every_layer_runs_in_int8(form, activations, weights, per_channel, tmp_p
         assert_close(reference.Interpreter(graph).run(feed["x0"]), session.run(None, feed), atol=4 * step)
 
 
+def test_dynamic_quantization_runs_in_float(tmp_path):
+    net = Net()
+    x = net.Relu(net.Conv(net.input(1, 2, 5, 5), net.normal(4, 2, 3, 3), net.normal(4), pads=[1] * 4))
+    model = onnx.shape_inference.infer_shapes(net.model(net.MatMul(net.Flatten(x), net.normal(100, 6))))
+    quantization.quantize_dynamic(model, tmp_path / "q.onnx", weight_type=QuantType.QUInt8)
+    model = onnx.load(tmp_path / "q.onnx")
+    assert {"ConvInteger", "MatMulInteger"} <= {node.op_type for node in model.graph.node}
+    assert_close(reference.Interpreter(load(model, tmp_path)).run(net.feeds["x0"]), oracle(model).run(None, net.feeds))
+
+
 def requantized(net, x, scale, zero_point):
     return net.DequantizeLinear(net.QuantizeLinear(x, np.float32(scale), zero_point), np.float32(scale), zero_point)
 
@@ -103,6 +113,13 @@ def test_a_layer_without_an_integer_form_stays_in_float(tmp_path):
     x = net.MatMul(requantized(net, net.input(4, 8), 0.03, np.int8(3)), net.normal(8, 5))
     graph = check(net, requantized(net, x, 0.05, np.int8(0)), tmp_path)
     assert kinds(graph) == ["convert", "convert", "dense", "convert", "convert"]
+
+
+def test_a_relu_on_the_same_scale_is_fused(tmp_path):
+    net = Net()
+    x = LAYERS["conv"](net, requantized(net, net.input(1, 2, 1, 1), 0.03, np.uint8(128)))
+    x = requantized(net, net.Relu(requantized(net, x, 0.02, np.uint8(99))), 0.02, np.uint8(99))
+    assert kinds(check(net, x, tmp_path, atol=0.02)) == ["convert", "conv", "convert"]
 
 
 def test_16_bit_activations_stay_in_float(tmp_path):

@@ -17,9 +17,7 @@ from tvmicro.graph.passes.transposes import push_transposes
 __all__ = ["OPERATORS", "read"]
 
 # Each supported operator, with its limits.
-OPERATORS: Mapping[str, str] = dict(
-    sorted({"If": "constant condition", **{name: entry.remark for name, entry in CONVERTERS.items()}}.items())
-)
+OPERATORS: Mapping[str, str] = {name: CONVERTERS[name].remark for name in sorted(CONVERTERS)}
 
 
 def read(path: Path, content: bytes, input_shapes: Mapping[str, tuple[int, ...]]) -> Graph:
@@ -29,4 +27,4 @@ def read(path: Path, content: bytes, input_shapes: Mapping[str, tuple[int, ...]]
         raise ModelError("the file is cut short or damaged: it is not ONNX. Export or download it again.") from None
     importer = Importer(model, path.parent)
     graph = fuse(push_transposes(importer.graph(path.stem, input_shapes)))
-    return lower_to_integers(graph, importer.builder.constant_scales)
+    return fuse(lower_to_integers(graph, importer.builder.constant_scales))  # again, for clamps that were kept apart

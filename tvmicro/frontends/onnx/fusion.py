@@ -35,9 +35,11 @@ def fuse(graph: Graph) -> Graph:
 
 
 def _followers(graph: Graph, node: Node) -> Iterator[Node]:
-    """The chain of nodes that each see nothing but the float result of the one before."""
-    while node.output.dtype == np.float32 and (follower := graph.sole_consumer(node.output)):
-        if follower.activations != (node.output,) or follower.output.size != node.output.size:
+    """The chain of nodes that each see nothing but the result of the one before, and keep its size and scale."""
+    first = node.output
+    while (first.dtype.kind == "f" or first.quantization) and (follower := graph.sole_consumer(node.output)):
+        is_alike = (follower.output.size, follower.output.quantization) == (first.size, first.quantization)
+        if not is_alike or follower.activations != (node.output,):
             return
         yield (node := follower)
 
@@ -50,7 +52,7 @@ def _absorb(node: Node, channels: tuple[int, ...], follower: Node) -> Node | Non
     match follower.op:
         case ops.Unary("clamp", clamp=clamp) if is_weighted or isinstance(op, ops.Pool) or op.name in _ARITHMETIC:
             return replace(node, op=replace(op, clamp=clamp))  # type: ignore[call-arg]
-        case ops.Binary(kind) if is_weighted and kind in _ARITHMETIC:
+        case ops.Binary(kind) if is_weighted and kind in _ARITHMETIC and not node.output.quantization:
             if kind in ("sub", "div") and follower.inputs[0].is_constant:
                 return None
             operand = next(tensor.value for tensor in follower.inputs if tensor.is_constant)

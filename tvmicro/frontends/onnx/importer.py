@@ -2,7 +2,9 @@
 
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,7 @@ from tvmicro.frontends.onnx import unsupported
 from tvmicro.frontends.onnx.builder import Builder, check_attributes
 from tvmicro.frontends.onnx.inputs import Shape, fix_shapes
 from tvmicro.frontends.onnx.operators import CONVERTERS
-from tvmicro.frontends.onnx.operators.registry import Refusal, known
+from tvmicro.frontends.onnx.operators.registry import Refusal
 from tvmicro.frontends.onnx.tensors import element_type, read_array
 from tvmicro.graph import Array, Graph, Layer, Node, Tensor, constant, custom, limits, ops
 from tvmicro.graph.passes.rewrite import substitute
@@ -66,7 +68,6 @@ class Importer:
         """`arguments` are the attributes of the function that the nodes belong to."""
         self.visited += len(nodes) + 1
         limits.require_within(self.visited, limits.NODES, "the number of operators")
-        limits.require_within(self.depth, _NESTING, "the depth of functions within functions")
         needed, outer = _needed(nodes, results), self.assembler.layer
         for index, node in enumerate(nodes):
             if needed.isdisjoint(node.output):
@@ -88,8 +89,6 @@ class Importer:
         is_blocked = any(name and not tensor for name, tensor in zip(node.input, inputs, strict=True))
         if function := self.functions.get((node.domain, node.op_type, node.overload)):
             return self.call(function, node, scope, attributes)
-        if operator == "If":
-            return [None] * len(node.output) if is_blocked else self.branch(inputs, attributes, scope, arguments)
         if operator not in CONVERTERS:
             definition = custom.find(operator) or custom.find(str(node.op_type))
             if not definition:
@@ -104,7 +103,11 @@ class Importer:
         self.builder.output_count = len(node.output)
         try:
             with np.errstate(all="ignore"):
-                results = convert(self.builder, *inputs, **{name: self.value(a) for name, a in attributes.items()})
+                values = {
+                    name: partial(self.subgraph, a.g, scope, arguments) if a.type == a.GRAPH else self.value(a)
+                    for name, a in attributes.items()
+                }
+                results = convert(self.builder, *inputs, **values)
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             shapes = ", ".join(f"{tensor.dtype} {tensor.shape}" for tensor in inputs[:8] if tensor)
             raise ModelError(f"its attributes and inputs ({shapes}) do not go together: {error}") from error
@@ -126,24 +129,25 @@ class Importer:
         for inner in body:
             inner.input[:] = ["" if name in function.input and name not in given else name for name in inner.input]
         arguments = {attribute.name: attribute for attribute in function.attribute_proto} | dict(attributes)
-        self.depth += 1
-        try:
+        with self.nested():
             return self.run(body, function.output, {formal: scope[name] for formal, name in given.items()}, arguments)
-        finally:
-            self.depth -= 1
 
-    def branch(
-        self, inputs: Sequence[Tensor | None], branches: Attributes, scope: Scope, arguments: Attributes
-    ) -> list[Tensor | None]:
-        condition = inputs[0] if len(inputs) == 1 else None
-        if not condition or condition.size != 1 or set(branches) != {"then_branch", "else_branch"}:
-            raise ModelError("it needs one condition and two branches")
-        taken = branches["then_branch" if known(condition, "condition").item() else "else_branch"]
-        self.depth += 1
+    def subgraph(self, graph: onnx.GraphProto, scope: Scope, arguments: Attributes, *inputs: Tensor) -> list[Tensor]:
+        own: Scope = {info.name: tensor for info, tensor in zip(graph.input, inputs, strict=True)}
+        with self.nested():
+            outputs = self.run_graph(graph, ChainMap(own, scope), arguments)
+        if not all(outputs):
+            raise UnsupportedError([])  # the cause is on the list already
+        return list(filter(None, outputs))
+
+    @contextmanager
+    def nested(self) -> Iterator[None]:
+        layer, self.depth = self.assembler.layer, self.depth + 1
         try:
-            return self.run_graph(taken.g, ChainMap({}, scope), arguments)
+            limits.require_within(self.depth, _NESTING, "the depth of functions and subgraphs")
+            yield
         finally:
-            self.depth -= 1
+            self.assembler.layer, self.depth = layer, self.depth - 1
 
     def array(self, tensor: onnx.TensorProto) -> Array:
         array = read_array(tensor, self.folder)

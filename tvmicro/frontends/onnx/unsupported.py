@@ -12,11 +12,10 @@ from tvmicro.frontends.onnx.tensors import element_type
 from tvmicro.graph import Tensor, limits
 
 _ADVICE = {
-    "ConvInteger DynamicQuantizeLinear MatMulInteger com.microsoft.DynamicQuantizeLSTM "
-    "com.microsoft.DynamicQuantizeMatMul com.microsoft.MatMulIntegerToFloat": (
+    "com.microsoft.DynamicQuantizeLSTM com.microsoft.DynamicQuantizeMatMul com.microsoft.MatMulIntegerToFloat": (
         "It comes from dynamic quantisation. Use onnxruntime.quantization.quantize_static instead."
     ),
-    "Loop Scan": "Unroll the loop, or export one step with its state as inputs and outputs.",
+    "Scan": "Unroll the loop, or export one step with its state as inputs and outputs.",
     "Compress NonMaxSuppression NonZero TopK Unique": "Cut it from the model, and do this step in your firmware.",
     "DFT STFT": "Compute the spectrum in your firmware, and make it the model's input.",
     "com.microsoft.FusedConv com.microsoft.FusedGemm com.microsoft.FusedMatMul com.microsoft.nchwc.Conv": (

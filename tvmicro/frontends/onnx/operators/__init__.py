@@ -2,6 +2,8 @@
 
 from tvmicro.frontends.onnx.operators import (  # noqa: F401 (importing registers them)
     constants,
+    control,
+    dynamic,
     elementwise,
     indexing,
     linear,

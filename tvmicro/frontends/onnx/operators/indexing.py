@@ -35,6 +35,17 @@ def slice_(
     return g.slice(x, kept)
 
 
+@converts("ReverseSequence", remark="constant lengths")
+def reverse_sequence(g: Builder, x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
+    require({batch_axis, time_axis} == {0, 1}, "its batch and time must be the first two axes")
+    time, rows = range(x.shape[time_axis]), []
+    for row, length in zip(range(x.shape[batch_axis]), integers(lengths, "lengths"), strict=True):
+        require(0 <= length <= len(time), f"a sequence has the length {length}")
+        parts = [{batch_axis: range(row, row + 1), time_axis: part} for part in (time[:length][::-1], time[length:])]
+        rows.append(g.concat([g.slice(x, part) for part in parts], time_axis))
+    return g.concat(rows, batch_axis)
+
+
 @converts("Gather")
 def gather(g: Builder, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     axis = axis_of(axis, len(x.shape))

@@ -7,7 +7,7 @@ import numpy as np
 
 from tvmicro.frontends.assembler import axis_of
 from tvmicro.frontends.onnx.builder import Builder
-from tvmicro.frontends.onnx.operators.registry import axes_of, converts, integers
+from tvmicro.frontends.onnx.operators.registry import axes_of, converts, integers, known
 from tvmicro.graph import Tensor, ops
 
 Reduction = Callable[[Builder, Tensor, Sequence[int]], Tensor]  # keeps the reduced axes
@@ -73,6 +73,23 @@ converts("ArgMin")(_locator(lambda axis: ops.Reduce("argmin", (axis,))))
 
 def _finish(g: Builder, x: Tensor, axes: Sequence[int], keepdims: int) -> Tensor:
     return x if keepdims else g.reshape(x, [length for axis, length in enumerate(x.shape) if axis not in axes])
+
+
+@converts("CumSum")
+def cumulative_sum(g: Builder, x: Tensor, along: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+    """Each pass doubles the number of terms in every sum."""
+    axis = axis_of(known(along, "axis").item(), len(x.shape))
+    length = x.shape[axis]
+
+    def shifted(values: Tensor, distance: int) -> Tensor:
+        none, some = (0,) * len(x.shape), tuple(distance * (other == axis) for other in range(len(x.shape)))
+        kept = g.slice(values, {axis: range(distance, length) if reverse else range(length - distance)})
+        return g.apply(ops.Pad(none, some) if reverse else ops.Pad(some, none), kept)
+
+    sums = shifted(x, 1) if exclusive else x
+    for power in range((length - 1).bit_length()):
+        sums = g.add(sums, shifted(sums, 1 << power))
+    return sums
 
 
 @converts("GlobalAveragePool")
