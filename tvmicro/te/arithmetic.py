@@ -5,6 +5,7 @@ Every operation is total. Integers wrap, a division by zero gives zero, and a ca
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -66,12 +67,10 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
 
 
 def element_type(dtype: DTypeLike) -> DType:
+    with suppress(TypeError):
+        if (found := np.dtype(dtype)) in LIMITS or found == FLOAT32:
+            return found
     known = [*LIMITS, FLOAT32]
-    try:
-        if dtype is not None and np.dtype(dtype) in known:
-            return np.dtype(dtype)
-    except TypeError:
-        pass
     raise DefinitionError(f"{dtype!r} is not an element type. Choose one of {', '.join(map(str, known))}.")
 
 

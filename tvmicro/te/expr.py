@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -31,8 +32,11 @@ class Expr:
         limits = LIMITS.get(dtype, (0, -1))
         self.wraps: bool = dtype != FLOAT32 and not (exact and within(exact, limits))
         self.range: Interval = exact if exact and not self.wraps else limits
-        self.reads: bool = op == "load" or any(arg.reads for arg in args)
-        self.axes: frozenset[Axis] = frozenset().union(*(arg.axes for arg in args))
+        self.reads: bool = op == "load"
+        self.axes: frozenset[Axis] = frozenset()
+        for arg in args:
+            self.reads |= arg.reads
+            self.axes |= arg.axes
         if op == "reduce":
             self.axes -= frozenset(detail.axes)
 
@@ -127,7 +131,13 @@ _interned: WeakValueDictionary[tuple[Any, ...], Expr] = WeakValueDictionary()
 
 
 def const(value: float | np.generic, dtype: DTypeLike) -> Expr:
-    kind = arithmetic.element_type(dtype)
+    kind = dtype if isinstance(dtype, np.dtype) and dtype in LIMITS else arithmetic.element_type(dtype)
+    # Python's equality would take -0.0 for 0.0, and NaN for nothing.
+    return _const(value, kind) if type(value) is int else _const.__wrapped__(value, kind)
+
+
+@lru_cache(4096)
+def _const(value: float | np.generic, kind: DType) -> Expr:
     if kind == FLOAT32:
         with np.errstate(over="ignore"):
             number: Any = float(np.float32(value))
@@ -216,14 +226,14 @@ def as_expr(value: Value) -> Expr:
 
 def _promote(a: Value, b: Value, widen: bool = False) -> tuple[Expr, Expr]:
     """As in NumPy, a Python integer takes the type of the other operand; but all floats are float32."""
-    x, y = as_expr(a), as_expr(b)
-    if FLOAT32 in (x.dtype, y.dtype):
-        return x.astype(FLOAT32), y.astype(FLOAT32)
     if not widen and isinstance(a, Expr) and type(b) is int and a.dtype != BOOL:
         return a, const(b, a.dtype)
     if not widen and isinstance(b, Expr) and type(a) is int and b.dtype != BOOL:
         return const(a, b.dtype), b
-    common = np.promote_types(x.dtype, y.dtype)
+    x, y = as_expr(a), as_expr(b)
+    if x.dtype == y.dtype:
+        return x, y
+    common = FLOAT32 if FLOAT32 in (x.dtype, y.dtype) else np.promote_types(x.dtype, y.dtype)
     return x.astype(common), y.astype(common)
 
 
@@ -233,7 +243,7 @@ def binary(op: str, left: Value, right: Value) -> Expr:
         raise DefinitionError(f"{op} needs integers, but ({a}) {op} ({b}) is float32. Convert with .astype().")
     if a.dtype == BOOL and op not in ("&", "|", "^"):
         a, b = a.astype(INT32), b.astype(INT32)
-    if op in ("<<", ">>"):
+    if op in ("<<", ">>") and not within(b.range, (0, 8 * a.dtype.itemsize - 1)):
         b = binary("min", binary("max", b, 0), 8 * a.dtype.itemsize - 1)
     return make(op, BOOL if op in COMPARISONS else a.dtype, (a, b))
 

@@ -39,13 +39,13 @@ class Interpreter:
         states = [self.tensor(tensor) for tensor in scan.initial]
         histories = [np.zeros(tensor.shape, tensor.dtype) for tensor in scan.histories]
         for step in range(scan.step.extent):
-            tensors = self._tensors | dict(zip(scan.states, states, strict=True))
+            tensors = self._tensors | dict(zip(scan.states, states, strict=False))
             inner = Interpreter(tensors, {**self._steps, scan.step: np.array(step, np.int32)})
             states = [inner.tensor(tensor) for tensor in scan.following]
             time = self.value(scan.time, {scan.step: np.array(step, np.int32)})
             for history, state in zip(histories, states, strict=True):
                 np.moveaxis(history, scan.axis, 0)[time] = state
-        self._tensors.update(zip([*scan.finals, *scan.histories], [*states, *histories], strict=True))
+        self._tensors.update(zip([*scan.histories, *scan.finals], [*histories, *states], strict=False))
 
     def value(self, root: Expr, known: dict[Expr, Array]) -> Array:
         """`known` holds the values of the axes, and gains those of the nodes."""

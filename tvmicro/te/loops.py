@@ -14,8 +14,8 @@ from tvmicro.te.errors import DefinitionError, ScheduleError
 from tvmicro.te.expr import Axis, Expr, as_expr, conjuncts, substitute, walk
 from tvmicro.te.schedule import Config, Nest, arrange, reductions
 from tvmicro.te.syntax import Names, Text
-from tvmicro.te.tensor import Scan, Stage, Tensor, ancestry, copy_stage, dependencies
-from tvmicro.te.writer import Binding, Writer, flat_index, linear_terms, points
+from tvmicro.te.tensor import Routine, Scan, Stage, Tensor, ancestry, copy_stage, dependencies, flat_index
+from tvmicro.te.writer import Binding, Writer, linear_terms, points
 
 SHORTEST_BLOCK_COPY = 16
 _FRAME_BYTES = 96
@@ -42,11 +42,11 @@ def write_body(arguments: Sequence[Tensor], config: Config) -> Body:
 
 
 def temporaries(arguments: Sequence[Tensor], config: Config) -> Sequence[Tensor]:
-    """As `write_body` lists them, without the work of writing."""
+    """Those that `write_body` lists, without the work of writing."""
     tensors = ancestry(arguments)
-    if any(tensor.scan for tensor in tensors):
-        return write_body(arguments, config).temporaries
-    found = [tensor for tensor in tensors if tensor.stages and tensor not in arguments]
+    finals = [final for tensor in tensors if tensor.scan for final in tensor.scan.finals]
+    computed = [tensor for tensor in tensors if not tensor.is_placeholder and tensor.data is None]
+    found = [tensor for tensor in dict.fromkeys(computed + finals) if tensor not in arguments]
     for stage, nest in _nests(tensors, config):
         found += _totals(stage.body, nest).values()
     return found
@@ -55,7 +55,7 @@ def temporaries(arguments: Sequence[Tensor], config: Config) -> Sequence[Tensor]
 def stack_bound(arguments: Sequence[Tensor], config: Config) -> int:
     """Unoptimised code gives a slot to every named value, and hardly more than every second operation is named."""
     tensors = ancestry(arguments)
-    slots, library = len(tensors), 0
+    slots, library = len(tensors), _FRAME_BYTES * any(tensor.routine for tensor in tensors)
     for stage, nest in _nests(tensors, config):
         nodes = [node for node in walk([stage.body]) if node.op != "const"]
         copies = math.prod(loop.extent for loop in nest.unrolled)
@@ -91,7 +91,6 @@ class _Function:
         self.temporaries: list[Tensor] = []
         self.done: set[Tensor] = set()
         self.steps: set[Axis] = set()
-        self.scans = list(dict.fromkeys(tensor.scan for tensor in self.tensors if tensor.scan))
 
     def write(self) -> Body:
         for tensor in [*self.arguments, *(tensor for tensor in self.tensors if tensor.data is not None)]:
@@ -113,16 +112,23 @@ class _Function:
         self.done.add(tensor)
         if tensor.scan:
             self.scan(tensor.scan)
-        elif tensor.stages:
+        elif not tensor.is_placeholder:
             for source in dependencies(tensor):
                 self.produce(source)
             self.allocate(tensor)
             for stage in tensor.stages:
                 self.stage(tensor, stage)
+            if tensor.routine:
+                self.call(tensor, tensor.routine)
         elif tensor not in self.arguments:
             raise DefinitionError(
                 f"the placeholder {tensor!r} is read, but is not among the function's arguments. Add it to their list."
             )
+
+    def call(self, tensor: Tensor, routine: Routine) -> None:
+        elements = [*routine.elements, tensor[(0,) * tensor.ndim]]
+        pointers = [f"&{self.writer.element(element.detail, element.args)}" for element in elements]
+        self.writer.line(f"{routine.name}({', '.join([*pointers, *map(str, routine.numbers)])});")
 
     def scan(self, scan: Scan) -> None:
         changing = set(scan.states)
@@ -147,7 +153,7 @@ class _Function:
                 self.produce(tensor)
             for history, following in kept:
                 self.stage(history, copy_stage(following, scan))
-            for state, following in zip(scan.states, scan.following, strict=True):
+            for state, following in zip(scan.states, scan.following, strict=False):
                 self.stage(state, copy_stage(following))
         self.steps.remove(scan.step)
 

@@ -37,9 +37,24 @@ class Stage:
         return list(dict.fromkeys(node.detail for node in walk([self.body]) if node.op == "load"))
 
 
+@dataclass(frozen=True, eq=False)
+class Routine:
+    """A C function that computes a whole tensor: name(&elements..., result, numbers...). Only kernels use one."""
+
+    name: str
+    source: str
+    elements: tuple[Expr, ...]
+    numbers: tuple[int, ...]
+    cycles: float
+    size: int
+
+
 @dataclass(eq=False)
 class Scan:
-    """Each state starts as its `initial`, and after each step becomes its `following`. A history records the steps."""
+    """Each state starts as its `initial`, and after each step becomes its `following`. A history records the steps.
+
+    Without states, the steps are independent of each other.
+    """
 
     step: Axis
     time: Expr  # the step's place in the histories
@@ -53,7 +68,7 @@ class Scan:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tensor:
-    """A placeholder, unless `stages`, `data` or `scan` define it. Later stages overwrite earlier ones."""
+    """A placeholder, unless one of the last four fields defines it. Later stages overwrite earlier ones."""
 
     name: str
     shape: tuple[int, ...]
@@ -61,6 +76,7 @@ class Tensor:
     stages: tuple[Stage, ...] = ()
     data: Array | None = None
     scan: Scan | None = None
+    routine: Routine | None = None
 
     __iter__ = None
 
@@ -78,7 +94,7 @@ class Tensor:
 
     @property
     def is_placeholder(self) -> bool:
-        return not self.stages and self.data is None and self.scan is None
+        return not self.stages and self.data is None and not self.scan and not self.routine
 
     @cached_property
     def range(self) -> Interval | None:
@@ -205,6 +221,31 @@ def scan(
     return loop.histories, loop.finals
 
 
+def each(count: int, row: Callable[[Expr], Tensor]) -> Tensor:
+    """`row(index)` for each index along a new first axis. The rows' inner stages share their memory."""
+    step = Axis("step", count)
+    computed = row(step)
+    loop = Scan(step, step, 0, (), following=[computed])
+    loop.histories = [Tensor("rows", (count, *computed.shape), computed.dtype, scan=loop)]
+    return loop.histories[0]
+
+
+def with_routine(shape: tuple[int, ...], dtype: DTypeLike, routine: Routine, name: str) -> Tensor:
+    return Tensor(name, shape, element_type(dtype), routine=routine)
+
+
+def flat_index(shape: Sequence[int], indices: Sequence[Expr]) -> Expr:
+    flat = as_expr(0)
+    for length, index in zip(shape, indices, strict=True):
+        flat = flat * length + index.astype(INT32)
+    return flat
+
+
+def flattened(computed: Tensor) -> Tensor:
+    stages = (replace(stage, indices=(flat_index(computed.shape, stage.indices),)) for stage in computed.stages)
+    return replace(computed, shape=(computed.size,), stages=tuple(stages))
+
+
 def copy_stage(source: Tensor, loop: Scan | None = None) -> Stage:
     """With `loop`, the copy goes to the present place in a history."""
     axes = _axes(source.shape)
@@ -214,6 +255,8 @@ def copy_stage(source: Tensor, loop: Scan | None = None) -> Stage:
 def dependencies(tensor: Tensor) -> list[Tensor]:
     if tensor.scan:
         return [*tensor.scan.initial, *tensor.scan.following]
+    if tensor.routine:
+        return [element.detail for element in tensor.routine.elements]
     return [source for stage in tensor.stages for source in stage.inputs]
 
 

@@ -11,7 +11,7 @@ from tvmicro.te import syntax
 from tvmicro.te.arithmetic import BOOL, INT32
 from tvmicro.te.expr import Axis, Expr, as_expr, conjuncts, is_const, substitute, unconditional, walk
 from tvmicro.te.syntax import ATOM, OTHER, RELATION, Names, Text
-from tvmicro.te.tensor import Tensor
+from tvmicro.te.tensor import Tensor, flat_index
 
 Binding = Mapping[Expr, Expr]
 _LONGEST_INLINE = 70
@@ -59,13 +59,6 @@ def linear_terms(index: Expr, scale: int = 1) -> tuple[dict[Expr, int], int]:
         else:
             terms[node] = terms.get(node, 0) + factor
     return {term: factor for term, factor in terms.items() if factor}, offset
-
-
-def flat_index(shape: Sequence[int], indices: Sequence[Expr]) -> Expr:
-    flat = as_expr(0)
-    for length, index in zip(shape, indices, strict=True):
-        flat = flat * length + index.astype(INT32)
-    return flat
 
 
 class Writer:

@@ -10,7 +10,7 @@ from tvmicro import te
 from tvmicro.graph import Array, ops
 from tvmicro.kernels.fixed_point import quantize_multiplier
 from tvmicro.kernels.generic import fixed
-from tvmicro.kernels.generic.operands import NO_CLAMP, Format, Operands, table_of
+from tvmicro.kernels.generic.operands import NO_CLAMP, Format, Operands, apply_now, table_of
 from tvmicro.te import Expr
 from tvmicro.te.arithmetic import FLOAT32
 from tvmicro.te.expr import call
@@ -101,7 +101,8 @@ def _steps(op: ops.Unary, x: Expr, source: Format, result: Format) -> Expr:
 def _squash8(function: Callable[[Expr], Expr], x: Expr, scale: float, surplus_bits: int, lowest: int) -> Expr:
     multiplier, shift = quantize_multiplier(scale * 2**27)
     radius = math.floor(math.ldexp(15, 27 - shift))
-    inside = fixed.round_shift(function(fixed.multiply(x, multiplier, shift)), surplus_bits)
+    curve = te.constant(apply_now(function, table_of(lambda x: fixed.multiply(x, multiplier, shift), -255, 255)))
+    inside = fixed.round_shift(curve[x + 255], surplus_bits)
     return te.select(x <= -radius, lowest, te.select(x >= radius, lowest + 255, inside))
 
 

@@ -24,15 +24,17 @@ class Computation:
 
     inputs: Sequence[te.Tensor]
     outputs: Sequence[te.Tensor]
+    target: Target
     config: Config
 
     @cached_property
     def constants(self) -> list[te.Tensor]:
         return [tensor for tensor in ancestry(self.outputs) if tensor.data is not None]
 
-    def cost(self, target: Target) -> Cost:
+    @cached_property
+    def cost(self) -> Cost:
         arguments = [*self.inputs, *self.outputs]
-        cycles, code = estimate(self.outputs, self.config, target)
+        cycles, code = estimate(self.outputs, self.config, self.target)
         flash = round(code) + sum(tensor.nbytes for tensor in self.constants)
         scratch = sum(map(_room, temporaries(arguments, self.config)))
         return Cost(cycles, flash, scratch, stack_bound(arguments, self.config))
@@ -48,7 +50,8 @@ class Computation:
                 lines.append(f"{body.pointer(tensor)} = {place};")
             offset += _room(tensor)
         parameters = [*map(body.pointer, [*self.inputs, *self.outputs, *constants]), *["void *scratch"] * (offset > 0)]
-        return Code(kernel_source(parameters, [*lines, *body.lines]), stored(constants))
+        helpers = dict.fromkeys(tensor.routine.source for tensor in ancestry(self.outputs) if tensor.routine)
+        return Code(kernel_source(parameters, [*lines, *body.lines]), stored(constants), tuple(helpers))
 
 
 def kernel_source(parameters: Sequence[str], lines: Sequence[str]) -> str:

@@ -36,7 +36,8 @@ class _Call:
         tensors = (tensor for tensor in self.function.parameters if isinstance(tensor, te.Tensor))
         return list(dict.fromkeys(tensor for tensor in tensors if tensor.data is not None))
 
-    def cost(self, target: Target) -> Cost:
+    @property
+    def cost(self) -> Cost:
         flash = len(self.function.text()) // 2 + sum(tensor.nbytes for tensor in self.constants)
         elements = sum(tensor.size for tensor in self.inputs + self.outputs)
         return Cost(_GUESSED_CYCLES * elements, flash, stack=self.function.stack + 64)
@@ -58,10 +59,10 @@ class _Call:
         )
 
 
-def _define(node: Node, config: Config) -> Computation | _Call:
+def _define(node: Node, target: Target, config: Config) -> Computation | _Call:
     if not (operator := custom.find(node.op.name)):
         raise UsageError(f"the operator {node.op.name} is not registered. Call tvmicro.register_operator() first.")
-    operands = Operands(node)
+    operands = Operands(node, target)
     inputs = [operands.view(index) for index in range(len(node.inputs))]
     results = operator.call("implementation", operator.implementation, node, inputs)
     if len(results) == 1 and isinstance(function := results[0], te.CFunction) and int not in function.parameters:
@@ -79,7 +80,7 @@ def _define(node: Node, config: Config) -> Computation | _Call:
         tensor if (tensor.stages or tensor.scan) and tensor not in results[:n] else _copy(tensor)
         for n, tensor in enumerate(results)
     ]
-    return Computation(operands.activations(), outputs, config)
+    return Computation(operands.activations(), outputs, target, config)
 
 
 def _copy(tensor: te.Tensor) -> te.Tensor:
@@ -95,7 +96,7 @@ class Custom(Kernel):
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
         if isinstance(node.op, ops.Custom):
-            definition = _define(node, {})
+            definition = _define(node, target, {})
             options = te.choices(definition.outputs) if isinstance(definition, Computation) else {}
             for values in itertools.islice(itertools.product(*options.values()), _MOST_CANDIDATES):
                 yield cls(json.dumps(dict(zip(options, values, strict=True))))
@@ -105,7 +106,7 @@ class Custom(Kernel):
         return itertools.islice(cls.candidates(node, target), 1)
 
     def cost(self, node: Node, target: Target) -> Cost:
-        return _define(node, json.loads(self.choices)).cost(target)
+        return _define(node, target, json.loads(self.choices)).cost
 
     def generate(self, node: Node, target: Target) -> Code:
-        return _define(node, json.loads(self.choices)).code()
+        return _define(node, target, json.loads(self.choices)).code()

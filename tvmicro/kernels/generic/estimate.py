@@ -30,6 +30,8 @@ def estimate(outputs: Sequence[te.Tensor], config: Config, target: Target) -> Es
     repeats = {inner: t.scan.step.extent for t in tensors if t.scan for inner in ancestry(t.scan.following)}
     cycles, code = _CALL_CYCLES + 0.0, 16.0
     for tensor in tensors:
+        if tensor.routine:
+            cycles, code = cycles + tensor.routine.cycles * repeats.get(tensor, 1), code + tensor.routine.size
         for stage in tensor.stages:
             own = _stage(tensor, stage, config, target)
             cycles, code = cycles + own.cycles * repeats.get(tensor, 1), code + own.code

@@ -31,7 +31,7 @@ def strided_slice(op: ops.Slice, operands: Operands) -> te.Tensor:
 
 
 def broadcast(op: ops.Broadcast, operands: Operands) -> te.Tensor:
-    return operands.elementwise(lambda x: x)
+    return operands.elementwise(lambda x: x, may_overlap=False)
 
 
 def concat(op: ops.Concat, operands: Operands) -> te.Tensor:

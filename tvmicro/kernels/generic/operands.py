@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from tvmicro import graph, te
 from tvmicro.graph import Node, ops
 from tvmicro.kernels.fixed_point import stored_range
+from tvmicro.targets import Target
 from tvmicro.te.arithmetic import FLOAT32, DType
 from tvmicro.te.expr import walk
 from tvmicro.te.interpreter import Interpreter
@@ -62,8 +64,8 @@ class Access(NamedTuple):
 class Operands:
     """Hands out each input once, in whatever shape suits the definition."""
 
-    def __init__(self, node: Node) -> None:
-        self.node = node
+    def __init__(self, node: Node, target: Target) -> None:
+        self.node, self.target = node, target
         self.formats = [Format.of(tensor) for tensor in node.inputs]
         self.result = Format.of(node.output)
         self._views: dict[int, te.Tensor] = {}
@@ -84,7 +86,9 @@ class Operands:
         inputs = self.node.inputs
         return [self._views.get(n) or self.view(n) for n, tensor in enumerate(inputs) if not tensor.is_constant]
 
-    def gather(self, accesses: Sequence[Access], function: Callable[..., te.Expr]) -> te.Tensor:
+    def gather(
+        self, accesses: Sequence[Access], function: Callable[..., te.Expr], may_overlap: bool = False
+    ) -> te.Tensor:
         """The output as `function` of one element from each access. Axes that all of them walk as one are merged."""
         lengths: list[int] = []
         columns: list[list[int]] = []
@@ -105,25 +109,38 @@ class Operands:
 
         result = te.compute(lengths, lambda *axes: function(*(element(n, axes) for n in range(len(flat)))), "output")
         body, factor = result.stages[0].body, math.gcd(4, *lengths[-1:])
-        is_copy = body.op == "load" and body.detail in flat and columns[-1:] == [[1]]
-        if result.size < _UNROLLED_FROM or is_copy or len(walk([body])) > _LIGHT:
+        if body.op == "load" and body.detail in flat and columns[-1:] == [[1]] and not may_overlap:
             return result
+        if result.size < _UNROLLED_FROM or len(walk([body])) > _LIGHT:
+            return result.scheduled(te.Unroll(""))  # any schedule keeps the loops from becoming a memcpy
         last = f"i{len(lengths) - 1}"
         return result.scheduled(te.Split(last, factor), te.Unroll(f"{last}.inner"))
 
-    def elementwise(self, function: Callable[..., te.Expr]) -> te.Tensor:
+    def elementwise(self, function: Callable[..., te.Expr], may_overlap: bool = True) -> te.Tensor:
         """Over all the inputs, broadcast to the output's shape."""
         rank, accesses = len(self.node.output.shape), []
         for index, tensor in enumerate(self.node.inputs):
             shape = (1,) * (rank - len(tensor.shape)) + tensor.shape
             strides = [stride * (length != 1) for stride, length in zip(dense_strides(shape), shape, strict=True)]
             accesses.append(Access(index, strides))
-        return self.gather(accesses, function)
+        return self.gather(accesses, function, may_overlap)
 
 
 def table_of(function: Callable[[te.Expr], te.Expr], low: int, high: int) -> graph.Array:
     """The function's values at the int32 arguments from `low` to `high`, worked out now."""
     return Interpreter().tensor(te.compute(high + 1 - low, lambda i: function(i + low)))
+
+
+def apply_now(function: Callable[[te.Expr], te.Expr], values: graph.Array) -> graph.Array:
+    """For a long function of int32, whose expression is then built only once."""
+    argument, result = _applied(function, len(values))
+    return Interpreter({argument: values}).tensor(result)
+
+
+@lru_cache(16)
+def _applied(function: Callable[[te.Expr], te.Expr], count: int) -> tuple[te.Tensor, te.Tensor]:
+    argument = te.placeholder(count, "int32")
+    return argument, te.compute(count, lambda i: function(argument[i]))
 
 
 def compact(values: graph.Array, name: str) -> Callable[..., te.Expr]:

@@ -8,46 +8,64 @@ import numpy as np
 from tvmicro import graph, te
 from tvmicro.graph import Array, ops
 from tvmicro.kernels.generic import fixed
-from tvmicro.kernels.generic.operands import Format, Operands, tiled
+from tvmicro.kernels.generic.operands import Format, Operands, tiled, widen
+from tvmicro.kernels.generic.projection import can_project, project
 from tvmicro.kernels.generic.weighted import Accumulator
+from tvmicro.targets import Target
 from tvmicro.te import Expr
 from tvmicro.te.arithmetic import FLOAT32
+from tvmicro.te.tensor import flattened
 
 _GATE_SCALE = 2**-12
 
 
-def _project(
-    source: graph.Tensor, weights: graph.Tensor, bias: Array, batch: int
-) -> Callable[[Callable[[Expr, Expr], Expr], int, int], te.Tensor]:
-    """Gives the products of a vector, read by (batch, position), with some rows of the weights."""
-    matrix = te.constant(weights.value, name="weights")
+Reader = Callable[[Expr, Expr], Expr]
+
+
+def _products(
+    vectors: Reader, batch: int, source: graph.Tensor, weights: graph.Tensor, is_wide: bool, target: Target
+) -> Reader:
+    """Sums of products, by batch and by row of the weights."""
+    rows, depth = weights.shape
+    data, factors = Format.of(source), Format.of(weights)
+    if batch == 1 and can_project(weights, target):
+        vector = te.compute(depth, lambda k: data.centre(vectors(te.const(0, "int32"), k)).astype("int16"))
+        total = project(vector, weights, is_wide, target)
+        return lambda n, row: total(row)
+
+    # Each tile's weights lie in the order in which they are read.
+    tile = next(size for size in (8, 6, 4, 3, 2, 1) if rows % size == 0 and (size <= 4 or source.dtype == FLOAT32))
+    matrix = te.constant(weights.value.reshape(-1, tile, depth).swapaxes(1, 2), name="weights")
+    k, sized = te.reduce_axis(depth), fixed.wide if is_wide else widen
+
+    def element(n: Expr, block: Expr, lane: Expr) -> Expr:
+        return te.sum(sized(data.centre(vectors(n, k))) * sized(factors.centre(matrix[block, k, lane])), k)
+
+    schedule = [te.Reorder("k lane"), te.Unroll("lane")]
+    sums = flattened(te.compute((batch, rows // tile, tile), element, "sums", schedule))
+    return lambda n, row: sums[n * rows + row]
+
+
+def _gates(
+    vectors: Reader, batch: int, source: graph.Tensor, weights: graph.Tensor, bias: Array, target: Target
+) -> Reader:
     accumulator = Accumulator(source, weights, bias, _GATE_SCALE)
-    k = te.reduce_axis(weights.shape[1])
-
-    def rows(vector: Callable[[Expr, Expr], Expr], first: int, count: int) -> te.Tensor:
-        def element(n: Expr, row: Expr) -> Expr:
-            total = te.sum(accumulator.product(vector(n, k), matrix[row + first, k]), k)
-            gate = accumulator.finish(total, row + first)
-            return gate if gate.dtype == FLOAT32 else fixed.saturate(gate, 16).astype("int16")
-
-        return te.compute((batch, count), element, "gates", tiled("row", count, "k"))
-
-    return rows
+    totals = _products(vectors, batch, source, weights, accumulator.is_wide, target)
+    return lambda n, row: accumulator.finish(totals(n, row), row)
 
 
 def lstm(op: ops.Lstm, operands: Operands) -> list[te.Tensor]:
     source, weights, recurrent, bias, state, _ = operands.node.inputs
     data, (batch, units) = operands.view(0), state.shape
-    from_input = _project(source, weights, bias.value, batch)
-    from_hidden = _project(state, recurrent, np.zeros_like(bias.value), batch)
     arithmetic = _FloatCell(op) if source.dtype == FLOAT32 else _IntegerCell(op, *operands.formats[4:])
 
     def step(time: Expr, hidden: te.Tensor, cell: te.Tensor) -> list[te.Tensor]:
-        present = from_input(lambda n, k: data[n, time, k], 0, 4 * units)
-        past = from_hidden(lambda n, k: hidden[n, k], 0, 4 * units)
+        present = _gates(lambda n, k: data[n, time, k], batch, source, weights, bias.value, operands.target)
+        past = _gates(lambda n, k: hidden[n, k], batch, state, recurrent, np.zeros_like(bias.value), operands.target)
+        gates = te.compute((batch, 4 * units), lambda n, row: arithmetic.gate(present(n, row), past(n, row)), "gates")
 
         def gate(number: int, n: Expr, unit: Expr) -> Expr:
-            return arithmetic.gate(present[n, number * units + unit], past[n, number * units + unit])
+            return gates[n, number * units + unit]
 
         following = te.compute(
             state.shape, lambda n, unit: arithmetic.cell(cell[n, unit], *(gate(g, n, unit) for g in range(3))), "cell"
@@ -83,42 +101,42 @@ class _IntegerCell:
         self.output, self.scale = hidden, cell.scale
 
     def gate(self, present: Expr, past: Expr) -> Expr:
-        return 3 * fixed.saturate(present.astype("int32") + past, 16)
+        return fixed.saturate(fixed.saturate(present, 16) + fixed.saturate(past, 16), 16).astype("int16")
 
     def cell(self, cell: Expr, admit: Expr, keep: Expr, candidate: Expr) -> Expr:
+        admit, keep, candidate = (3 * widen(gate) for gate in (admit, keep, candidate))
         kept = fixed.rescale(fixed.sigmoid16(keep) * cell, 2**-15)
         admitted = fixed.rescale(fixed.sigmoid16(admit) * fixed.tanh16(candidate), 2**-30 / self.scale)
         total = fixed.saturate(kept, 16) + fixed.saturate(admitted, 16)
         return te.clip(total, -self.bound, min(self.bound, 32767)).astype("int16")
 
     def hidden(self, cell: Expr, show: Expr) -> Expr:
-        shift, tripled = round(math.log2(self.scale / _GATE_SCALE)), 3 * cell.astype("int32")
+        shift, tripled = round(math.log2(self.scale / _GATE_SCALE)), 3 * widen(cell)
         argument = tripled << shift if shift >= 0 else (tripled + (1 << -shift - 1)) >> -shift
         return self.output.store(
-            fixed.rescale(fixed.tanh16(argument) * fixed.sigmoid16(show), 2**-30 / self.output.scale)
+            fixed.rescale(fixed.tanh16(argument) * fixed.sigmoid16(3 * widen(show)), 2**-30 / self.output.scale)
         )
 
 
 def gru(op: ops.Gru, operands: Operands) -> list[te.Tensor]:
     source, weights, recurrent, bias, recurrent_bias, state = operands.node.inputs
     data, (batch, units) = operands.view(0), state.shape
-    from_input = _project(source, weights, bias.value, batch)
-    from_hidden = _project(state, recurrent, recurrent_bias.value, batch)
+
+    def from_hidden(vectors: Reader, rows: slice) -> Reader:
+        part = graph.constant(recurrent.name, recurrent.value[rows])
+        return _gates(vectors, batch, state, part, recurrent_bias.value[rows], operands.target)
 
     def step(time: Expr, hidden: te.Tensor) -> list[te.Tensor]:
-        present = from_input(lambda n, k: data[n, time, k], 0, 3 * units)
-        past = from_hidden(lambda n, k: hidden[n, k], 0, (2 + op.reset_after) * units)
-
-        def gate(number: int, n: Expr, unit: Expr) -> Expr:
-            return te.sigmoid(present[n, number * units + unit] + past[n, number * units + unit])
-
-        reset = te.compute(state.shape, lambda n, unit: gate(1, n, unit) * hidden[n, unit], "reset")
-        from_reset = from_hidden(lambda n, k: reset[n, k], 2 * units, units)
+        present = _gates(lambda n, k: data[n, time, k], batch, source, weights, bias.value, operands.target)
+        past = from_hidden(lambda n, k: hidden[n, k], slice((2 + op.reset_after) * units))
+        gates = te.compute((batch, 2 * units), lambda n, row: te.sigmoid(present(n, row) + past(n, row)), "gates")
+        reset = te.compute(state.shape, lambda n, unit: gates[n, units + unit] * hidden[n, unit], "reset")
+        from_reset = from_hidden(lambda n, k: reset[n, k], slice(2 * units, None))
 
         def element(n: Expr, unit: Expr) -> Expr:
-            recalled = gate(1, n, unit) * past[n, 2 * units + unit] if op.reset_after else from_reset[n, unit]
-            candidate = te.tanh(present[n, 2 * units + unit] + recalled)
-            return candidate + gate(0, n, unit) * (hidden[n, unit] - candidate)
+            recalled = gates[n, units + unit] * past(n, 2 * units + unit) if op.reset_after else from_reset(n, unit)
+            candidate = te.tanh(present(n, 2 * units + unit) + recalled)
+            return candidate + gates[n, unit] * (hidden[n, unit] - candidate)
 
         return [te.compute(state.shape, element, "hidden")]
 
@@ -128,12 +146,13 @@ def gru(op: ops.Gru, operands: Operands) -> list[te.Tensor]:
 
 def svdf(op: ops.Svdf, operands: Operands) -> list[te.Tensor]:
     (source, feature, time, _, memory), result = operands.formats, operands.result
-    data, weights, decay, bias = (
-        operands.view(n, name=name) for n, name in enumerate(["input", "weights", "decay", "bias"])
-    )
-    (batch, depth), (filters, length), units = data.shape, decay.shape, bias.size
+    data, decay, bias = operands.view(0), operands.view(2, name="decay"), operands.view(3, name="bias")
+    batch, (filters, length), units = data.shape[0], decay.shape, bias.size
     state, rank = operands.view(4, batch, filters, length, name="state"), filters // units
-    k, r, t = te.reduce_axis(depth), te.reduce_axis(rank, "r"), te.reduce_axis(length, "t")
+    features = _products(
+        lambda n, k: data[n, k], batch, operands.node.inputs[0], operands.node.inputs[1], False, operands.target
+    )
+    r, t = te.reduce_axis(rank, "r"), te.reduce_axis(length, "t")
 
     def rescale(total: Expr, left: Format, right: Format, to: Format) -> Expr:
         if total.dtype == FLOAT32:
@@ -141,14 +160,14 @@ def svdf(op: ops.Svdf, operands: Operands) -> list[te.Tensor]:
         return fixed.rescale(total, np.float32(left.scale) * np.float32(right.scale) / np.float32(to.scale))
 
     def newest(n: Expr, f: Expr, _: Expr) -> Expr:
-        value = rescale(te.sum(source.centre(data[n, k]) * weights[f, k], k), source, feature, memory)
+        value = rescale(features(n, f), source, feature, memory)
         if value.dtype == FLOAT32:
             return value
         # TFLM adds the zero point after saturating, so this may wrap.
         return (fixed.saturate(value, 8 * state.dtype.itemsize) + memory.zero_point).astype(state.dtype)
 
     older = te.compute((batch, filters, length - 1), lambda n, f, age: state[n, f, age + 1])
-    following = te.concatenate([older, te.compute((batch, filters, 1), newest, schedule=tiled("f", filters, "_ k"))], 2)
+    following = te.concatenate([older, te.compute((batch, filters, 1), newest)], 2)
 
     def element(n: Expr, unit: Expr) -> Expr:
         total = te.sum(memory.centre(following[n, unit * rank + r, t]) * decay[unit * rank + r, t], [r, t])

@@ -9,8 +9,10 @@ from tvmicro.graph import Array, ops
 from tvmicro.kernels.fixed_point import quantize_multiplier
 from tvmicro.kernels.generic import fixed
 from tvmicro.kernels.generic.operands import NO_CLAMP, Format, Operands, compact, tiled
+from tvmicro.kernels.generic.projection import can_project, project
 from tvmicro.te import Expr
 from tvmicro.te.arithmetic import FLOAT32
+from tvmicro.te.tensor import each
 
 
 class Accumulator:
@@ -23,7 +25,7 @@ class Accumulator:
         self, data: graph.Tensor, weights: graph.Tensor, bias: Array, scale: float, channel_axis: int | None = 0
     ) -> None:
         self._data, self._weights = Format.of(data), Format.of(weights)
-        self._is_float, self._is_wide = data.dtype == FLOAT32, bias.dtype == np.int64
+        self._is_float, self.is_wide = data.dtype == FLOAT32, bias.dtype == np.int64
         if self._is_float:
             values = te.constant(bias, name="bias") if bias.any() else None
             self._bias: Callable[[Expr], Expr | None] = lambda channel: values and values[channel]
@@ -31,13 +33,13 @@ class Accumulator:
         self._bias = compact(bias, "bias")
         scales = weights.quantization.scales if weights.quantization else (1.0,)
         multipliers, shifts = zip(*(quantize_multiplier(data.scale * own / scale) for own in scales), strict=True)
-        if self._is_wide:
+        if self.is_wide:
             multipliers = tuple(map(fixed.short_multiplier, multipliers))
         self._multiplier, self._shift = (
             compact(np.array(multipliers), "multipliers"),
             compact(np.array(shifts), "shifts"),
         )
-        self._needs_64_bits = self._is_wide and (channel_axis is None or _largest_gain(weights, channel_axis) >= 2**16)
+        self._needs_64_bits = self.is_wide and (channel_axis is None or _largest_gain(weights, channel_axis) >= 2**16)
 
     def product(self, value: Expr, weight: Expr) -> Expr:
         a, b = self._data.centre(value), self._weights.centre(weight)
@@ -45,10 +47,10 @@ class Accumulator:
 
     def finish(self, total: Expr, channel: Expr) -> Expr:
         if (bias := self._bias(channel)) is not None:
-            total = (fixed.wide(total) if self._is_wide else total) + bias
+            total = (fixed.wide(total) if self.is_wide else total) + bias
         if self._is_float:
             return total
-        multiply = fixed.multiply_wide if self._is_wide else fixed.multiply
+        multiply = fixed.multiply_wide if self.is_wide else fixed.multiply
         return multiply(total, self._multiplier(channel), self._shift(channel))
 
 
@@ -88,6 +90,8 @@ def _reaching(
 
 def convolve(op: ops.Conv | ops.Depthwise | ops.TransposedConv, operands: Operands) -> te.Tensor:
     node, window = operands.node, op.window
+    if isinstance(op, ops.Conv) and op.groups == 1 and can_project(node.inputs[1], operands.target):
+        return _convolve_patches(op, operands)
     groups = node.inputs[0].shape[3] if isinstance(op, ops.Depthwise) else op.groups
     is_depthwise, per_group = isinstance(op, ops.Depthwise), node.output.shape[3] // groups
     data = operands.view(0, *node.inputs[0].shape[:3], groups, -1)
@@ -105,6 +109,25 @@ def convolve(op: ops.Conv | ops.Depthwise | ops.TransposedConv, operands: Operan
 
     schedule = tiled("c", per_group, "ky kx k") if per_group > 1 else tiled("group", groups, "c ky kx k")
     return te.compute((*node.output.shape[:3], groups, per_group), element, "output", schedule)
+
+
+def _convolve_patches(op: ops.Conv, operands: Operands) -> te.Tensor:
+    """Copies out what the window covers, for one pixel at a time, and projects that."""
+    data, weights, accumulator = operands.view(0), operands.node.inputs[1], _accumulator(operands)
+    batch, height, width, units = operands.node.output.shape
+
+    def pixel(index: Expr) -> te.Tensor:
+        def patch(ky: Expr, kx: Expr, k: Expr) -> Expr:
+            place = index // width % height, index % width
+            row, column, inside = under_window(op.window, data.shape[1:3], place, (ky, kx))
+            value = operands.formats[0].centre(data[index // (height * width), row, column, k])
+            return te.select(inside, value, 0).astype("int16")
+
+        total = project(te.compute(weights.shape[1:], patch), weights, accumulator.is_wide, operands.target)
+        return te.compute(units, lambda c: operands.result.store(accumulator.finish(total(c), c), op.clamp), "pixel")
+
+    count = batch * height * width
+    return each(count, pixel) if count > 1 else pixel(te.const(0, "int32"))
 
 
 def dense(op: ops.Dense, operands: Operands) -> te.Tensor:
