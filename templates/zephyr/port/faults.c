@@ -1,4 +1,5 @@
 /* Hands Zephyr's fatal errors, and calls that take too long, to the application. */
+#include <assert.h>
 #include <zephyr/fatal.h>
 #include <zephyr/kernel.h>
 
@@ -64,6 +65,12 @@ void k_sys_fatal_error_handler(unsigned int reason, const exception_frame *frame
         add_cause(&report, reason);
     }
     tvmicro_fault(&report);
+}
+
+void port_assertion_failed(const char *condition)
+{
+    printk("assertion failed: %s\n", condition);
+    tvmicro_fault(&(tvmicro_fault_report){.kind = TVMICRO_FAULT_ABORT, .lr = (uintptr_t)__builtin_return_address(0)});
 }
 
 static void on_watchdog(struct k_timer *timer)
