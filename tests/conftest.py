@@ -2,7 +2,9 @@ from pathlib import Path
 
 import pytest
 
-SHARED_MODELS = Path(__file__).resolve().parents[2] / "shared" / "models"
+ROOT = Path(__file__).resolve().parents[1]
+DIGITS = ROOT / "examples" / "digits" / "digits.tflite"
+SHARED_MODELS = ROOT.parent / "shared" / "models"
 
 
 def pytest_addoption(parser):

@@ -50,7 +50,7 @@ def command(
         np.savez(content := io.BytesIO(), allow_pickle=False, **results)
         write_file(output, content.getvalue())
     if as_json:
-        listed = {name: np.where(np.isfinite(values), values, None).tolist() for name, values in results.items()}
+        listed = {name: np.ma.masked_invalid(values).tolist() for name, values in results.items()}  # JSON has no NaN
         print_json({"board": session.board_name, "runs": len(samples), **listed})
         return
     for run in range(min(len(samples), _SHOWN_RUNS)):

@@ -40,7 +40,7 @@ class ModelSession(Session):
 
     def run(self, *inputs: ArrayLike, progress: Progress = _quiet) -> list[Array]:
         """The model's outputs. Given several samples along a new first axis, each output has that axis too."""
-        model, results = self.program.model, []
+        model, results = self.program.model, list[list[Array]]()
         samples = as_samples(model, inputs)
         for sample in samples:
             progress(len(results), len(samples))

@@ -40,7 +40,7 @@ def _channels_read(node: Node, ranges: Ranges, outputs: Array) -> Array:
 
 def _live_channels(graph: Graph, ranges: Ranges) -> dict[Tensor, Array]:
     """A mask for each tensor that can lose channels."""
-    live = {}
+    live: dict[Tensor, Array] = {}
     for members in _tied_tensors(graph):
         live |= dict.fromkeys(members, np.zeros(members[0].shape[-1], bool))
     readers = [node for node in reversed(graph.nodes) if is_dense_layer(node) and node.inputs[0] in live]

@@ -1,0 +1,86 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.conftest import DIGITS, ROOT
+from tvmicro.cli import COMMANDS
+
+SEVEN = DIGITS.with_name("seven.npy")
+
+
+def tvmicro(*arguments, status=0):
+    command = [sys.executable, "-m", "tvmicro", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    return json.loads(done.stdout) if "--json" in arguments else done.stdout + done.stderr
+
+
+def test_help_lists_every_command_without_loading_any():
+    assert set(COMMANDS) <= set(tvmicro("--help").split())
+    loaded = subprocess.check_output([sys.executable, "-c", "import sys, tvmicro.cli; print(*sys.modules)"], text=True)
+    assert {"numpy", "rich", "jinja2", "pydantic"}.isdisjoint(loaded.split())
+
+
+def test_compile_in_a_path_with_spaces_and_accents(tmp_path):
+    model = shutil.copy(DIGITS, tmp_path / "mon modèle.tflite")
+    result = tvmicro("compile", model, "--cpu", "Cortex-M4", "-o", tmp_path / "ça va", "--ram", "4 KiB", "--json")
+    assert result["records_used"] == 0
+    assert result["ram"] <= 4096
+    assert f"#define MON_MOD_LE_ARENA_SIZE {result['arena']}\n" in (tmp_path / "ça va" / "mon_mod_le.h").read_text()
+
+
+def test_a_refused_compile_writes_nothing(tmp_path):
+    assert (
+        "needs at least"
+        in tvmicro("compile", DIGITS, "-o", tmp_path / "out", "--ram", "100", "--json", status=2)["error"]
+    )
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["inspect", "absent.tflite"], "Check the path"),
+        (["inspect", DIGITS, "--cpu", "m4"], "cortex-m4"),
+        (["inspect", DIGITS, "--ram", "lots"], "64K"),
+        (["check", DIGITS, "--board", "qemu-m4"], "qemu_m4"),
+        (["run", DIGITS, "--board", "host", "--input", SEVEN, "-o", SEVEN], "also an input"),
+    ],
+)
+def test_bad_usage_gets_one_line(arguments, message):
+    (line,) = tvmicro(*arguments, status=2).splitlines()
+    assert message in line
+
+
+def test_inspect_counts_macs_and_says_whether_it_fits():
+    result = tvmicro("inspect", DIGITS, "--board", "qemu_m4", "--json")
+    assert [layer["macs"] for layer in result["layers"]] == [36 * 16 * 9, 16 * 24 * 144, 3840, 0]
+    assert result["fits"]
+    assert "It does not fit: the model needs at least" in tvmicro("inspect", DIGITS, "--flash", "2K")
+
+
+def test_run_reads_the_digit_from_floats(tmp_path):
+    np.save(tmp_path / "x.npy", (np.load(SEVEN).reshape(8, 8) + 128.0) / 255)
+    text = tvmicro("run", DIGITS, "--board", "host", "--input", tmp_path / "x.npy", "-o", tmp_path / "y.npz")
+    assert "Quantised the floats" in text
+    assert "largest at index 7" in text
+    assert np.load(tmp_path / "y.npz")["output0"].tolist() == [[-128] * 7 + [127, -128, -128]]
+
+
+def test_check_passes_and_fails(tmp_path):
+    assert "bit for bit" in tvmicro("check", DIGITS, "--board", "qemu_m4")
+    np.savez(tmp_path / "v.npz", input0=np.load(SEVEN), output0=np.zeros(10, np.int8))
+    result = tvmicro("check", DIGITS, "--board", "qemu_m4", "--vectors", tmp_path / "v.npz", "--json", status=1)
+    assert not result["passed"]
+
+
+def test_an_emulated_profile_is_in_instructions():
+    text = tvmicro("profile", DIGITS, "--board", "qemu_m4")
+    assert "Emulated instructions" in text
+    assert "conv_dsp" in text
+    assert " ms" not in text

@@ -1,0 +1,95 @@
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import tvmicro
+from tests.codegen.networks import LINEAR, Network, assert_runs_like_the_reference, residual_network
+from tvmicro.api import Job
+from tvmicro.codegen import BudgetError
+from tvmicro.codegen.verify import PlanError, verify
+from tvmicro.graph import Builder, State, ops
+
+
+def test_a_chain_runs_in_less_than_its_largest_tensor_and_computes_each_row_once(tmp_path):
+    net = Network()
+    expanded = net.convolve(net.image(1, 32, 32, 1), 16)
+    model = net.build(net.convolve(net.filter(expanded, stride=2), 2, (1, 1)))
+    program = tvmicro.compile(model, name="model", optimize="ram")
+    assert program.arena < expanded.nbytes / 4
+    plan = program.plan
+    rows = [(call.step, call.first + row) for call in plan.schedule.calls for row in range(call.rows)]
+    assert sorted(rows) == [(index, row) for index, step in enumerate(plan.steps) for row in range(step.height)]
+    assert_runs_like_the_reference(program, tmp_path)
+
+
+def test_with_room_to_spare_each_layer_is_one_call():
+    plan = tvmicro.compile(residual_network(), ram=1 << 20).plan
+    assert len(plan.schedule.calls) == len(plan.steps)
+
+
+def test_views_and_elementwise_layers_take_no_memory_of_their_own():
+    net = Builder()
+    first = net.input((1, 64))
+    rest = net.apply(ops.Slice((0, 16), (1, 1)), net.relu(first), shape=(1, 48))
+    program = tvmicro.compile(net.build(net.reshape(rest, (6, 8))))
+    assert program.arena == first.nbytes
+    assert [bool(step.kernel) for step in program.plan.steps] == [True, False, False]
+
+
+def test_outputs_can_be_copied_back_into_any_input():
+    net = Builder()
+    inputs = [net.input((8,)), net.input((8,))]
+    plan = tvmicro.compile(net.build(*(net.relu(tensor) for tensor in inputs), net.reshape(inputs[0], (2, 4)))).plan
+    offsets = [plan.memory.offset(tensor) for tensor in (*plan.graph.inputs, *plan.graph.outputs)]
+    assert np.diff(sorted(offsets)).min() >= 32
+
+
+def test_states_that_swap_keep_each_other_whole(tmp_path):
+    net = Network()
+    data, left, right = (net.image(1, 2, 2, 4) for _ in range(3))
+    graph = net.build(net.add(data, left, **LINEAR), right)
+    states = tuple(
+        State(a, b, np.full(a.shape, fill, np.int8)) for a, b, fill in [(left, right, 9), (right, left, -70)]
+    )
+    assert_runs_like_the_reference(
+        tvmicro.compile(replace(graph, inputs=(data,), states=states), name="model"), tmp_path
+    )
+
+
+@pytest.mark.parametrize("shift", [0, 4])
+def test_the_verifier_finds_an_overlap(shift):
+    plan = tvmicro.compile(residual_network(), ram=1 << 20).plan
+    kept, middle = plan.steps[0].node.output, plan.steps[2].node.output
+    rows = {**plan.memory.rows, middle: (plan.memory.rows[kept][-1] - shift, *plan.memory.rows[middle][1:])}
+    with pytest.raises(PlanError, match="overwritten"):
+        verify(plan.graph, plan.steps, plan.schedule.calls, replace(plan.memory, rows=rows))
+
+
+def test_the_verifier_finds_a_row_that_is_read_too_early():
+    plan = tvmicro.compile(residual_network(), optimize="ram").plan
+    first, second, *rest = plan.schedule.calls
+    with pytest.raises(PlanError):
+        verify(plan.graph, plan.steps, [second, *rest, first], plan.memory)
+
+
+@pytest.mark.parametrize("budget", ["ram", "flash"])
+def test_a_refusal_names_a_size_that_fits_and_a_layer(budget):
+    model = residual_network()
+    with pytest.raises(BudgetError, match=r"layer \d+") as refusal:
+        tvmicro.compile(model, "cortex-m4", **{budget: 100})
+    least = int(re.search(r"at least ([\d,]+)", str(refusal.value))[1].replace(",", ""))
+    assert getattr(tvmicro.compile(model, "cortex-m4", **{budget: least}), budget) <= least
+    with pytest.raises(BudgetError):
+        tvmicro.compile(model, "cortex-m4", **{budget: least - 1})
+
+
+def test_each_budget_buys_the_speed_that_the_tradeoffs_promise():
+    model = residual_network(24, 16)
+    plans = Job.of(model, "cortex-m4", None, None).tradeoffs()
+    assert len(plans) > 2
+    for plan in plans[:: len(plans) // 2]:
+        program = tvmicro.compile(model, "cortex-m4", ram=plan.ram)
+        assert program.ram <= plan.ram
+        assert program.plan.cycles <= plan.cycles

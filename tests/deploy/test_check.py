@@ -1,0 +1,59 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import tvmicro
+from tests.codegen.networks import residual_network
+from tests.conftest import DIGITS
+from tvmicro.deploy import build_model
+from tvmicro.graph.passes.rewrite import substitute
+
+
+def with_a_wrong_weight(model, layer, board, **options):
+    """Firmware that was built with one weight changed, but claims to be the model."""
+    weights = next(node for node in model.nodes if node.layers[0].index == layer).inputs[1]
+    values = weights.value.copy()
+    values.flat[np.abs(values).argmax()] *= -1
+    program = tvmicro.compile(substitute(model, {weights: replace(weights, data=values)}), board=board, **options)
+    return build_model(replace(program, model=model), tvmicro.boards.find_board(board))
+
+
+@pytest.mark.parametrize("optimize", ["speed", "ram"])
+@pytest.mark.parametrize("layer", [0, 2, 4])
+def test_a_wrong_weight_is_traced_to_its_layer(layer, optimize):
+    with tvmicro.connect(with_a_wrong_weight(residual_network(), layer, "qemu_m4", optimize=optimize)) as session:
+        difference = session.check().difference
+    assert layer in [found.index for found in difference.layers]
+    assert f"layer {layer} (" in str(difference)
+
+
+def test_a_wrong_weight_in_a_real_model(models):
+    with tvmicro.connect(with_a_wrong_weight(tvmicro.load(models / "mlperf_kws_int8.tflite"), 5, "qemu_m4")) as session:
+        assert str(session.check().difference).startswith("layer 5 (DEPTHWISE_CONV_2D")
+
+
+def test_vectors_that_disagree_are_told_apart_from_a_wrong_board(tmp_path):
+    image = np.load(DIGITS.with_name("seven.npy"))[None]
+    with tvmicro.connect(tvmicro.build(tvmicro.load(DIGITS), "host")) as session:
+        (scores,) = session.run(image)
+        np.savez(tmp_path / "off.npz", input0=image, output0=scores ^ 1)
+        np.savez(tmp_path / "allowed.npz", input0=image, output0=scores ^ 1, tolerance='{"atol": 1}')
+        assert session.check(tmp_path / "off.npz").difference.against == "the vectors"
+        assert session.check(tmp_path / "allowed.npz").passed
+
+
+def test_layer_times_add_up_to_a_run():
+    with tvmicro.connect(tvmicro.build(residual_network(), "qemu_m4", optimize="ram")) as session:
+        profile = session.profile()
+    assert profile.unit == "instructions"
+    assert sum(profile.times) == pytest.approx(profile.total, rel=0.02)
+    assert "dsp" in profile.layers[0].kernel
+
+
+def test_a_model_runs_again_after_a_reset():
+    image = np.load(DIGITS.with_name("seven.npy"))
+    with tvmicro.connect(tvmicro.build(tvmicro.load(DIGITS), "qemu_m4")) as session:
+        assert session.run(image)[0].argmax() == 7
+        session.reset()
+        assert session.run(np.stack([image, image]))[0].argmax(axis=-1).tolist() == [[7], [7]]

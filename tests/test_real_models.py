@@ -1,0 +1,25 @@
+"""Models from public projects, against the outputs that their own runtimes gave."""
+
+import pytest
+
+import tvmicro
+from tests.conftest import SHARED_MODELS
+
+NAMES = sorted(path.name for path in SHARED_MODELS.glob("*") if path.suffix in (".tflite", ".onnx")) or ["none"]
+QUICK = ["mlperf_kws_int8.tflite", "wakeword_v2.tflite", "onnx_kws_qdq.onnx"]
+
+
+def check(path, board, **options):
+    with tvmicro.connect(tvmicro.build(tvmicro.load(path), board, **options)) as session:
+        assert session.check(path.with_suffix(".npz")).difference is None
+
+
+@pytest.mark.parametrize("name", QUICK)
+def test_on_cortex_m4(models, name):
+    check(models / name, "qemu_m4")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", NAMES)
+def test_in_least_ram_on_the_host(models, name):
+    check(models / name, "host", optimize="ram")
