@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -11,6 +12,8 @@ with (base / "calls").open("a") as calls:
 script = json.loads((base / "west.json").read_text())
 if failure := script.get(arguments[0]):
     sys.exit(failure)
+if arguments[0] == "debugserver":
+    signal.pause()
 if arguments[0] == "build":
     build = Path(arguments[arguments.index("--build-dir") + 1])
     (build / "zephyr").mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,7 @@
 """What tvmicro asks of west, and what it makes of the answers."""
 
 import os
+import time
 from contextlib import closing
 
 import pytest
@@ -144,9 +145,13 @@ def test_the_nrf5340_is_never_flashed_with_software_that_may_unlock_it(installat
         launch(installation, "nrf5340dk")
     installation.install("nrfutil")
     with PLATFORM.debug(build_application(APPLICATION, installation.board("nrf5340dk")), None, None) as debugger:
-        assert installation.calls[-1][-2:] == ["nrfutil", "--dev-id=1050012345"]
-        assert "debug" in debugger.command
-        assert debugger.command[-2:] == ("jlink", "--dev-id=1050012345")
+        deadline = time.monotonic() + 60
+        while len(installation.calls) < 3 and time.monotonic() < deadline:
+            time.sleep(0.1)
+        _, flash, server = installation.calls
+        assert flash[-2:] == ["nrfutil", "--dev-id=1050012345"]
+        gdb_port = debugger.command[-1].removeprefix("target remote 127.0.0.1:")
+        assert [server[0], *server[-3:]] == ["debugserver", "jlink", "--dev-id=1050012345", f"--gdb-port={gdb_port}"]
         assert debugger.port == cable.port
 
 

@@ -3,16 +3,18 @@
 import os
 import shlex
 import shutil
+import socket
 import subprocess
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 import yaml
 
-from tvmicro.boards.gdb import cross_gdb
+from tvmicro.boards.gdb import gdb_command
 from tvmicro.boards.platform import Debugger, Firmware
 from tvmicro.boards.probes import Probe, ProbeError, choose_probe, lock_board, wait_for_port
+from tvmicro.boards.process import Process
 from tvmicro.boards.zephyr.board import ZephyrBoard
 from tvmicro.boards.zephyr.building import plain_path
 from tvmicro.boards.zephyr.runners import choose_runner, probe_kinds
@@ -103,14 +105,25 @@ class BoardTransport(Transport):
             super().close()
 
 
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return int(server.getsockname()[1])
+
+
 @contextmanager
 def debug(firmware: Firmware, port: str | None, probe_serial: str | None) -> Iterator[Debugger]:
-    board = _board(firmware)
+    board, gdb_port = _board(firmware), _free_port()
     probe = choose_probe(probe_kinds(board.runners), probe_serial, port)
-    command = runner_command("debug", firmware, board.debuggers, probe)
-    with lock_board(probe):
+    server = [*runner_command("debugserver", firmware, board.debuggers, probe), f"--gdb-port={gdb_port}"]
+    with lock_board(probe), (firmware.folder / "build" / "debugserver.log").open("w+b") as log:
         # A chip that is locked fails here, before a debugger's software could offer to erase it.
         flash(firmware, probe)
-        gdb = shutil.which(cross_gdb()) if cross_gdb() != "gdb" else None
         link = port or (wait_for_port(probe, board.serial_port) if probe.ports else None)
-        yield Debugger((*command, *([f"--gdb={gdb}"] if gdb else [])), link)
+        with closing(Process(server, log.fileno())) as process:
+            time.sleep(_SETTLE_SECONDS)
+            if not process.running:
+                raise ProbeError(f"the GDB server did not start: {process.errors().strip()}\nSee {log.name}")
+            # GDB keeps trying until the server listens.
+            yield Debugger(
+                gdb_command(firmware, "set tcp connect-timeout 60", f"target remote 127.0.0.1:{gdb_port}"), link
+            )
