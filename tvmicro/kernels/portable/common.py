@@ -30,7 +30,9 @@ def _is_armv6m(target: Target) -> bool:
 
 def slowdown(target: Target) -> float:
     """Of compiled loops, against a Cortex-M4."""
-    return 1.8 if _is_armv6m(target) else 1
+    if target.has(Feature.THUMB) and not target.has(Feature.DSP):
+        return 1.8 if _is_armv6m(target) else 1.4
+    return 1
 
 
 def rescale_cycles(target: Target) -> int:

@@ -51,11 +51,9 @@ class ChannelLanes(DirectKernel):
         packing = Packing(filters.shape[2], layer.bits)
         return np.hstack([np.tile(packing.middle, (len(filters), 1)), packing.pack(filters).reshape(len(filters), -1)])
 
-    def accumulate(self, patch: Patch, sums: Sequence[str], lanes: int) -> None:
+    def accumulate(self, patch: Patch, sums: Sequence[str], lanes: int) -> Iterator[str]:
         patch.table.load_sums(sums)
         walk(
             patch.inputs, patch.axes, self.unroll, partial(multiply_packed, patch.asm, sums, patch.table, patch.inputs)
         )
-
-    def results(self, patch: Patch, sums: Sequence[str], lanes: int) -> Iterator[str]:
         return Packing(lanes, patch.layer.bits).unpack(patch.asm, sums)

@@ -16,6 +16,7 @@ from tvmicro.kernels.thumb.staging import Staging, row_function
 from tvmicro.targets import Target
 
 _MAX_SUMS = {True: 8, False: 6}  # with Thumb-2, and without
+_COMPACT_TILE = 2
 _UNROLLED_PRODUCTS = 128  # larger tiles loop over the window's rows
 _MAX_ROW_PRODUCTS = 160
 
@@ -52,7 +53,9 @@ class ThumbDepthwise(ThumbKernel):
         else:
             fitting = [k for k in kernels if not wide or k.pixels + min(layer.window.size[1], 5) <= 10]
             best = min(fitting, key=lambda k: (-(-width // k.pixels), width % k.pixels > 0, k.pixels), default=None)
-        return (k for k in kernels if best and (k.pixels, k.channels) == (best.pixels, best.channels))
+        if best:
+            yield best
+            yield cls(min(best.pixels, _COMPACT_TILE), min(best.channels, _COMPACT_TILE), bool(layer.weight_zero))
 
     def offset(self, layer: Layer) -> int:
         return 0

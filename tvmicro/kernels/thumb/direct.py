@@ -44,11 +44,8 @@ class DirectKernel(ThumbKernel):
         """Work that all the tiles of a pixel share."""
 
     @abstractmethod
-    def accumulate(self, patch: Patch, sums: Sequence[str], lanes: int) -> None: ...
-
-    @abstractmethod
-    def results(self, patch: Patch, sums: Sequence[str], lanes: int) -> Iterator[str]:
-        """A register with each lane's sum in turn."""
+    def accumulate(self, patch: Patch, sums: Sequence[str], lanes: int) -> Iterator[str]:
+        """Emit the products now. The result, as it is read, emits what brings each lane's sum into a register."""
 
     def build(self, layer: Layer, epilogue: Epilogue, target: Target) -> Built:
         staging, asm = Staging(layer), row_function(target)
@@ -64,8 +61,8 @@ class DirectKernel(ThumbKernel):
                 parts.append(np.hstack([weights, epilogue.rows[chosen].reshape(count, -1)]).ravel())
                 with outputs.loop(count, lanes), asm.sums(self.registers(layer, lanes)) as sums:
                     with outputs.parked():
-                        self.accumulate(patch, sums, lanes)
-                    for lane, value in enumerate(self.results(patch, sums, lanes)):
+                        results = self.accumulate(patch, sums, lanes)
+                    for lane, value in enumerate(results):
                         with epilogue.channel(asm, table, 1) as finish:
                             finish(value)
                         outputs.store_byte(value, lane)

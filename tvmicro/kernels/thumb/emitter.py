@@ -7,6 +7,8 @@ from tvmicro.kernels.assembly import BANKS, Assembly
 from tvmicro.targets import Feature, Target
 
 WORD = 4
+_EXTRA_CYCLES = {"mla": 1, "smlal": 4}  # on a Cortex-M3, beyond the one of a Cortex-M4
+_FETCH_CYCLES = 0.25  # one wait state for a line of four instructions
 _BYTE_MAX = 255
 _WIDE_OFFSET_MAX = 4095
 _NEAR, _FAR = 120, 1000  # instructions that ARMv6-M's conditional and plain branches reach back over
@@ -30,14 +32,20 @@ class Thumb(Assembly):
         self.cursors: list[Cursor] = []
 
     @property
+    def cycles(self) -> float:
+        """With these cores' slower multiplications, and their wait for code from flash."""
+        lines = (line for line in self._body if not line.text.endswith(":"))
+        extra = (line.runs * (_FETCH_CYCLES + _EXTRA_CYCLES.get(line.text.partition(" ")[0], 0)) for line in lines)
+        return super().cycles + sum(extra)
+
+    @property
     def spare(self) -> int:
         return self.free("core" if self.wide else "low")
 
     @contextmanager
     def temporaries(self, count: int) -> Iterator[list[str]]:
-        registers = [self.take("low" if self.free("low") or not self.wide else "core") for _ in range(count)]
-        yield in_order(registers)
-        self.release(*registers)
+        with self.borrow(count, "low first" if self.wide else "low") as registers:
+            yield in_order(registers)
 
     @contextmanager
     def sums(self, count: int) -> Iterator[list[str]]:
@@ -101,6 +109,9 @@ class Thumb(Assembly):
             self(f"ubfx {field}, {word}, #{position}, #{width}")
         else:
             self(f"lsls {field}, {word}, #{above}", f"lsrs {field}, {field}, #{32 - width}")
+
+    def multiply(self, product: str, factor: str) -> None:
+        self(f"mul{'s' * (not self.wide)} {product}, {factor}, {product}")
 
     def multiply_add(self, total: str, spent: str, kept: str, first: bool = False) -> None:
         """total += spent × kept, or only the product if it is the `first`. ARMv6-M overwrites `spent`."""

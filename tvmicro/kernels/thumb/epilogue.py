@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from typing import Self
 
 import numpy as np
 
 from tvmicro.graph import Array
 from tvmicro.kernels.thumb.emitter import Cursor, Thumb
+from tvmicro.kernels.thumb.layer import Layer
 
 
 class Epilogue(ABC):
@@ -15,6 +17,11 @@ class Epilogue(ABC):
 
     header: Array = np.zeros(0, np.uint32)
     rows: Array
+
+    @classmethod
+    @abstractmethod
+    def of(cls, layer: Layer, offset: int) -> Self | None:
+        """None where it would not be exact. `offset` is what the core adds to every sum."""
 
     @abstractmethod
     def begin(self, asm: Thumb, table: Cursor) -> None:

@@ -54,4 +54,4 @@ def _analyse(op: ops.Conv | ops.Depthwise, inputs: tuple[Tensor, ...], result: T
     scaling = Requantization.of(Node(op, inputs, (result,)))
     layer = Layer(data, result, op.window, filters, weights.zero_point, bias, scaling, least, most)
     overflows = np.maximum(-(bias + least), bias + most) >= 2**31 >> np.maximum(scaling.shifts, 0)
-    return None if overflows.any() or layer.bits > _MOST_BITS else layer
+    return None if overflows.any() or scaling.low == scaling.high or layer.bits > _MOST_BITS else layer

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Self
+from functools import lru_cache
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -10,34 +11,64 @@ from tvmicro.graph import Array
 from tvmicro.kernels.thumb.emitter import WORD, Cursor, Thumb
 from tvmicro.kernels.thumb.epilogue import Epilogue
 from tvmicro.kernels.thumb.layer import Layer
+from tvmicro.kernels.thumb.staircase import Staircase
 
-_MAX_FOLDED_SHIFT = 23  # above this the zero point overflows the addend
+_MAX_FOLDED_SHIFT = 22  # above this the zero point overflows the addend
+
+
+class _Form(NamedTuple):
+    """The output is (sum × multiplier + addend) >> (32 + shift), unless it is `two_sided`."""
+
+    multipliers: Array
+    addends: Array
+    shifts: Array
+    two_sided: bool = False  # negative ties round the other way, so the second rounding is done apart
+
+
+def _exact_form(layer: Layer) -> _Form | None:
+    scaling = layer.scaling
+    lowest = scaling.apply(layer.bias + layer.least)
+    varies = lowest != scaling.apply(layer.bias + layer.most)
+    shifts = -scaling.shifts - 1
+    if (shifts[varies] < 0).any():
+        return None
+    # A channel whose output never varies multiplies by nothing, and starts from that output.
+    shifts = np.where(varies, shifts, shifts[varies].min(initial=_MAX_FOLDED_SHIFT - 1))
+    multipliers = scaling.multipliers * varies
+    addends = layer.bias * multipliers + 2**30 + ((lowest - scaling.zero_point) * ~varies << (32 + shifts))
+    if scaling.low < scaling.zero_point or shifts.max() > _MAX_FOLDED_SHIFT:
+        return _Form(multipliers, addends, shifts, two_sided=True)
+    return _Form(multipliers, addends + ((2 * scaling.zero_point + 1) << (31 + shifts)), shifts)
+
+
+@lru_cache(maxsize=256)
+def _best_form(layer: Layer) -> _Form | None:
+    """One shift for all channels saves an instruction. The bits that small multipliers lose are seldom missed."""
+    exact = _exact_form(layer)
+    if exact is None or exact.two_sided or not np.ptp(exact.shifts):
+        return exact
+    shift, stairs = (
+        int(exact.shifts.min()),
+        Staircase.of(layer.scaling, layer.bias + layer.least, layer.bias + layer.most),
+    )
+    slopes = np.ldexp(exact.multipliers.astype(float), shift - exact.shifts).round().astype(np.int64)
+    line = stairs.fit(slopes, 32 + shift, np.multiply)
+    if line is None or line.slope.max() >= 2**31:
+        return exact
+    return _Form(line.slope, line.offset + (layer.bias - stairs.start) * line.slope, np.full_like(slopes, shift))
 
 
 class LongMultiply(Epilogue):
     @classmethod
     def of(cls, layer: Layer, offset: int) -> Self | None:
-        """`offset` is what the core has added to every sum."""
-        scaling = layer.scaling
-        lowest = scaling.apply(layer.bias + layer.least)
-        varies = lowest != scaling.apply(layer.bias + layer.most)
-        if (scaling.shifts[varies] >= 0).any():
-            return None
-        # A channel whose output never varies multiplies by nothing, and starts from that output.
-        shifts = np.where(
-            varies, -scaling.shifts, min((-scaling.shifts[varies]).min(initial=31), _MAX_FOLDED_SHIFT - 1)
-        )
-        multipliers = scaling.multipliers * varies
-        fixed = (lowest - scaling.zero_point) * ~varies << (31 + shifts)
-        return cls(layer, multipliers, (layer.bias - offset) * multipliers + 2**30 + fixed, shifts)
+        form = _best_form(layer)
+        return cls(layer, form, offset) if form else None
 
-    def __init__(self, layer: Layer, multipliers: Array, addends: Array, shifts: Array) -> None:
-        self._scaling = scaling = layer.scaling
-        # Negative ties round the other way, which does not show where all negative results are clamped.
-        self._two_sided = scaling.low < scaling.zero_point or shifts.max() > _MAX_FOLDED_SHIFT
-        addends = addends * 2 if self._two_sided else addends + ((2 * scaling.zero_point + 1) << (30 + shifts))
-        self._shift = None if np.ptp(shifts) else int(shifts[0]) - 1
-        columns = [addends, addends >> 32, multipliers, *[shifts - 1] * (self._shift is None)]
+    def __init__(self, layer: Layer, form: _Form, offset: int) -> None:
+        self._scaling, self._two_sided = layer.scaling, form.two_sided
+        self._shift = None if np.ptp(form.shifts) else int(form.shifts[0])
+        addends = (form.addends - offset * form.multipliers) << form.two_sided
+        columns = [addends, addends >> 32, form.multipliers, *[form.shifts] * (self._shift is None)]
         self.rows = np.stack(columns, axis=1).astype(np.uint32)
 
     def begin(self, asm: Thumb, table: Cursor) -> None:

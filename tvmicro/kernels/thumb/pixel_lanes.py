@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import cycle
 from typing import Self
 
 import numpy as np
@@ -10,13 +11,23 @@ import numpy as np
 from tvmicro.kernels.base import Cost
 from tvmicro.kernels.thumb.emitter import WORD, Cursor, Thumb
 from tvmicro.kernels.thumb.epilogue import Epilogue
-from tvmicro.kernels.thumb.family import Built, ThumbKernel, as_words, multiply_packed, tap_instructions, unrolls, walk
+from tvmicro.kernels.thumb.family import (
+    Built,
+    ThumbKernel,
+    as_words,
+    multiply_packed,
+    tap_instructions,
+    tiles,
+    unrolls,
+    walk,
+)
 from tvmicro.kernels.thumb.layer import Layer
 from tvmicro.kernels.thumb.packing import MAX_WORDS, Packing
 from tvmicro.resources import render
 from tvmicro.targets import Target
 
 _MAX_UNROLL = 32
+_ADDITIONS_IN_A_TRIP = 4
 _BAND_WASTE = 1.05  # against computing all rows in one call
 
 
@@ -58,12 +69,12 @@ class PixelLanes(ThumbKernel):
         asm = Thumb(target, "KERNEL_tile", ["uint32_t *scratch", "const uint32_t *table"])
         packed, table = map(asm.cursor, asm.arguments)
         # ARMv6-M loads unsigned bytes faster, and weights with a zero point fit a byte only with one.
-        zero = 0 if asm.wide and not layer.weight_zero else 128 + layer.weight_zero
         signed = asm.wide and not layer.weight_zero
+        zero = 0 if signed else 128 + layer.weight_zero
         rows = np.hstack([as_words(layer.filters + zero), epilogue.rows])
         epilogue.begin(asm, table)
         if zero:
-            self._subtract_inputs(asm, packed, packing, layer.depth, zero)
+            self._subtract_inputs(asm, packed, packing.size, layer.depth, zero)
         channel_slot = asm.slot()
         with asm.temporaries(1) as (channel,):
             asm.set(channel, -layer.channels)
@@ -91,40 +102,29 @@ class PixelLanes(ThumbKernel):
         table_words = np.concatenate([epilogue.header, rows.ravel()])
         return Built(self._cost(layer, packing, asm, table_words.nbytes), table_words, source)
 
-    def _subtract_inputs(self, asm: Thumb, packed: Cursor, packing: Packing, depth: int, zero: int) -> None:
+    def _subtract_inputs(self, asm: Thumb, packed: Cursor, size: int, depth: int, zero: int) -> None:
         """Start every sum lower by what the weights' zero point will add to it."""
-        with asm.sums(packing.size) as sums:
-
-            def add(taps: list[int]) -> None:
-                with asm.temporaries(asm.spare) as batch:
-                    for index, word in enumerate(packed.words(len(taps) * len(sums), batch)):
-                        asm(f"add {sums[index % len(sums)]}, {word}")
-
-            packed.advance(WORD * len(sums))
+        with asm.sums(size) as sums:
+            packed.advance(WORD * size)
             packed.load_sums(sums)
-            trips, rest = divmod(depth - 1, 4)
-            if trips:
-                with packed.loop(trips, 4 * WORD * len(sums)):
-                    add([0] * 4)
-            add([0] * rest)
-            packed.advance(-WORD * len(sums) * (1 + depth))
+            for _, trips, taps in tiles(depth - 1, _ADDITIONS_IN_A_TRIP):
+                with packed.loop(trips, WORD * size * taps), asm.temporaries(asm.spare) as batch:
+                    for word, total in zip(packed.words(size * taps, batch), cycle(sums)):
+                        asm(f"add {total}, {word}")
+            packed.advance(-WORD * size * (1 + depth))
+            packed.settle()
             with asm.temporaries(2) as (factor, first):
                 asm.set(factor, zero)
                 for index, total in enumerate(sums):
                     with asm.editing(total) as inputs:
                         place = packed.address(WORD * index)
-                        asm(
-                            f"muls {inputs}, {factor}, {inputs}"
-                            if not asm.wide
-                            else f"mul {inputs}, {factor}, {inputs}"
-                        )
+                        asm.multiply(inputs, factor)
                         asm(f"ldr {first}, {place}", f"subs {first}, {first}, {inputs}", f"str {first}, {place}")
-        asm.settle()
 
     def _cost(self, layer: Layer, packing: Packing, asm: Thumb, table_size: int) -> Cost:
         batch, height, width, _ = layer.result.shape
         taps = layer.window.size[0] * layer.window.size[1]
-        gather = self.lanes * (20 + 18 * taps + layer.depth * (3.5 if asm.wide else 7.5))
+        gather = self.lanes * (20 + 18 * taps + layer.depth * (5 if asm.wide else 10))
         tile = asm.cycles + gather
 
         def tiles_per_row(rows: int) -> float:

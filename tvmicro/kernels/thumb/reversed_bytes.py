@@ -9,6 +9,7 @@ A few shifted additions turn them into s1 - e³ s2, s0 + e² s2 and s3 + e s2: f
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -16,7 +17,7 @@ import numpy as np
 from tvmicro.graph import Array
 from tvmicro.kernels.thumb.direct import DirectKernel, Patch
 from tvmicro.kernels.thumb.emitter import Thumb
-from tvmicro.kernels.thumb.family import as_words, unrolls, walk
+from tvmicro.kernels.thumb.family import as_words, tiles, unrolls, walk
 from tvmicro.kernels.thumb.layer import Layer
 from tvmicro.kernels.thumb.packing import Packing
 
@@ -24,6 +25,9 @@ _PACKING = Packing(lanes=4, bits=24)
 _LANE_IN_BYTE = [1, 0, 2, 3]
 _EVERY_BYTE = 0x01010101
 _MAX_UNROLL = 16
+_MIDDLE = 1 << (_PACKING.bits - 1)
+_RUN = 256  # taps whose sum fits a lane, whatever the weights
+_MAX_RUNS = 95  # their offsets and the sum stay below 2^30, as the epilogues need
 
 
 def _untangle(asm: Thumb, plain: str, swapped: str, reverse: str) -> list[str]:
@@ -41,15 +45,49 @@ def _untangle(asm: Thumb, plain: str, swapped: str, reverse: str) -> list[str]:
     return [swapped, plain, reverse]
 
 
+def _groups(sums: Sequence[str]) -> list[Sequence[str]]:
+    return [sums[first : first + _PACKING.size] for first in range(0, len(sums), _PACKING.size)]
+
+
+def _multiply(patch: Patch, sums: Sequence[str], offsets: list[int]) -> None:
+    asm, groups = patch.asm, _groups(sums)
+    with asm.temporaries(2) as (value, turned), asm.temporaries(asm.spare) as batch:
+        words = patch.table.words(len(offsets) * len(groups), batch)
+        for offset in offsets:
+            patch.inputs.load_byte(value, offset)
+            for plain, swapped, reverse in groups:
+                word = next(words)
+                for total, turn in ((swapped, "rev16"), (reverse, "rev")):
+                    asm(f"{turn} {turned}, {word}")
+                    asm.multiply_add(total, turned, value)
+                asm.multiply_add(plain, word, value)
+
+
+def _unpack(asm: Thumb, sums: Sequence[str], lanes: int) -> Iterator[str]:
+    values = (value for group in _groups(sums) for value in _PACKING.unpack(asm, _untangle(asm, *group)))
+    return (value for lane, value in enumerate(values) if lane < lanes)
+
+
+def _reload(asm: Thumb, slots: Sequence[str]) -> Iterator[str]:
+    with asm.temporaries(1) as (value,):
+        for slot in slots:
+            asm(f"ldr {value}, {slot}")
+            yield value
+
+
+def _fits(layer: Layer) -> bool:
+    return layer.bits <= _PACKING.bits
+
+
 @dataclass(frozen=True)
 class ReversedBytes(DirectKernel):
     family = "conv_thumb_bytes"
 
     @classmethod
     def configurations(cls, layer: Layer, wide: bool) -> Iterator[Self]:
-        if layer.bits <= _PACKING.bits:
-            tiles = (4, 8) if layer.channels > 4 else (4,)
-            yield from (cls(lanes, unroll) for lanes in tiles for unroll in unrolls(layer.depth, _MAX_UNROLL))
+        if _fits(layer) or (layer.window.size == (1, 1) and layer.depth <= _MAX_RUNS * _RUN):
+            sizes = (4, 8) if layer.channels > 4 else (4,)
+            yield from (cls(lanes, unroll) for lanes in sizes for unroll in unrolls(layer.depth, _MAX_UNROLL))
 
     @classmethod
     def favourites(cls, layer: Layer, wide: bool) -> Iterator[Self]:
@@ -57,7 +95,7 @@ class ReversedBytes(DirectKernel):
             yield from (all_of_them[-1], all_of_them[0])
 
     def offset(self, layer: Layer) -> int:
-        return 1 << (_PACKING.bits - 1)
+        return _MIDDLE * (1 if _fits(layer) else -(-layer.depth // _RUN))
 
     def registers(self, layer: Layer, lanes: int) -> int:
         return _PACKING.size * -(-lanes // _PACKING.lanes)
@@ -68,7 +106,7 @@ class ReversedBytes(DirectKernel):
         return as_words(words.reshape(len(filters), -1) + 128 + layer.weight_zero)
 
     def prepare(self, patch: Patch) -> None:
-        """Every sum starts from the offset, less what the weights' zero point will add to it."""
+        """Work out what the weights' zero point adds to every sum, negated."""
         asm = patch.asm
         with asm.temporaries(2) as (total, value):
 
@@ -79,32 +117,36 @@ class ReversedBytes(DirectKernel):
 
             asm.set(total, 0)
             walk(patch.inputs, patch.axes, self.unroll, add)
-            asm.set(value, -(128 + patch.layer.weight_zero) * _EVERY_BYTE % 2**32)
-            asm(f"muls {total}, {value}, {total}")
-            asm.set(value, self.offset(patch.layer) * _EVERY_BYTE % 2**32)
-            asm(f"adds {total}, {total}, {value}", f"str {total}, {patch.slot}")
+            asm.set(value, -(128 + patch.layer.weight_zero))
+            asm.multiply(total, value)
+            if _fits(patch.layer):
+                asm.set(value, _EVERY_BYTE)
+                asm.multiply(total, value)
+                asm.add_constant(total, _MIDDLE * _EVERY_BYTE % 2**32, dead=value)
+            asm(f"str {total}, {patch.slot}")
 
-    def accumulate(self, patch: Patch, sums: Sequence[str], lanes: int) -> None:
-        asm = patch.asm
-        groups = [sums[first : first + _PACKING.size] for first in range(0, len(sums), _PACKING.size)]
+    def accumulate(self, patch: Patch, sums: Sequence[str], lanes: int) -> Iterator[str]:
+        if not _fits(patch.layer):
+            return self._accumulate_in_runs(patch, sums, lanes)
+        with patch.asm.temporaries(1) as (start,):
+            patch.asm(f"ldr {start}, {patch.slot}", *(f"mov {total}, {start}" for total in sums))
+        walk(patch.inputs, patch.axes, self.unroll, partial(_multiply, patch, sums))
+        return _unpack(patch.asm, sums, lanes)
 
-        def multiply(offsets: list[int]) -> None:
-            with asm.temporaries(2) as (value, turned), asm.temporaries(asm.spare) as batch:
-                words = patch.table.words(len(offsets) * len(groups), batch)
-                for offset in offsets:
-                    patch.inputs.load_byte(value, offset)
-                    for plain, swapped, reverse in groups:
-                        word = next(words)
-                        for total, turn in ((swapped, "rev16"), (reverse, "rev")):
-                            asm(f"{turn} {turned}, {word}")
-                            asm.multiply_add(total, turned, value)
-                        asm.multiply_add(plain, word, value)
-
+    def _accumulate_in_runs(self, patch: Patch, sums: Sequence[str], lanes: int) -> Iterator[str]:
+        """Unpack the sums, and add them to totals in the frame, before any weights could overflow them."""
+        asm, depth, totals = patch.asm, patch.layer.depth, [patch.asm.slot() for _ in range(lanes)]
         with asm.temporaries(1) as (start,):
-            asm(f"ldr {start}, {patch.slot}", *(f"mov {total}, {start}" for total in sums))
-        walk(patch.inputs, patch.axes, self.unroll, multiply)
-
-    def results(self, patch: Patch, sums: Sequence[str], lanes: int) -> Iterator[str]:
-        for group, first in enumerate(range(0, lanes, _PACKING.lanes)):
-            words = _untangle(patch.asm, *sums[group * _PACKING.size :][: _PACKING.size])
-            yield from (value for lane, value in enumerate(_PACKING.unpack(patch.asm, words), first) if lane < lanes)
+            asm(f"ldr {start}, {patch.slot}", *(f"str {start}, {total}" for total in totals))
+        for _, trips, size in tiles(depth, _RUN):
+            with patch.inputs.loop(trips, size):
+                with asm.temporaries(1) as (start,):
+                    asm.set(start, _MIDDLE * _EVERY_BYTE)
+                    asm(*(f"mov {total}, {start}" for total in sums))
+                walk(patch.inputs, [(size, 1)], self.unroll, partial(_multiply, patch, sums))
+                for value, total in zip(_unpack(asm, sums, lanes), totals, strict=True):
+                    with asm.temporaries(1) as (earlier,):
+                        asm(f"ldr {earlier}, {total}", f"adds {value}, {value}, {earlier}", f"str {value}, {total}")
+                patch.inputs.advance(size)
+        patch.inputs.advance(-depth)
+        return _reload(asm, totals)

@@ -1,0 +1,118 @@
+"""What the sweep leaves out: Thumb-2, and sums at the very ends of the ranges that packing relies on."""
+
+import zlib
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests.kernels import cases
+from tests.kernels.harness import check_steps, step_for
+from tests.kernels.test_sweep import FLAGS, random_steps
+from tvmicro import boards, kernels
+from tvmicro.graph import Node, Quantization, Tensor, constant, ops
+from tvmicro.kernels.thumb.channel_lanes import ChannelLanes
+from tvmicro.kernels.thumb.depthwise import ThumbDepthwise
+from tvmicro.kernels.thumb.packing import MAX_WORDS, Packing
+from tvmicro.kernels.thumb.pixel_lanes import PixelLanes
+from tvmicro.kernels.thumb.reversed_bytes import ReversedBytes
+from tvmicro.targets import find_target
+
+CONVOLUTIONS = [ChannelLanes, PixelLanes, ReversedBytes]
+BOARDS = ["qemu_m0", "qemu_m3"]
+
+
+def layer(op, shape, weights, factors, bias=0, zero_point=-128):
+    """A 1×1 layer whose accumulators are multiplied by `factors`."""
+    channels = weights.shape[3 if isinstance(op, ops.Depthwise) else 0]
+    axis = None if np.size(factors) == 1 else 3 if isinstance(op, ops.Depthwise) else 0
+    scales = Quantization(tuple(np.float32(factors).ravel().tolist()), (0,) * np.size(factors), axis)
+    data = Tensor("data", shape, np.dtype(np.int8), Quantization((1.0,), (0,)))
+    result = Tensor("result", (*shape[:3], channels), data.dtype, Quantization((1.0,), (zero_point,)))
+    biases = constant("bias", np.broadcast_to(bias, channels).astype(np.int32))
+    return Node(op, (data, constant("weights", weights.astype(np.int8), scales), biases), (result,))
+
+
+@pytest.mark.parametrize("round_", [0, *(pytest.param(n, marks=pytest.mark.long) for n in (1, 2, 3))])
+def test_families_match_the_reference_on_thumb2(round_, pytestconfig):
+    rng, board = np.random.default_rng([round_, pytestconfig.getoption("--seed")]), boards.find_board("qemu_m3")
+    steps = [step for family in [*CONVOLUTIONS, ThumbDepthwise] for step in random_steps(family, board.target, rng, 12)]
+    check_steps(steps, board, rng, flags=FLAGS[round_])
+
+
+@pytest.mark.parametrize("bits", range(16, 30))
+def test_packed_lanes_can_be_told_apart(bits):
+    rng = np.random.default_rng(bits)
+    for lanes in range(1, 32 * MAX_WORDS // bits + 1):
+        packing = Packing(lanes, bits)
+        for values in (rng.integers(2**bits, size=lanes), rng.choice([0, 2**bits - 1], lanes)):
+            found = [0] * lanes
+            for word, fields in zip(packing.pack(values).tolist(), packing.words, strict=True):
+                word = (word - sum(found[field.lane] << field.shift for field in fields)) % 2**32
+                for field in fields:
+                    found[field.lane] += (word >> field.position) % 2**field.width << field.seen
+            assert found == values.tolist()
+
+
+@pytest.mark.parametrize("board", BOARDS)
+@pytest.mark.parametrize("family", CONVOLUTIONS)
+def test_sums_at_both_ends_of_their_lanes(family, board):
+    """Neighbouring lanes get the greatest and the least sum, and each channel's bias brings one end into view."""
+    board, rng = boards.find_board(board), np.random.default_rng(zlib.crc32(family.family.encode()))
+    steps, inputs = [], []
+    # The weights' magnitudes add up to one below a power of two, where one more would need another bit.
+    for bits in (16, 17, 19, 20, 21, 22, 24, 25):
+        total = 2 ** (bits - 8) - 1
+        magnitudes = np.array([127] * (total // 127) + [total % 127])
+        signs = np.array([1, -1, -1, 1, 1, 1, -1, -1, 1])[: 9 if bits < 24 else 5]
+        ends = np.where(np.arange(len(signs)) % 2, 127, -128) * signs * total
+        pixels = 9 if bits < 22 else 3
+        weights = np.outer(signs, magnitudes)[:, None, None]
+        node = layer(ops.Conv(), (1, 1, pixels, len(magnitudes)), weights, 0.25, bias=-ends, zero_point=0)
+        widest = max(family.candidates(node, board.target), key=lambda kernel: (kernel.lanes, -kernel.unroll))
+        if (step := step_for(node, widest, board.target)).cost.scratch < 6000:
+            steps.append(step)
+            values = np.array([-128, 127, 127, -128, -128, 127, -128, 127, 127], np.int8)[:pixels, None]
+            inputs.append([np.broadcast_to(values, node.inputs[0].shape)])
+    assert len(steps) >= 6
+    check_steps(steps, board, rng, inputs)
+
+
+@pytest.mark.parametrize("board", BOARDS)
+def test_every_accumulator_around_the_steps_and_ties(board):
+    """Inputs count through 256 neighbouring accumulators, which the bias puts around zero and around both clamps."""
+    board, rng = boards.find_board(board), np.random.default_rng(0)
+    steps = []
+    for factors in ([2**-2] * 4, [2**-3, 2**-5, 2**-7, 2**-8], [0.3, 0.07, 0.011, 0.0009], [0.0123]):
+        for clamp, zero_point in (
+            (ops.Clamp(), 5),
+            (ops.Clamp(0), -128),
+            (ops.Clamp(0, 6), -20),
+            (ops.Clamp(-9, 9), 0),
+        ):
+            scales = np.tile(factors, 12 // len(factors))
+            bias = np.repeat([-128.5 - zero_point, -0.5, 126.5 - zero_point], 4) / scales
+            node = layer(ops.Depthwise(clamp=clamp), (1, 16, 16, 1), np.ones((1, 1, 1, 12)), scales, bias, zero_point)
+            steps.append(
+                step_for(node, cases.pick(rng, list(ThumbDepthwise.candidates(node, board.target))), board.target)
+            )
+    check_steps(steps, board, rng, [[np.arange(-128, 128, dtype=np.int8).reshape(1, 16, 16, 1)]] * len(steps))
+
+
+@pytest.mark.parametrize("board", BOARDS)
+def test_long_dense_layers_stay_in_assembly(board):
+    board, rng = boards.find_board(board), np.random.default_rng(0)
+    nodes = [
+        layer(ops.Conv(), (1, 1, 1, depth), rng.choice([-128, 127], (units, 1, 1, depth)), 2e-4, zero_point=3)
+        for depth, units in ((600, 9), (1024, 8), (4000, 4))
+    ]
+    steps = [step_for(node, next(ReversedBytes.shortlist(node, board.target)), board.target) for node in nodes]
+    check_steps(steps, board, rng, [[rng.integers(-128, 128, node.inputs[0].shape, np.int8)] for node in nodes])
+
+
+@pytest.mark.parametrize("cpu", ["cortex-m0plus", "cortex-m3"])
+def test_an_accumulator_that_could_overflow_is_left_to_plain_c(cpu):
+    node = layer(ops.Conv(), (1, 2, 2, 8), np.ones((4, 1, 1, 8)), 0.01)
+    risky = replace(node, inputs=(*node.inputs[:2], constant("bias", np.full(4, 2**31 - 100, np.int32))))
+    assert any("thumb" in kernel.family for kernel in kernels.shortlist(node, find_target(cpu)))
+    assert not any("thumb" in kernel.family for kernel in kernels.candidates(risky, find_target(cpu)))
