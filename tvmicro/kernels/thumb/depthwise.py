@@ -15,7 +15,7 @@ from tvmicro.kernels.thumb.layer import Layer
 from tvmicro.kernels.thumb.staging import Staging, row_function
 from tvmicro.targets import Target
 
-_MAX_SUMS = {True: 8, False: 6}  # with Thumb-2, and without
+_MAX_SUMS = {True: 7, False: 6}  # with Thumb-2, and without
 _COMPACT_TILE = 2
 _UNROLLED_PRODUCTS = 128  # larger tiles loop over the window's rows
 _MAX_ROW_PRODUCTS = 160
