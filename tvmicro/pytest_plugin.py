@@ -62,9 +62,15 @@ def connect(pytestconfig: pytest.Config) -> Iterator[Callable[["Firmware"], "Ses
     """Opens a session on some firmware, through the chosen port and probe. It is closed when the test ends."""
     from tvmicro import api
 
-    port, probe_serial = pytestconfig.getoption("port"), pytestconfig.getoption("probe_serial")
+    link = pytestconfig.getoption("port"), pytestconfig.getoption("probe_serial")
+    only_board = len(pytestconfig.getoption("board")) == 1
+
+    def open_session(firmware: "Firmware") -> "Session":
+        port, probe_serial = link if firmware.board.physical or only_board else (None, None)
+        return sessions.enter_context(api.connect(firmware, port, probe_serial))
+
     with ExitStack() as sessions:
-        yield lambda firmware: sessions.enter_context(api.connect(firmware, port, probe_serial))
+        yield open_session
 
 
 @pytest.fixture

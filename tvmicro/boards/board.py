@@ -83,6 +83,11 @@ class Board(Settings):
         return bool(self.emulator)
 
     @property
+    def physical(self) -> bool:
+        """Whether it is flashed through a probe and reached through a port, rather than started as a program."""
+        return not self.emulated
+
+    @property
     def unit(self) -> str:
         """What this board's timings count."""
         return "instructions" if self.emulated else "seconds"

@@ -75,8 +75,15 @@ def _session(transport: Transport, firmware: Firmware | None) -> Session:
 
 
 def open_session(firmware: Firmware, port: str | None = None, probe_serial: str | None = None) -> Session:
-    """Flash or start the firmware, and connect to it."""
+    """Flash or start the firmware, and connect to it.
+
+    A port of a board that is not physical is where the firmware already runs, as under `tvmicro debug`.
+    """
     board = firmware.board
+    if probe_serial and not board.physical:
+        raise UsageError(f"{board.name} has no debug probe. Leave out the probe's serial number.")
+    if port and not board.physical:
+        return attach(port, firmware)
     if not firmware.path.is_file():
         raise UsageError(f"{firmware.path} is gone. Build the firmware again.")
     return _session(find_platform(board.platform).launch(firmware, port, probe_serial), firmware)

@@ -35,6 +35,10 @@ class PosixBoard(GccBoard):
         return bool(self.emulator) and not self.remote
 
     @property
+    def physical(self) -> bool:
+        return False
+
+    @property
     def unit(self) -> str:
         return "emulator ticks" if self.emulated else "seconds"
 
@@ -94,11 +98,11 @@ class Posix(GccPlatform[PosixBoard]):
             terminal = stack.enter_context(closing(Terminal()))
             if board.emulated:
                 socket = Path(stack.enter_context(tempfile.TemporaryDirectory()), "gdb")
-                command = [*board.emulator, "-g", str(socket), str(firmware.path), "--once"]
+                command = [*board.emulator, "-g", str(socket), str(firmware.path), "--debug", "0"]
                 wait_for(socket, stack.enter_context(closing(Process(command, terminal.far))))
                 yield Debugger(gdb_command(firmware, f"target remote {socket}"), terminal.port)
             else:
-                start = f"starti --once </dev/fd/{terminal.far} >/dev/fd/{terminal.far}"
+                start = f"starti --debug {terminal.far}"
                 yield Debugger(gdb_command(firmware, start), terminal.port, (terminal.far,))
 
     def examine(self, board: PosixBoard) -> Iterator[Finding]:

@@ -117,15 +117,20 @@ class Session:
             run = partial(self._run, name, arguments, timeout)
             batches: list[Batch] = []
             calls = int(number)
+            # One call warms the caches, and tells how long to wait for many. An instruction count needs no warmth.
+            last = None if calls == 1 and self.unit == "instructions" else run(1)
             while len(batches) < repeat:
-                batches.append(run(calls))
-                if (enough := clock.enough_calls(batches[-1], min_repeat_ms / 1000)) != calls:
+                last = run(calls, calls * clock.seconds(last) if last else 0)
+                batches.append(last)
+                if (enough := clock.enough_calls(last, min_repeat_ms / 1000)) != calls:
                     calls, batches = enough, []
             return Timing(tuple(map(clock.time, batches)), self.unit, calls, max(batch.stack for batch in batches))
 
         return evaluate
 
-    def _run(self, name: str, arguments: Sequence[Argument], timeout: float | None, number: int) -> Batch:
+    def _run(
+        self, name: str, arguments: Sequence[Argument], timeout: float | None, number: int, expected: float = 0
+    ) -> Batch:
         index, function = self._functions[name]
         seconds = self.timeout if timeout is None else timeout
         if not seconds > 0:
@@ -141,7 +146,7 @@ class Session:
                 Kind.CALL,
                 words(index, number, math.ceil(seconds * 1000)) + b"".join(encoded),
                 call=lambda: faults.Context(name, symbols.of(name) if symbols else Location(name), seconds, arrays),
-                busy=seconds * number * _SLOWDOWN.get(self.unit, _SLOWDOWN["seconds"]),
+                busy=(seconds + expected) * _SLOWDOWN.get(self.unit, _SLOWDOWN["seconds"]),
             )
         if reply.kind == Kind.REFUSED:
             raise faults.argument_error(reply.body, function)

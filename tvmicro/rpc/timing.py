@@ -73,6 +73,10 @@ class Clock:
         seconds = max(batch.ticks - batch.overhead, 0) / self.ticks_per_second / batch.number
         return seconds if self.unit == "seconds" else seconds * _INSTRUCTIONS_PER_SECOND
 
+    def seconds(self, batch: Batch) -> float:
+        """Of one call with its overhead, rounded up."""
+        return (batch.ticks + 1) / self.ticks_per_second / batch.number
+
     def enough_calls(self, batch: Batch, least_seconds: float) -> int:
         """The batch's own number if it lasted long enough, and otherwise a number that should."""
         seconds = least_seconds if self.unit == "instructions" else max(least_seconds, _RESOLVING_SECONDS)

@@ -205,7 +205,9 @@ static void boot(void)
 
 int main(int count, char **arguments)
 {
-    if (count > 1 && strcmp(arguments[1], "--once") == 0) { /* for debuggers, which follow one process */
+    if (count == 3 && strcmp(arguments[1], "--debug") == 0) { /* one process, with its link on the given descriptor */
+        dup2(atoi(arguments[2]), STDIN_FILENO);
+        dup2(STDIN_FILENO, STDOUT_FILENO);
         boot();
     }
     for (;;) {
