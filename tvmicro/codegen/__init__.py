@@ -6,7 +6,7 @@ from tvmicro.codegen.options import Options
 from tvmicro.codegen.passes import lower
 from tvmicro.codegen.plan import Plan
 from tvmicro.codegen.program import Program
-from tvmicro.codegen.search import BudgetError, Search, interpreter_flash
+from tvmicro.codegen.search import BudgetError, Search
 from tvmicro.codegen.selection import Estimator
 from tvmicro.codegen.verify import verify
 from tvmicro.errors import UsageError
@@ -17,7 +17,7 @@ __all__ = ["BudgetError", "Estimator", "Options", "Plan", "Program", "compile_mo
 
 
 def search_for(model: Graph, estimator: Estimator, options: Options) -> Search:
-    return Search(lower(model, estimator), estimator, options, interpreter_flash(model))
+    return Search(lower(model, estimator), estimator, options, model)
 
 
 def compile_model(

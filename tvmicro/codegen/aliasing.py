@@ -3,12 +3,18 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
+
+import numpy as np
 
 from tvmicro.codegen.steps import Step
 from tvmicro.graph import Graph, Node, Tensor, ops
 
 ALIGNMENT = 4
+
+
+def alignment_of(dtype: np.dtype[Any]) -> int:
+    return max(ALIGNMENT, dtype.itemsize)
 
 
 @dataclass(eq=False)

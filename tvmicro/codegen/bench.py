@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from tvmicro.codegen.aliasing import alignment_of
 from tvmicro.codegen.emit import CALL_PARAMETERS, Emitter
 from tvmicro.codegen.memory import ARENA_ALIGNMENT, Memory
 from tvmicro.codegen.options import Options
@@ -45,7 +46,7 @@ class Bench:
         if self._scatter is None:
             offsets = start + length * np.arange(rows)
         else:
-            alignment = np.gcd(length, 4) if rows > 1 else 4
+            alignment = np.gcd(length, 4) if rows > 1 else alignment_of(tensor.dtype)
             pitch = -(-(length + _GUARD_SIZE) // ARENA_ALIGNMENT) * ARENA_ALIGNMENT
             offsets = start + pitch * self._scatter.permutation(rows) + alignment * self._scatter.integers(4, size=rows)
         self._rows[tensor] = tuple(offsets.tolist())

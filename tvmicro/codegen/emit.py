@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tvmicro import ctext
+from tvmicro.codegen.aliasing import alignment_of
 from tvmicro.codegen.memory import Memory
 from tvmicro.codegen.options import Options
 from tvmicro.codegen.steps import Call, Step
@@ -21,6 +22,7 @@ CALL_PARAMETERS = tuple(Parameter(name, np.dtype(np.int32), None) for name in Ca
 
 # Compilers take minutes and gigabytes over millions of numbers, and seconds over the same bytes as a string.
 _LARGEST_INITIALIZER = 1 << 18
+_CACHE_LINE = 64
 _FEATURE_TESTS = {
     Feature.THUMB: "defined(__thumb__)",
     Feature.THUMB2: "defined(__thumb2__)",
@@ -33,6 +35,7 @@ _FEATURE_TESTS = {
 class Constant:
     symbol: str
     values: Array
+    alignment: int
 
     @property
     def type(self) -> str:
@@ -85,7 +88,8 @@ class Emitter:
         return sum(constant.values.nbytes for constant in self._constants.values())
 
     def constant(self, values: Array) -> Constant:
-        fresh = Constant(f"{self._name}_constant{len(self._constants)}", values)
+        alignment = _CACHE_LINE if self._target.has(Feature.VECTOR) else alignment_of(values.dtype)
+        fresh = Constant(f"{self._name}_constant{len(self._constants)}", values, alignment)
         return self._constants.setdefault((values.dtype.str, values.tobytes()), fresh)
 
     def _row_tables(self) -> Iterator[tuple[Tensor, _RowTable]]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tvmicro.codegen.aliasing import ALIGNMENT
+from tvmicro.codegen.aliasing import alignment_of
 from tvmicro.codegen.liveness import CellRun, Liveness
 from tvmicro.codegen.packing import Shape, pack
 from tvmicro.codegen.schedule import Schedule
@@ -42,12 +42,13 @@ def _shapes(run: CellRun, sizes: Array, first: Array, last: Array) -> list[Shape
     cells = np.column_stack([run.starts, run.starts + sizes[run.cells], first[run.cells], last[run.cells]])
     if not len(cells):
         return []
+    alignment = max(alignment_of(tensor.dtype) for tensor in run.block.members)
     changes = np.flatnonzero(np.append(True, (cells[1:, 2:] != cells[:-1, 2:]).any(axis=1)))
     if run.loose and len(changes) > 1:
-        return [Shape(np.array([[0, end - start, *times]]), ALIGNMENT) for start, end, *times in cells.tolist()]
+        return [Shape(np.array([[0, end - start, *times]]), alignment) for start, end, *times in cells.tolist()]
     merged = cells[changes]
     merged[:, 1] = np.append(merged[1:, 0], cells[-1, 1])
-    return [Shape(merged, ALIGNMENT)]
+    return [Shape(merged, alignment)]
 
 
 def plan_memory(liveness: Liveness, schedule: Schedule) -> Memory:

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice, takewhile
+from itertools import takewhile
 
+from tvmicro.codegen import interpreter
 from tvmicro.codegen.liveness import Liveness
 from tvmicro.codegen.options import Options
 from tvmicro.codegen.plan import Plan, cycles_of, flash_of
@@ -12,26 +13,20 @@ from tvmicro.codegen.schedule import Scheduler
 from tvmicro.codegen.selection import Estimator, Prices, Selector
 from tvmicro.codegen.steps import Step
 from tvmicro.errors import UsageError
-from tvmicro.graph import Graph, ops
+from tvmicro.graph import Graph
 
 # How much slower than the fastest plan a goal may be for the sake of memory. A budget goes further.
-_SLOWDOWN = {"speed": 1.012, "ram": 1.3, "flash": 1.6}
+_SLOWDOWN = {"speed": 1.06, "ram": 1.3, "flash": 1.6}
 # Prices, as the share of the time that the whole of the RAM or the flash is worth.
 _RAM_PRICES = (0.01, 0.05, 0.2, 1, 100)
 _CHEAP_FLASH, _DEAR_FLASH = 0.002, 1e4
-_PACKINGS = 5  # of the plans that look smallest, this many are packed to see which is
+_RAM_WORTH = 0.04  # by default, halving the RAM is worth 2^this, or 3%, of the time
+_LEAST_SCRATCH = 256
+_PACKINGS = 6
 
 
 class BudgetError(UsageError):
     """No plan fits the RAM or the flash."""
-
-
-def interpreter_flash(model: Graph) -> int:
-    """A little less than an interpreter with optimised kernels takes: the default budget."""
-    constants = {tensor for node in model.nodes for tensor in node.inputs if tensor.is_constant}
-    scales = sum(len(tensor.quantization.scales) for tensor in constants if tensor.quantization)
-    convolves = any(isinstance(node.op, ops.Conv | ops.Depthwise) for node in model.nodes)
-    return sum(tensor.nbytes for tensor in constants) + 12 * scales + 1024 * (44 if convolves else 24)
 
 
 class _Form:
@@ -68,10 +63,14 @@ class _Form:
 
 
 class Search:
-    def __init__(self, forms: Sequence[Graph], estimator: Estimator, options: Options, default_flash: int) -> None:
+    def __init__(self, forms: Sequence[Graph], estimator: Estimator, options: Options, model: Graph) -> None:
         self._options, self._forms = options, [_Form(form, estimator) for form in forms]
         smallest = min((form.smallest for form in self._forms), key=flash_of)
-        self._flash = max(default_flash, flash_of(smallest) * 1.1) if options.flash is None else options.flash
+        self._default_ram, default_flash = (
+            interpreter.ram(model),
+            max(interpreter.flash(model), flash_of(smallest) * 1.1),
+        )
+        self._flash = default_flash if options.flash is None else options.flash
         if flash_of(smallest) > self._flash:
             raise BudgetError(
                 f"the model needs at least {flash_of(smallest):,} bytes of flash, and there are {self._flash:,}. "
@@ -94,28 +93,46 @@ class Search:
     def _plans(self, slowdown: float = math.inf) -> list[Plan]:
         """Plans within the flash budget that trade up to this much time for RAM."""
         plans, seen, allowed = [self._fastest], [], self._fastest.cycles * slowdown
-        for price in (0, *_RAM_PRICES):
-            ram = min(plan.least_ram for plan in plans)
+
+        def explore(prices: Prices) -> bool:
+            is_affordable = False
             for form in self._forms:
-                steps = form.within(self._flash, Prices(ram=price * self._fastest.cycles / ram, free_ram=0.8 * ram))
+                steps = form.within(self._flash, prices)
+                is_affordable |= cycles_of(steps) <= allowed
                 if cycles_of(steps) <= allowed and (chosen := (form, [step.kernel for step in steps])) not in seen:
                     seen.append(chosen)
-                    plans += takewhile(lambda plan: plan.cycles <= allowed, form.schedules(steps))
+                    plans.extend(takewhile(lambda plan: plan.cycles <= allowed, form.schedules(steps)))
+            return is_affordable
+
+        scratch = _scratch(self._fastest)
+        while explore(Prices(scratch=scratch)) and scratch > _LEAST_SCRATCH:
+            scratch = scratch * 2 // 3
+        for price in _RAM_PRICES:
+            lean = min(plans, key=lambda plan: plan.least_ram)
+            per_byte = price * self._fastest.cycles / lean.least_ram
+            if not explore(Prices(ram=per_byte, free_ram=0.8 * lean.least_ram, scratch=_scratch(lean))):
+                break
         return [plan for plan in plans if plan.flash <= self._flash]
 
+    def _preferred(self) -> Plan:
+        """Before any budget of RAM is looked at."""
+        if self._options.optimize == "ram":
+            return _least(self._plans(_SLOWDOWN["ram"]), lambda ram, cycles: (ram, cycles))
+        if self._options.ram is not None:
+            return self._fastest
+        return _least(self._plans(_SLOWDOWN["speed"]), lambda ram, cycles: (cycles * ram**_RAM_WORTH, ram))
+
     def best(self) -> Plan:
-        goal, ram = self._options.optimize, self._options.ram
-        if goal == "ram" or ram is None:
-            plan = _smallest(self._plans(_SLOWDOWN["ram" if goal == "ram" else "speed"]))
-        else:
-            plan = self._fastest
-        if ram is None or plan.ram <= ram:
+        plan, ram = self._preferred(), self._default_ram if self._options.ram is None else self._options.ram
+        if plan.ram <= ram:
             return plan
         plans = self._plans()
         hopeful = sorted((plan for plan in plans if plan.least_ram <= ram), key=lambda plan: plan.cycles)
         if fitting := next((plan for plan in hopeful if plan.ram <= ram), None):
             return fitting
-        plan = _smallest(plans)
+        if self._options.ram is None:
+            return plan
+        plan = _least(plans, lambda ram, cycles: (ram, cycles))
         tightest = max(plan.schedule.groups, key=lambda group: group.peak).steps if plan.steps else range(0)
         culprit = _culprit(plan.steps[tightest.start : tightest.stop], lambda step: step.node.output.nbytes)
         raise BudgetError(
@@ -137,10 +154,14 @@ def _culprit(steps: Iterable[Step], size: Callable[[Step], int]) -> str:
     return str(max(named, key=size).node.layers[-1]) if named else "the model's inputs and outputs"
 
 
-def _smallest(plans: Sequence[Plan]) -> Plan:
-    ordered = sorted(plans, key=lambda plan: (plan.least_ram, plan.cycles))
-    best = ordered[0]
-    for plan in islice(ordered, 1, _PACKINGS):
-        if plan.least_ram < best.ram and (plan.ram, plan.cycles) < (best.ram, best.cycles):
-            best = plan
-    return best
+def _scratch(plan: Plan) -> int:
+    return max((step.cost.scratch for step in plan.steps), default=0)
+
+
+def _least(plans: Sequence[Plan], key: Callable[[int, float], tuple[float, float]]) -> Plan:
+    """By a key of RAM and cycles. Only the plans that could win are packed."""
+    first, *others = sorted(plans, key=lambda plan: key(plan.least_ram, plan.cycles))[:_PACKINGS]
+    for plan in others:
+        if key(plan.least_ram, plan.cycles) < key(first.ram, first.cycles):
+            first = min(first, plan, key=lambda plan: key(plan.ram, plan.cycles))
+    return first

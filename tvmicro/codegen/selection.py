@@ -15,6 +15,8 @@ from tvmicro.kernels import Cost, Kernel
 from tvmicro.targets import Target
 
 _PLAIN = Layout()
+_PROHIBITIVE = 1e9
+_PRICE_SPREAD = 0.05  # so that equal layers change their minds one at a time
 
 
 class Estimator:
@@ -38,11 +40,15 @@ class Estimator:
 
 @dataclass(frozen=True)
 class Prices:
-    """In cycles: a byte of flash, and a byte of RAM that one step needs beyond `free_ram`."""
+    """In cycles: a byte of flash, and a byte of RAM that one step needs beyond `free_ram`.
+
+    A step takes more than `scratch` bytes of scratch only where it has no choice.
+    """
 
     flash: float = 0
     ram: float = 0
     free_ram: float = 0
+    scratch: float = math.inf
 
 
 def _stored_as(tensor: Tensor, layout: Layout) -> Tensor:
@@ -85,7 +91,9 @@ class Selector:
         self._graph, self._estimator = graph, estimator
         views = Aliasing(graph).views
         nodes = [node for node in graph.nodes if node.output not in views]
-        self._sharers = Counter(map(_weights, nodes))
+        sharers = Counter(map(_weights, nodes))
+        spread = {weights: 1 + _PRICE_SPREAD * index / len(sharers) for index, weights in enumerate(sharers)}
+        self._flash_share = {node: spread[_weights(node)] / sharers[_weights(node)] for node in nodes}
         by_work = {work: estimator.kernels(node) for work, node in {_work(node): node for node in nodes}.items()}
         self._kernels = {node: by_work[_work(node)] for node in nodes}
         # Only a tensor that passes from one kernel to one other may leave the model's layout.
@@ -123,12 +131,13 @@ class Selector:
         best: dict[Node, dict[Layout, tuple[float, _Choice]]] = {}
         for node, choices in self._choices.items():
             before = best[self._feeder[node]] if node in self._feeder else None
-            flash_price, best[node] = prices.flash / self._sharers[_weights(node)], {}
+            flash_price, best[node] = prices.flash * self._flash_share[node], {}
             for choice in choices:
                 if before is not None and choice.reads not in before:
                     continue
                 total = choice.step.cost.cycles + (before[choice.reads][0] if before else 0)
                 total += flash_price * choice.step.cost.flash + prices.ram * max(choice.ram - prices.free_ram, 0)
+                total += _PROHIBITIVE * max(choice.step.cost.scratch - prices.scratch, 0)
                 if choice.writes not in best[node] or total < best[node][choice.writes][0]:
                     best[node][choice.writes] = total, choice
 
