@@ -122,6 +122,14 @@ def test_a_relu_on_the_same_scale_is_fused(tmp_path):
     assert kinds(check(net, x, tmp_path, atol=0.02)) == ["convert", "conv", "convert"]
 
 
+def test_a_batch_normalization_inside_a_quantized_layer_is_folded(tmp_path):
+    net = Net()
+    x = LAYERS["conv"](net, requantized(net, net.input(1, 2, 1, 1), 0.03, np.int8(0)))
+    x = net.BatchNormalization(x, np.float32([-0.7, 0, 1.3]), net.normal(3), net.normal(3), np.float32([1, 2, 3]))
+    graph = check(net, requantized(net, x, 0.02, np.int8(0)), tmp_path, atol=0.02)
+    assert kinds(graph) == ["convert", "conv", "convert"]
+
+
 def test_16_bit_activations_stay_in_float(tmp_path):
     net = Net(21)
     x = net.Tanh(requantized(net, net.input(4, 8), 0.001, np.int16(3)))

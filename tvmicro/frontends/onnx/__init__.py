@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
@@ -26,5 +27,7 @@ def read(path: Path, content: bytes, input_shapes: Mapping[str, tuple[int, ...]]
     except (DecodeError, UnicodeDecodeError):
         raise ModelError("the file is cut short or damaged: it is not ONNX. Export or download it again.") from None
     importer = Importer(model, path.parent)
-    graph = fuse(push_transposes(importer.graph(path.stem, input_shapes)))
-    return fuse(lower_to_integers(graph, importer.builder.constant_scales))  # again, for clamps that were kept apart
+    scales = importer.builder.constant_scales
+    with np.errstate(all="ignore"):  # constants may hold infinities
+        graph = fuse(push_transposes(importer.graph(path.stem, input_shapes)), scales)
+        return fuse(lower_to_integers(graph, scales), scales)  # again, for clamps that conversions kept apart

@@ -10,7 +10,8 @@ from tvmicro.graph import Array, Graph, Node, Tensor, ops
 _ARITHMETIC = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
 
 
-def fuse(graph: Graph) -> Graph:
+def fuse(graph: Graph, constant_scales: dict[str, Array]) -> Graph:
+    """Weights that were dequantised and are now rescaled get a new entry in `constant_scales`."""
     nodes: list[Node] = []
     absorbed: set[Node] = set()
     for node in graph.nodes:
@@ -21,7 +22,7 @@ def fuse(graph: Graph) -> Graph:
             passed.append(follower)
             if isinstance(follower.op, ops.Reshape):
                 continue
-            if not (fused := _absorb(node, shape[-1:], follower)):
+            if not (fused := _absorb(node, shape[-1:], follower, constant_scales)):
                 break
             layers = tuple(dict.fromkeys(node.layers + follower.layers))
             node = replace(fused, outputs=follower.outputs, layers=layers)
@@ -44,7 +45,7 @@ def _followers(graph: Graph, node: Node) -> Iterator[Node]:
         yield (node := follower)
 
 
-def _absorb(node: Node, channels: tuple[int, ...], follower: Node) -> Node | None:
+def _absorb(node: Node, channels: tuple[int, ...], follower: Node, constant_scales: dict[str, Array]) -> Node | None:
     op = node.op
     is_weighted = isinstance(op, ops.Conv | ops.Depthwise | ops.Dense | ops.TransposedConv)
     if getattr(op, "clamp", None) != ops.Clamp():
@@ -58,11 +59,11 @@ def _absorb(node: Node, channels: tuple[int, ...], follower: Node) -> Node | Non
             operand = next(tensor.value for tensor in follower.inputs if tensor.is_constant)
             rows = np.broadcast_to(operand, follower.output.shape).reshape(-1, *channels)
             if (rows == rows[0]).all() and np.isfinite(rows[0]).all() and (kind != "div" or rows[0].all()):
-                return _with_arithmetic(node, kind, rows[0])
+                return _with_arithmetic(node, kind, rows[0], constant_scales)
     return None
 
 
-def _with_arithmetic(node: Node, kind: str, operands: Array) -> Node:
+def _with_arithmetic(node: Node, kind: str, operands: Array, constant_scales: dict[str, Array]) -> Node:
     """`operands` has one value for each output channel."""
 
     def changed(tensor: Tensor, axis: int) -> Tensor:
@@ -71,7 +72,12 @@ def _with_arithmetic(node: Node, kind: str, operands: Array) -> Node:
 
     data, weights, bias = node.inputs
     if kind in ("mul", "div"):
+        scales = constant_scales.get(weights.name)
         weights = changed(weights, channel_axis(node.op))
+        if scales is not None:
+            weights = replace(weights, name=f"{weights.name}/{len(constant_scales)}")
+            magnitudes = np.where(operands, abs(operands), 1)
+            constant_scales[weights.name] = _ARITHMETIC[kind](np.resize(scales, len(operands)), magnitudes)
     return replace(node, inputs=(data, weights, changed(bias, 0)))
 
 

@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 
 from tvmicro.errors import ModelError, UnsupportedError
@@ -102,12 +101,11 @@ class Importer:
             _check_schema(node, attributes, self.builder.opset)
         self.builder.output_count = len(node.output)
         try:
-            with np.errstate(all="ignore"):
-                values = {
-                    name: partial(self.subgraph, a.g, scope, arguments) if a.type == a.GRAPH else self.value(a)
-                    for name, a in attributes.items()
-                }
-                results = convert(self.builder, *inputs, **values)
+            values = {
+                name: partial(self.subgraph, a.g, scope, arguments) if a.type == a.GRAPH else self.value(a)
+                for name, a in attributes.items()
+            }
+            results = convert(self.builder, *inputs, **values)
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             shapes = ", ".join(f"{tensor.dtype} {tensor.shape}" for tensor in inputs[:8] if tensor)
             raise ModelError(f"its attributes and inputs ({shapes}) do not go together: {error}") from error

@@ -179,7 +179,7 @@ class _Lowering:
 
 
 def _on_grid(real: Tensor, scales: Array | None, axis: int | None) -> Tensor | None:
-    """The constant in int8, if those are exactly its values: with one scale, or one for each index of `axis`."""
+    """The constant in int8, if those are its values: with one scale, or one for each index of `axis`."""
     if scales is None and real.size == 1:
         scales = np.abs(real.value).ravel()
     if scales is None or not (scales > 0).all():
@@ -190,7 +190,7 @@ def _on_grid(real: Tensor, scales: Array | None, axis: int | None) -> Tensor | N
         scales = np.resize(scales, real.shape[axis])
     spread = scales.astype(float).reshape(() if axis is None else (-1,) + (1,) * (len(real.shape) - axis - 1))
     steps = np.rint(real.value / spread)
-    if not (np.ptp(steps) <= 255 and abs(steps).max() <= 255 and (np.float32(steps * spread) == real.value).all()):
+    if not (np.ptp(steps) <= 255 and abs(steps).max() <= 255 and abs(real.value / spread - steps).max() < 1e-3):
         return None
     zero_point = int(np.clip(0, -128 - steps.min(), 127 - steps.max()))
     quantization = Quantization(tuple(scales.tolist()), (zero_point,) * scales.size, axis)
