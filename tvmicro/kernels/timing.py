@@ -46,11 +46,15 @@ def _decode(text: str) -> _Timing:
     return _Timing(1 + is_load, is_load, is_access, 2 if is_short else 4)
 
 
+def is_dual_issue(target: Target) -> bool:
+    return target.cpu == "cortex-m7"
+
+
 def cycles(instructions: Iterable[Instruction], target: Target) -> float:
     if target.has(Feature.HELIUM):
         # Work overlaps so much that the count of instructions is the better guide.
         return sum(runs for text, runs, _ in instructions if _decode(text).cycles)
-    return _dual_issue_cycles(instructions) if target.cpu == "cortex-m7" else _single_issue_cycles(instructions)
+    return _dual_issue_cycles(instructions) if is_dual_issue(target) else _single_issue_cycles(instructions)
 
 
 def _single_issue_cycles(instructions: Iterable[Instruction]) -> float:

@@ -1,5 +1,6 @@
 """What the DSP families share."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self
@@ -7,10 +8,11 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from tvmicro.graph import Array, Node
-from tvmicro.kernels.assembly import Assembly, OutOfRegistersError
+from tvmicro.kernels.assembly import Assembly
 from tvmicro.kernels.base import RowKernel
 from tvmicro.kernels.dsp.lowering import Value
 from tvmicro.kernels.dsp.schedule import Schedule
+from tvmicro.kernels.timing import is_dual_issue
 from tvmicro.resources import render
 from tvmicro.targets import Feature, Target
 
@@ -33,15 +35,15 @@ class Routine(NamedTuple):
 
 @dataclass(frozen=True)
 class DspKernel(RowKernel):
-    """A family lists the configurations that make sense, and those that the registers allow remain."""
+    """A family lists its whole space, and the few favourites that an untuned compile weighs."""
 
     needs: ClassVar[Feature] = Feature.DSP
 
     dual_issue: bool  # the order of instructions that suits a Cortex-M7
 
     @classmethod
-    def _space(cls, node: Node, dual_issue: bool) -> Iterator[Self]:
-        raise NotImplementedError
+    @abstractmethod
+    def _space(cls, node: Node, dual_issue: bool) -> Iterator[Self]: ...
 
     @classmethod
     def _favourites(cls, node: Node, dual_issue: bool) -> Iterator[Self]:
@@ -49,25 +51,19 @@ class DspKernel(RowKernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        for dual_issue in (False, True) if target.cpu == "cortex-m7" else (False,):
-            yield from (kernel for kernel in cls._space(node, dual_issue) if kernel._assembles(node, target))
+        for dual_issue in (False, True) if is_dual_issue(target) else (False,):
+            yield from cls._space(node, dual_issue)
 
     @classmethod
     def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
-        favourites = dict.fromkeys(cls._favourites(node, target.cpu == "cortex-m7"))
-        return (kernel for kernel in favourites if kernel._assembles(node, target))
-
-    def _assembles(self, node: Node, target: Target) -> bool:
-        try:
-            self.cost(node, target)
-        except OutOfRegistersError:
-            return False
-        return True
+        return iter(dict.fromkeys(cls._favourites(node, is_dual_issue(target))))
 
 
 def driver(template: str, routines: Sequence[Routine], **values: object) -> str:
     """The assembly, and the C that calls it."""
-    return "\n".join([*(routine.asm.source() for routine in routines), render(f"kernels/dsp/{template}.c.j2", **values)])
+    return "\n".join(
+        [*(routine.asm.source() for routine in routines), render(f"kernels/dsp/{template}.c.j2", **values)]
+    )
 
 
 class Unrolling(NamedTuple):

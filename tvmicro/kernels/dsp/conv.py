@@ -22,6 +22,7 @@ _UNROLLS = (2, 4, 8, 16, 32)
 _SPANS = (2, 8, 16, 64)
 _FAST_UNROLL = 16  # keeps the inner loop within 1 KiB
 _USUAL_SCRATCH = 1024
+_FRAME_CYCLES = 26  # of a routine, outside its loop over pixels
 _CALL_CYCLES, _FILL_CYCLES = 16, 5  # in the C: around a call of assembly, and for an element of padding
 
 
@@ -159,11 +160,13 @@ class DspConv(DspKernel):
         calls = {"multiply": min(height * (chunks + carries / 2), groups), "single": lone}
         routines = {}
         if groups:
-            routines["multiply"] = matmul.routine("KERNEL_multiply", target, groups / calls["multiply"])
+            once = matmul.routine("KERNEL_multiply", target)
+            further = (groups / calls["multiply"] - 1) * (once.cycles - _FRAME_CYCLES)
+            routines["multiply"] = once._replace(cycles=once.cycles + further)
         if is_odd:
             unroll = self.unroll if self.single else 2
             routines["single"] = replace(matmul, pixels=1, scattered=False, unroll=unroll).routine(
-                "KERNEL_single", target, 1
+                "KERNEL_single", target
             )
         widening = None
         if scratch:

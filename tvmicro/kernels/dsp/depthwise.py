@@ -2,18 +2,20 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 from tvmicro.graph import Layout, Node, ops
 from tvmicro.kernels.base import Code, Cost
 from tvmicro.kernels.dsp.arithmetic import Arithmetic, arithmetic
-from tvmicro.kernels.dsp.common import DRIVER_STACK, DspKernel, driver, largest_divisor
-from tvmicro.kernels.dsp.depthwise_row import DepthwiseRow
+from tvmicro.kernels.dsp.common import DRIVER_STACK, DspKernel, driver
+from tvmicro.kernels.dsp.depthwise_row import ROWS_IN_REGISTERS, DepthwiseRow, free_registers
 from tvmicro.targets import Target
 
 _MAX_SUMS = 8
-_BUDGETS = (24, 64, 112)
+_MAX_VARIANTS = 4  # of a row's tiles, each with its own code
+_UNROLLS = (24, 64, 128)
+_STYLES = ((False, False), (False, True), (True, False))
 _PLANAR = Layout(planar=True, wide=True)
 
 
@@ -22,57 +24,36 @@ class DspDepthwise(DspKernel):
     family = "depthwise_dsp"
 
     planar: bool  # the input has each channel's pixels together, as int16, so that one load gives two taps
+    packed: bool  # weights are bytes: less flash, and no SMLAD
     pixels: int
     channels: int
     unroll: int  # products in the inner loop, at most
-    packed: bool  # weights are bytes: less flash, and no SMLAD
 
     @classmethod
     def _space(cls, node: Node, dual_issue: bool) -> Iterator[Self]:
-        if not _applies(node):
-            return iter(())
-        width, channels = node.output.shape[2:]
-        tiles = [(p, c) for p in range(1, min(width, _MAX_SUMS) + 1) for c in range(1, _MAX_SUMS // p + 1)]
-        kernels = (
-            cls(dual_issue, planar, *tile, unroll, packed)
-            for tile, unroll in itertools.product(tiles, _BUDGETS)
-            for planar, packed in ((False, False), (False, True), (True, False))
-            if channels % tile[1] == 0 and tile[1] in (1, 2, 4, 6, 8)
-        )
-        return iter(dict.fromkeys(k for k in (*cls._favourites(node, dual_issue), *kernels) if k._suits(node)))
+        for style, tile, unroll in itertools.product(_STYLES, _tiles(node), _UNROLLS):
+            yield cls(dual_issue, *style, *tile, unroll)
 
     @classmethod
     def _favourites(cls, node: Node, dual_issue: bool) -> Iterator[Self]:
-        if not _applies(node):
+        if not (tiles := _tiles(node)):
             return
-        width, channels = node.output.shape[2:]
-        multiplier = channels // node.inputs[0].shape[3]
+        window, width = _window(node), node.output.shape[2]
+        is_indexed = window.size[0] > ROWS_IN_REGISTERS
 
-        def tiled(planar: bool, most: int, unroll: int, packed: bool = False) -> Self:
-            sizes = range(1, max(min(width, most // multiplier), 1) + 1)
-            kernels = [cls(dual_issue, planar, pixels, multiplier, unroll, packed) for pixels in sizes]
-            suited = [kernel for kernel in kernels if kernel._suits(node)] or kernels
-            kernel = min(suited, key=lambda kernel: (-(-width // kernel.pixels), kernel.pixels))
-            return (
-                replace(kernel, channels=largest_divisor(channels, most // kernel.pixels))
-                if multiplier == 1
-                else kernel
-            )
+        def largest(planar: bool, packed: bool, unroll: int, most: int = _MAX_SUMS) -> Self:
+            """The fewest tiles in a row, evenly, that need nothing loaded twice. Channels share a row's pointer."""
+            small = [tile for tile in tiles if tile[0] <= most]
+            small.sort(key=lambda tile: (-(-width // tile[0]), tile[0], -tile[1] if is_indexed else tile[1]))
+            kernels = [cls(dual_issue, planar, packed, *tile, unroll) for tile in small]
+            rows = ((kernel, kernel._row(node)[0]) for kernel in kernels)
+            suited = (k for k, row in rows if row.registers <= free_registers(window) and row.variants <= _MAX_VARIANTS)
+            return next(suited, kernels[-1])
 
-        kernels = [
-            tiled(False, 6, _BUDGETS[-1]),
-            tiled(False, 4, _BUDGETS[1]),
-            tiled(False, 3, _BUDGETS[0], packed=True),
-        ]
-        if width > 1 and _window(node).size[1] > 1:
-            kernels.append(tiled(True, 6, _BUDGETS[-1]))
-        yield from (kernel for kernel in kernels if kernel._suits(node))
-
-    def _suits(self, node: Node) -> bool:
-        """Tiles start on a whole input channel and, in a planar row, on a word."""
-        width, channels = node.output.shape[2:]
-        is_aligned = not self.planar or self.pixels * _window(node).stride[1] % 2 == 0 or width <= 3 * self.pixels
-        return is_aligned and self.channels % (channels // node.inputs[0].shape[3]) == 0
+        yield largest(False, False, _UNROLLS[-1])
+        yield largest(False, True, _UNROLLS[0], most=3)
+        if window.size[1] > 1 and node.inputs[0].shape[2] > 1:
+            yield from (largest(True, False, unroll) for unroll in _UNROLLS[1:])
 
     @property
     def name(self) -> str:
@@ -107,14 +88,14 @@ class DspDepthwise(DspKernel):
         """Of the row in scratch that stands for padding."""
         window, data = _window(node), node.inputs[0]
         size = self.reads().strides(*data.shape[2:], 1)[2]
-        return -(-size // 4) * 4 if window.before[0] or window.after[0] else 0
+        return -(-size // 16) * 16 if window.before[0] or window.after[0] else 0
 
     def cost(self, node: Node, target: Target) -> Cost:
         row, window, scratch = self._row(node)[0], _window(node), self._padding_size(node)
         routine = row.routine(target)
-        cycles = node.output.shape[1] * (routine.cycles + 16 + 6 * window.size[0]) + 2 * scratch
+        cycles = node.output.shape[1] * (routine.cycles + 16 + 14 * window.size[0]) + scratch
         stack = DRIVER_STACK + 4 * window.size[0] + routine.stack
-        return Cost(cycles, routine.size + row.stream_size + 140, scratch, stack, call_cycles=30)
+        return Cost(cycles, routine.size + row.stream_size + 150, scratch, stack, call_cycles=30)
 
     def generate(self, node: Node, target: Target) -> Code:
         row, numbers = self._row(node)
@@ -129,8 +110,14 @@ class DspDepthwise(DspKernel):
         return Code(text, (row.pack(numbers, zero_point),))
 
 
-def _applies(node: Node) -> bool:
-    return isinstance(node.op, ops.Depthwise) and arithmetic(node) is not None
+def _tiles(node: Node) -> list[tuple[int, int]]:
+    """Pixels and channels. A tile starts on a whole input channel, and leaves registers for its operands."""
+    if not isinstance(node.op, ops.Depthwise) or not arithmetic(node):
+        return []
+    (width, channels), most = node.output.shape[2:], min(free_registers(node.op.window) - 3, _MAX_SUMS)
+    multiplier = channels // node.inputs[0].shape[3]
+    counts = [count for count in range(multiplier, most + 1, multiplier) if channels % count == 0]
+    return [(pixels, count) for count in counts for pixels in range(1, min(most // count, width) + 1)]
 
 
 def _window(node: Node) -> ops.Window:

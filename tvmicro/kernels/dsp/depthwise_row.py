@@ -1,10 +1,8 @@
-"""The assembly for one output row of a depthwise convolution. Taps that fall beside the row are left out."""
+"""The assembly for one output row of a depthwise convolution."""
 
 import itertools
-from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,28 +10,20 @@ from tvmicro.graph import Array, ops
 from tvmicro.kernels.assembly import Assembly
 from tvmicro.kernels.dsp.arithmetic import Arithmetic
 from tvmicro.kernels.dsp.common import Routine, Unrolling, halves, largest_divisor, stream
+from tvmicro.kernels.dsp.depthwise_tile import Tile, tile_at
 from tvmicro.kernels.dsp.epilogue import Epilogue
 from tvmicro.kernels.dsp.lowering import Operand, Value
 from tvmicro.kernels.dsp.schedule import Schedule
 from tvmicro.targets import Target
 
-_ROWS_IN_REGISTERS = 3
+ROWS_IN_REGISTERS = 3
 
 Weight = tuple[int, int]  # a channel of the tile, and a tap of the window's row
 
 
-class _Product(NamedTuple):
-    """One tap, or two in one SMLAD, for a pixel of the tile. Columns count from the tile's first."""
-
-    pixel: int
-    taps: tuple[int, ...]
-    columns: tuple[int, ...]  # what the register holds
-    half: int  # where in it a lone tap's input is
-
-
-class _Tile(NamedTuple):
-    taps: tuple[tuple[int, ...], ...]  # those inside the row, for each pixel
-    products: tuple[_Product, ...]
+def free_registers(window: ops.Window) -> int:
+    """Beside the pointers to the weights, the output and the input."""
+    return 12 - min(window.size[0], ROWS_IN_REGISTERS)
 
 
 @dataclass(frozen=True)
@@ -53,39 +43,24 @@ class DepthwiseRow:
     epilogue: Epilogue
     dual_issue: bool
 
-    def _tile(self, start: int) -> _Tile:
-        (_, size), (_, stride), (_, gap) = self.window.size, self.window.stride, self.window.dilation
-        origin = start * stride - self.window.before[1]
-        inside = [
-            {
-                pixel * stride + tap * gap: tap
-                for tap in range(size)
-                if 0 <= origin + pixel * stride + tap * gap < self.data_shape[0]
-            }
-            for pixel in range(min(self.pixels, self.shape[0] - start))
-        ]
-        held: dict[int, tuple[int, ...]] = {}
-        for column in sorted({column for taps in inside for column in taps}):
-            if self.planar:
-                first = column - (origin + column) % 2
-                held[column] = first, first + 1
-            elif column not in held:
-                # Packing two bytes costs an instruction, which each SMLAD on them wins back.
-                uses = sum(column in taps and column + gap in taps for taps in inside)
-                pair = (column, column + gap) if uses > 1 and not self.packed else (column,)
-                held |= dict.fromkeys(pair, pair)
-        products = []
-        for pixel, taps in enumerate(inside):
-            for columns, count in Counter(held[column] for column in taps).items():
-                half = int(count == 1 and columns[0] not in taps)
-                products.append(_Product(pixel, tuple(taps[c] for c in columns if c in taps), columns, half))
-        # Either all weights or all inputs stay in registers, so go through the more numerous in order.
-        by_taps = size > len(set(held.values()))
-        products.sort(key=lambda product: product.taps if by_taps else product.columns)
-        return _Tile(tuple(tuple(taps.values()) for taps in inside), tuple(products))
+    def _tile(self, start: int) -> Tile:
+        origin, pixels = start * self.window.stride[1] - self.window.before[1], min(self.pixels, self.shape[0] - start)
+        extent = (pixels - 1) * self.window.stride[1] + self.window.extent(1)
+        inside = max(-origin, 0), min(self.data_shape[0] - origin, extent)
+        spare = free_registers(self.window) - pixels * self.channels
+        return tile_at(self.window, *inside, pixels, origin % 2 if self.planar else None, not self.packed, spare)
+
+    @property
+    def variants(self) -> int:
+        return len(self._runs)
+
+    @property
+    def registers(self) -> int:
+        """Those that sums and operands need if nothing is loaded twice."""
+        return max(len(tile.taps) * self.channels + tile.operands for tile, _ in self._runs) + (not self.planar)
 
     @cached_property
-    def _runs(self) -> list[tuple[_Tile, int]]:
+    def _runs(self) -> list[tuple[Tile, int]]:
         """The row's tiles, with how often each repeats."""
         tiles = (self._tile(start) for start in range(0, self.shape[0], self.pixels))
         return [(tile, len(list(equal))) for tile, equal in itertools.groupby(tiles)]
@@ -144,7 +119,7 @@ class DepthwiseRow:
         height, tiles = self.window.size[0], self.shape[1] // self.channels
         per_row = max(self.channels * len(tile.products) for tile, _ in self._runs) or 1
         unrolling = Unrolling.of(height, max(self.unroll // per_row - 2, 1))
-        if height <= _ROWS_IN_REGISTERS:
+        if height <= ROWS_IN_REGISTERS:
             unrolling = Unrolling(height)
         together = (
             1
@@ -155,17 +130,18 @@ class DepthwiseRow:
         table_end = code.spill(code.add(table, 4 * height)) if unrolling.trips else 0
         code.flush()
         # With few rows each has a pointer. Otherwise one offset moves, and is added to each row's start.
-        if height <= _ROWS_IN_REGISTERS:
+        if height <= ROWS_IN_REGISTERS:
             moving = [*asm.take_many(height - 1, "low"), table]
             asm(*(f"ldr {pointer}, [{table}, #{4 * row}]" for row, pointer in enumerate(moving)))
         else:
             moving = [asm.take("low")]
             asm(f"movs {moving[0]}, #0")
-        cursor = _Cursor(code, table, weights, out, moving, height > _ROWS_IN_REGISTERS)
+        cursor = _Cursor(code, table, weights, out, moving, height > ROWS_IN_REGISTERS)
         cursor.move(-self.window.before[1] * self.data_strides[0], 0)
 
         multiplier = self.shape[1] // self.data_shape[1]
         for tile, count in self._runs:
+            cursor.move(tile.lead * self.data_strides[0], 0)
             with code.repeat(count):
                 with code.until(weights, weights_end, tiles // together):
                     for _ in range(together):
@@ -177,16 +153,18 @@ class DepthwiseRow:
                     - self.data_shape[1] * self.data_strides[1],
                     self.pixels * self.strides[0] - self.shape[1] * self.strides[1],
                 )
+            cursor.move(-tile.lead * self.data_strides[0], 0)
         return Routine.of(code)
 
-    def _compute(self, cursor: "_Cursor", tile: _Tile, unrolling: Unrolling, table_end: int) -> None:
+    def _compute(self, cursor: "_Cursor", tile: Tile, unrolling: Unrolling, table_end: int) -> None:
         code, pixels = cursor.code, len(tile.taps)
         biases = [{taps: code.read(cursor.weights) for taps in self._bias_taps} for _ in range(self.channels)]
         sums = [bias[() if self.planar else taps] for bias in biases for taps in tile.taps]
         rows = itertools.count()
 
         def step(sums: list[Value], in_place: bool) -> list[Value]:
-            return self._add_row(code, tile, cursor.row(next(rows)), cursor.weights, sums, in_place)
+            row = cursor.row(next(rows), is_used=bool(tile.products))
+            return self._add_row(code, tile, row, cursor.weights, sums, in_place)
 
         sums = unrolling.run(code, sums, step, (cursor.table, table_end))
         cursor.rewind(self.window.size[0])
@@ -197,17 +175,16 @@ class DepthwiseRow:
                 self.epilogue.store(code, value, cursor.out, pixel * self.strides[0] + channel * self.strides[1])
 
     def _add_row(
-        self, code: Schedule, tile: _Tile, row: Operand, weights: str, sums: list[Value], in_place: bool
+        self, code: Schedule, tile: Tile, row: Operand, weights: str, sums: list[Value], in_place: bool
     ) -> list[Value]:
         words = {word: code.read(weights, 1 if self.packed else 4) for word in self._words}
-        inputs: dict[tuple[int, tuple[int, ...]], Value] = {}
         sums, multiplier = list(sums), self.shape[1] // self.data_shape[1]
         for channel in range(self.channels):
+            inputs: dict[tuple[int, ...], Value] = {}
             needed = [tuple((channel, tap) for tap in product.taps) for product in tile.products]
             for product, wanted in zip(tile.products, needed, strict=True):
-                key = channel // multiplier, product.columns
-                if key not in inputs:
-                    inputs[key] = self._fetch(code, row, *key)
+                if (key := product.columns) not in inputs:
+                    inputs[key] = self._fetch(code, row, channel // multiplier, tile, key)
                 if len(wanted) == 2:
                     mnemonic, word = "smlad", wanted
                 else:
@@ -217,9 +194,9 @@ class DepthwiseRow:
                 sums[at] = code(mnemonic, inputs[key], words[word], sums[at], into=sums[at] if in_place else None)
         return sums
 
-    def _fetch(self, code: Schedule, row: Operand, channel: int, columns: tuple[int, ...]) -> Value:
+    def _fetch(self, code: Schedule, row: Operand, channel: int, tile: Tile, columns: tuple[int, ...]) -> Value:
         pixel_stride, channel_stride = self.data_strides
-        offsets = [column * pixel_stride + channel * channel_stride for column in columns]
+        offsets = [(column - tile.lead) * pixel_stride + channel * channel_stride for column in columns]
         if self.planar:
             return code.load(row, offsets[0])
         values = [code.load(row, offset, "ldrsb") for offset in offsets]
@@ -228,7 +205,7 @@ class DepthwiseRow:
 
 @dataclass
 class _Cursor:
-    """The pointers of a row's routine. Those into the input are at the tile's first column, even in the padding."""
+    """The pointers of a row's routine. Those into the input are at the tile's first load, which can then move them."""
 
     code: Schedule
     table: str
@@ -237,8 +214,11 @@ class _Cursor:
     moving: list[str]
     indexed: bool
 
-    def row(self, index: int) -> Operand:
-        return self.code("add", self.code.read(self.table), self.moving[0]) if self.indexed else self.moving[index]
+    def row(self, index: int, is_used: bool) -> Operand:
+        if not self.indexed:
+            return self.moving[index]
+        start = self.code.read(self.table)
+        return self.code("add", start, self.moving[0]) if is_used else start
 
     def rewind(self, rows: int) -> None:
         if self.indexed:

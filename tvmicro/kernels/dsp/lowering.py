@@ -88,7 +88,11 @@ def _with_reloads(steps: list[Step], keep: list[Value], free: int) -> list[Step]
     for index, step in reversed(list(enumerate(steps))):
         for operand in set(step.operands):
             uses[operand].append(index)
-    changed = {*keep, *(step.result for step in steps if not step.is_load), *(s.operands[0] for s in steps if s.mnemonic == MOVE)}
+    changed = {
+        *keep,
+        *(step.result for step in steps if not step.is_load),
+        *(s.operands[0] for s in steps if s.mnemonic == MOVE),
+    }
     dropped: dict[Operand, Step] = {}
     result = []
 
@@ -111,7 +115,9 @@ def _with_reloads(steps: list[Step], keep: list[Value], free: int) -> list[Step]
             uses[operand].pop()
         free -= _growth(step)
         make_room(())
-        is_repeatable = step.is_load and isinstance(step.operands[0], str) and (step.operands[0], step.offset) not in stored
+        is_repeatable = (
+            step.is_load and isinstance(step.operands[0], str) and (step.operands[0], step.offset) not in stored
+        )
         if is_repeatable and step.result and step.result not in changed:
             loads[step.result] = step
         result.append(step)

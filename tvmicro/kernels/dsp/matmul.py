@@ -72,8 +72,8 @@ class Matmul:
         return stream(biases, halves(pairs[:, ::2], pairs[:, 1::2]), constants[:, : self.width], *steps)
 
     @lru_cache(maxsize=1024)  # noqa: B019
-    def routine(self, name: str, target: Target, groups: float) -> Routine:
-        """Computes `count` groups of pixels; the estimate is for `groups`."""
+    def routine(self, name: str, target: Target) -> Routine:
+        """Computes `count` groups of pixels; the estimate is for one."""
         parameters = ["const void *patches", "const int32_t *weights", "uint8_t *out", "int32_t count"]
         asm = Assembly(target, name, parameters + ["int32_t apart"] * self.scattered)
         code = Schedule(asm, self.dual_issue)
@@ -90,7 +90,7 @@ class Matmul:
         room = (self.unroll + 2 * _EPILOGUE_STEPS) // (self.depth // 2 + _EPILOGUE_STEPS)
         together = 1 if self._overlaps or unrolling.trips else largest_divisor(self._tiles, room)
         weights_end = code.spill(code.add(weights, self.stream_size)) if self._tiles > together else 0
-        with code.count_down(count, groups):
+        with code.count_down(count, 1):
             patch_end = code.spill(code.add(patch, 4 * steps)) if unrolling.trips else 0
             with code.until(weights, weights_end, self._tiles // together):
                 for tile in range(together):

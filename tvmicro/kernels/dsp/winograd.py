@@ -39,7 +39,11 @@ class DspWinograd(DspKernel):
         if not numbers or not isinstance(node.op, ops.Conv) or node.op.groups != 1:
             return
         window, (channels, *_, depth) = node.op.window, numbers.filters.shape
-        if (window.size, window.stride, window.dilation) != ((3, 3), (1, 1), (1, 1)) or depth % 2 or depth < _LEAST_DEPTH:
+        if (
+            (window.size, window.stride, window.dilation) != ((3, 3), (1, 1), (1, 1))
+            or depth % 2
+            or depth < _LEAST_DEPTH
+        ):
             return
         for shape, batch, unroll in itertools.product(_SHAPES, _BATCHES, (4, 8, _FAST_UNROLL)):
             kernel = cls(dual_issue, *shape, batch, unroll)
@@ -81,7 +85,9 @@ class DspWinograd(DspKernel):
         numbers, data = arithmetic(node), node.inputs[0]
         assert numbers and isinstance(node.op, ops.Conv)
         depth, height, strides = data.shape[3], self.rows + 2, node.output.strides[:2]
-        tiles = WinogradTiles(self.rows, self.columns, depth, not self.batch, strides, self.unroll, numbers.epilogue, self.dual_issue)
+        tiles = WinogradTiles(
+            self.rows, self.columns, depth, not self.batch, strides, self.unroll, numbers.epilogue, self.dual_issue
+        )
         padding = data.zero_point if node.op.window.before[0] or node.op.window.after[0] else None
         return tiles, Widening(height, 1, depth, 1, height * depth, padding, 12, self.dual_issue)
 
@@ -107,5 +113,7 @@ class DspWinograd(DspKernel):
         (tiles, widening), numbers, data = self._parts(node), arithmetic(node), node.inputs[0]
         assert numbers and isinstance(node.op, ops.Conv)
         values = {"widening": widening, "window": node.op.window, "data": data, "result": node.output}
-        text = driver("winograd", list(self._routines(node, target).values()), tiles=tiles, held=self._held(tiles), **values)
+        text = driver(
+            "winograd", list(self._routines(node, target).values()), tiles=tiles, held=self._held(tiles), **values
+        )
         return Code(text, (tiles.pack(numbers, widening.order, data.zero_point),))

@@ -91,7 +91,10 @@ class WinogradTiles:
         parts = {
             "inputs": (self._transform_inputs, ["void *columns", "int32_t *to"]),
             "multiply": (self._multiply, ["const int32_t *inputs", "const int32_t *filters", "int32_t *products"]),
-            "finish": (self._finish, ["int32_t *products", "const int32_t *constants", "uint8_t **out", "int32_t tiles"]),
+            "finish": (
+                self._finish,
+                ["int32_t *products", "const int32_t *constants", "uint8_t **out", "int32_t tiles"],
+            ),
         }
         if not self.stored:
             parts["filters"] = self._transform_filters, ["const int32_t *weights", "int32_t *to"]
@@ -165,12 +168,17 @@ class WinogradTiles:
         together = 1 if unrolling.trips else largest_divisor(self.positions, self.unroll // steps)
 
         def step(sums: list[Value], in_place: bool) -> list[Value]:
-            words, weights = [code.read(inputs) for _ in range(self.tiles)], [code.read(filters) for _ in range(self.channels)]
+            words, weights = (
+                [code.read(inputs) for _ in range(self.tiles)],
+                [code.read(filters) for _ in range(self.channels)],
+            )
             pairs = [(word, weight) for word in words for weight in weights]
             # Two operands stay in registers while the other four pass.
             order = sorted(range(SUMS), key=lambda at: at % self.channels if self.channels > self.tiles else at)
             results = {
-                at: code("smlad", *pairs[at], sums[at], into=sums[at] if in_place else None) if sums else code("smuad", *pairs[at])
+                at: code("smlad", *pairs[at], sums[at], into=sums[at] if in_place else None)
+                if sums
+                else code("smuad", *pairs[at])
                 for at in order
             }
             return [results[at] for at in range(SUMS)]
