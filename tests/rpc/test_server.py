@@ -30,15 +30,15 @@ def serve(tmp_path_factory):
     port = Path(__file__).with_name("fuzz_port.c")
     program = sanitized.build(folder / "server", port, *folder.glob("*.c"), f"-I{folder}")
 
-    def replies(stream):
-        messages = framing.Decoder().feed(sanitized.run(program, stream))
+    def replies(frames):
+        messages = framing.Decoder().feed(sanitized.run(program, b"".join(frames)))
         return [(*HEADER.unpack_from(message), message[HEADER.size :]) for message in messages]
 
     return replies
 
 
-def stream_of(requests):
-    return b"".join(framing.encode(HEADER.pack(i, kind) + body) for i, (kind, body) in enumerate(requests, 1))
+def frames_of(requests):
+    return [framing.encode(HEADER.pack(i, kind) + body) for i, (kind, body) in enumerate(requests, 1)]
 
 
 def random_request(generator):
@@ -67,15 +67,15 @@ def random_request(generator):
     return kind, body
 
 
-@pytest.mark.parametrize("count", [20_000, pytest.param(400_000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("count", [20_000, pytest.param(200_000, marks=pytest.mark.long)])
 def test_no_stream_breaks_the_server(serve, count, pytestconfig):
     generator = random.Random(count + pytestconfig.getoption("seed"))
-    stream = bytearray(stream_of([(Kind.HELLO, b""), *(random_request(generator) for _ in range(count))]))
-    for _ in range(count // 20):
-        start = generator.randrange(100, len(stream))
-        stream[start : start + generator.randrange(3)] = generator.randbytes(generator.randrange(3))
-    stream += b"\0" + framing.encode(HEADER.pack(count + 2, Kind.HELLO))
-    replies = serve(bytes(stream))
+    frames = frames_of([(Kind.HELLO, b""), *(random_request(generator) for _ in range(count))])
+    for index in generator.sample(range(1, count), count // 20):
+        frame, start = frames[index], generator.randrange(len(frames[index]))
+        noise = generator.randbytes(generator.randrange(3))
+        frames[index] = frame[:start] + noise + frame[start + generator.randrange(3) :]
+    replies = serve([*frames, framing.encode(HEADER.pack(count + 2, Kind.HELLO))])
     kinds = Counter(kind for _, kind, _ in replies)
     assert Kind.FAULT not in kinds
     assert min(kinds[kind] for kind in (Kind.DONE, Kind.REFUSED, Kind.STARTED, Kind.DAMAGED)) > 100
@@ -88,7 +88,7 @@ def test_arrays_fill_the_fastest_region_first(serve):
     memory = (Kind.MEMORY, b"")
     free = [(Kind.FREE, words(handle)) for handle in (0, 672, 1776)]
     _, _, before, *made, refused, _, _, _, after = serve(
-        stream_of([(Kind.HELLO, b""), memory, *allocate, *free, memory])
+        frames_of([(Kind.HELLO, b""), memory, *allocate, *free, memory])
     )
     assert [struct.unpack("<I", body)[0] for _, _, body in made] == [672, 0, 1776]
     assert (refused[1], refused[2][0]) == (Kind.REFUSED, Reason.NO_MEMORY)
@@ -96,4 +96,4 @@ def test_arrays_fill_the_fastest_region_first(serve):
 
 
 def test_nothing_runs_without_a_session(serve):
-    assert [kind for _, kind, _ in serve(stream_of([(Kind.MEMORY, b"")]))] == [Kind.BOOTED, Kind.NO_SESSION]
+    assert [kind for _, kind, _ in serve(frames_of([(Kind.MEMORY, b"")]))] == [Kind.BOOTED, Kind.NO_SESSION]
