@@ -8,6 +8,7 @@ import numpy as np
 
 from tvmicro.graph import Node, ops
 from tvmicro.kernels.base import Code, Cost
+from tvmicro.kernels.float32.assembled import FpuProduct, HeliumProduct
 from tvmicro.kernels.float32.common import FLOAT, POINTER, core, source
 from tvmicro.kernels.float32.product import ScalarProduct, Shape, VectorProduct
 from tvmicro.kernels.float32.tiled import Tiled
@@ -84,3 +85,17 @@ class VectorConv(_Convolution):
     family = "conv_f32_vector"
     needs = Feature.VECTOR
     product = VectorProduct
+
+
+@dataclass(frozen=True)
+class FpuConv(_Convolution):
+    family = "conv_f32_fpu"
+    needs = Feature.FPU
+    product = FpuProduct
+
+
+@dataclass(frozen=True)
+class HeliumConv(_Convolution):
+    family = "conv_f32_helium"
+    needs = Feature.HELIUM
+    product = HeliumProduct

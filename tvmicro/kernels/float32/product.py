@@ -54,6 +54,11 @@ class Product(ABC):
     @abstractmethod
     def tiles(cls, shape: Shape, pixels: int, target: Target) -> Iterator[Tile]: ...
 
+    @classmethod
+    def favourites(cls, shape: Shape, pixels: int, target: Target) -> Iterator[Tile]:
+        """The tiles that are worth an estimate when nothing is tuned."""
+        return cls.tiles(shape, pixels, target)
+
     @abstractmethod
     def source(self) -> str: ...
 

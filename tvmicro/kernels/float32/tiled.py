@@ -1,7 +1,7 @@
 """The choices that convolutions inherit from their matrix product."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import astuple, dataclass
 from typing import Any, ClassVar, Self
 
@@ -33,20 +33,26 @@ class Tiled(RowKernel):
         """The product's shape, and its pixels in one image."""
 
     @classmethod
-    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
+    def _choices(
+        cls, node: Node, target: Target, tiles: Callable[[Shape, int, Target], Iterator[Tile]]
+    ) -> Iterator[Self]:
         if not (isinstance(node.op, ops.Conv) and is_float_layer(node)):
             return
         for method in cls._methods(node, node.op):
             shape, pixels = cls(1, 1, 1, 1, 1, *method)._problem(node, node.op)
-            for tile in cls.product.tiles(shape, pixels, target):
+            for tile in tiles(shape, pixels, target):
                 blocks = sorted({min(block, -(-pixels // tile.pixels)) for block in cls.product.blocks})
                 yield from (cls(*tile, block, *method) for block in blocks)
+
+    @classmethod
+    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
+        return cls._choices(node, target, cls.product.tiles)
 
     @classmethod
     def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
         """For each method, the fastest and the smallest."""
         methods: dict[tuple[Any, ...], list[Self]] = {}
-        for kernel in cls.candidates(node, target):
+        for kernel in cls._choices(node, target, cls.product.favourites):
             methods.setdefault(astuple(kernel)[5:], []).append(kernel)
         for kernels in methods.values():
             costs = {kernel: kernel.cost(node, target) for kernel in kernels}

@@ -9,6 +9,7 @@ import numpy as np
 
 from tvmicro.graph import Node, ops
 from tvmicro.kernels.base import Code, Cost
+from tvmicro.kernels.float32.assembled import FpuProduct, HeliumProduct
 from tvmicro.kernels.float32.common import FLOAT, POINTER, clamp_steps, core, source, vector_type, vector_widths
 from tvmicro.kernels.float32.product import ScalarProduct, Shape, VectorProduct
 from tvmicro.kernels.float32.tiled import Tiled
@@ -158,3 +159,17 @@ class VectorWinograd(_Winograd):
     family = "winograd_f32_vector"
     needs = Feature.VECTOR
     product = VectorProduct
+
+
+@dataclass(frozen=True)
+class FpuWinograd(_Winograd):
+    family = "winograd_f32_fpu"
+    needs = Feature.FPU
+    product = FpuProduct
+
+
+@dataclass(frozen=True)
+class HeliumWinograd(_Winograd):
+    family = "winograd_f32_helium"
+    needs = Feature.HELIUM
+    product = HeliumProduct

@@ -6,12 +6,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
+
 from tvmicro.graph import Node, ops
 from tvmicro.kernels.assembly import Assembly
-from tvmicro.kernels.base import Code, Cost, RowKernel
-from tvmicro.kernels.fixed_point import stored_range
-from tvmicro.kernels.helium.common import VECTOR, WORD, add, block_starts, clamp, fill, move, repeat
+from tvmicro.kernels.base import Code, Cost, Kernel, RowKernel
+from tvmicro.kernels.fixed_point import Requantization, stored_range
+from tvmicro.kernels.helium.common import VECTOR, WORD, add, block_starts, clamp, constant, fill, move, repeat
+from tvmicro.kernels.helium.epilogue import Rescale
 from tvmicro.kernels.portable.common import is_all_int8
+from tvmicro.kernels.portable.mean import folded_shape, mean_scaling
 from tvmicro.resources import render
 from tvmicro.targets import Feature, Target
 
@@ -106,3 +110,48 @@ class HeliumPool(Reduction, RowKernel):
     def generate(self, node: Node, target: Target) -> Code:
         driver = render("kernels/helium/pool.c.j2", op=node.op, data=node.inputs[0], result=node.output)
         return Code(f"{self._window(node, target).source()}\n{driver}")
+
+
+@dataclass(frozen=True)
+class HeliumMean(Reduction, Kernel):
+    family = "mean_helium"
+    needs = Feature.HELIUM
+
+    @classmethod
+    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
+        if shape := folded_shape(node):
+            yield from cls.choices(shape[2], WORD)
+
+    @property
+    def name(self) -> str:
+        return f"{self.family}_{self.lanes * self.vectors}"
+
+    def _finish(self, asm: Assembly, node: Node, totals: list[str], spare: str) -> None:
+        data, (multiplier, shift) = node.inputs[0], mean_scaling(node)
+        rescale = Rescale.of(
+            Requantization(np.array([multiplier]), np.array([shift]), node.output.zero_point, -128, 127)
+        )
+        start = np.array([-data.zero_point * (data.size // node.output.size)])
+        for mnemonic, values in (("vadd", start), *rescale.steps):
+            with constant(asm, int(values[0])) as operand:
+                for total in totals:
+                    rescale.apply(asm, mnemonic, total, operand)
+        with constant(asm, rescale.zero_point) as zero_point:
+            for total in totals:
+                rescale.narrow(asm, total, total, 0)
+                rescale.to_bytes(asm, total, total, 0, zero_point)
+                rescale.finish(asm, total, spare, zero_point)
+
+    def _window(self, node: Node, target: Target) -> tuple[Assembly, tuple[int, int, int]]:
+        shape = folded_shape(node)
+        assert shape
+        return self._assemble(node, target, shape[2], (1, shape[1])), shape
+
+    def cost(self, node: Node, target: Target) -> Cost:
+        asm, (batches, _, _) = self._window(node, target)
+        return Cost(batches * (asm.cycles + _DRIVER_CYCLES), asm.size + 64, stack=asm.stack + 64)
+
+    def generate(self, node: Node, target: Target) -> Code:
+        asm, (batches, count, channels) = self._window(node, target)
+        driver = render("kernels/helium/mean.c.j2", batches=batches, count=count, channels=channels)
+        return Code(f"{asm.source()}\n{driver}")
