@@ -42,10 +42,10 @@ def test_users_settings_add_to_the_boards_own(tmp_path):
     overlay, folder = tmp_path / "mine.overlay", tmp_path / "project"
     overlay.write_text('\ufeff&i2c1 { status = "disabled"; };\r\n', "utf-8")
     settings = ["--stack", "8K", "--baud", 921600, "--overlay", overlay, "--west", "'/my env/west' -v"]
-    lines = ["--kconfig", 'KERNEL_BIN_NAME = "a b"', "--kconfig", "CONFIG_DCACHE=n"]
+    lines = ["--kconfig", 'BT_DEVICE_NAME = "a b"', "--kconfig", "CONFIG_DCACHE=n"]
     cli("project", DIGITS, "--board", "mimxrt1050_evk", "-o", folder, *settings, *lines)
     configuration = (folder / "prj.conf").read_text().splitlines()
-    assert {"CONFIG_MAIN_STACK_SIZE=8192", 'CONFIG_KERNEL_BIN_NAME="a b"', "CONFIG_ICACHE=y"} <= set(configuration)
+    assert {"CONFIG_MAIN_STACK_SIZE=8192", 'CONFIG_BT_DEVICE_NAME="a b"', "CONFIG_ICACHE=y"} <= set(configuration)
     assert [line for line in configuration if "DCACHE" in line] == ["CONFIG_DCACHE=n"]
     devicetree = (folder / "app.overlay").read_text()
     assert "current-speed = <921600>" in devicetree

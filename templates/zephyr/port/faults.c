@@ -53,8 +53,9 @@ static void add_cause(tvmicro_fault_report *report, unsigned int reason)
 void k_sys_fatal_error_handler(unsigned int reason, const exception_frame *frame)
 {
     tvmicro_fault_report report = {.kind = TVMICRO_FAULT_HARD};
+    bool past_the_guard = k_current_get() == port_thread && __get_PSP() < (uintptr_t)tvmicro_port_stack_limit();
 
-    if (reason == K_ERR_STACK_CHK_FAIL || __get_PSP() < (uintptr_t)tvmicro_port_stack_limit()) {
+    if (reason == K_ERR_STACK_CHK_FAIL || past_the_guard) {
         report.kind = TVMICRO_FAULT_STACK;
     } else if (reason == K_ERR_KERNEL_OOPS || reason == K_ERR_KERNEL_PANIC) {
         report.kind = TVMICRO_FAULT_ABORT;

@@ -8,6 +8,7 @@
 /* Zephyr moves an MPU guard up by this much once a thread has used the FPU. */
 #define GUARD_GROWTH 128
 
+k_tid_t port_thread;
 static uint32_t *stack_limit;
 
 uint32_t *tvmicro_port_stack_limit(void)
@@ -22,7 +23,8 @@ void tvmicro_port_reset(void)
 
 int main(void)
 {
-    stack_limit = (uint32_t *)(k_current_get()->stack_info.start + GUARD_GROWTH);
+    port_thread = k_current_get();
+    stack_limit = (uint32_t *)(port_thread->stack_info.start + GUARD_GROWTH);
     port_clock_start();
     port_uart_start();
     tvmicro_main();

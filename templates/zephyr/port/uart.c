@@ -18,6 +18,7 @@ static void on_interrupt(const struct device *device, void *unused)
     while (uart_irq_update(device) && uart_irq_rx_ready(device) && uart_fifo_read(device, &byte, 1) == 1) {
         ring_buf_put(&received, &byte, 1);
     }
+    uart_err_check(device); /* some UARTs receive nothing more until an overrun is cleared */
     k_sem_give(&arrived);
 }
 
@@ -28,8 +29,9 @@ size_t tvmicro_port_read(uint8_t *bytes, size_t capacity)
         size_t count = ring_buf_get(&received, bytes, capacity);
 
         /* After a fault, this runs in an exception handler, which the UART cannot interrupt. */
-        if (count == 0 && k_is_in_isr() && uart_poll_in(uart, bytes) == 0) {
-            count = 1;
+        if (count == 0 && k_is_in_isr()) {
+            count = uart_poll_in(uart, bytes) == 0;
+            uart_err_check(uart);
         }
         irq_unlock(key);
         if (count > 0) {
@@ -52,12 +54,10 @@ void tvmicro_port_write(const uint8_t *bytes, size_t count)
 void __stdout_hook_install(int (*hook)(int));
 void __printk_hook_install(int (*hook)(int));
 
-static k_tid_t application;
-
 /* The application's own text falls between its messages. That of other threads and of interrupts could split one. */
 static int print_character(int character)
 {
-    if (!k_is_in_isr() && k_current_get() == application) {
+    if (!k_is_in_isr() && k_current_get() == port_thread) {
         uart_poll_out(uart, (unsigned char)character);
     }
     return character;
@@ -67,7 +67,6 @@ static int print_character(int character)
 void port_uart_start(void)
 {
 #ifndef CONFIG_UART_CONSOLE
-    application = k_current_get();
     __stdout_hook_install(print_character);
     __printk_hook_install(print_character);
 #endif

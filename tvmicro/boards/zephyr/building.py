@@ -66,6 +66,8 @@ def _west_build(source: Path, board: ZephyrBoard, project: Path) -> None:
     finally:
         if (source / "build" / "build.ninja").is_file():
             stamp.write_text(identity, "utf-8")
+    if not (source / IMAGE).is_file():
+        raise BuildError(f"the build made no {IMAGE}. Leave CONFIG_KERNEL_BIN_NAME as it is, and sysbuild off.")
 
 
 def _explained(error: BuildError, log: Path, board: ZephyrBoard) -> BuildError:
