@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 
 from tvmicro.ctext import c_type
 from tvmicro.te import syntax
@@ -125,7 +126,8 @@ class Writer:
         return f"{self.buffers[tensor]}[{self._text(offset + constant).code}]"
 
     def values(self, roots: Sequence[Expr]) -> list[Text]:
-        uses = Counter(arg for node in walk(roots, self._unknown_args) for arg in self._operands(node))
+        operands = cache(self._operands)
+        uses = Counter(arg for node in walk(roots, operands) for arg in operands(node))
         uses.update(roots)
         outer_shared, self._shared = self._shared, {node for node, count in uses.items() if count > 1}
         nodes = unconditional(roots)
@@ -143,11 +145,11 @@ class Writer:
         self._shared = outer_shared
         return texts
 
-    def _unknown_args(self, node: Expr) -> Sequence[Expr]:
-        return () if node.op == "reduce" or self._known(node) else node.args
-
     def _operands(self, node: Expr) -> Sequence[Expr]:
-        return () if node.op == "load" else self._unknown_args(node)
+        """The values that writing a node here will ask for."""
+        if node.op == "reduce" or self._known(node):
+            return ()
+        return list(linear_terms(flat_index(node.detail.shape, node.args))[0]) if node.op == "load" else node.args
 
     def _known(self, node: Expr) -> Text | None:
         if node.op == "const":

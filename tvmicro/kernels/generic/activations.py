@@ -75,18 +75,18 @@ def _quantized(op: ops.Unary, stored: Expr, source: Format, result: Format) -> E
 
 
 def _steps(op: ops.Unary, x: Expr, source: Format, result: Format) -> Expr:
-    scale, output_scale = np.float32(source.scale), np.float32(result.scale)
+    scale, output_scale = source.scale, result.scale
     match op.kind:
         case "abs" | "clamp":
             return fixed.rescale(abs(x) if op.kind == "abs" else x, scale / output_scale)
         case "leaky_relu":
-            leak = fixed.rescale(x, scale * np.float32(abs(op.alpha)) / output_scale)
+            leak = fixed.rescale(x, scale * abs(op.alpha) / output_scale)
             return te.select(x < 0, -leak if op.alpha < 0 else leak, fixed.rescale(x, scale / output_scale))
         case "hard_swish":
             return _hard_swish(x, scale / 128, output_scale)
         case "rsqrt":
             root, root_shift = fixed.inverse_root(x)
-            multiplier, shift = quantize_multiplier(1 / float(np.sqrt(scale) * output_scale))
+            multiplier, shift = quantize_multiplier(1 / (math.sqrt(scale) * output_scale))
             fine = fixed.multiply(te.const(1, "int32"), root, root_shift + 20)
             return te.select(x > 0, fixed.multiply(fine, multiplier, shift - 20), 255)
         case "sigmoid" | "tanh" if result.dtype == np.int16:
@@ -95,7 +95,7 @@ def _steps(op: ops.Unary, x: Expr, source: Format, result: Format) -> Expr:
             return _squash8(fixed.sigmoid, x, source.scale, 23, 0)
         case "tanh" if result[1:] == (1 / 128, 0):
             return _squash8(fixed.tanh, x, source.scale, 24, -128)
-    return round_to_steps(_plain(op, x * scale, Format(FLOAT32, 1, 0)) * (1 / output_scale))
+    return round_to_steps(_plain(op, x * scale, Format(FLOAT32, 1, 0)) * (1 / np.float32(output_scale)))
 
 
 def _squash8(function: Callable[[Expr], Expr], x: Expr, scale: float, surplus_bits: int, lowest: int) -> Expr:
@@ -116,13 +116,13 @@ def _squash16(kind: str, x: Expr, scale: float) -> Expr:
     return fixed.sigmoid16(argument) if kind == "sigmoid" else fixed.tanh16(argument)
 
 
-def _hard_swish(x: Expr, fine_scale: np.float32, output_scale: np.float32) -> Expr:
+def _hard_swish(x: Expr, fine_scale: float, output_scale: float) -> Expr:
     def scaled(value: Expr, multiplier: int) -> Expr:
         return fixed.saturate((value * fixed.short_multiplier(multiplier) + 2**14) >> 15, 16)
 
-    multiplier, shift = quantize_multiplier(float(fine_scale / np.float32(3 / 32768)))
+    multiplier, shift = quantize_multiplier(fine_scale / (3 / 32768))
     ramp = scaled(fixed.saturate(fixed.wide(x) << (7 + max(shift - 1, 0)), 16), multiplier)
     ramp = fixed.saturate(ramp * 2, 16) if shift > 0 else fixed.round_shift(ramp, -shift)
-    multiplier, shift = quantize_multiplier(float(fine_scale / output_scale))
+    multiplier, shift = quantize_multiplier(fine_scale / output_scale)
     product = ((ramp + 2**15) >> 1) * scaled(x << 7, multiplier)
     return fixed.round_shift(te.select(product < 0, -(-product >> 15), product >> 15), -shift)

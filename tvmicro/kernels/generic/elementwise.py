@@ -91,11 +91,10 @@ def _quantized(kind: str, a: Expr, b: Expr, first: Format, second: Format, resul
         return product if kind == "mul" else te.select(a < 0, product, fixed.rescale(a, first.scale / result.scale))
     squares = kind == "squared_difference"
     headroom = {1: (20, 7), 2: (15, 0)}[result.dtype.itemsize][squares]
-    precision = np.float32 if kind == "sub" else np.float64  # in which TFLM divides the scales
-    unit = precision(2 * max(first.scale, second.scale))
-    a, b = (fixed.rescale(x << headroom, precision(own.scale) / unit) for x, own in ((a, first), (b, second)))
+    unit = 2 * max(first.scale, second.scale)
+    a, b = (fixed.rescale(x << headroom, own.scale / unit) for x, own in ((a, first), (b, second)))
     power = 1 + squares
-    return fixed.rescale(_PLAIN[kind](a, b), unit**power / precision(2 ** (headroom * power) * result.scale))
+    return fixed.rescale(_PLAIN[kind](a, b), unit**power / (2 ** (headroom * power) * result.scale))
 
 
 def compare(op: ops.Compare, operands: Operands) -> te.Tensor:

@@ -48,8 +48,8 @@ def multiply(value: Expr, multiplier: Integer, shift: Integer) -> Expr:
     return round_shift(product, te.maximum(-as_expr(shift), 0))
 
 
-def rescale(value: Expr, real: float | np.floating) -> Expr:
-    return multiply(value, *quantize_multiplier(float(real)))
+def rescale(value: Expr, real: float) -> Expr:
+    return multiply(value, *quantize_multiplier(real))
 
 
 def short_multiplier(multiplier: int) -> int:

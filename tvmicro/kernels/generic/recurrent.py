@@ -157,7 +157,7 @@ def svdf(op: ops.Svdf, operands: Operands) -> list[te.Tensor]:
     def rescale(total: Expr, left: Format, right: Format, to: Format) -> Expr:
         if total.dtype == FLOAT32:
             return total
-        return fixed.rescale(total, np.float32(left.scale) * np.float32(right.scale) / np.float32(to.scale))
+        return fixed.rescale(total, left.scale * right.scale / to.scale)
 
     def newest(n: Expr, f: Expr, _: Expr) -> Expr:
         value = rescale(features(n, f), source, feature, memory)
