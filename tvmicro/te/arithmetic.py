@@ -82,6 +82,8 @@ def apply(op: str, dtype: DType, operands: Sequence[Array]) -> Array:
     with np.errstate(all="ignore"):
         if op == "cast":
             return _cast(operands[0], dtype)
+        if op == "reinterpret":
+            return np.asarray(operands[0]).view(dtype)
         if op in MATH:
             return np.asarray(MATH[op](*(operand.astype(float) for operand in operands))).astype(dtype)
         return np.asarray(_OPERATORS[op](*operands), dtype)

@@ -258,6 +258,11 @@ def call(function: str, *args: Value) -> Expr:
     return make(function, FLOAT32, tuple(as_expr(arg).astype(FLOAT32) for arg in args))
 
 
+def reinterpret(value: Expr) -> Expr:
+    """The bits of a float32 as an int32, or the other way round."""
+    return make("reinterpret", INT32 if value.dtype == FLOAT32 else FLOAT32, (value,))
+
+
 def walk(roots: Iterable[Expr], children: Callable[[Expr], Iterable[Expr]] = lambda node: node.args) -> list[Expr]:
     """Every node once, after its children."""
     seen: set[Expr] = set()

@@ -89,6 +89,8 @@ def operation(node: Expr, text: Callable[[Expr], Text], named: Callable[[Expr], 
         return Text(f"{op}f({', '.join(text(arg).code for arg in node.args)})")
     if op == "not":
         return Text(f"!{text(first).within(ATOM)}", RELATION)
+    if op == "reinterpret":
+        return Text(f"((union {{ {c_type(first.dtype)} from; {c_type(node.dtype)} to; }}){{{text(first).code}}}).to")
     if op == "cast":
         return _cast(node.dtype, first, named if first.dtype == FLOAT32 else text)
     operand = named if op in ("min", "max") else text

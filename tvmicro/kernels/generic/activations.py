@@ -9,7 +9,7 @@ import numpy as np
 from tvmicro import te
 from tvmicro.graph import Array, ops
 from tvmicro.kernels.fixed_point import quantize_multiplier
-from tvmicro.kernels.generic import fixed
+from tvmicro.kernels.generic import fixed, floats
 from tvmicro.kernels.generic.operands import NO_CLAMP, Format, Operands, apply_now, table_of
 from tvmicro.te import Expr
 from tvmicro.te.arithmetic import FLOAT32
@@ -25,20 +25,23 @@ _REAL: dict[str, Callable[[Expr], Expr]] = {
     "exp": te.exp,
     "floor": te.floor,
     "gelu": lambda x: 0.5 * x * call("erfc", x * -math.sqrt(0.5)),
-    "gelu_tanh": lambda x: x * te.sigmoid(math.sqrt(8 / math.pi) * x * (1 + 0.044715 * x * x)),
+    "gelu_tanh": lambda x: x * floats.sigmoid(math.sqrt(8 / math.pi) * x * (1 + 0.044715 * x * x)),
     "hard_swish": lambda x: x * te.clip(x + 3, 0, 6) * (1 / 6),
     "log": te.log,
     "neg": lambda x: -x,
     "not": lambda x: ~x,
     "round": te.round,
-    "rsqrt": te.rsqrt,
+    "rsqrt": lambda x: 1 / floats.sqrt(x),
     "sigmoid": te.sigmoid,
     "sign": lambda x: te.select(x > 0, 1, te.select(x < 0, -1, x)),
     "sin": te.sin,
     "softplus": lambda x: te.maximum(x, 0) + call("log1p", te.exp(-abs(x))),
-    "sqrt": te.sqrt,
+    "sqrt": floats.sqrt,
     "tanh": te.tanh,
 }
+
+# Tables keep the library's functions, whose last bit can decide an entry.
+_QUICKER = {"sigmoid": floats.sigmoid, "tanh": floats.tanh}
 
 
 def round_to_steps(real: Expr, dtype: str = "int16") -> Expr:
@@ -49,7 +52,7 @@ def round_to_steps(real: Expr, dtype: str = "int16") -> Expr:
 def unary(op: ops.Unary, operands: Operands) -> te.Tensor:
     source, result = operands.formats[0], operands.result
     if not operands.node.output.quantization:
-        return operands.elementwise(lambda x: _plain(op, x, result))
+        return operands.elementwise(_QUICKER.get(op.kind) or (lambda x: _plain(op, x, result)))
     is_mere_clamp = op.kind == "clamp" and source.scale == result.scale
     if source.dtype.itemsize > 1 or is_mere_clamp:
         return operands.elementwise(lambda x: _quantized(op, x, source, result))

@@ -4,6 +4,7 @@ import itertools
 import json
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
 
@@ -83,6 +84,14 @@ def _define(node: Node, target: Target, config: Config) -> Computation | _Call:
     return Computation(operands.activations(), outputs, target, config)
 
 
+@contextmanager
+def _blamed_on(node: Node) -> Iterator[None]:
+    try:
+        yield
+    except te.DefinitionError as error:
+        raise type(error)(f"in the implementation of the operator {node.op.name}: {error}") from None
+
+
 def _copy(tensor: te.Tensor) -> te.Tensor:
     return te.compute(tensor.shape, lambda *index: tensor[index])
 
@@ -106,7 +115,11 @@ class Custom(Kernel):
         return itertools.islice(cls.candidates(node, target), 1)
 
     def cost(self, node: Node, target: Target) -> Cost:
-        return _define(node, target, json.loads(self.choices)).cost
+        with _blamed_on(node):
+            definition = _define(node, target, json.loads(self.choices))
+            definition.code()  # so that a mistake shows when the model is compiled, not when its files are written
+            return definition.cost
 
     def generate(self, node: Node, target: Target) -> Code:
-        return _define(node, target, json.loads(self.choices)).code()
+        with _blamed_on(node):
+            return _define(node, target, json.loads(self.choices)).code()

@@ -7,7 +7,7 @@ import numpy as np
 
 from tvmicro import te
 from tvmicro.graph import ops
-from tvmicro.kernels.generic import fixed
+from tvmicro.kernels.generic import fixed, floats
 from tvmicro.kernels.generic.activations import round_to_steps
 from tvmicro.kernels.generic.operands import Format, Operands, table_of
 from tvmicro.te import Expr
@@ -33,7 +33,7 @@ def _modulo(a: Expr, b: Expr) -> Expr:
 
 def _power(a: Expr, b: Expr) -> Expr:
     if is_const(b, 0.5):
-        return te.sqrt(a)
+        return floats.sqrt(a)
     return a ** int(b.detail) if b.op == "const" and b.detail in (1, 2, 3, 4) else a**b
 
 

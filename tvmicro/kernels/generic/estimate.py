@@ -17,7 +17,18 @@ _CALL_CYCLES = 30
 _BYTES_PER_OPERATION = 4
 _SOFT_FLOAT_CYCLES = 50
 _INTEGER_CYCLES = {"load": 2, "min": 2, "max": 2, "select": 2, "//": 5, "%": 6, "cast": 0.3, "reduce": 0}
-_FLOAT_CYCLES = {"load": 2, "min": 4, "max": 4, "select": 3, "/": 14, "sqrt": 18, "fabs": 1, "copysign": 3, "reduce": 0}
+_FLOAT_CYCLES = {
+    "load": 2,
+    "min": 4,
+    "max": 4,
+    "select": 3,
+    "/": 14,
+    "sqrt": 18,
+    "fabs": 1,
+    "reinterpret": 1,
+    "copysign": 3,
+    "reduce": 0,
+}
 
 
 class Estimate(NamedTuple):

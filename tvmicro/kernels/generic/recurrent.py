@@ -7,7 +7,7 @@ import numpy as np
 
 from tvmicro import graph, te
 from tvmicro.graph import Array, ops
-from tvmicro.kernels.generic import fixed
+from tvmicro.kernels.generic import fixed, floats
 from tvmicro.kernels.generic.operands import Format, Operands, tiled, widen
 from tvmicro.kernels.generic.projection import can_project, project
 from tvmicro.kernels.generic.weighted import Accumulator
@@ -87,10 +87,12 @@ class _FloatCell:
         return present + past
 
     def cell(self, cell: Expr, admit: Expr, keep: Expr, candidate: Expr) -> Expr:
-        return te.clip(te.sigmoid(keep) * cell + te.sigmoid(admit) * te.tanh(candidate), -self.bound, self.bound)
+        return te.clip(
+            floats.sigmoid(keep) * cell + floats.sigmoid(admit) * floats.tanh(candidate), -self.bound, self.bound
+        )
 
     def hidden(self, cell: Expr, show: Expr) -> Expr:
-        return te.sigmoid(show) * te.tanh(cell)
+        return floats.sigmoid(show) * floats.tanh(cell)
 
 
 class _IntegerCell:
@@ -129,13 +131,13 @@ def gru(op: ops.Gru, operands: Operands) -> list[te.Tensor]:
     def step(time: Expr, hidden: te.Tensor) -> list[te.Tensor]:
         present = _gates(lambda n, k: data[n, time, k], batch, source, weights, bias.value, operands.target)
         past = from_hidden(lambda n, k: hidden[n, k], slice((2 + op.reset_after) * units))
-        gates = te.compute((batch, 2 * units), lambda n, row: te.sigmoid(present(n, row) + past(n, row)), "gates")
+        gates = te.compute((batch, 2 * units), lambda n, row: floats.sigmoid(present(n, row) + past(n, row)), "gates")
         reset = te.compute(state.shape, lambda n, unit: gates[n, units + unit] * hidden[n, unit], "reset")
         from_reset = from_hidden(lambda n, k: reset[n, k], slice(2 * units, None))
 
         def element(n: Expr, unit: Expr) -> Expr:
             recalled = gates[n, units + unit] * past(n, 2 * units + unit) if op.reset_after else from_reset(n, unit)
-            candidate = te.tanh(present(n, 2 * units + unit) + recalled)
+            candidate = floats.tanh(present(n, 2 * units + unit) + recalled)
             return candidate + gates[n, unit] * (hidden[n, unit] - candidate)
 
         return [te.compute(state.shape, element, "hidden")]

@@ -10,7 +10,7 @@ import numpy as np
 from tvmicro import te
 from tvmicro.graph import Array, ops
 from tvmicro.kernels.fixed_point import quantize_multiplier
-from tvmicro.kernels.generic import fixed
+from tvmicro.kernels.generic import fixed, floats
 from tvmicro.kernels.generic.operands import Format, Operands, table_of, tiled, widen
 from tvmicro.te import Expr
 from tvmicro.te.arithmetic import FLOAT32
@@ -71,9 +71,9 @@ def softmax(op: ops.Softmax, operands: Operands) -> te.Tensor:
         if source.dtype != FLOAT32:
             scaled = _softmax8 if source.dtype == np.int8 else _softmax16
             return scaled(op, below, k, c, source.scale * op.beta, result)
-        total = te.sum(te.exp(below(k) * float(op.beta)), k)
-        exponent = below(c) * float(op.beta)
-        return exponent - te.log(total) if op.log else te.exp(exponent) * (1 / total)
+        exp = floats.exp_of_negative if op.beta >= 0 else te.exp
+        total, exponent = te.sum(exp(below(k) * float(op.beta)), k), below(c) * float(op.beta)
+        return exponent - te.log(total) if op.log else exp(exponent) * (1 / total)
 
     return _by_rows(operands, element)
 
@@ -143,7 +143,7 @@ def normalize(op: ops.Normalize, operands: Operands) -> te.Tensor:
         k = te.reduce_axis(depth)
         squares = te.sum(source.centre(row(k)) ** 2, k)
         if source.dtype == FLOAT32:
-            return row(c) * (1 / te.maximum(te.sqrt(squares), 1e-6))
+            return row(c) * (1 / te.maximum(floats.sqrt(squares), 1e-6))
         multiplier, shift = fixed.inverse_root(squares)
         return operands.result.store(fixed.multiply(source.centre(row(c)), multiplier, shift + 7))
 

@@ -1,0 +1,73 @@
+"""The generic family against the reference, in every signature that the verifier admits."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests.kernels import harness
+from tests.kernels.generic import nodes
+from tvmicro import boards, te
+from tvmicro.graph.signatures import SIGNATURES
+from tvmicro.kernels.generic import floats
+from tvmicro.kernels.generic.family import Generic
+
+EVERY = [(key, types) for key, options in SIGNATURES.items() for types in options]
+
+
+def _valid_inputs(rng, node):
+    """Floats stay in the domain of the function, so that a peak exists to measure errors by."""
+    drawn = [nodes.values(rng, tensor) for tensor in node.activations]
+    if (
+        node.op.name in ("log", "sqrt", "rsqrt", "pow", "div", "floor_div", "floor_mod")
+        and node.output.dtype.kind == "f"
+    ):
+        return [np.asarray(np.abs(values) + np.float32(0.25)) for values in drawn]
+    return drawn
+
+
+def _unshared(node):
+    """A bench gives each operand a place of its own."""
+    inputs = [replace(tensor) for tensor in node.inputs]
+    if node.op.name in ("pow", "div", "floor_div", "floor_mod") and node.output.dtype.kind == "f":
+        inputs = [replace(t, data=np.asarray(np.abs(t.data) + np.float32(0.5))) if t.is_constant else t for t in inputs]
+    return replace(node, inputs=tuple(inputs))
+
+
+def check(signatures, board_name, seed, flags=()):
+    rng, board = np.random.default_rng(seed), boards.find_board(board_name)
+    drawn = [_unshared(nodes.random_node(rng, key, types)) for key, types in signatures]
+    steps = [harness.step_for(node, Generic(), board.target) for node in drawn]
+    harness.check_steps(steps, board, rng, [_valid_inputs(rng, node) for node in drawn], flags)
+
+
+@pytest.mark.parametrize("part", range(4))
+def test_every_signature_on_the_host(part):
+    check(EVERY[part::4], "host", part, ["-O0", "-fsanitize=float-cast-overflow"])
+
+
+@pytest.mark.parametrize("board", ["qemu_m4", "qemu_m55"])
+def test_paired_multiplies(board):
+    integer = [(key, types) for key, types in EVERY if key in ("conv", "lstm", "svdf") and types[0] != "float32"]
+    check(integer * 2, board, 6)
+
+
+@pytest.mark.parametrize(
+    ("function", "exact"),
+    [
+        (floats.sigmoid, lambda x: 1 / (1 + np.exp(-x))),
+        (floats.tanh, np.tanh),
+        (lambda x: floats.exp_of_negative(-abs(x)), lambda x: np.exp(-abs(x))),
+    ],
+)
+def test_float_functions_keep_their_relative_precision(function, exact):
+    sizes = np.append(np.geomspace(1e-20, 85, 5000), [0, 1e30, np.inf, np.nan])
+    values, x = np.float32([*sizes, *-sizes]), te.placeholder(2 * len(sizes))
+    (got,) = te.evaluate([x, te.compute(x.shape, lambda i: function(x[i]))], values)
+    with np.errstate(over="ignore"):
+        np.testing.assert_allclose(got, exact(values.astype(float)), rtol=1e-6, atol=1e-37)
+
+
+@pytest.mark.parametrize("level", ["-O0", pytest.param("-O2", marks=pytest.mark.long)])
+def test_a_core_agrees_and_keeps_within_the_stack_bound(level):
+    check([(key, types) for key, options in SIGNATURES.items() for types in options[:2]], "qemu_m4", 5, [level])
