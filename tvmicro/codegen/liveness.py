@@ -57,6 +57,11 @@ class Liveness:
         edges = self._row_cells[tensor]
         return slice(edges[0], edges[-1]) if rows is None else slice(edges[rows.start], edges[rows.stop])
 
+    def footprint(self, tensor: Tensor) -> tuple[int, ...]:
+        """Its bytes, and the first and last step that keep them in use."""
+        cells = self.cells(tensor)
+        return tensor.nbytes, *self._first_step[cells][:1].tolist(), *self._last_step[cells][:1].tolist()
+
     def _touched(self, call: Call) -> Iterator[slice]:
         step = self.steps[call.step]
         if step.by_rows:

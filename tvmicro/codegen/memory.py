@@ -45,7 +45,7 @@ def _shapes(run: CellRun, sizes: Array, first: Array, last: Array) -> list[Shape
     alignment = max(alignment_of(tensor.dtype) for tensor in run.block.members)
     changes = np.flatnonzero(np.append(True, (cells[1:, 2:] != cells[:-1, 2:]).any(axis=1)))
     if run.loose and len(changes) > 1:
-        return [Shape(np.array([[0, end - start, *times]]), alignment) for start, end, *times in cells.tolist()]
+        return [Shape(np.array([[0, end - start, *times]]), alignment, True) for start, end, *times in cells.tolist()]
     merged = cells[changes]
     merged[:, 1] = np.append(merged[1:, 0], cells[-1, 1])
     return [Shape(merged, alignment)]
@@ -61,9 +61,7 @@ def plan_memory(liveness: Liveness, schedule: Schedule) -> Memory:
             scratches[group.steps] = Shape(np.array([rectangle]), ARENA_ALIGNMENT)
         time += len(group.calls)
 
-    whole = [shapes[0] for _, shapes in blocks if len(shapes) == 1]
-    scattered = [shape for _, shapes in blocks if len(shapes) > 1 for shape in shapes]
-    offsets, size = pack([*whole, *scratches.values()], scattered, schedule.peak)
+    offsets, size = pack([*(shape for _, shapes in blocks for shape in shapes), *scratches.values()], schedule.peak)
 
     rows: dict[Tensor, tuple[int, ...]] = {}
     for run, shapes in blocks:

@@ -1,7 +1,9 @@
 """Offsets in the arena, for shapes that are drawn in bytes and time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
@@ -14,30 +16,31 @@ class Shape:
 
     rectangles: Array
     alignment: int
+    is_row: bool = False
 
-    @property
+    @cached_property
     def size(self) -> int:
         return int(self.rectangles[-1, 1])
 
-    @property
+    @cached_property
     def first(self) -> int:
         return int(self.rectangles[:, 2].min())
 
-    @property
+    @cached_property
     def last(self) -> int:
         return int(self.rectangles[:, 3].max())
 
 
-# No one order packs every network best. Large shapes go first in all of them, being the hardest to fit.
-_ORDERS: tuple[Callable[[Shape, bool], tuple[int, ...]], ...] = (
-    lambda shape, large: (-shape.size, 0) if large else (0, shape.first),
-    lambda shape, large: (not large, shape.first, -shape.size),
-    lambda shape, large: (-shape.size, 0) if large else (0, -shape.last),
-    lambda shape, large: (-shape.size, shape.first),
-    lambda shape, large: (-shape.size * (shape.last - shape.first + 1), shape.first),
-    lambda shape, large: (not large, -shape.last, -shape.size),
+# No one order packs every network best.
+_ORDERS: tuple[Callable[[Shape], tuple[int, ...]], ...] = (
+    lambda shape: (1, shape.first) if shape.is_row else (0, -shape.size),
+    lambda shape: (-shape.size, shape.first),
+    lambda shape: (1, -shape.last) if shape.is_row else (0, -shape.size),
+    lambda shape: (-shape.size * (shape.last - shape.first + 1), shape.first),
 )
-_EFFORT = 30_000  # shapes placed, over all orders
+_ROUNDS = 7
+_EFFORT = 6_000  # shapes placed, over all orders and rounds
+_NEAR_ENOUGH = 1.002
 
 
 def _lowest_offset(shape: Shape, placed: Array) -> int:
@@ -63,14 +66,26 @@ def _first_fit(shapes: Sequence[Shape]) -> dict[Shape, int]:
     return offsets
 
 
-def pack(large: Sequence[Shape], small: Sequence[Shape], floor: int) -> tuple[dict[Shape, int], int]:
-    """Each shape's offset and the arena's size. The search ends early at `floor`, which no packing can beat."""
-    shapes = [(shape, True) for shape in large] + [(shape, False) for shape in small]
-    packings = []
-    for order in _ORDERS[: max(1, _EFFORT // max(len(shapes), 1))]:
-        offsets = _first_fit([shape for shape, _ in sorted(shapes, key=lambda entry: order(*entry))])
+def _attempts(shapes: Sequence[Shape], floor: int) -> Iterator[tuple[dict[Shape, int], int]]:
+    """After the first round, stepped shapes go first, and then whatever stuck out in the round before."""
+    orders = [sorted(shapes, key=order) for order in _ORDERS]
+    for order in orders * _ROUNDS:
+        offsets = _first_fit(order)
         size = max((offset + shape.size for shape, offset in offsets.items()), default=0)
-        packings.append((offsets, size))
-        if size <= floor + 16:
+        yield offsets, size
+        high = (size + floor) / 2
+        rank = {
+            shape: 0 if len(shape.rectangles) > 1 else 1 if at + shape.size > high else 2
+            for shape, at in offsets.items()
+        }
+        order.sort(key=rank.__getitem__)
+
+
+def pack(shapes: Sequence[Shape], floor: int) -> tuple[dict[Shape, int], int]:
+    """Each shape's offset and the arena's size. The search ends early near `floor`, the most bytes live at once."""
+    packings = []
+    for packing in islice(_attempts(shapes, floor), max(2, _EFFORT // (len(shapes) + 1))):
+        packings.append(packing)
+        if packing[1] <= floor * _NEAR_ENOUGH:
             break
     return min(packings, key=lambda packing: packing[1])

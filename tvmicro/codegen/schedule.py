@@ -1,6 +1,7 @@
 """The order of calls. Splitting a step by rows, and interleaving neighbours, lowers the peak for some time."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 from tvmicro.codegen.liveness import Liveness
@@ -66,22 +67,32 @@ def _interleave(steps: dict[int, Step], rows: int) -> list[Call]:
     return calls
 
 
+Trials = dict[Hashable, tuple[tuple[Call, ...], Counter[int], int]]
+"""Interleavings that were tried: their calls, the further calls of each step, and what they add to the live bytes."""
+
+
 class Scheduler:
-    def __init__(self, liveness: Liveness) -> None:
-        self._liveness, self._steps = liveness, liveness.steps
+    """Schedulers of one graph may share their `trials`."""
+
+    def __init__(self, liveness: Liveness, trials: Trials) -> None:
+        self._liveness, self._steps, self._trials = liveness, liveness.steps, trials
         self._groups: dict[tuple[range, int], Group] = {}
+        self._traits = [
+            (step.by_rows, step.cost.band, *map(liveness.footprint, (*step.node.activations, *step.node.outputs)))
+            for step in self._steps
+        ]
 
     def _group(self, span: range, rows: int) -> Group:
         if (span, rows) not in self._groups:
-            steps = {index: self._steps[index] for index in span}
-            calls = tuple(_interleave(steps, rows))
+            steps, held = {index: self._steps[index] for index in span}, int(self._liveness.held[span.start])
+            if (key := (span, rows, *self._traits[span.start : span.stop])) not in self._trials:
+                calls = tuple(_interleave(steps, rows))
+                further = Counter(call.step for call in calls if call.first % steps[call.step].height)
+                self._trials[key] = calls, further, self._liveness.peak(span, calls) - held
+            calls, further, growth = self._trials[key]
             scratch = max(step.cost.scratch for step in steps.values())
-            extra = sum(
-                steps[call.step].cost.call_cycles + _DISPATCH_CYCLES
-                for call in calls
-                if call.first % steps[call.step].height
-            )
-            self._groups[span, rows] = Group(span, calls, scratch, self._liveness.peak(span, calls) + scratch, extra)
+            extra = sum(count * (steps[index].cost.call_cycles + _DISPATCH_CYCLES) for index, count in further.items())
+            self._groups[span, rows] = Group(span, calls, scratch, held + growth + scratch, extra)
         return self._groups[span, rows]
 
     def _within(self, span: range, limit: float) -> Group | None:
@@ -90,7 +101,7 @@ class Scheduler:
         if len(span) == 1 and (whole := self._group(span, height)).peak <= limit:
             return whole
         best = None
-        for rows in (1, 2, 3, 4, 6, 8, 12, 16, 32, 64):
+        for rows in (1, 2, 4, 8, 16, 32, 64):
             if rows >= height or (group := self._group(span, rows)).peak > limit:
                 break
             best = group

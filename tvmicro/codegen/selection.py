@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from tvmicro import kernels
 from tvmicro.codegen.aliasing import Aliasing
@@ -55,9 +56,11 @@ def _stored_as(tensor: Tensor, layout: Layout) -> Tensor:
     return tensor if layout == tensor.layout else derived(tensor, layout=layout)
 
 
-def with_layouts(node: Node, reads: Layout, writes: Layout) -> Node:
-    inputs = (*(_stored_as(tensor, reads) for tensor in node.inputs[:1]), *node.inputs[1:])
-    return replace(node, inputs=inputs, outputs=(_stored_as(node.output, writes), *node.outputs[1:]))
+def with_layouts(
+    node: Node, reads: Layout, writes: Layout, stored_as: Callable[[Tensor, Layout], Tensor] = _stored_as
+) -> Node:
+    inputs = (*(stored_as(tensor, reads) for tensor in node.inputs[:1]), *node.inputs[1:])
+    return replace(node, inputs=inputs, outputs=(stored_as(node.output, writes), *node.outputs[1:]))
 
 
 def _least_ram(step: Step) -> int:
@@ -69,21 +72,23 @@ def _least_ram(step: Step) -> int:
 
 def _work(node: Node) -> Hashable:
     """Nodes that agree in this have the same choices, and share their code and constants."""
-    operands = (t if t.is_constant else (t.shape, t.dtype, t.quantization) for t in (*node.inputs, *node.outputs))
+    operands = (
+        t if t.is_constant else (t.shape, t.dtype, t.quantization, t.layout) for t in (*node.inputs, *node.outputs)
+    )
     return (node.op, *operands)
 
 
-def _weights(node: Node) -> Hashable:
-    """Nodes that agree in this share the bulk of their constants."""
-    return max((t for t in node.inputs if t.is_constant), key=lambda t: t.nbytes, default=None) or _work(node)
+def _bulk(node: Node) -> Tensor | None:
+    return max((tensor for tensor in node.inputs if tensor.is_constant), key=lambda tensor: tensor.nbytes, default=None)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Choice:
     step: Step
     reads: Layout
     writes: Layout
     ram: int
+    flash: float  # less what other steps would share
 
 
 class Selector:
@@ -91,9 +96,9 @@ class Selector:
         self._graph, self._estimator = graph, estimator
         views = Aliasing(graph).views
         nodes = [node for node in graph.nodes if node.output not in views]
-        sharers = Counter(map(_weights, nodes))
-        spread = {weights: 1 + _PRICE_SPREAD * index / len(sharers) for index, weights in enumerate(sharers)}
-        self._flash_share = {node: spread[_weights(node)] / sharers[_weights(node)] for node in nodes}
+        self._twins, self._sharers = Counter(map(_work, nodes)), Counter(map(_bulk, nodes))
+        self._spread = {work: 1 + _PRICE_SPREAD * index / len(self._twins) for index, work in enumerate(self._twins)}
+        self._laid_out = cache(_stored_as)
         by_work = {work: estimator.kernels(node) for work, node in {_work(node): node for node in nodes}.items()}
         self._kernels = {node: by_work[_work(node)] for node in nodes}
         # Only a tensor that passes from one kernel to one other may leave the model's layout.
@@ -115,15 +120,17 @@ class Selector:
     def _list_choices(self, node: Node) -> list[_Choice]:
         reader = self._graph.sole_consumer(node.output)
         wanted = [k.reads() for k in self._kernels[reader]] if reader and self._feeder.get(reader) is node else []
-        choices = []
+        choices, work, bulk = [], _work(node), _bulk(node)
         for kernel in self._kernels[node]:
             if kernel.reads() != _PLAIN and node not in self._feeder:
                 continue
             for writes in filter(kernel.writes, dict.fromkeys([_PLAIN, *wanted])):
-                laid_out = with_layouts(node, kernel.reads(), writes)
+                laid_out = with_layouts(node, kernel.reads(), writes, self._laid_out)
                 if cost := self._estimator.cost(laid_out, kernel):
                     step = Step(laid_out, kernel, cost)
-                    choices.append(_Choice(step, kernel.reads(), writes, _least_ram(step)))
+                    shared = min(bulk.nbytes, cost.flash) if bulk and kernel.keeps_weights_apart else 0
+                    flash = (cost.flash - shared) / self._twins[work] + shared / self._sharers[bulk]
+                    choices.append(_Choice(step, kernel.reads(), writes, _least_ram(step), flash * self._spread[work]))
         return choices
 
     def select(self, prices: Prices) -> list[Step]:
@@ -131,36 +138,33 @@ class Selector:
         best: dict[Node, dict[Layout, tuple[float, _Choice]]] = {}
         for node, choices in self._choices.items():
             before = best[self._feeder[node]] if node in self._feeder else None
-            flash_price, best[node] = prices.flash * self._flash_share[node], {}
+            best[node] = {}
             for choice in choices:
                 if before is not None and choice.reads not in before:
                     continue
                 total = choice.step.cost.cycles + (before[choice.reads][0] if before else 0)
-                total += flash_price * choice.step.cost.flash + prices.ram * max(choice.ram - prices.free_ram, 0)
+                total += prices.flash * choice.flash + prices.ram * max(choice.ram - prices.free_ram, 0)
                 total += _PROHIBITIVE * max(choice.step.cost.scratch - prices.scratch, 0)
                 if choice.writes not in best[node] or total < best[node][choice.writes][0]:
                     best[node][choice.writes] = total, choice
 
-        stored: dict[Tensor, Tensor] = {}
+        layouts: dict[Tensor, Layout] = {}
         steps = []
         for node in reversed(self._graph.nodes):
-            if node not in best:
-                steps.append(Step(node))
-                continue
-            output = stored.get(node.output, node.output)
-            step = best[node][output.layout][1].step
-            if node in self._feeder:
-                stored[node.inputs[0]] = step.node.inputs[0]
-            steps.append(replace(step, node=replace(step.node, outputs=(output, *node.outputs[1:]))))
+            choice = best[node][layouts.get(node.output, _PLAIN)][1] if node in best else None
+            if choice and node in self._feeder:
+                layouts[node.inputs[0]] = choice.reads
+            steps.append(choice.step if choice else Step(node))
         return steps[::-1]
 
 
 def kernel_flash(steps: Sequence[Step]) -> int:
-    """Estimated, with weights that several steps share counted once."""
-    total, seen = 0, set()
+    """Estimated, with what several steps share counted once."""
+    total, seen = 0, set[Hashable]()
     for step in steps:
-        weights = _weights(step.node)
-        shared = weights.nbytes if isinstance(weights, Tensor) else step.cost.flash
-        total += step.cost.flash - (min(shared, step.cost.flash) if (weights, step.kernel) in seen else 0)
-        seen.add((weights, step.kernel))
+        if step.kernel:
+            work, bulk = (_work(step.node), step.kernel), _bulk(step.node)
+            shared = bulk.nbytes if bulk and step.kernel.keeps_weights_apart and (bulk, step.kernel) in seen else 0
+            total += 0 if work in seen else max(step.cost.flash - shared, 0)
+            seen.update((work, (bulk, step.kernel)))
     return total

@@ -1,6 +1,7 @@
 """A node with its kernel, and the calls that run it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from tvmicro.graph import Node, Tensor, ops
@@ -23,15 +24,15 @@ class Step:
     kernel: Kernel | None = None
     cost: Cost = Cost(cycles=0, flash=0, stack=0)  # noqa: RUF009 (it is frozen)
 
-    @property
+    @cached_property
     def by_rows(self) -> bool:
         return isinstance(self.kernel, RowKernel)
 
-    @property
+    @cached_property
     def images(self) -> int:
         return self.node.output.shape[0] if self.by_rows else 1
 
-    @property
+    @cached_property
     def height(self) -> int:
         return self.node.output.shape[1] if self.by_rows else 1
 
@@ -39,12 +40,17 @@ class Step:
         """Through which an output row sees the activation with this index."""
         return getattr(self.node.op, "window", ops.Window()) if operand == 0 else ops.Window()
 
+    @cached_property
+    def _reaches(self) -> list[tuple[int, int, int, int]]:
+        windows = ((self.window(operand), tensor) for operand, tensor in enumerate(self.node.activations))
+        return [(w.stride[0], w.before[0], w.extent(0), tensor.shape[1]) for w, tensor in windows]
+
     def rows_read(self, operand: int, first: int, rows: int) -> range:
         """The span of an activation's rows that a call by rows needs."""
-        window, height = self.window(operand), self.node.activations[operand].shape[1]
+        stride, before, extent, height = self._reaches[operand]
         image, row = divmod(first, self.height)
-        top = row * window.stride[0] - window.before[0]
-        bottom = top + (rows - 1) * window.stride[0] + window.extent(0)
+        top = row * stride - before
+        bottom = top + (rows - 1) * stride + extent
         return range(image * height + min(max(top, 0), height), image * height + max(min(bottom, height), 0))
 
 

@@ -111,7 +111,7 @@ class Node:
     def output(self) -> Tensor:
         return self.outputs[0]
 
-    @property
+    @cached_property
     def activations(self) -> tuple[Tensor, ...]:
         """The inputs that are known only at run time."""
         return tuple(tensor for tensor in self.inputs if not tensor.is_constant)

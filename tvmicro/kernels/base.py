@@ -52,6 +52,7 @@ class Kernel(ABC):
     version: ClassVar[int] = 1  # raised when old timings no longer describe the code
     needs: ClassVar[Feature] = Feature.NONE
     fuses_residual: ClassVar[bool] = False
+    keeps_weights_apart: ClassVar[bool] = False  # in a constant of their own, which layers with other scales can share
 
     @classmethod
     @abstractmethod
