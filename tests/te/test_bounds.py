@@ -43,6 +43,7 @@ def test_guards_are_understood(tmp_path):
         (lambda i: te.select(i > 2, te.sum(A[i - 3] * K, K), 0), [0, 0, 0, 30]),
         (lambda i: A[te.clip(INDICES[i], 0, 3)], [40, 10, 40, 10]),
         (lambda i: te.select((INDICES[i] >= 0) & (INDICES[i] < 4), A[INDICES[i]], -1), [40, -1, -1, 10]),
+        (lambda i: te.sum(A[i + K], K, where=(i + K < 4) & (K > 5)), [0, 0, 0, 0]),
         (lambda i: A[INDICES[i] & 3], [40, 10, 10, 10]),
     ]
     check_all(tmp_path, [([A, INDICES, te.compute(4, body)], inputs, [wanted]) for body, wanted in bodies])

@@ -153,6 +153,8 @@ def make(op: str, dtype: DType, args: tuple[Expr, ...], detail: Any = None) -> E
     key = (op, dtype, identity, *map(id, args))
     if (known := _interned.get(key)) is not None:
         return known
+    if op == "reduce" and is_const(args[1], 0):
+        return Reduction.identity(detail, dtype)
     if detail is None:
         if all(arg.op == "const" for arg in args):
             return const(arithmetic.apply(op, dtype, [np.array(a.detail, a.dtype) for a in args]).item(), dtype)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tvmicro.ctext import c_type
 from tvmicro.te import syntax
-from tvmicro.te.arithmetic import BOOL, MATH
+from tvmicro.te.arithmetic import BOOL, INT64, MATH
 from tvmicro.te.bounds import check_bounds
 from tvmicro.te.errors import DefinitionError, ScheduleError
 from tvmicro.te.expr import Axis, Expr, as_expr, conjuncts, substitute, walk
@@ -17,9 +17,8 @@ from tvmicro.te.syntax import Names, Text
 from tvmicro.te.tensor import Routine, Scan, Stage, Tensor, ancestry, copy_stage, dependencies, flat_index
 from tvmicro.te.writer import Binding, Writer, linear_terms, points
 
-SHORTEST_BLOCK_COPY = 16
+_SHORTEST_BLOCK_COPY = 16
 _FRAME_BYTES = 96
-_LIBRARY_STACK = {"sin": 640, "cos": 640}  # newlib needs this much to reduce a large angle
 
 
 @dataclass(frozen=True)
@@ -53,15 +52,21 @@ def temporaries(arguments: Sequence[Tensor], config: Config) -> Sequence[Tensor]
 
 
 def stack_bound(arguments: Sequence[Tensor], config: Config) -> int:
-    """Unoptimised code gives a slot to every named value, and hardly more than every second operation is named."""
+    """Unoptimised code needs the most: a slot for every named value, and more for 64-bit arithmetic."""
     tensors = ancestry(arguments)
-    slots, library = len(tensors), _FRAME_BYTES * any(tensor.routine for tensor in tensors)
+    frame, callee = _FRAME_BYTES + 4 * len(tensors), _FRAME_BYTES * any(tensor.routine for tensor in tensors)
     for stage, nest in _nests(tensors, config):
         nodes = [node for node in walk([stage.body]) if node.op != "const"]
         copies = math.prod(loop.extent for loop in nest.unrolled)
-        slots += (len(nodes) // 2 + len(nest.loops)) * copies
-        library = max(library, *(_LIBRARY_STACK.get(node.op, 160 * (node.op in MATH)) for node in nodes), 0)
-    return _FRAME_BYTES + 4 * slots + library
+        frame += 4 * len(nest.loops) + copies * sum(12 if node.dtype == INT64 else 2 for node in nodes)
+        callee = max([callee, *map(_library_stack, nodes)])
+    return frame + callee
+
+
+def _library_stack(node: Expr) -> int:
+    if node.op in ("sin", "cos"):
+        return 640  # newlib needs this much to reduce a large angle
+    return 200 if node.op in MATH or (node.op in ("//", "%") and node.dtype == INT64) else 0
 
 
 def _nests(tensors: Sequence[Tensor], config: Config) -> Iterator[tuple[Stage, Nest]]:
@@ -245,4 +250,4 @@ def block_move(tensor: Tensor, stage: Stage) -> tuple[int, int] | None:
         outer -= 1
         run *= stage.axes[outer].extent
     length = run * tensor.dtype.itemsize
-    return (outer, length) if length >= SHORTEST_BLOCK_COPY else None
+    return (outer, length) if length >= _SHORTEST_BLOCK_COPY else None

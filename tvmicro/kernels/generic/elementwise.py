@@ -7,6 +7,7 @@ import numpy as np
 
 from tvmicro import te
 from tvmicro.graph import ops
+from tvmicro.kernels.fixed_point import quantize_multiplier
 from tvmicro.kernels.generic import fixed, floats
 from tvmicro.kernels.generic.activations import round_to_steps
 from tvmicro.kernels.generic.operands import Format, Operands, table_of
@@ -86,6 +87,8 @@ def binary(op: ops.Binary, operands: Operands) -> te.Tensor:
 def _quantized(kind: str, a: Expr, b: Expr, first: Format, second: Format, result: Format) -> Expr:
     if kind in ("maximum", "minimum"):
         return _PLAIN[kind](a, b)
+    if kind == "div":
+        return _quotient(a, b, first.scale / (second.scale * result.scale))
     if kind in ("mul", "prelu"):
         product = fixed.rescale(a * b, first.scale * second.scale / result.scale)
         return product if kind == "mul" else te.select(a < 0, product, fixed.rescale(a, first.scale / result.scale))
@@ -95,6 +98,17 @@ def _quantized(kind: str, a: Expr, b: Expr, first: Format, second: Format, resul
     a, b = (fixed.rescale(x << headroom, own.scale / unit) for x, own in ((a, first), (b, second)))
     power = 1 + squares
     return fixed.rescale(_PLAIN[kind](a, b), unit**power / (2 ** (headroom * power) * result.scale))
+
+
+def _quotient(a: Expr, b: Expr, real: float) -> Expr:
+    """A divisor of zero counts as one step."""
+    dividend, divisor = te.select(b < 0, -a, a), te.maximum(abs(b), 1)
+    zeros, headroom = fixed.leading_zeros(divisor), fixed.leading_zeros(2 * (dividend ^ dividend >> 31) + 1)
+    inverse = fixed.reciprocal(((fixed.wide(divisor) << fixed.wide(zeros)) - 2**31).astype("int32"))
+    raised = (fixed.wide(dividend) << fixed.wide(headroom)).astype("int32")
+    multiplier, shift = quantize_multiplier(real)
+    product, down = fixed.multiply_high(fixed.multiply_high(raised, inverse), multiplier), 31 - zeros + headroom - shift
+    return te.select(down > 31, 0, fixed.round_shift(product, te.clip(down, 0, 31)))
 
 
 def compare(op: ops.Compare, operands: Operands) -> te.Tensor:
