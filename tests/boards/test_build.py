@@ -126,6 +126,13 @@ def test_other_compiler_flags(name, flags):
         assert add_works(session)
 
 
+@pytest.mark.parametrize("compiler", ["cc", pytest.param("clang", marks=pytest.mark.long)])
+def test_flags_reach_the_compiler_whole(compiler):
+    board = boards.find_board("host").changed(compiler=compiler)
+    firmware = boards.build_firmware(module("*out = sizeof TEXT;"), board, [r'''-DTEXT="it's a \\ $x"''', "-Werror"])
+    assert result(firmware) == 12
+
+
 def test_address_sanitizer_sees_a_read_past_an_argument():
     firmware = boards.build_firmware(module("*out = out[1];"), "host", ["-fsanitize=address"])
     with pytest.raises(rpc.ResetError, match=r"(?s)AddressSanitizer.*READ of size 4"):

@@ -50,7 +50,7 @@ def build_application(application: Application, board: Board) -> Firmware:
                 (folder / name).write_text(text, encoding="utf-8")
             image = platform.build(folder, board, cache.cache_folder(board.platform))
             record.write_text(str(image.relative_to(folder)), encoding="utf-8")
-            cache.prune()
+    cache.prune()
     return Firmware(board, folder, image)
 
 

@@ -1,5 +1,6 @@
 """Projects that need nothing but a C compiler: sources in src/ and runtime/, and flags in two text files."""
 
+import re
 import shlex
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -24,7 +25,8 @@ G = TypeVar("G", bound=GccBoard)
 
 
 def _lines(flags: Sequence[str]) -> str:
-    return "".join(f"{shlex.quote(flag)}\n" for flag in flags)
+    """A response file, in which a backslash protects any character."""
+    return "".join(re.sub(r"""[\s'"\\]""", r"\\\g<0>", flag) + "\n" for flag in flags)
 
 
 def build_files(board: GccBoard, compile_flags: Sequence[str], link_flags: Sequence[str]) -> dict[str, str]:

@@ -81,7 +81,8 @@ def fault_error(report: bytes, context: Context, locate: Callable[[int], Locatio
             error, what = errors.StackOverflowError, "stack overflow"
             advice = "Use less stack, or declare more (the function's `stack`, or the board's)."
         case _Kind.HANG:
-            error, what = errors.HangError, f"hang (no return within {context.timeout:g} s of the device's clock)"
+            limit = f"{context.timeout:g} s of the device's clock" if context.timeout else "an earlier call's timeout"
+            error, what = errors.HangError, f"hang (no return within {limit})"
             advice = "If the call is merely slow, give it a longer `timeout`."
         case _Kind.OVERRUN:
             error, what = errors.OverrunError, _overrun(address, status, context)

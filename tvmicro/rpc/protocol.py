@@ -79,7 +79,7 @@ class Description:
         return json.dumps(content, separators=(",", ":"), default=int)
 
     @classmethod
-    def from_json(cls, text: bytes) -> Self:
+    def from_json(cls, text: bytes | bytearray) -> Self:
         def parameter(name: str, dtype: str, shape: list[int] | None) -> Parameter:
             return Parameter(name, np.dtype(dtype), None if shape is None else tuple(shape))
 

@@ -193,7 +193,7 @@ static void protect_memory(void)
         MPU_RASR = 0xFFE0u | 1;
     }
 #elif __ARM_ARCH == 7
-    const uint32_t guard_bits = 20, flash_bits = 32 - (uint32_t)__builtin_clz(BOARD_FLASH_SIZE - 1);
+    const uint32_t guard_bits = 24, flash_bits = 32 - (uint32_t)__builtin_clz(BOARD_FLASH_SIZE - 1);
     MPU_RNR = 0;
     MPU_RBAR = BOARD_FLASH_AT;
     MPU_RASR = 6u << 24 | 1u << 17 | (flash_bits - 1) << 1 | 1; /* read-only, write-through */
