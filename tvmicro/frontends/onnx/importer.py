@@ -223,7 +223,7 @@ def _check_schema(node: onnx.NodeProto, attributes: Attributes, opset: int) -> N
     require(onnx.defs.has(node.op_type, opset), f"opset {opset} has no such operator")
     schema = onnx.defs.get_schema(node.op_type, opset)
     require(schema.min_input <= len(node.input) <= schema.max_input, f"it has {len(node.input)} inputs")
-    formal = schema.attributes
+    formal: Mapping[str, Any] = schema.attributes
     for name, attribute in attributes.items():
         fits = name in formal and formal[name].type.value == attribute.type
         require(fits, f"in opset {opset} it has no attribute {name!r} of that type")
