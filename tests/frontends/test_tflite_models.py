@@ -107,11 +107,13 @@ def test_legacy_uint8_keeps_its_type_at_the_edges_only(load):
     assert [graph.inputs[0].dtype, *(node.output.dtype for node in graph.nodes)] == ["uint8", "int8", "int8", "uint8"]
 
 
-def test_hybrid_weights_are_dequantised(load):
-    m, stored, scales = Writer(), np.int8([[10, -20], [127, 3]]), np.float32([0.5, 0.01])
-    inputs = [m.input([1, 2]), m.constant(stored, scales), None]
-    graph = load(m.finish(m.op("FULLY_CONNECTED", inputs, m.tensor([1, 2]), "FullyConnected")))
-    np.testing.assert_allclose(Interpreter(graph).run(np.float32([[1, 2]]))[0], [[-15, 1.33]], rtol=1e-6)
+@pytest.mark.parametrize(("stored_as", "scales"), [("int8", [0.5, 0.01]), ("int8", 0.5), ("uint8", 0.5)])
+def test_hybrid_weights_are_dequantised(stored_as, scales, load):
+    """LiteRT quantises the data too, which is exact for these."""
+    m, sample = Writer(), np.float32([[127, -50]])
+    inputs = [m.input([1, 2]), m.constant(np.int8([[10, -20], [127, 3]]).view(stored_as), scales), None]
+    content = m.finish(m.op("FULLY_CONNECTED", inputs, m.tensor([1, 2]), "FullyConnected"))
+    assert_runs_agree([Interpreter(load(content)).run(sample)], run_litert(content, [[sample]]))
 
 
 def test_an_output_may_be_an_input_a_constant_or_repeated(load):

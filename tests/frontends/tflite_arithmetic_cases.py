@@ -70,6 +70,15 @@ def arithmetic(m):
     return m.emit(inputs, m.result(shape, 8), m.operator.title(), fusedActivationFunction=activation)
 
 
+@case("DIV", "int8")
+def quotient(m):
+    """TFLM is undefined for a divisor of zero, and for a quotient so small that it shifts by more than 31."""
+    shape, (left, right) = broadcasting(m)
+    steps = m.random.choice([-1, 1], right) * m.random.integers(1, 100, right)
+    divisor = m.source(right, (0.004, 20), sampler=lambda: np.asarray(steps + 20, np.int8))
+    return m.emit([m.source(left), divisor], m.result(shape), "Div", fusedActivationFunction=m.activation())
+
+
 @case("SQUARED_DIFFERENCE", NUMBERS)
 @case("FLOOR_DIV FLOOR_MOD", "float32", litert="int32")
 @case("MAXIMUM MINIMUM", f"{NUMBERS} int32 int64")
@@ -81,12 +90,12 @@ def binary(m):
     return m.emit(inputs, m.result(shape, 30))
 
 
-@case("PRELU", "float32 int8")
+@case("PRELU", NUMBERS)
 def prelu(m):
     shape = m.shape(2, 4)
-    return m.emit(
-        [m.source(shape), m.operand(shape[m.between(1, len(shape) - 1) :], m.quantization(1))], m.result(shape)
-    )
+    slopes = m.values(shape[m.between(1, len(shape) - 1) :], "int8" if m.is_quantized else None)
+    quantization = (m.random.uniform(0.002, 0.01), m.between(-128, 127)) if m.is_quantized else ()
+    return m.emit([m.source(shape), m.constant(slopes, *quantization)], m.result(shape))
 
 
 @case("ADD_N", "float32")

@@ -52,9 +52,10 @@ SIGNATURES: dict[str, list[Signature]] = {
     **_each("neg", 2, "float32", "q8", *_INDICES),
     **_each("not", 2, "bool"),
     **_each("add sub mul maximum minimum", 3, *_NUMBERS, *_INDICES),
-    **_each("div floor_div floor_mod", 3, "float32", *_INDICES),
+    **_each("div", 3, "float32", "q8", *_INDICES),
+    **_each("floor_div floor_mod", 3, "float32", *_INDICES),
     **_each("squared_difference", 3, *_NUMBERS),
-    **_each("prelu", 3, "float32", "q8"),
+    "prelu": [("float32",) * 3, ("q8",) * 3, ("q16", "q8", "q16")],
     **_each("pow", 3, "float32"),
     **_each("and or", 3, "bool"),
     **{name: [(t, t, "bool") for t in (*_PLAIN, "q8")] for name in ("equal", "not_equal", "less", "less_equal")},
@@ -139,7 +140,7 @@ def _tensor_problems(node: Node) -> Iterator[str]:
             yield f"{tensor.name!r} has a zero point for each channel"
         elif index not in parameters and not 2**-100 < tensor.scale < 2**100:
             yield f"{tensor.name!r} has the scale {tensor.scale:g}"
-        elif tensor.zero_point and rescales and np.int16 in (tensor.dtype, node.inputs[0].dtype):
+        elif tensor.zero_point and rescales and (node.inputs[0] if index in parameters else tensor).dtype == np.int16:
             yield f"{tensor.name!r} has the zero point {tensor.zero_point}, and 16-bit arithmetic needs 0"
 
 
@@ -224,6 +225,8 @@ def _ratios(node: Node) -> Iterator[tuple[float, float, float]]:
             yield max(source.scale, node.inputs[1].scale) / output.scale, 0, 2**14 if is_wide else 2**19
         case ops.Binary("squared_difference"):
             yield max(source.scale, node.inputs[1].scale) ** 2 / output.scale, 0, 2**28
+        case ops.Binary("div"):
+            yield ratio / node.inputs[1].scale, 0, 2**22
         case ops.Binary("mul" | "prelu"):
             yield ratio * node.inputs[1].scale, 0, 2**30
             yield (ratio if op.kind == "prelu" else 0), 0, 2**30

@@ -5,7 +5,17 @@ from collections.abc import Callable
 import numpy as np
 
 from tvmicro.graph import Array, Node, Tensor, ops
-from tvmicro.reference.quantized import centred, rescale, round_away, store, wrap
+from tvmicro.reference.quantized import (
+    centred,
+    high_product,
+    multiply,
+    rescale,
+    round_away,
+    split_multiplier,
+    store,
+    wrap,
+)
+from tvmicro.reference.transcendental import leading_zeros, reciprocal
 
 
 def _divide(left: Array, right: Array) -> Array:
@@ -47,6 +57,8 @@ def _quantized(kind: str, node: Node, left: Array, right: Array) -> Array:
     left, right = centred(left, first), centred(right, second)
     if kind in ("maximum", "minimum"):
         return _PLAIN[kind](left, right)
+    if kind == "div":
+        return _quotient(left, right, first.scale / (second.scale * output.scale))
     if kind in ("mul", "prelu"):
         product = rescale(left * right, first.scale * second.scale / output.scale)
         return product if kind == "mul" else np.where(left >= 0, rescale(left, first.scale / output.scale), product)
@@ -59,6 +71,15 @@ def _quantized(kind: str, node: Node, left: Array, right: Array) -> Array:
     if kind == "squared_difference":
         return rescale(wrap(np.square(left - right)), common * common / (4**bits * output.scale))
     return rescale(_PLAIN[kind](left, right), common / (2**bits * output.scale))
+
+
+def _quotient(left: Array, right: Array, real: float) -> Array:
+    """TFLM leaves a divisor of zero undefined. Here it counts as one step."""
+    dividend = np.where(right < 0, -left, left)
+    inverse, bits = reciprocal(np.maximum(np.abs(right), 1))
+    headroom = leading_zeros(np.where(dividend < 0, ~dividend, dividend)) - 1
+    mantissa, shift = split_multiplier(real)
+    return multiply(high_product(dividend << headroom, inverse), mantissa, np.maximum(shift - bits - headroom, -40))
 
 
 def compare(op: ops.Compare, node: Node, left: Array, right: Array) -> Array:

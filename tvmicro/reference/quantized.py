@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from tvmicro.graph import Array, Tensor, ops
 
 INT32_MAX = 2**31 - 1
+_UNBOUNDED = ops.Clamp()
 
 
 def round_away(values: ArrayLike) -> Array:
@@ -27,7 +28,7 @@ def saturate(values: Array, bits: int) -> Array:
 
 def high_product(left: Array | int, right: Array | int, bits: int = 32) -> Array:
     """The product of two fractions of `bits` bits, halves rounded upward."""
-    return saturate(np.asarray((left * right + (1 << bits - 2)) >> bits - 1), bits)
+    return saturate((np.multiply(left, right, dtype=np.int64) + (1 << bits - 2)) >> bits - 1, bits)
 
 
 def shift_right(values: Array, amount: Array | int) -> Array:
@@ -67,11 +68,11 @@ def centred(values: Array, tensor: Tensor) -> Array:
     return np.asarray(values.astype(np.int64) - tensor.zero_point)
 
 
-def store(values: Array, tensor: Tensor, clamp: ops.Clamp = ops.Clamp()) -> Array:  # noqa: B008
+def store(values: Array, tensor: Tensor, clamp: ops.Clamp = _UNBOUNDED) -> Array:
     """The inverse of `centred`, under a fused activation and the limits of the type."""
     if tensor.dtype.kind == "f":
         return np.asarray(np.clip(values, clamp.low, clamp.high), tensor.dtype)
-    bounds = round_away(np.float32([clamp.low, clamp.high]) / np.float32(tensor.scale)).astype(np.float64)
+    bounds = round_away(np.array([clamp.low, clamp.high], np.float32) / np.float32(tensor.scale)).astype(np.float64)
     limits = np.iinfo(tensor.dtype)
     low, high = np.clip(bounds + tensor.zero_point, limits.min, limits.max)
     return np.asarray(np.clip(values + tensor.zero_point, int(low), int(high)), tensor.dtype)

@@ -53,9 +53,8 @@ def softmax(op: ops.Softmax, node: Node, data: Array) -> Array:
         log_total = transcendental.log(total)
         counted &= below > rescale(log_total - 2**31, 2 ** (31 - shift) / mantissa)
         return store(np.where(counted, shift_right(exponents - log_total, 22), -255), output)
-    zeros = transcendental.leading_zeros(total)
-    reciprocal = transcendental.one_over_one_plus((total << zeros) - 2**31)
-    return store(shift_right(high_product(reciprocal, powers), 43 - zeros - 8 * output.dtype.itemsize), output)
+    reciprocal, bits = transcendental.reciprocal(total)
+    return store(shift_right(high_product(reciprocal, powers), 12 + bits - 8 * output.dtype.itemsize), output)
 
 
 def _softmax16(below: Array, scale: float) -> Array:

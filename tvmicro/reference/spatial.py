@@ -11,7 +11,7 @@ def windows(data: Array, window: ops.Window, padding: float) -> Array:
     """A view of (batch, output row, output column, channel, tap row, tap column)."""
     widths = [(0, 0), *zip(window.before, window.after, strict=True), (0, 0)]
     padded = np.pad(data, widths, constant_values=padding)
-    view = sliding_window_view(padded, (window.extent(0), window.extent(1)), (1, 2))  # type: ignore[call-overload]
+    view = sliding_window_view(padded, (window.extent(0), window.extent(1)), (1, 2))
     return np.asarray(
         view[:, :: window.stride[0], :: window.stride[1], :, :: window.dilation[0], :: window.dilation[1]]
     )

@@ -11,7 +11,7 @@ from tvmicro.reference.quantized import INT32_MAX, high_product, round_away, sat
 
 
 def _fixed(real: float, fraction_bits: int = 31) -> int:
-    return round(real * 2**fraction_bits)
+    return round(math.ldexp(real, fraction_bits))
 
 
 def _shift_left(values: Array, amount: Array | int) -> Array:
@@ -53,6 +53,12 @@ def one_over_one_plus(values: Array) -> Array:
     return _shift_left(_two_over_one_plus(values), 1)
 
 
+def reciprocal(values: Array) -> tuple[Array, Array]:
+    """Of positive whole numbers: a Q31 mantissa, and the shift to the right that goes with it."""
+    zeros = leading_zeros(values)
+    return one_over_one_plus((values << zeros) - 2**31), 31 - zeros
+
+
 def sigmoid(values: Array) -> Array:
     """Q27 to Q31."""
     positive = one_over_one_plus(exp_of_negative(-np.abs(values), 27))
@@ -77,8 +83,8 @@ def log(values: Array) -> Array:
     square, k = high_product(q, q), 2**0.25
     numerator = high_product(q, r) + high_product(high_product(q, square), _fixed(11 / 240 * k))
     inner = _fixed(2 / k - k) + q + high_product(_fixed(k / 20), square)
-    reciprocal = one_over_one_plus(high_product(p, inner) + high_product(_fixed(k / 4), q))
-    total = high_product(octaves, _fixed(math.log(2))) + high_product(shift_right(numerator, 6), reciprocal)
+    inverse = one_over_one_plus(high_product(p, inner) + high_product(_fixed(k / 4), q))
+    total = high_product(octaves, _fixed(math.log(2))) + high_product(shift_right(numerator, 6), inverse)
     return _shift_left(total, 1)
 
 
@@ -112,7 +118,7 @@ def _interpolate_sigmoid(values: Array, step_bits: int, beyond: int) -> Array:
 def sigmoid16(values: Array) -> Array:
     """From units of 1 / (3 × 4096) to Q15."""
     positive = _interpolate_sigmoid(values, 9, 0x7FFF << 10)
-    return np.where(values >= 0, positive + 512, (1 << 25) - positive + 511) >> 10
+    return np.asarray(np.where(values >= 0, positive + 512, (1 << 25) - positive + 511) >> 10)
 
 
 def tanh16(values: Array) -> Array:

@@ -92,7 +92,7 @@ Converter = Callable[[Call], Tensor | Sequence[Tensor]]
 @dataclass(frozen=True)
 class Support:
     convert: Converter
-    becomes: str  # the graph operator whose types it takes; empty if it leaves nothing to run
+    becomes: str  # the graph operator whose types it takes; empty if there is no single one
     remark: str
 
 

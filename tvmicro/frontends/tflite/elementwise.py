@@ -34,9 +34,8 @@ def _clamp(call: Call) -> Tensor:
     return call.emit(ops.Unary("clamp", clamp=_CLAMPS[call.operator.name]), [call.input(0)])
 
 
-@converts("RELU6", "clamp")
+@converts("RELU6", "clamp", "does not rescale, as in TFLM")
 def _relu6(call: Call) -> Tensor:
-    """Unlike its RELU, TFLM's RELU6 does not rescale."""
     return call.graph.add(ops.Unary("clamp", clamp=ops.Clamp(0, 6)), [call.input(0)])
 
 
@@ -70,7 +69,7 @@ def _extreme(call: Call) -> Tensor:
     return call.emit(op, [call.as_output(tensor) for tensor in call.inputs])
 
 
-@converts("ADD_N", "div")
+@converts("ADD_N", remark="float32, int32 and int64 only")
 def _add_n(call: Call) -> Tensor:
     if call.output.quantization:
         raise refuse("it does not run on quantised tensors. Write the sum as single additions.")
@@ -126,7 +125,7 @@ def _arg_extreme(call: Call) -> Tensor:
     return call.graph.add(op, [data], data.shape[:axis] + data.shape[axis + 1 :], dtype=call.output.dtype)
 
 
-@converts("CUMSUM", "pow", "as a product with a triangular matrix")
+@converts("CUMSUM", remark="float32 only, as a product with a triangular matrix")
 def _cumulative_sum(call: Call) -> Tensor:
     graph, data = call.graph, call.input(0)
     if data.dtype != np.float32:

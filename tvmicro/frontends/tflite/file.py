@@ -96,6 +96,8 @@ class _Parser:
         tensors = tuple(self.tensor(table.Tensors(index), index) for index in range(table.TensorsLength()))
         operators = tuple(self.operator(table.Operators(index)) for index in range(table.OperatorsLength()))
         inputs, outputs = self.numbers(table.InputsAsNumpy()), self.numbers(table.OutputsAsNumpy())
+        edges = len(inputs + outputs) + sum(len(operator.inputs + operator.outputs) for operator in operators)
+        limits.require_within(edges, 5 * limits.NODES, "the number of all operators' inputs and outputs")
         _check_indices(inputs + outputs, len(tensors))
         for operator in operators:
             _check_indices([*operator.outputs, *(index for index in operator.inputs if index != -1)], len(tensors))

@@ -17,9 +17,16 @@ _HYBRID = "int8 weights with float32 data are dequantised"
 def weights_for(call: Call, position: int, data: Tensor) -> Tensor:
     """A hybrid layer's weights are dequantised, which is closer to the trained model than quantising its data."""
     weights = call.input(position)
-    if data.dtype == np.float32 and weights.quantization:
-        return call.graph.add(ops.Convert(), [weights], dtype=np.float32, name=weights.name)
-    return weights
+    if data.dtype != np.float32 or not weights.quantization:
+        return weights
+    if _is_uint8(call, position) and weights.is_constant:  # early converters called a hybrid layer's int8 so
+        quantization = replace(weights.quantization, zero_points=(0,) * len(weights.quantization.scales))
+        weights = constant(weights.name, weights.value ^ np.int8(-128), quantization)
+    return call.graph.add(ops.Convert(), [weights], dtype=np.float32, name=weights.name)
+
+
+def _is_uint8(call: Call, position: int) -> bool:
+    return call.reader.subgraph.tensors[call.operator.inputs[position]].type == "uint8"
 
 
 def bias_for(call: Call, position: int, data: Tensor, channels: int) -> Tensor:
@@ -45,8 +52,7 @@ def _window(call: Call, size: tuple[int, ...], lengths: tuple[int, ...]) -> ops.
 
 def _filter(call: Call, data: Tensor) -> Tensor:
     declared, weights = call.image(1), weights_for(call, 1, data)
-    is_legacy = call.reader.subgraph.tensors[call.operator.inputs[1]].type == "uint8"
-    if weights.quantization and any(weights.quantization.zero_points) and not is_legacy:
+    if weights.quantization and any(weights.quantization.zero_points) and not _is_uint8(call, 1):
         raise refuse(f"its int8 weights, {weights.name!r}, have a zero point. Quantise them symmetrically.")
     require(declared.size, "its weights are empty")
     return weights
@@ -139,7 +145,7 @@ def _pool(call: Call) -> Tensor:
     return call.emit(op, [call.as_output(call.input(0))])
 
 
-@converts("L2_POOL_2D", "pow")
+@converts("L2_POOL_2D", remark="float32 only")
 def _l2_pool(call: Call) -> Tensor:
     graph, data = call.graph, call.input(0)
     if data.dtype != np.float32:

@@ -73,12 +73,12 @@ def _tile(call: Call) -> Tensor:
 @converts("RESHAPE", "reshape")
 def _reshape(call: Call) -> Tensor:
     data, declared = call.input(0), call.output
-    if call.has(1) and call.input(1).is_constant and len(call.input(1).shape) == 1:
-        shape = call.integers(1)
-    elif call.options["NewShape"] and call.options["NewShape"] != (0,):
-        shape = call.options["NewShape"]
-    else:
-        shape = list(declared.shape)
+    shape = declared.shape  # all that TFLM reads
+    if not call.reader.knows_shape(call.operator.outputs[0]):
+        if call.has(1) and len(call.input(1).shape) == 1:
+            shape = tuple(call.integers(1))
+        elif call.options["NewShape"] and call.options["NewShape"] != (0,):
+            shape = call.options["NewShape"]
     return call.graph.reshape(data, shape)
 
 
