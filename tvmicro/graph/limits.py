@@ -13,6 +13,7 @@ TENSOR_BYTES = 128 << 20
 ACTIVATION_BYTES = 1 << 30  # of all layers together, so that any offset fits 32 bits
 FOLDED_BYTES = 256 << 20  # read and written while constants are computed at load time
 NODES = 20_000
+TENSORS = 3 * NODES  # in a TFLite file
 RANK = 6
 WINDOW = 32_767  # a window's extent, stride or padding along one axis
 

@@ -85,7 +85,7 @@ class _Parser:
         limits.require_within(model.SubgraphsLength() + model.MetadataLength(), 1000, "the number of subgraphs")
         tables = [model.Subgraphs(index) for index in range(model.SubgraphsLength())]
         limits.require_within(sum(t.OperatorsLength() for t in tables), limits.NODES, "the number of operators")
-        limits.require_within(sum(t.TensorsLength() for t in tables), 3 * limits.NODES, "the number of tensors")
+        limits.require_within(sum(t.TensorsLength() for t in tables), limits.TENSORS, "the number of tensors")
         if any(self.text(model.Metadata(i).Name()) == "COMPRESSION_METADATA" for i in range(model.MetadataLength())):
             raise ModelError("its weights were compressed for TFLM. Give the model as it was before compression.")
         if not tables:
