@@ -144,7 +144,7 @@ def mutant(seed):
         try:
             with np.errstate(all="ignore"):
                 content = mutate(random, content)
-        except (TypeError, ValueError, KeyError, OverflowError):  # the format cannot hold that value there
+        except (TypeError, ValueError, LookupError, OverflowError):  # the format cannot hold that value there
             return suffix, mutate_bytes(random, content)
     return suffix, content
 
