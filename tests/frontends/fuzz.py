@@ -188,44 +188,45 @@ def any_inputs(graph, seed):
     return [array.view(np.uint8) > 127 if array.dtype == bool else array for array in arrays]
 
 
-def run_survivors(graphs):
-    """`graphs` is by seed. A batch that fails is halved until the culprits stand alone."""
+def run_survivors(survivors):
+    """Of (seed, graph) pairs, yields the failures. A batch that fails is halved until the culprits stand alone."""
     try:
-        jobs = [(graph, [any_inputs(graph, seed)]) for seed, graph in graphs.items()]
+        jobs = [(graph, [any_inputs(graph, seed)]) for seed, graph in survivors]
         with time_limit(LOAD_SECONDS * len(jobs)):
             for graph, (inputs,) in jobs:
                 Interpreter(graph).run(*inputs)
             run_compiled(jobs, "address")
+        return
     except Exception:
-        if len(graphs) == 1:
-            return {seed: traceback.format_exc() for seed in graphs}
-        items = list(graphs.items())
-        return run_survivors(dict(items[::2])) | run_survivors(dict(items[1::2]))
-    return {}
+        failure = traceback.format_exc()
+    if len(survivors) == 1:
+        yield f"seed {survivors[0][0]}: {failure}"
+    else:
+        yield from run_survivors(survivors[::2])
+        yield from run_survivors(survivors[1::2])
 
 
-def fuzz(seeds):
-    """Counts of what became of the mutants, and the traceback for each seed that failed."""
-    counts, failures, survivors = Counter(), {}, {}
+def fuzz(seeds, counts):
+    """Yields each failure, and counts what became of the mutants."""
+    survivors = []
     with tempfile.TemporaryDirectory() as folder:
         for seed in seeds:
             try:
                 graph = load(seed, Path(folder))
             except Exception:
-                failures[seed] = traceback.format_exc()
+                yield f"seed {seed}: {traceback.format_exc()}"
                 continue
-            counts["refused" if graph is None else "too large to run" if work(graph) > MOST_WORK else "run"] += 1
-            if graph and work(graph) <= MOST_WORK:
-                survivors[seed] = graph
-    batch = list(survivors.items())
-    for start in range(0, len(batch), 32):
-        failures |= run_survivors(dict(batch[start : start + 32]))
-    return counts, failures
+            fate = "refused" if graph is None else "too large to run" if work(graph) > MOST_WORK else "run"
+            counts[fate] += 1
+            survivors += [(seed, graph)] * (fate == "run")
+    for start in range(0, len(survivors), 32):
+        yield from run_survivors(survivors[start : start + 32])
 
 
 if __name__ == "__main__":
-    counts, failures = fuzz(range(*map(int, sys.argv[1:])))
-    for seed, text in failures.items():
-        print(f"seed {seed}: {text}")
-    print(dict(counts), f"{len(failures)} failed")
-    sys.exit(bool(failures))
+    counts = Counter(failed=0)
+    for failure in fuzz(range(*map(int, sys.argv[1:])), counts):
+        counts["failed"] += 1
+        print(failure, flush=True)
+    print(dict(counts))
+    sys.exit(bool(counts["failed"]))
