@@ -193,7 +193,7 @@ def test_what_is_not_implemented_is_refused(write, change, words, load):
 
 def test_a_shape_that_contradicts_the_layer_is_named(load):
     m = Writer()
-    with pytest.raises(ModelError, match=r"layer 0 \(TANH, 't1'\): it gives \(4,\), and the file says \(5,\)"):
+    with pytest.raises(ModelError, match=r"layer 0 \(TANH, 't1'\): it gives \(4,\), and the file says \(5,\)\. Check"):
         load(m.finish(m.op("TANH", [m.input([4])], m.tensor([5]))))
 
 

@@ -24,7 +24,9 @@ def load(path: str | os.PathLike[str], input_shapes: Mapping[str, Sequence[int]]
     except UnsupportedError:
         raise
     except ModelError as error:
-        raise ModelError(f"{path}: {error}") from None
+        has_advice = str(error).endswith(".")  # a broken rule of the graph is only a clause
+        advice = "" if has_advice else ". Check any input shapes that you gave, or export the model again."
+        raise ModelError(f"{path}: {error}{advice}") from None
     return graph
 
 
