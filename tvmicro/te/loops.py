@@ -59,6 +59,8 @@ def stack_bound(arguments: Sequence[Tensor], config: Config) -> int:
         nodes = [node for node in walk([stage.body]) if node.op != "const"]
         copies = math.prod(loop.extent for loop in nest.unrolled)
         frame += 4 * len(nest.loops) + copies * sum(12 if node.dtype == INT64 else 2 for node in nodes)
+        # An optimiser may unroll a short reduction, and then spill its 64-bit terms.
+        frame += 32 * copies * sum(node.dtype == INT64 and bool(node.axes & nest.reducing) for node in nodes)
         callee = max([callee, *map(_library_stack, nodes)])
     return frame + callee
 
@@ -185,7 +187,7 @@ class _Function:
         if not (found := block_move(tensor, stage)):
             return False
         outer, length = found
-        start = {axis: as_expr(0) for axis in stage.axes[outer:]}
+        start: Binding = {axis: as_expr(0) for axis in stage.axes[outer:]}
         for binding in self.writer.nest(stage.axes[:outer], start):
             target = self.writer.element(tensor, [substitute(index, binding) for index in stage.indices])
             if stage.body.op == "const":

@@ -5,9 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import tvmicro
 from tests.kernels import harness
 from tests.kernels.generic import nodes
-from tvmicro import boards, te
+from tvmicro import boards, reference, te
+from tvmicro.graph import constant, ops
+from tvmicro.graph.builder import Builder
 from tvmicro.graph.signatures import SIGNATURES
 from tvmicro.kernels.generic import floats
 from tvmicro.kernels.generic.family import Generic
@@ -42,8 +45,21 @@ def check(signatures, board_name, seed, flags=()):
 
 
 @pytest.mark.parametrize("part", range(4))
-def test_every_signature_on_the_host(part):
-    check(EVERY[part::4], "host", part, ["-O0", "-fsanitize=float-cast-overflow"])
+def test_every_signature_on_the_host(part, pytestconfig):
+    check(EVERY[part::4], "host", [part, pytestconfig.getoption("seed")], ["-O0", "-fsanitize=float-cast-overflow"])
+
+
+def test_large_tensors_take_their_shortcuts_exactly_and_in_place():
+    rng, builder = np.random.default_rng(7), Builder()
+    x = builder.input((256, 1), "int8", scale=0.031, zero_point=-5)
+    y = builder.input((256,), "int8", scale=0.017, zero_point=40)
+    total = builder.add(x, y, scale=0.04, zero_point=3)
+    scaled = builder.mul(total, constant("c", np.array(-77, np.int8), y.quantization), scale=0.05, zero_point=-9)
+    squashed = builder.apply(ops.Unary("tanh"), scaled, scale=1 / 128, zero_point=0)
+    graph = builder.build(builder.dequantize(builder.quantize(squashed, 0.011, 7)))
+    inputs = [rng.permutation(256).astype(np.int8).reshape(tensor.shape) for tensor in graph.inputs]
+    with tvmicro.connect(tvmicro.build(graph, "host")) as session:
+        np.testing.assert_array_equal(session.run(*inputs), reference.Interpreter(graph).run(*inputs))
 
 
 @pytest.mark.parametrize("board", ["qemu_m4", "qemu_m55"])

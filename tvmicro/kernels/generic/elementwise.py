@@ -7,15 +7,16 @@ import numpy as np
 
 from tvmicro import te
 from tvmicro.graph import ops
-from tvmicro.kernels.fixed_point import quantize_multiplier
+from tvmicro.kernels.fixed_point import Addition, quantize_multiplier
 from tvmicro.kernels.generic import fixed, floats
 from tvmicro.kernels.generic.activations import round_to_steps
-from tvmicro.kernels.generic.operands import Format, Operands, table_of
+from tvmicro.kernels.generic.operands import Format, Operands, table_of, widen
 from tvmicro.te import Expr
 from tvmicro.te.arithmetic import FLOAT32
 from tvmicro.te.expr import call, is_const, substitute, walk
 
 _TABLE_FROM = 512  # elements, where a table of 256 starts to be worth its flash
+_AFFINE_FROM = 1024  # elements, where the search for a cheaper addition is worth its time
 _TABLE_COST = 10  # operations
 
 
@@ -74,6 +75,23 @@ def _map(operands: Operands, function: Callable[..., Expr]) -> te.Tensor:
 
 def binary(op: ops.Binary, operands: Operands) -> te.Tensor:
     (first, second), result = operands.formats, operands.result
+
+    shapes = {tensor.shape for tensor in operands.node.inputs}
+    has_row_kernel = len(shapes) == 1 and len(operands.node.output.shape) == 4
+    if (
+        op.kind == "add"
+        and result.dtype == np.int8
+        and operands.node.output.size >= _AFFINE_FROM
+        and not has_row_kernel
+    ):
+        addition = Addition.of(operands.node)
+        if form := addition.affine():
+
+            def affine(a: Expr, b: Expr) -> Expr:
+                total = widen(a) * form.first + widen(b) * form.second + form.offset
+                return te.clip(total >> form.shift, addition.low, addition.high).astype("int8")
+
+            return operands.elementwise(affine)
 
     def element(a: Expr, b: Expr) -> Expr:
         if not operands.node.output.quantization:

@@ -68,6 +68,7 @@ def _computation(op: ops.Op, inputs: tuple[Tensor, ...], outputs: tuple[Tensor, 
 @dataclass(frozen=True)
 class Generic(Kernel):
     family = "generic"
+    keeps_weights_apart = True
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:

@@ -24,6 +24,8 @@ def saturate(value: Expr, bits: int) -> Expr:
 
 def multiply_high(a: Integer, b: Integer) -> Expr:
     """a × b / 2^31, with halves rounded up. At most one of them may be the lowest int32."""
+    if not (doubled := as_expr(a) * 2).wraps:  # then the result is the product's high word as it stands
+        return ((wide(doubled) * wide(b) + 2**31) >> 32).astype("int32")
     return ((wide(a) * wide(b) + 2**30) >> 31).astype("int32")
 
 

@@ -41,7 +41,7 @@ def _products(
     def element(n: Expr, block: Expr, lane: Expr) -> Expr:
         return te.sum(sized(data.centre(vectors(n, k))) * sized(factors.centre(matrix[block, k, lane])), k)
 
-    schedule = [te.Reorder("k lane"), te.Unroll("lane")]
+    schedule = (te.Reorder("k lane"), te.Unroll("lane"))
     sums = flattened(te.compute((batch, rows // tile, tile), element, "sums", schedule))
     return lambda n, row: sums[n * rows + row]
 

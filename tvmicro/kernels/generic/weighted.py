@@ -28,7 +28,7 @@ class Accumulator:
         self._is_float, self.is_wide = data.dtype == FLOAT32, bias.dtype == np.int64
         if self._is_float:
             values = te.constant(bias, name="bias") if bias.any() else None
-            self._bias: Callable[[Expr], Expr | None] = lambda channel: values and values[channel]
+            self._bias: Callable[[Expr], Expr | None] = lambda channel: values[channel] if values else None
             return
         self._bias = compact(bias, "bias")
         scales = weights.quantization.scales if weights.quantization else (1.0,)
