@@ -102,6 +102,11 @@ def test_the_library_layers_in_their_configurations(tmp_path, dtype):
     check_all(tmp_path, cases)
 
 
+def test_a_window_that_covers_only_padding_gives_zero():
+    data, weights, one = te.placeholder((1, 1, 1, 1)), te.placeholder((1, 1, 1, 1)), np.ones((1, 1, 1, 1), np.float32)
+    assert te.evaluate([data, weights, te.nn.conv2d(data, weights, stride=3, padding=1)], one, one)[0].item() == 0
+
+
 def test_a_layer_refuses_shapes_that_do_not_fit():
     data = te.placeholder((1, 3, 5, 5))
     for weights, options in [((4, 2, 3, 3), {}), ((4, 3, 7, 7), {}), ((4, 3, 3, 3), {"stride": 0}), ((4, 3), {})]:

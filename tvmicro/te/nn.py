@@ -8,7 +8,7 @@ from tvmicro.te.arithmetic import FLOAT32, INT32
 from tvmicro.te.errors import DefinitionError
 from tvmicro.te.expr import Axis, Expr
 from tvmicro.te.functions import reduce_axis
-from tvmicro.te.schedule import Choice, Reorder, Split, Step, Unroll
+from tvmicro.te.schedule import Choice, Reorder, Split, Step, Unroll, reductions
 from tvmicro.te.tensor import Tensor, as_shape, compute
 
 Pair = int | Sequence[int]
@@ -21,6 +21,11 @@ def _widened(value: Expr) -> Expr:
 
 def _tile(name: str, extent: int, options: Sequence[int]) -> Choice:
     return Choice(name, [size for size in options if size <= max(extent, 1)])
+
+
+def _scheduled(layer: Tensor, schedule: Sequence[Step]) -> Tensor:
+    """A sum over nothing, or over padding alone, has no loops left to schedule."""
+    return layer.scheduled(*schedule) if reductions([layer.stages[0].body]) else layer
 
 
 def _check_bias(bias: Tensor | None, channels: int) -> None:
@@ -47,7 +52,7 @@ def dense(data: Tensor, weights: Tensor, bias: Tensor | None = None, name: str =
         Reorder("row.outer unit.outer k.outer k.inner row.inner unit.inner"),
         Unroll("k.inner row.inner unit.inner"),
     ]
-    return compute((batch, units), element, name, schedule if depth else ())
+    return _scheduled(compute((batch, units), element, name), schedule)
 
 
 def _pair(value: Pair, what: str, least: int) -> tuple[int, ...]:
@@ -110,8 +115,8 @@ def conv2d(
         Unroll(Choice(f"{name}.window", ["", "kx"][: 1 + (1 < window[1] <= 7)])),
     ]
     if layout == "NCHW":
-        return compute((batch, units, height, width), element, name, schedule)
-    return compute((batch, height, width, units), lambda n, y, x, c: element(n, c, y, x), name, schedule)
+        return _scheduled(compute((batch, units, height, width), element, name), schedule)
+    return _scheduled(compute((batch, height, width, units), lambda n, y, x, c: element(n, c, y, x), name), schedule)
 
 
 def depthwise_conv2d(

@@ -14,6 +14,7 @@ from tvmicro.targets import Target
 from tvmicro.te.arithmetic import FLOAT32, DType
 from tvmicro.te.expr import walk
 from tvmicro.te.interpreter import Interpreter
+from tvmicro.te.schedule import arrange
 
 NO_CLAMP = ops.Clamp()
 _UNROLLED_FROM = 256  # elements
@@ -155,7 +156,15 @@ def compact(values: graph.Array, name: str) -> Callable[..., te.Expr]:
     return lambda *index: widen(table[index])
 
 
-def tiled(axis: str, extent: int, reducing: str, size: int = 4) -> list[te.Split | te.Reorder | te.Unroll]:
-    """Keeps the totals of several outputs in registers, so that they share their reads and their loop."""
-    factor = min(range(min(size, extent), 0, -1), key=lambda f: -(-extent // f) * (f + 1.5))
-    return [te.Split(axis, factor), te.Reorder(f"{reducing} {axis}.inner"), te.Unroll(f"{axis}.inner")]
+def tiled(tensor: te.Tensor, axis: int = -1, size: int = 4) -> te.Tensor:
+    """Keeps the totals of several outputs along `axis` in registers, so that they share their reads and their loop."""
+    (stage,) = tensor.stages
+    nest = arrange(stage.axes, stage.body, (), {})
+    if not (nest.reducing and stage.axes):  # as when a window covers only padding
+        return tensor
+    name, extent = stage.axes[axis].name, stage.axes[axis].extent
+    factor = min(range(min(size, extent), 0, -1), key=lambda lanes: -(-extent // lanes) * (lanes + 1.5))
+    order = [loop.name for loop in nest.loops if loop is not stage.axes[axis]]
+    return tensor.scheduled(
+        te.Split(name, factor), te.Reorder(" ".join([*order, f"{name}.inner"])), te.Unroll(f"{name}.inner")
+    )

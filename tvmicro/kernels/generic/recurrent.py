@@ -175,4 +175,4 @@ def svdf(op: ops.Svdf, operands: Operands) -> list[te.Tensor]:
         total = te.sum(memory.centre(following[n, unit * rank + r, t]) * decay[unit * rank + r, t], [r, t])
         return result.store(rescale(total + bias[unit], memory, time, result), op.clamp)
 
-    return [te.compute((batch, units), element, "output", tiled("unit", units, "r t", 2)), following]
+    return [tiled(te.compute((batch, units), element, "output"), size=2), following]

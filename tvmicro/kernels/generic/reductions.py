@@ -47,9 +47,8 @@ def reduce(op: ops.Reduce, operands: Operands) -> te.Tensor:
         total = te.sum(widen(value), over) - te.const(count, "int32") * source.zero_point
         return result.store(fixed.multiply(total, multiplier, shift))
 
-    is_tiled = kept and not op.kind.startswith("arg")
-    schedule = tiled(f"i{len(kept) - 1}", kept[-1], " ".join(axis.name for axis in over)) if is_tiled else []
-    return te.compute(kept, element, "output", schedule)
+    output = te.compute(kept, element, "output")
+    return output if op.kind.startswith("arg") else tiled(output)
 
 
 def _by_rows(operands: Operands, function: Callable[[Row, int, Expr], Expr]) -> te.Tensor:

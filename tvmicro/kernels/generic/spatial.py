@@ -31,8 +31,7 @@ def pool(op: ops.Pool, operands: Operands) -> te.Tensor:
                 pooled = te.select(total < 0, -size, size)
         return result.store(result.centre(pooled), op.clamp)
 
-    shape = operands.node.output.shape
-    return te.compute(shape, element, "output", tiled("c", shape[3], "ky kx"))
+    return tiled(te.compute(operands.node.output.shape, element, "output"))
 
 
 def resize(op: ops.Resize, operands: Operands) -> te.Tensor:

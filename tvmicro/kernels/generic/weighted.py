@@ -107,8 +107,9 @@ def convolve(op: ops.Conv | ops.Depthwise | ops.TransposedConv, operands: Operan
         total = te.sum(accumulator.product(data[n, row, column, group, k], weight), [ky, kx, k], inside)
         return operands.result.store(accumulator.finish(total, group * per_group + c), op.clamp)
 
-    schedule = tiled("c", per_group, "ky kx k") if per_group > 1 else tiled("group", groups, "c ky kx k")
-    return te.compute((*node.output.shape[:3], groups, per_group), element, "output", schedule)
+    return tiled(
+        te.compute((*node.output.shape[:3], groups, per_group), element, "output"), -1 if per_group > 1 else -2
+    )
 
 
 def _convolve_patches(op: ops.Conv, operands: Operands) -> te.Tensor:
@@ -138,7 +139,7 @@ def dense(op: ops.Dense, operands: Operands) -> te.Tensor:
         total = te.sum(accumulator.product(data[row, k], weights[unit, k]), k)
         return operands.result.store(accumulator.finish(total, unit), op.clamp)
 
-    return te.compute(operands.node.output.shape, element, "output", tiled("unit", weights.shape[0], "k"))
+    return tiled(te.compute(operands.node.output.shape, element, "output"))
 
 
 def matmul(op: ops.MatMul, operands: Operands) -> te.Tensor:
@@ -156,4 +157,4 @@ def matmul(op: ops.MatMul, operands: Operands) -> te.Tensor:
         total = te.sum(accumulator.product(left[*a, index[-2], k], right[*b, k, index[-1]]), k)
         return operands.result.store(accumulator.finish(total, index[-1]), NO_CLAMP)
 
-    return te.compute(shape, element, "output", tiled(f"i{len(shape) - 1}", shape[-1], "k"))
+    return tiled(te.compute(shape, element, "output"))
