@@ -4,7 +4,7 @@ import itertools
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 
 import numpy as np
 
@@ -63,13 +63,12 @@ class _Assembled(Product):
         yield best[0]
 
     def source(self) -> str:
-        return self._assembly.source()
+        return self.assemble().source()
 
     def _code_cost(self) -> Cost:
-        return Cost(self._assembly.cycles, self._assembly.size, stack=self._assembly.stack)
+        return _cost(self)
 
-    @cached_property
-    def _assembly(self) -> Assembly:
+    def assemble(self) -> Assembly:
         asm, shape = Assembly(self.target, "KERNEL_multiply", _PARAMETERS), self.shape
         sources, targets, weights, written = asm.arguments
         read = asm.take() if shape.groups > 1 else None
@@ -113,6 +112,12 @@ class _Assembled(Product):
             asm(f"{skipped}:")
         if shape.runs > 1:
             add(asm, table, table, -FLOAT * shape.runs * self.tile.pixels)
+
+
+@lru_cache(maxsize=1024)
+def _cost(product: _Assembled) -> Cost:
+    asm = product.assemble()
+    return Cost(asm.cycles, asm.size, stack=asm.stack)
 
 
 def _load(asm: Assembly, registers: list[str], table: str) -> list[str]:

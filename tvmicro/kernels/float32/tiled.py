@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from tvmicro.graph import Node, ops
@@ -32,6 +32,10 @@ class Tiled(RowKernel):
     def _problem(self, node: Node, op: ops.Conv) -> tuple[Shape, int]:
         """The product's shape, and its pixels in one image."""
 
+    def _blocks(self, node: Node) -> tuple[int, ...]:
+        """The values of `block` that are worth trying with the other fields."""
+        return self.product.blocks
+
     @classmethod
     def _choices(
         cls, node: Node, target: Target, tiles: Callable[[Shape, int, Target], Iterator[Tile]]
@@ -41,8 +45,8 @@ class Tiled(RowKernel):
         for method in cls._methods(node, node.op):
             shape, pixels = cls(1, 1, 1, 1, 1, *method)._problem(node, node.op)
             for tile in tiles(shape, pixels, target):
-                blocks = sorted({min(block, -(-pixels // tile.pixels)) for block in cls.product.blocks})
-                yield from (cls(*tile, block, *method) for block in blocks)
+                blocks = {min(block, -(-pixels // tile.pixels)) for block in cls(*tile, 1, *method)._blocks(node)}
+                yield from (cls(*tile, block, *method) for block in sorted(blocks))
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
@@ -50,10 +54,10 @@ class Tiled(RowKernel):
 
     @classmethod
     def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
-        """For each method, the fastest and the smallest."""
+        """For each method and block, the fastest and the smallest."""
         methods: dict[tuple[Any, ...], list[Self]] = {}
         for kernel in cls._choices(node, target, cls.product.favourites):
-            methods.setdefault(astuple(kernel)[5:], []).append(kernel)
+            methods.setdefault(tuple(vars(kernel).values())[4:], []).append(kernel)
         for kernels in methods.values():
             costs = {kernel: kernel.cost(node, target) for kernel in kernels}
             yield from dict.fromkeys(

@@ -1,71 +1,27 @@
-"""Winograd's convolution for three taps at stride 1, with the weights transformed at compile time."""
+"""Winograd's convolution, for windows of three taps at stride 1."""
 
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tvmicro.graph import Node, ops
+from tvmicro.graph import Array, Node, ops
 from tvmicro.kernels.base import Code, Cost
 from tvmicro.kernels.float32.assembled import FpuProduct, HeliumProduct
 from tvmicro.kernels.float32.common import FLOAT, POINTER, clamp_steps, core, source, vector_type, vector_widths
-from tvmicro.kernels.float32.product import ScalarProduct, Shape, VectorProduct
+from tvmicro.kernels.float32.product import Product, ScalarProduct, Shape, VectorProduct
 from tvmicro.kernels.float32.tiled import Tiled
+from tvmicro.kernels.float32.transforms import TRANSFORMS, Transform
 from tvmicro.targets import Feature, Target
 
-
-@dataclass(frozen=True)
-class Transform:
-    """Along one axis. The formulas repeat their common terms, which the C compiler then shares."""
-
-    weights: tuple[tuple[float, ...], ...]
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-    operations: int  # in each of the two sets of formulas, roughly
-
-
-TRANSFORMS = {  # by (outputs, taps)
-    (1, 1): Transform(((1,),), ("{0}",), ("{0}",), 0),
-    (1, 3): Transform(((1, 0, 0), (0, 1, 0), (0, 0, 1)), ("{0}", "{1}", "{2}"), ("{0} + {1} + {2}",), 1),
-    (2, 3): Transform(
-        ((1, 0, 0), (1 / 2, 1 / 2, 1 / 2), (1 / 2, -1 / 2, 1 / 2), (0, 0, 1)),
-        ("{0} - {2}", "{1} + {2}", "{2} - {1}", "{1} - {3}"),
-        ("{0} + {1} + {2}", "{1} - {2} - {3}"),
-        4,
-    ),
-    (4, 3): Transform(
-        (
-            (1 / 4, 0, 0),
-            (-1 / 6, -1 / 6, -1 / 6),
-            (-1 / 6, 1 / 6, -1 / 6),
-            (1 / 24, 1 / 12, 1 / 6),
-            (1 / 24, -1 / 12, 1 / 6),
-            (0, 0, 1),
-        ),
-        (
-            "({4} - {2}) + 4.0f * ({0} - {2})",
-            "({4} - 4.0f * {2}) + ({3} - 4.0f * {1})",
-            "({4} - 4.0f * {2}) - ({3} - 4.0f * {1})",
-            "({4} - {2}) + 2.0f * ({3} - {1})",
-            "({4} - {2}) - 2.0f * ({3} - {1})",
-            "({5} - {3}) - 4.0f * ({3} - {1})",
-        ),
-        (
-            "({1} + {2}) + ({3} + {4}) + {0}",
-            "({1} - {2}) + 2.0f * ({3} - {4})",
-            "({1} + {2}) + 4.0f * ({3} + {4})",
-            "({1} - {2}) + 8.0f * ({3} - {4}) + {5}",
-        ),
-        20,
-    ),
-}
+_CACHE_LINE = 64
 
 
 def _pitch(floats: int, target: Target) -> int:
     """Of transformed patches. A power of two would put a whole tile into one set of the cache."""
-    return floats + 16 * target.has(Feature.VECTOR)
+    return floats + _CACHE_LINE // FLOAT * target.has(Feature.VECTOR)
 
 
 @dataclass(frozen=True)
@@ -74,29 +30,40 @@ class _Winograd(Tiled):
 
     height: int  # of the outputs of one patch
     width: int
+    compact: bool  # keep the plain weights, and transform a panel at a time for each block of patches
 
     @classmethod
-    def _methods(cls, node: Node, op: ops.Conv) -> Iterator[tuple[int, int]]:
+    def _methods(cls, node: Node, op: ops.Conv) -> Iterator[tuple[int, int, bool]]:
         if op.groups == 1 and op.window.stride == op.window.dilation == (1, 1):
             sizes = (
                 [outputs for outputs, taps in TRANSFORMS if taps == size and outputs <= length]
                 for size, length in zip(op.window.size, node.output.shape[1:3], strict=True)
             )
-            yield from ((height, width) for height, width in itertools.product(*sizes) if max(height, 2) <= width)
+            for height, width in itertools.product(*sizes):
+                if max(height, 2) <= width:
+                    yield from ((height, width, compact) for compact in (False, True)[: 1 + (height == width)])
+
+    def _blocks(self, node: Node) -> tuple[int, ...]:
+        if not self.compact:
+            return super()._blocks(node)
+        return () if node.output.shape[3] % self.channels else (1, 2, 4)
 
     def _transforms(self, node: Node) -> tuple[Transform, Transform]:
         return TRANSFORMS[self.height, node.inputs[1].shape[1]], TRANSFORMS[self.width, node.inputs[1].shape[2]]
 
     def _problem(self, node: Node, op: ops.Conv) -> tuple[Shape, int]:
         (_, height, width, outputs), (down, across) = node.output.shape, self._transforms(node)
-        shape = Shape(
-            1, node.inputs[0].shape[3], outputs, len(down.inputs) * len(across.inputs), ops.Clamp(), biased=False
-        )
+        points = len(down.inputs) * len(across.inputs)
+        shape = Shape(1, node.inputs[0].shape[3], outputs, points, ops.Clamp(), biased=False)
         return shape, -(-height // self.height) * -(-width // self.width)
+
+    def _product(self, node: Node, target: Target) -> tuple[Product, int]:
+        product, patches = super()._product(node, target)
+        return replace(product, shape=replace(product.shape, outputs=self.channels)) if self.compact else product, patches
 
     @property
     def name(self) -> str:
-        return f"{super().name}_f{self.height}x{self.width}"
+        return f"{super().name}_f{self.height}x{self.width}{'_compact' * self.compact}"
 
     def _lanes(self, shape: Shape, target: Target) -> int:
         return vector_widths(math.gcd(shape.depth, shape.outputs), target)[0] if self.lanes > 1 else 1
@@ -105,31 +72,37 @@ class _Winograd(Tiled):
         assert isinstance(node.op, ops.Conv)
         (product, patches), (down, across), unit = self._product(node, target), self._transforms(node), core(target)
         shape, multiplying, slots = product.shape, product.cost(patches, self.block), self.block * self.pixels
-        batch, height, width, _ = node.output.shape
-        operations = down.operations * len(across.inputs) + across.operations * len(down.inputs)
-        clamping = 4 * self.height * self.width * len(clamp_steps(node.op.clamp))
-        moving = shape.groups * (3 * unit.load + 2 * (shape.groups > unit.registers) + 6 * (unit.lanes > 1))
-        vectors = (shape.depth + shape.outputs) / self._lanes(shape, target)
-        transforming = vectors * ((operations + clamping / 2) * unit.add + moving) + 60 + 15 * len(down.inputs)
+        (batch, height, width, outputs), lanes = node.output.shape, self._lanes(shape, target)
+        panels, operations = outputs // shape.outputs, down.operations * len(across.inputs) + across.operations * len(down.inputs)
+        clamping = 2 * self.height * self.width * len(clamp_steps(node.op.clamp))
+        moving = shape.groups * (2.5 * unit.load + 2 * (unit.lanes > 1))
+        patch = (shape.depth + outputs) / lanes * ((operations + clamping) * unit.add + moving) + 150 + 60 * panels
+        filters = shape.depth * outputs / lanes * (0.45 * operations * unit.add + moving / 2) * self.compact
+        code = 800 + (6 if unit.add <= 1 else 24) * (operations + 2 * shape.groups) * (2 + self.compact)
+        weights = node.inputs[1].nbytes - product.weight_bytes if self.compact else 0
         floats = sum(_pitch(shape.groups * count, target) for count in (shape.depth, shape.outputs))
-        per_row = -(-width // self.width)
+        # The same room first holds padded rows, and then a panel's weights.
+        spare = product.weight_bytes if self.compact else FLOAT * shape.groups * shape.depth
         return Cost(
-            batch * (multiplying.cycles + patches * transforming),
-            multiplying.flash
-            + FLOAT * shape.outputs
-            + 700
-            + (6 if unit.add <= 1 else 24) * (2 * operations + 4 * shape.groups),
-            scratch=slots * (2 * POINTER + FLOAT * floats) + FLOAT * shape.groups * shape.depth + 64,
-            stack=multiplying.stack + 256 + 3 * FLOAT * shape.groups * self.lanes,
+            batch * (panels * multiplying.cycles + patches * patch + -(-patches // slots) * filters),
+            multiplying.flash + weights + FLOAT * outputs + code,
+            scratch=slots * (2 * POINTER + FLOAT * floats) + spare + _CACHE_LINE,
+            stack=multiplying.stack + 256 + 3 * FLOAT * shape.groups * lanes,
             call_cycles=60 + 10 * slots,
-            band=min(height, self.height * slots // math.gcd(per_row, slots)),
+            band=min(height, self.height * slots // math.gcd(-(-width // self.width), slots)),
         )
+
+    def _weights(self, node: Node, product: Product) -> Array:
+        weights = node.inputs[1].value
+        if self.compact:
+            return weights.reshape(-1, self.channels, 9, weights.shape[3]).transpose(0, 3, 2, 1).ravel()
+        down, across = (np.divide(np.transpose(axis.weights), axis.divisors) for axis in self._transforms(node))
+        return product.pack(np.einsum("ya,xb,oyxi->aboi", down, across, weights, optimize=True))
 
     def generate(self, node: Node, target: Target) -> Code:
         assert isinstance(node.op, ops.Conv)
         (product, _), (down, across) = self._product(node, target), self._transforms(node)
-        (data, weights, bias), shape = node.inputs, product.shape
-        lanes = self._lanes(shape, target)
+        shape, lanes = product.shape, self._lanes(product.shape, target)
         driver = source(
             "winograd",
             lanes,
@@ -138,14 +111,14 @@ class _Winograd(Tiled):
             down=down,
             across=across,
             window=node.op.window,
-            data=data,
+            data=node.inputs[0],
             result=node.output,
+            panel=shape.outputs,
             in_pitch=_pitch(shape.groups * shape.depth, target),
             out_pitch=_pitch(shape.groups * shape.outputs, target),
         )
-        transformed = np.einsum("ay,bx,oyxi->aboi", down.weights, across.weights, weights.value, optimize=True)
         helpers = tuple(dict.fromkeys((*product.helpers, vector_type(lanes))))
-        return Code(f"{product.source()}\n{driver}", (product.pack(transformed), bias.value), helpers)
+        return Code(f"{product.source()}\n{driver}", (self._weights(node, product), node.inputs[2].value), helpers)
 
 
 @dataclass(frozen=True)
