@@ -47,5 +47,5 @@ class FloatAdd(RowKernel):
 
     def generate(self, node: Node, target: Target) -> Code:
         assert isinstance(node.op, ops.Binary)
-        text = source("add", self.lanes, node.op.clamp, unroll=self.unroll, length=node.output.strides[2] // FLOAT)
+        text = source("add", self.lanes, op=node.op, unroll=self.unroll, length=node.output.strides[2] // FLOAT)
         return Code(text, helpers=(vector_type(self.lanes),))

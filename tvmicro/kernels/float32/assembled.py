@@ -56,11 +56,13 @@ class _Assembled(Product):
             tile, length = size
             return -(-pixels // tile.pixels) * -(-shape.outputs // tile.channels) * length
 
-        best = [tile for tile, _ in sorted(cls._sizes(shape, pixels), key=work)[:2]]
-        for size in best:
+        ranked = [tile for tile, _ in sorted(cls._sizes(shape, pixels), key=work)]
+        # Even tiles suit the most widths of image and counts of channels.
+        even = [tile for tile in ranked if tile.pixels % 2 == 0 == shape.outputs % tile.channels]
+        for size in dict.fromkeys(ranked[:2] + even[:1]):
             choices = [tile for tile in cls.tiles(shape, pixels, target) if tile[:3] == size[:3]]
             yield min(choices, key=lambda tile: sum(divmod(shape.depth, tile.unroll)))
-        yield best[0]
+        yield ranked[0]
 
     def source(self) -> str:
         return self.assemble().source()

@@ -59,11 +59,11 @@ def clamp_steps(clamp: ops.Clamp) -> list[tuple[str, float]]:
     return [(step, bound) for step, bound in (("MAX", clamp.low), ("MIN", clamp.high)) if math.isfinite(bound)]
 
 
-def source(template: str, lanes: int, clamp: ops.Clamp, **values: object) -> str:
-    """Render a template, which gets the vector type as `vector` and the activation as `clamped(variable)`."""
+def source(template: str, lanes: int, **values: object) -> str:
+    """Render a template, which gets the vector type as `vector`, and `clamped(variable, clamp)`."""
     vector = f"f32x{lanes}"
 
-    def clamped(name: str) -> str:
+    def clamped(name: str, clamp: ops.Clamp) -> str:
         bounds = ((step, f"{vector.upper()}_ALL({literal(float(bound))})") for step, bound in clamp_steps(clamp))
         return " ".join(f"{name} = {vector.upper()}_{step}({name}, {bound});" for step, bound in bounds)
 
@@ -73,4 +73,4 @@ def source(template: str, lanes: int, clamp: ops.Clamp, **values: object) -> str
 
 @cache
 def vector_type(lanes: int) -> str:
-    return source("vector", lanes, ops.Clamp())
+    return source("vector", lanes)

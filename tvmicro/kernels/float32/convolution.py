@@ -63,7 +63,6 @@ class _Convolution(Tiled):
         driver = source(
             "convolution",
             1,
-            ops.Clamp(),
             kernel=self,
             shape=product.shape,
             window=node.op.window,

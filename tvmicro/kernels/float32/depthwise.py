@@ -70,7 +70,7 @@ class _Sliding(RowKernel):
         text = source(
             "depthwise",
             self.lanes,
-            node.op.clamp,
+            clamp=node.op.clamp,
             kernel=self,
             kind=node.op.name,
             window=window,

@@ -118,12 +118,17 @@ class ScalarProduct(Product):
             if height * width <= 16:
                 yield Tile(height, width, 1, unroll)
 
+    @classmethod
+    def favourites(cls, shape: Shape, pixels: int, target: Target) -> Iterator[Tile]:
+        first, *others = cls.tiles(shape, pixels, target)
+        return iter([first, *[tile for tile in others if tile.channels <= 4][-1:]])
+
     @property
     def helpers(self) -> tuple[str, ...]:
         return (vector_type(self.tile.lanes),)
 
     def source(self) -> str:
-        return source("product", self.tile.lanes, self.shape.clamp, product=self, shape=self.shape, tile=self.tile)
+        return source("product", self.tile.lanes, product=self, shape=self.shape, tile=self.tile)
 
     def _code_cost(self) -> Cost:
         shape, tile, unit = self.shape, self.tile, core(self.target)
@@ -143,6 +148,10 @@ class ScalarProduct(Product):
 @dataclass(frozen=True)
 class VectorProduct(ScalarProduct):
     blocks = (1, 4, 16)
+
+    @classmethod
+    def favourites(cls, shape: Shape, pixels: int, target: Target) -> Iterator[Tile]:
+        return (tile for tile in cls.tiles(shape, pixels, target) if tile.unroll == 1)
 
     @classmethod
     def tiles(cls, shape: Shape, pixels: int, target: Target) -> Iterator[Tile]:

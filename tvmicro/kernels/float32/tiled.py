@@ -11,6 +11,8 @@ from tvmicro.kernels.float32.common import is_float_layer
 from tvmicro.kernels.float32.product import Product, Shape, Tile
 from tvmicro.targets import Target
 
+_BAND_WORTH = 0.03  # needing half the rows at a time saves RAM, and is worth 2^this, or 2%, of the time
+
 
 @dataclass(frozen=True)
 class Tiled(RowKernel):
@@ -59,13 +61,9 @@ class Tiled(RowKernel):
         for kernel in cls._choices(node, target, cls.product.favourites):
             methods.setdefault(tuple(vars(kernel).values())[4:], []).append(kernel)
         for kernels in methods.values():
-            costs = {kernel: kernel.cost(node, target) for kernel in kernels}
-            yield from dict.fromkeys(
-                (
-                    min(costs, key=lambda kernel: costs[kernel].cycles),
-                    min(costs, key=lambda kernel: costs[kernel].flash),
-                )
-            )
+            costs = [kernel.cost(node, target) for kernel in kernels]
+            ranks = ((cost.cycles * cost.band**_BAND_WORTH, cost.flash) for cost in costs)
+            yield from dict.fromkeys(kernels[rank.index(min(rank))] for rank in zip(*ranks, strict=True))
 
     @property
     def name(self) -> str:

@@ -28,13 +28,16 @@ def _pitch(floats: int, target: Target) -> int:
 class _Winograd(Tiled):
     """Each point of a transformed patch is one group of the product, and each patch one of its pixels."""
 
+    fuses_residual = True
+
     height: int  # of the outputs of one patch
     width: int
     compact: bool  # keep the plain weights, and transform a panel at a time for each block of patches
 
     @classmethod
     def _methods(cls, node: Node, op: ops.Conv) -> Iterator[tuple[int, int, bool]]:
-        if op.groups == 1 and op.window.stride == op.window.dilation == (1, 1):
+        is_plain = op.groups == 1 and op.window.stride == op.window.dilation == (1, 1)
+        if is_plain and not any(other.is_constant for other in node.inputs[3:]):
             sizes = (
                 [outputs for outputs, taps in TRANSFORMS if taps == size and outputs <= length]
                 for size, length in zip(op.window.size, node.output.shape[1:3], strict=True)
@@ -59,7 +62,9 @@ class _Winograd(Tiled):
 
     def _product(self, node: Node, target: Target) -> tuple[Product, int]:
         product, patches = super()._product(node, target)
-        return replace(product, shape=replace(product.shape, outputs=self.channels)) if self.compact else product, patches
+        return replace(
+            product, shape=replace(product.shape, outputs=self.channels)
+        ) if self.compact else product, patches
 
     @property
     def name(self) -> str:
@@ -68,17 +73,24 @@ class _Winograd(Tiled):
     def _lanes(self, shape: Shape, target: Target) -> int:
         return vector_widths(math.gcd(shape.depth, shape.outputs), target)[0] if self.lanes > 1 else 1
 
-    def cost(self, node: Node, target: Target) -> Cost:
+    def _transform_costs(self, node: Node, target: Target, shape: Shape) -> tuple[float, float, int]:
+        """The cycles for one patch, those for all weights, and the bytes of code."""
         assert isinstance(node.op, ops.Conv)
-        (product, patches), (down, across), unit = self._product(node, target), self._transforms(node), core(target)
+        (down, across), unit, outputs = self._transforms(node), core(target), node.output.shape[3]
+        operations = down.operations * len(across.inputs) + across.operations * len(down.inputs)
+        each = 4 * len(clamp_steps(node.op.clamp))
+        each += 2.5 + 4 * len(clamp_steps(node.op.residual.clamp)) if node.op.residual else 0
+        finishing, moving = self.height * self.width * each, shape.groups * (2 * unit.load + 2 * (unit.lanes > 1))
+        patch = (shape.depth + outputs) * (operations * unit.add + moving) + outputs * finishing * unit.add
+        filters = shape.depth * outputs * (0.3 * operations * unit.add + 0.75 * moving) * self.compact
+        code = (4 if unit.add <= 1 else 16) * ((operations + shape.groups) * (2 + self.compact / 2) + finishing)
+        lanes = self._lanes(shape, target)
+        return patch / lanes + 150 + 60 * outputs / shape.outputs, filters / lanes, 800 + int(code)
+
+    def cost(self, node: Node, target: Target) -> Cost:
+        (product, patches), (batch, height, width, outputs) = self._product(node, target), node.output.shape
         shape, multiplying, slots = product.shape, product.cost(patches, self.block), self.block * self.pixels
-        (batch, height, width, outputs), lanes = node.output.shape, self._lanes(shape, target)
-        panels, operations = outputs // shape.outputs, down.operations * len(across.inputs) + across.operations * len(down.inputs)
-        clamping = 2 * self.height * self.width * len(clamp_steps(node.op.clamp))
-        moving = shape.groups * (2.5 * unit.load + 2 * (unit.lanes > 1))
-        patch = (shape.depth + outputs) / lanes * ((operations + clamping) * unit.add + moving) + 150 + 60 * panels
-        filters = shape.depth * outputs / lanes * (0.45 * operations * unit.add + moving / 2) * self.compact
-        code = 800 + (6 if unit.add <= 1 else 24) * (operations + 2 * shape.groups) * (2 + self.compact)
+        (patch, filters, code), panels = self._transform_costs(node, target, shape), outputs // shape.outputs
         weights = node.inputs[1].nbytes - product.weight_bytes if self.compact else 0
         floats = sum(_pitch(shape.groups * count, target) for count in (shape.depth, shape.outputs))
         # The same room first holds padded rows, and then a panel's weights.
@@ -87,7 +99,7 @@ class _Winograd(Tiled):
             batch * (panels * multiplying.cycles + patches * patch + -(-patches // slots) * filters),
             multiplying.flash + weights + FLOAT * outputs + code,
             scratch=slots * (2 * POINTER + FLOAT * floats) + spare + _CACHE_LINE,
-            stack=multiplying.stack + 256 + 3 * FLOAT * shape.groups * lanes,
+            stack=multiplying.stack + 256 + 3 * FLOAT * shape.groups * self.lanes,
             call_cycles=60 + 10 * slots,
             band=min(height, self.height * slots // math.gcd(-(-width // self.width), slots)),
         )
@@ -106,11 +118,10 @@ class _Winograd(Tiled):
         driver = source(
             "winograd",
             lanes,
-            node.op.clamp,
+            op=node.op,
             kernel=self,
             down=down,
             across=across,
-            window=node.op.window,
             data=node.inputs[0],
             result=node.output,
             panel=shape.outputs,
