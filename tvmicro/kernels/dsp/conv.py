@@ -21,7 +21,7 @@ _TILES = ((2, 4), (2, 2), (1, 8), (1, 6), (1, 4), (1, 2))
 _UNROLLS = (2, 4, 8, 16, 32)
 _SPANS = (2, 8, 16, 64)
 _FAST_UNROLL = 16  # keeps the inner loop within 1 KiB
-_USUAL_SCRATCH = 1024
+_USUAL_SCRATCH = (1024, 3584)
 _FRAME_CYCLES = 26  # of a routine, outside its loop over pixels
 _CALL_CYCLES, _FILL_CYCLES = 16, 5  # in the C: around a call of assembly, and for an element of padding
 
@@ -82,20 +82,15 @@ class DspConv(DspKernel):
         _, height, width, channels = node.output.shape
         tile = (2, 4 if channels > 2 else 2) if height * width > 1 else (1, 8 if channels % 8 == 0 else 4)
         fast = cls(dual_issue, sources[0], *tile, _FAST_UNROLL, 2, single=True)
-        spans = (replace(fast, span=span)._canonical(node) for span in _SPANS)
-        roomy = max((k for k in spans if k.span <= 2 or k._layout(node)[2] <= _USUAL_SCRATCH), key=lambda k: k.span)
-        kernels = [
-            fast,
-            roomy,
-            replace(roomy, unroll=4, single=False),
-            replace(fast, channels=2, unroll=4, single=False),
-        ]
-        if "wide" in sources and height * width > 1:
+        spans = [replace(fast, span=span)._canonical(node) for span in _SPANS]
+        kernels = [[fast, *(k for k in spans if k._layout(node)[2] <= most)][-1] for most in _USUAL_SCRATCH]
+        compact = replace(fast, channels=2 if fast.pixels > 1 else 4, unroll=4, single=False)
+        kernels += [fast, replace(kernels[0], unroll=4, single=False), compact]
+        if "wide" in sources:
             kernels.append(replace(fast, source="wide"))
         if "direct" in sources:
-            kernels.append(replace(fast, source="direct", channels=2 if fast.pixels > 1 else 4, unroll=4, single=False))
-            kernels += [replace(fast, source="direct", channels=4, unroll=2 * _FAST_UNROLL)] * (fast.pixels == 1)
-        elif "patches" in sources and width % 2:
+            kernels += [replace(k, source="direct") for k in ([compact] if fast.pixels > 1 else [compact, fast])]
+        if "patches" in sources and width % 2:
             kernels.append(replace(fast, source="patches"))
         yield from (kernel._canonical(node) for kernel in kernels)
 

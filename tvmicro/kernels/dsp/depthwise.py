@@ -42,12 +42,12 @@ class DspDepthwise(DspKernel):
         is_indexed = window.size[0] > ROWS_IN_REGISTERS
 
         def largest(planar: bool, packed: bool, unroll: int, most: int = _MAX_SUMS) -> Self:
-            """The fewest tiles in a row, evenly, that need nothing loaded twice. Channels share a row's pointer."""
+            """The fewest tiles in a row, evenly, that leave a register to load ahead into."""
             small = [tile for tile in tiles if tile[0] <= most]
             small.sort(key=lambda tile: (-(-width // tile[0]), tile[0], -tile[1] if is_indexed else tile[1]))
             kernels = [cls(dual_issue, planar, packed, *tile, unroll) for tile in small]
             rows = ((kernel, kernel._row(node)[0]) for kernel in kernels)
-            suited = (k for k, row in rows if row.registers <= free_registers(window) and row.variants <= _MAX_VARIANTS)
+            suited = (k for k, row in rows if row.registers < free_registers(window) and row.variants <= _MAX_VARIANTS)
             return next(suited, kernels[-1])
 
         yield largest(False, False, _UNROLLS[-1])

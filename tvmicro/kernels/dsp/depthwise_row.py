@@ -22,8 +22,8 @@ Weight = tuple[int, int]  # a channel of the tile, and a tap of the window's row
 
 
 def free_registers(window: ops.Window) -> int:
-    """Beside the pointers to the weights, the output and the input."""
-    return 12 - min(window.size[0], ROWS_IN_REGISTERS)
+    """Beside the pointers to the weights and the input."""
+    return 13 - min(window.size[0], ROWS_IN_REGISTERS)
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class DepthwiseRow:
         origin, pixels = start * self.window.stride[1] - self.window.before[1], min(self.pixels, self.shape[0] - start)
         extent = (pixels - 1) * self.window.stride[1] + self.window.extent(1)
         inside = max(-origin, 0), min(self.data_shape[0] - origin, extent)
-        spare = free_registers(self.window) - pixels * self.channels
+        spare = free_registers(self.window) - 1 - pixels * self.channels
         return tile_at(self.window, *inside, pixels, origin % 2 if self.planar else None, not self.packed, spare)
 
     @property
@@ -111,68 +111,73 @@ class DepthwiseRow:
             words = halves(weights[..., 0], weights[..., 1])
         return stream(np.stack(biases, axis=1).reshape(tiles, -1), words, numbers.constants().reshape(tiles, -1))
 
+    def _loops(self) -> tuple[Unrolling, int]:
+        """How a tile goes through the window's rows, and how many tiles make one trip of the loop over channels."""
+        height = self.window.size[0]
+        per_row = max(self.channels * len(tile.products) for tile, _ in self._runs) or 1
+        unroll = height if height <= ROWS_IN_REGISTERS else max(self.unroll // per_row - 2, 1)
+        unrolling, size = Unrolling.of(height, unroll), per_row * height + 4 * self.channels * self.pixels
+        return unrolling, 1 if unrolling.trips else largest_divisor(self.shape[1] // self.channels, self.unroll // size)
+
     @lru_cache(maxsize=1024)  # noqa: B019
     def routine(self, target: Target) -> Routine:
         asm = Assembly(target, "KERNEL_row", ["const void *const *taps", "const int32_t *weights", "uint8_t *out"])
-        code = Schedule(asm, self.dual_issue)
-        table, weights, out = asm.arguments
-        height, tiles = self.window.size[0], self.shape[1] // self.channels
-        per_row = max(self.channels * len(tile.products) for tile, _ in self._runs) or 1
-        unrolling = Unrolling.of(height, max(self.unroll // per_row - 2, 1))
-        if height <= ROWS_IN_REGISTERS:
-            unrolling = Unrolling(height)
-        together = (
-            1
-            if unrolling.trips
-            else largest_divisor(tiles, self.unroll // (per_row * height + 4 * self.channels * self.pixels))
-        )
-        weights_end = code.spill(code.add(weights, self.stream_size) if tiles > together else weights)
-        table_end = code.spill(code.add(table, 4 * height)) if unrolling.trips else 0
+        code, (table, weights, out) = Schedule(asm, self.dual_issue), asm.arguments
+        unrolling, together = self._loops()
+        trips, (pixel_stride, channel_stride) = self.shape[1] // self.channels // together, self.data_strides
+        weights_end = code.spill(code.add(weights, self.stream_size))
+        # A full tile gains more from another register for its loads than from one for the output.
+        slot = code.spill(out) if self.registers + 1 >= free_registers(self.window) else None
         code.flush()
-        # With few rows each has a pointer. Otherwise one offset moves, and is added to each row's start.
-        if height <= ROWS_IN_REGISTERS:
-            moving = [*asm.take_many(height - 1, "low"), table]
-            asm(*(f"ldr {pointer}, [{table}, #{4 * row}]" for row, pointer in enumerate(moving)))
-        else:
-            moving = [asm.take("low")]
-            asm(f"movs {moving[0]}, #0")
-        cursor = _Cursor(code, table, weights, out, moving, height > ROWS_IN_REGISTERS)
-        cursor.move(-self.window.before[1] * self.data_strides[0], 0)
+        if slot is not None:
+            asm.release(out)
+        rows = _Rows(code, table, self.window.size[0])
 
-        multiplier = self.shape[1] // self.data_shape[1]
+        def output() -> Operand:
+            return out if slot is None else code.load("sp", slot)
+
+        def move_output(pointer: Operand, distance: int) -> None:
+            code.advance(pointer, distance)
+            if slot is not None:
+                code.store(pointer, "sp", slot)
+
+        rows.move(-self.window.before[1] * pixel_stride)
         for tile, count in self._runs:
-            cursor.move(tile.lead * self.data_strides[0], 0)
+            # The pointers stand at the first load, which can then move them on.
+            rows.move(tile.lead * pixel_stride)
             with code.repeat(count):
-                with code.until(weights, weights_end, tiles // together):
-                    for _ in range(together):
-                        self._compute(cursor, tile, unrolling, table_end)
-                        cursor.move(self.channels // multiplier * self.data_strides[1], self.channels * self.strides[1])
+                with code.until(weights, weights_end, trips):
+                    for first in range(0, together * self.channels, self.channels):
+                        sums, to = self._sum(code, tile, rows, weights, unrolling), output()
+                        self._finish(code, sums, weights, to, first)
+                        rows.move(self.channels * self.data_shape[1] // self.shape[1] * channel_stride)
+                    move_output(to, together * self.channels * self.strides[1])
                 code.advance(weights, -self.stream_size)
-                cursor.move(
-                    self.pixels * self.window.stride[1] * self.data_strides[0]
-                    - self.data_shape[1] * self.data_strides[1],
-                    self.pixels * self.strides[0] - self.shape[1] * self.strides[1],
-                )
-            cursor.move(-tile.lead * self.data_strides[0], 0)
+                rows.move(self.pixels * self.window.stride[1] * pixel_stride - self.data_shape[1] * channel_stride)
+                move_output(output(), self.pixels * self.strides[0] - self.shape[1] * self.strides[1])
+            rows.move(-tile.lead * pixel_stride)
         return Routine.of(code)
 
-    def _compute(self, cursor: "_Cursor", tile: Tile, unrolling: Unrolling, table_end: int) -> None:
-        code, pixels = cursor.code, len(tile.taps)
-        biases = [{taps: code.read(cursor.weights) for taps in self._bias_taps} for _ in range(self.channels)]
+    def _sum(self, code: Schedule, tile: Tile, rows: "_Rows", weights: str, unrolling: Unrolling) -> list[Value]:
+        """For each channel of the tile, the sums of its pixels."""
+        biases = [{taps: code.read(weights) for taps in self._bias_taps} for _ in range(self.channels)]
         sums = [bias[() if self.planar else taps] for bias in biases for taps in tile.taps]
-        rows = itertools.count()
+        indices = itertools.count()
 
         def step(sums: list[Value], in_place: bool) -> list[Value]:
-            row = cursor.row(next(rows), is_used=bool(tile.products))
-            return self._add_row(code, tile, row, cursor.weights, sums, in_place)
+            return self._add_row(code, tile, rows.next(next(indices), bool(tile.products)), weights, sums, in_place)
 
-        sums = unrolling.run(code, sums, step, (cursor.table, table_end))
-        cursor.rewind(self.window.size[0])
-        code.advance(cursor.weights, -self._weight_bytes * self.window.size[0] % 4)
+        sums = unrolling.run(code, sums, step, (rows.table, rows.table_end))
+        rows.rewind()
+        code.advance(weights, -self._weight_bytes * self.window.size[0] % 4)
+        return sums
+
+    def _finish(self, code: Schedule, sums: list[Value], weights: str, to: Operand, first: int) -> None:
+        pixels = len(sums) // self.channels
         for channel in range(self.channels):
-            values = self.epilogue.requantize(code, sums[channel * pixels : (channel + 1) * pixels], cursor.weights)
+            values = self.epilogue.requantize(code, sums[channel * pixels : (channel + 1) * pixels], weights)
             for pixel, value in enumerate(values):
-                self.epilogue.store(code, value, cursor.out, pixel * self.strides[0] + channel * self.strides[1])
+                self.epilogue.store(code, value, to, pixel * self.strides[0] + (first + channel) * self.strides[1])
 
     def _add_row(
         self, code: Schedule, tile: Tile, row: Operand, weights: str, sums: list[Value], in_place: bool
@@ -203,28 +208,30 @@ class DepthwiseRow:
         return code("pkhbt", *values, "lsl #16") if len(values) == 2 else values[0]
 
 
-@dataclass
-class _Cursor:
-    """The pointers of a row's routine. Those into the input are at the tile's first load, which can then move them."""
+class _Rows:
+    """Where the window's rows are. Few have a pointer each. For more, one offset moves and is added to each start."""
 
-    code: Schedule
-    table: str
-    weights: str
-    out: str
-    moving: list[str]
-    indexed: bool
+    def __init__(self, code: Schedule, table: str, height: int) -> None:
+        self._code, self.table, self._height = code, table, height
+        self._is_indexed, self.table_end = height > ROWS_IN_REGISTERS, 0
+        if self._is_indexed:
+            self._moving = [code.asm.take("low")]
+            code.asm(f"movs {self._moving[0]}, #0")
+            self.table_end = code.spill(code.add(table, 4 * height))
+        else:
+            self._moving = [*code.asm.take_many(height - 1, "low"), table]
+            code.asm(*(f"ldr {pointer}, [{table}, #{4 * row}]" for row, pointer in enumerate(self._moving)))
 
-    def row(self, index: int, is_used: bool) -> Operand:
-        if not self.indexed:
-            return self.moving[index]
-        start = self.code.read(self.table)
-        return self.code("add", start, self.moving[0]) if is_used else start
+    def next(self, index: int, is_used: bool) -> Operand:
+        if not self._is_indexed:
+            return self._moving[index]
+        start = self._code.read(self.table)
+        return self._code("add", start, self._moving[0]) if is_used else start
 
-    def rewind(self, rows: int) -> None:
-        if self.indexed:
-            self.code.advance(self.table, -4 * rows)
+    def rewind(self) -> None:
+        if self._is_indexed:
+            self._code.advance(self.table, -4 * self._height)
 
-    def move(self, in_input: int, in_output: int) -> None:
-        for pointer in self.moving:
-            self.code.advance(pointer, in_input)
-        self.code.advance(self.out, in_output)
+    def move(self, distance: int) -> None:
+        for pointer in self._moving:
+            self._code.advance(pointer, distance)

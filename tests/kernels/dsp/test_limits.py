@@ -1,0 +1,155 @@
+"""Each shortcut at the edge of the range that was proven for it, on an emulated Cortex-M4."""
+
+import shutil
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests.kernels import cases
+from tests.kernels.harness import check_steps, step_for
+from tvmicro import boards
+from tvmicro.codegen.bench import Bench
+from tvmicro.files import write_files
+from tvmicro.graph import Layout, Node, Quantization, Tensor, constant, ops
+from tvmicro.kernels.dsp.add import DspAdd
+from tvmicro.kernels.dsp.arithmetic import arithmetic
+from tvmicro.kernels.dsp.conv import DspConv
+from tvmicro.kernels.dsp.depthwise import DspDepthwise
+from tvmicro.kernels.dsp.matmul import can_stack
+from tvmicro.kernels.dsp.winograd import DspWinograd
+from tvmicro.targets import find_target
+
+M4, M7 = find_target("cortex-m4"), find_target("cortex-m7")
+SAME = ops.Window((3, 3), before=(1, 1), after=(1, 1))
+
+
+def layer(op, shape, weights, factor, bias=0, zero_points=(0, 0)):
+    """`factor` takes a sum to the output."""
+    channels = weights.shape[0 if isinstance(op, ops.Conv) else 3]
+    sides = [op.window.output_length(axis, shape[axis]) for axis in range(2)]
+    data, result = (
+        Tensor(name, (1, *size), np.dtype(np.int8), Quantization((1.0,), (zero_point,)))
+        for name, size, zero_point in zip(("data", "result"), (shape, (*sides, channels)), zero_points, strict=True)
+    )
+    filters = constant("weights", weights.astype(np.int8), Quantization((float(np.float32(factor)),), (0,)))
+    return Node(op, (data, filters, constant("bias", np.broadcast_to(bias, channels).astype(np.int32))), (result,))
+
+
+def check(trials, target=M4):
+    """Trials are (node, kernel, input), and optionally the layout to write."""
+    steps = []
+    for node, kernel, _, *writes in trials:
+        own = replace(node, inputs=(replace(node.inputs[0]), *node.inputs[1:]), outputs=(replace(node.output),))
+        steps.append(step_for(own, kernel, target, *writes))
+    inputs = [[np.broadcast_to(values, node.inputs[0].shape).astype(np.int8)] for node, _, values, *_ in trials]
+    check_steps(steps, boards.find_board("qemu_m4"), np.random.default_rng(0), inputs)
+
+
+def fastest(family, node):
+    plain = (kernel for kernel in family.shortlist(node, M4) if kernel.reads().is_plain)
+    return min(plain, key=lambda kernel: kernel.cost(node, M4).cycles)
+
+
+def test_stacked_weights_up_to_their_limit_and_past_it():
+    signs = np.array([1, 1, -1, -1, 1, -1, -1, 1])[:, None, None, None]
+    trials = []
+    for depth, least, stacks in [(516, -127, True), (520, -127, False), (16, -128, False)]:
+        weights = np.where(signs > 0, 127, least) * np.ones(depth, int)
+        node = layer(ops.Conv(), (1, 3, depth), weights, 0.9 / (128 * depth))
+        assert can_stack(arithmetic(node)) == stacks
+        trials.append((node, fastest(DspConv, node), np.array([-128, 127, -128])[:, None]))
+    check(trials)
+
+
+def test_rounding_ties_in_every_epilogue():
+    """With weights of one, the sums go through 256 neighbouring values around each bias."""
+    trials, methods = [], set()
+    for factor in (3.0, 1.0, 0.5, 0.375, 0.25, 2**-3, 3 * 2**-7, 2**-13, 2**-14, 2**-15):
+        biases = np.array([0.5, -0.5, -1.5, 0.5, 100.5, -100.5, -127.5, 126.5]) / factor
+        for clamp in (ops.Clamp(), ops.Clamp(0)):
+            conv = layer(ops.Conv(clamp=clamp), (1, 256, 1), np.ones((8, 1, 1, 1)), factor, biases)
+            methods.add(arithmetic(conv).epilogue.method)
+            trials.append((conv, fastest(DspConv, conv), np.arange(-128, 128)[:, None]))
+    assert methods == {"fitted", "twice", "general"}
+    check(trials)
+
+
+def test_winograd_with_its_largest_operands():
+    """Signs that follow a row of the transforms make the transformed inputs and filters as large as they get."""
+    rng = np.random.default_rng(1)
+    rows = np.array([[1, 1, -1, 1, 1, 1], [1, -1, -1, 1, 1, 1], [1, 1, -1, -1, 1, 1], [1, 1, 1, -1, 1, 1]])
+    patterns = np.stack([sign * np.outer(row, row) for row in rows for sign in (1, -1)], axis=-1)
+    data = np.where(np.tile(patterns, (2, 2, 1))[:10, :10] > 0, 127, -128)
+    weights = np.stack([np.full((3, 3, 8), -128), np.full((3, 3, 8), 127), *rng.choice([-128, 127], (2, 3, 3, 8))])
+    node = layer(ops.Conv(ops.Window((3, 3))), (10, 10, 8), weights, 1e-4)
+    kernels = [kernel for kernel in DspWinograd.shortlist(node, M4) if kernel.batch <= 4]
+    assert len(kernels) == 6
+    check([(node, kernel, data) for kernel in kernels])
+
+
+def test_winograd_sums_up_to_their_limit():
+    """F(4×4) scales sums by 64, which leaves them 25 bits."""
+    trials = []
+    for bias, fits in [(2**25 - 1_200_000, True), (2**25, False)]:
+        signs = np.array([1, -1, 1, -1])
+        weights = signs[:, None, None, None] * np.full((3, 3, 8), 127)
+        node = layer(ops.Conv(SAME), (4, 8, 8), weights, 3.5e-6, bias * signs)
+        kernels = list(DspWinograd.shortlist(node, M4))
+        assert any(kernel.columns == 4 for kernel in kernels) == fits
+        trials.append((node, kernels[-1], 127))
+    check(trials)
+
+
+def test_a_dead_channel_does_not_slow_its_layer():
+    weights = np.random.default_rng(2).integers(-127, 128, (4, 1, 1, 8))
+    node = layer(ops.Conv(clamp=ops.Clamp(0)), (1, 2, 8), weights, 0.004, [0, 2**30, -(2**30), 5], (0, -128))
+    assert can_stack(arithmetic(node))
+    assert arithmetic(node).epilogue.method == "fitted"
+    check([(node, fastest(DspConv, node), np.arange(16).reshape(2, 8) * 16 - 128)])
+
+
+def test_offsets_beyond_the_reach_of_an_instruction():
+    rng = np.random.default_rng(3)
+    nodes = {
+        layer(ops.Conv(), (1, 2, 2100), rng.integers(-20, 20, (4, 1, 1, 2100)), 1e-3): DspConv,
+        layer(ops.Conv(), (1, 1100, 2), rng.integers(-99, 99, (8, 1, 1, 2)), 1e-2): DspConv,
+        layer(ops.Depthwise(SAME), (2, 6, 1100), rng.integers(-99, 99, (1, 3, 3, 1100)), 3e-3): DspDepthwise,
+        layer(ops.Conv(SAME), (4, 4, 144), rng.integers(-99, 99, (4, 3, 3, 144)), 3e-4): DspWinograd,
+    }
+    check(
+        [
+            (node, fastest(family, node), rng.integers(-128, 128, node.inputs[0].shape), Layout(planar=True, wide=True))
+            for node, family in nodes.items()
+        ]
+    )
+
+
+def favourites_on_m7(rng):
+    makers = {DspConv: cases.convolution, DspDepthwise: cases.depthwise, DspAdd: cases.addition}
+    steps = []
+    for family, maker in [*makers.items()] * 3:
+        while not (kernels := list(family.shortlist(node := maker(rng, np.int8), M7))):
+            pass
+        steps.append(step_for(node, cases.pick(rng, kernels), M7))
+    for batch in (0, 4):
+        node = layer(ops.Conv(SAME), (7, 9, 8), rng.integers(-127, 128, (4, 3, 3, 8)), 1e-3)
+        steps.append(step_for(node, DspWinograd(True, 4, 4, batch, 16), M7))
+    return steps
+
+
+def test_the_dual_issue_order():
+    rng = np.random.default_rng(4)
+    steps = favourites_on_m7(rng)
+    assert all(step.kernel.dual_issue for step in steps)
+    check_steps(steps, boards.find_board("qemu_m7"), rng)
+
+
+@pytest.mark.skipif(not shutil.which("clang"), reason="needs clang")
+def test_clang_assembles_every_family(tmp_path):
+    write_files(tmp_path, Bench(favourites_on_m7(np.random.default_rng(5)), M7).module.files)
+    for header in ("string.h", "math.h"):  # clang brings no C library, and these kernels need none
+        (tmp_path / header).touch()
+    flags = ["--target=arm-none-eabi", "-mcpu=cortex-m7", "-ffreestanding", "-I.", "-O2", "-Wall", "-Wextra", "-Werror"]
+    subprocess.run(["clang", *flags, "-c", "bench_steps.c"], cwd=tmp_path, check=True)
