@@ -9,6 +9,19 @@ from numpy.typing import DTypeLike, NDArray
 
 _SPECIAL_TYPES = {"float32": "float", "bool": "uint8_t"}
 _LINE_WIDTH = 112
+STANDARD_HEADERS = {
+    "features",
+    "float",
+    "limits",
+    "math",
+    "signal",
+    "stddef",
+    "stdint",
+    "stdio",
+    "stdlib",
+    "string",
+    "time",
+}
 
 
 def c_type(dtype: DTypeLike) -> str:
@@ -48,7 +61,7 @@ def comment(text: str, limit: int = 80) -> str:
 
 def identifier(text: str) -> str:
     name = re.sub(r"[^0-9A-Za-z]+", "_", text).strip("_")
-    return name if name[:1].isalpha() else f"model_{name}".rstrip("_")
+    return name if name[:1].isalpha() and name.lower() not in STANDARD_HEADERS else f"model_{name}".rstrip("_")
 
 
 def string(data: bytes) -> str:

@@ -145,8 +145,19 @@ def test_names_stay_text(tmp_path):
     assert tvmicro.compile(replace(model, name="9 lives-é")).name == "model_9_lives"
     with pytest.raises(tvmicro.Error, match="cannot start a name in C"):
         tvmicro.compile(model, name="../up")
+    assert tvmicro.compile(replace(model, name="math")).name == "model_math"
     with pytest.raises(tvmicro.Error, match="no linker section"):
         tvmicro.compile(model, weights_section='a")))')
+
+
+def test_only_generated_files_are_replaced(tmp_path):
+    model = residual_network()
+    for _ in range(2):
+        tvmicro.compile(model, name="other").write(tmp_path)
+    (tmp_path / "main.c").write_text("int main(void) {}")
+    with pytest.raises(tvmicro.Error, match=r"main\.c is not tvmicro's"):
+        tvmicro.compile(model, name="main").write(tmp_path)
+    assert [path.read_text() for path in tmp_path.glob("main*")] == ["int main(void) {}"]
 
 
 def test_the_same_model_gives_the_same_bytes_in_every_process():

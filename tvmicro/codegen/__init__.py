@@ -2,6 +2,7 @@
 
 import re
 
+from tvmicro import ctext
 from tvmicro.codegen.options import Options
 from tvmicro.codegen.passes import lower
 from tvmicro.codegen.plan import Plan
@@ -29,6 +30,8 @@ def compile_model(
 ) -> Program:
     if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
         raise UsageError(f"{name!r} cannot start a name in C. Use a letter, then letters, digits and underscores.")
+    if name.lower() in ctext.STANDARD_HEADERS:
+        raise UsageError(f"{name}.h would hide the C library's own. Choose another name.")
     options = options or Options()
     plan = search_for(model, estimator or Estimator(target), options).best()
     verify(plan.graph, plan.steps, plan.schedule.calls, plan.memory)

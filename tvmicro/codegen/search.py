@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import takewhile
+from itertools import compress, pairwise, takewhile
 
 from tvmicro.codegen import interpreter
 from tvmicro.codegen.liveness import Liveness
@@ -17,6 +17,8 @@ from tvmicro.graph import Graph
 
 # How much slower than the fastest plan a goal may be for the sake of memory. A budget goes further.
 _SLOWDOWN = {"speed": 1.06, "ram": 1.3, "flash": 1.6}
+# A model too deep for an interpreter's flash still gets this much more than its least.
+_FLASH_HEADROOM = {"speed": 1.1, "ram": 1.5, "flash": 1.1}
 # Prices, as the share of the time that the whole of the RAM or the flash is worth.
 _RAM_PRICES = (0.01, 0.05, 0.2, 1, 100)
 _CHEAP_FLASH, _DEAR_FLASH = 0.002, 1e4
@@ -67,10 +69,8 @@ class Search:
     def __init__(self, forms: Sequence[Graph], estimator: Estimator, options: Options, model: Graph) -> None:
         self._options, self._forms = options, [_Form(form, estimator) for form in forms]
         smallest = min((form.smallest for form in self._forms), key=flash_of)
-        self._default_ram, default_flash = (
-            interpreter.ram(model),
-            max(interpreter.flash(model), flash_of(smallest) * 1.1),
-        )
+        self._default_ram = interpreter.ram(model)
+        default_flash = max(interpreter.flash(model), flash_of(smallest) * _FLASH_HEADROOM[options.optimize])
         self._flash = default_flash if options.flash is None else options.flash
         if flash_of(smallest) > self._flash:
             raise BudgetError(
@@ -142,12 +142,13 @@ class Search:
         )
 
     def tradeoffs(self) -> list[Plan]:
-        """From the fastest plan to the smallest, each needing less RAM than the one before."""
+        """From the fastest plan to the smallest, without those that a smaller one all but matches in time."""
         frontier: list[Plan] = []
         for plan in sorted(self._plans(), key=lambda plan: (plan.cycles, plan.least_ram)):
             if not frontier or (plan.least_ram < 0.97 * frontier[-1].ram and plan.ram < frontier[-1].ram):
                 frontier.append(plan)
-        return frontier
+        is_knee = [smaller.cycles > 1.003 * plan.cycles for plan, smaller in pairwise(frontier)]
+        return list(compress(frontier, [True, *is_knee[1:], True]))
 
 
 def _culprit(steps: Iterable[Step], size: Callable[[Step], int]) -> str:
