@@ -53,7 +53,7 @@ class PortableMean(Kernel):
         step = 7 if self.lanes > 1 else 2.5
         summing = node.inputs[0].size * (step + 5 / self.unroll) / self.lanes * slowdown(target)
         return Cost(
-            summing + node.output.size * rescale_cycles(target), int(120 + 60 * self.lanes + 4 * step * self.unroll)
+            summing + node.output.size * rescale_cycles(target) / 2, int(120 + 60 * self.lanes + 4 * step * self.unroll)
         )
 
     def generate(self, node: Node, target: Target) -> Code:

@@ -54,6 +54,9 @@ class ChannelLanes(DirectKernel):
     def accumulate(self, patch: Patch, sums: Sequence[str], lanes: int) -> Iterator[str]:
         patch.table.load_sums(sums)
         walk(
-            patch.inputs, patch.axes, self.unroll, partial(multiply_packed, patch.asm, sums, patch.table, patch.inputs)
+            patch.inputs,
+            patch.axes,
+            self.unroll,
+            partial(multiply_packed, patch.asm, [sums], patch.table, patch.inputs),
         )
         return Packing(lanes, patch.layer.bits).unpack(patch.asm, sums)

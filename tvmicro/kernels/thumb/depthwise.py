@@ -7,10 +7,10 @@ from typing import Self
 
 import numpy as np
 
-from tvmicro.graph import Array, ops
+from tvmicro.graph import ops
 from tvmicro.kernels.thumb.emitter import WORD, Cursor, Thumb
 from tvmicro.kernels.thumb.epilogue import Epilogue
-from tvmicro.kernels.thumb.family import Built, ThumbKernel, as_words, tiles
+from tvmicro.kernels.thumb.family import Built, ThumbKernel, as_words, by_tile, split, tiles
 from tvmicro.kernels.thumb.layer import Layer
 from tvmicro.kernels.thumb.staging import Staging, row_function
 from tvmicro.targets import Target
@@ -60,11 +60,6 @@ class ThumbDepthwise(ThumbKernel):
     def offset(self, layer: Layer) -> int:
         return 0
 
-    def _weights(self, filters: Array) -> Array:
-        """From (tiles, channels, taps), a row of words for each tile."""
-        ordered = filters.transpose(0, 2, 1).reshape(len(filters), -1)
-        return ordered.astype(np.uint32) if self.widened else as_words(ordered)
-
     def build(self, layer: Layer, epilogue: Epilogue, target: Target) -> Built:
         staging, asm = Staging(layer), row_function(target)
         inputs, outputs, table = map(asm.cursor, asm.arguments)
@@ -72,7 +67,8 @@ class ThumbDepthwise(ThumbKernel):
         runs, parts = tiles(depth, self.channels), []
         for first, count, channels in runs:
             chosen, tile_count = slice(first * multiplier, (first + count * channels) * multiplier), count * multiplier
-            weights = self._weights(layer.filters[chosen].reshape(tile_count, channels, -1))
+            ordered = by_tile(layer.filters[chosen], channels).reshape(tile_count, -1)
+            weights = ordered.astype(np.uint32) if self.widened else as_words(ordered)
             parts.append(np.hstack([weights, epilogue.rows[chosen].reshape(tile_count, -1)]).ravel())
 
         epilogue.begin(asm, table)
@@ -81,7 +77,7 @@ class ThumbDepthwise(ThumbKernel):
                 for _, count, channels in runs:
                     with outputs.loop(count, channels * multiplier):
                         with outputs.loop(multiplier, channels), asm.sums(pixels * channels) as sums:
-                            by_channel = [sums[first : first + pixels] for first in range(0, len(sums), pixels)]
+                            by_channel = split(sums, pixels)
                             self._accumulate(asm, staging, inputs, table, by_channel)
                             for channel, totals in enumerate(by_channel):
                                 with epilogue.channel(asm, table, pixels, spare=2) as finish:

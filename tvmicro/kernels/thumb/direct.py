@@ -10,7 +10,7 @@ import numpy as np
 from tvmicro.graph import Array
 from tvmicro.kernels.thumb.emitter import WORD, Cursor, Thumb
 from tvmicro.kernels.thumb.epilogue import Epilogue
-from tvmicro.kernels.thumb.family import Axis, Built, ThumbKernel, tiles
+from tvmicro.kernels.thumb.family import Axis, Built, ThumbKernel, by_tile, tiles
 from tvmicro.kernels.thumb.layer import Layer
 from tvmicro.kernels.thumb.staging import Staging, row_function
 from tvmicro.targets import Target
@@ -57,7 +57,7 @@ class DirectKernel(ThumbKernel):
             self.prepare(patch)
             for first, count, lanes in tiles(layer.channels, self.lanes):
                 chosen = slice(first, first + count * lanes)
-                weights = self.weights(layer, layer.filters[chosen].reshape(count, lanes, -1).transpose(0, 2, 1))
+                weights = self.weights(layer, by_tile(layer.filters[chosen], lanes))
                 parts.append(np.hstack([weights, epilogue.rows[chosen].reshape(count, -1)]).ravel())
                 with outputs.loop(count, lanes), asm.sums(self.registers(layer, lanes)) as sums:
                     with outputs.parked():

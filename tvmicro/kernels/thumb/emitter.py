@@ -125,8 +125,8 @@ class Thumb(Assembly):
         return self.cursors[-1]
 
     @contextmanager
-    def repeat(self, trips: int) -> Iterator[None]:
-        """Go round while the flags that the body leaves say "not equal". Cursors must be settled at both ends."""
+    def until_equal(self, trips: int) -> Iterator[None]:
+        """Repeat a body that ends in a comparison, however long it is."""
         top, start, again = self.label(), len(self._body), 1 - 1 / trips
         self(f"{top}:")
         with self.repeated(trips):
@@ -216,7 +216,7 @@ class Cursor:
         with asm.temporaries(1) as (end,):
             asm.set(end, trips * step)
             asm(f"add {end}, {self.register}", f"str {end}, {slot}")
-        with asm.repeat(trips):
+        with asm.until_equal(trips):
             yield
             asm.settle()
             with asm.temporaries(1) as (end,):

@@ -98,6 +98,11 @@ def tiles(total: int, size: int) -> list[tuple[int, int, int]]:
     return [run for run in ((0, whole, size), (whole * size, 1, rest)) if run[1] and run[2]]
 
 
+def by_tile(filters: Array, size: int) -> Array:
+    """As (tiles, taps, channels of the tile), the order in which they are read."""
+    return filters.reshape(-1, size, filters.shape[1]).transpose(0, 2, 1)
+
+
 def as_words(values: Array) -> Array:
     """Each row's values as bytes, padded to whole words."""
     padded = np.zeros((len(values), -(-values.shape[1] // 4) * 4), np.uint8)
@@ -132,17 +137,25 @@ def walk(cursor: Cursor, axes: Sequence[Axis], unroll: int, body: Callable[[list
 
 
 def multiply_packed(
-    asm: Thumb, sums: Sequence[str], packed: Cursor, scalars: Cursor, offsets: Sequence[int], signed: bool = True
+    asm: Thumb, sums: Sequence[Sequence[str]], packed: Cursor, scalars: Cursor, offsets: list[int], signed: bool = True
 ) -> None:
-    """For each byte at `offsets`, add its products with the next packed words to the sums."""
-    with asm.temporaries(1) as (scalar,), asm.temporaries(asm.spare) as batch:
-        words = packed.words(len(offsets) * len(sums), batch)
+    """For each offset, read on in the packed words. Each set of sums adds them times a byte of its own from there."""
+    size = len(sums[0])
+    with asm.temporaries(len(sums)) as factors, asm.temporaries(asm.spare) as batch:
+        words = packed.words(len(offsets) * size, batch)
         for offset in offsets:
-            scalars.load_byte(scalar, offset, signed)
-            for total in sums:
-                asm.multiply_add(total, next(words), scalar)
+            for index, factor in enumerate(factors):
+                scalars.load_byte(factor, offset + index, signed)
+            for totals in zip(*sums, strict=True):
+                word = next(words)
+                for total, factor in zip(totals, factors, strict=True):
+                    asm.multiply_add(total, word, factor)
 
 
 def tap_instructions(words: int, wide: bool) -> float:
-    """Of `multiply_packed`."""
+    """Of `multiply_packed`, for one set of sums."""
     return 1 + words * ((1 if wide else 2) + 1 / (11 - words if wide else 5))
+
+
+def split(registers: Sequence[str], size: int) -> list[Sequence[str]]:
+    return [registers[first : first + size] for first in range(0, len(registers), size)]

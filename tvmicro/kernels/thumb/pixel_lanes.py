@@ -15,7 +15,9 @@ from tvmicro.kernels.thumb.family import (
     Built,
     ThumbKernel,
     as_words,
+    by_tile,
     multiply_packed,
+    split,
     tap_instructions,
     tiles,
     unrolls,
@@ -27,12 +29,17 @@ from tvmicro.resources import render
 from tvmicro.targets import Target
 
 _MAX_UNROLL = 32
+_MAX_CHANNELS = 2
 _ADDITIONS_IN_A_TRIP = 4
 _BAND_WASTE = 1.05  # against computing all rows in one call
 
 
 def _lane_counts(layer: Layer) -> range:
     return range(2, min(32 * MAX_WORDS // layer.bits, layer.result.shape[1] * layer.result.shape[2]) + 1)
+
+
+def _most_channels(layer: Layer, lanes: int, wide: bool) -> int:
+    return min(MAX_WORDS // Packing(lanes, layer.bits).size, layer.channels, _MAX_CHANNELS) if wide else 1
 
 
 @dataclass(frozen=True)
@@ -42,11 +49,14 @@ class PixelLanes(ThumbKernel):
     family = "conv_thumb_pixels"
 
     lanes: int
+    channels: int  # that share each load of packed words; ARMv6-M's multiplication overwrites them
     unroll: int
 
     @classmethod
     def configurations(cls, layer: Layer, wide: bool) -> Iterator[Self]:
-        return (cls(lanes, unroll) for lanes in _lane_counts(layer) for unroll in unrolls(layer.depth, _MAX_UNROLL))
+        for lanes in _lane_counts(layer):
+            for channels in range(1, _most_channels(layer, lanes, wide) + 1):
+                yield from (cls(lanes, channels, unroll) for unroll in unrolls(layer.depth, _MAX_UNROLL // channels))
 
     @classmethod
     def favourites(cls, layer: Layer, wide: bool) -> Iterator[Self]:
@@ -57,9 +67,10 @@ class PixelLanes(ThumbKernel):
             return -(-pixels // lanes) * tile
 
         if counts := _lane_counts(layer):
-            least, *_, most = unrolls(layer.depth, _MAX_UNROLL) * 2
-            frugal = min(counts[:3], key=work)
-            yield from (cls(min(counts, key=work), most), cls(frugal, most), cls(frugal, least))
+            best, frugal = min(counts, key=work), min(counts[:3], key=work)
+            for lanes, length in ((best, -1), (best, 0), (frugal, -1)):
+                channels = _most_channels(layer, lanes, wide)
+                yield cls(lanes, channels, unrolls(layer.depth, _MAX_UNROLL // channels)[length])
 
     def offset(self, layer: Layer) -> int:
         return 1 << (layer.bits - 1)
@@ -71,36 +82,43 @@ class PixelLanes(ThumbKernel):
         # ARMv6-M loads unsigned bytes faster, and weights with a zero point fit a byte only with one.
         signed = asm.wide and not layer.weight_zero
         zero = 0 if signed else 128 + layer.weight_zero
-        rows = np.hstack([as_words(layer.filters + zero), epilogue.rows])
         epilogue.begin(asm, table)
         if zero:
             self._subtract_inputs(asm, packed, packing.size, layer.depth, zero)
-        channel_slot = asm.slot()
-        with asm.temporaries(1) as (channel,):
-            asm.set(channel, -layer.channels)
-            asm(f"str {channel}, {channel_slot}")
-        with asm.repeat(layer.channels), asm.sums(packing.size) as sums:
-            packed.load_sums(sums)
-            products = partial(multiply_packed, asm, sums, packed, table, signed=signed)
-            walk(table, [(layer.depth, 1)], self.unroll, products)
-            table.advance(-(-layer.depth // WORD) * WORD)
-            table.settle()
+        parts, position = [epilogue.header], asm.slot()
+        for first, count, channels in tiles(layer.channels, self.channels):
+            end = first + count * channels
+            weights = as_words(by_tile(layer.filters[first:end] + zero, channels).reshape(count, -1))
+            parts.append(np.hstack([weights, epilogue.rows[first:end].reshape(count, -1)]).ravel())
             with asm.temporaries(1) as (channel,):
-                asm(f"ldr {channel}, {channel_slot}")
-                with epilogue.channel(asm, table, self.lanes, spare=1) as finish:
-                    for lane, value in enumerate(packing.unpack(asm, sums)):
-                        finish(value)
-                        with asm.temporaries(1) as (end,):
-                            asm(f"ldr {end}, {packed.address(WORD * lane)}", f"strb {value}, [{end}, {channel}]")
+                asm.set(channel, first)
+                asm(f"str {channel}, {position}")
+            with table.loop(count, parts[-1].nbytes // count), asm.sums(channels * packing.size) as registers:
+                sums = split(registers, packing.size)
+                for totals in sums:
+                    packed.load_sums(totals)
+                    packed.advance(-WORD * packing.size * (totals is not sums[-1]))
+                products = partial(multiply_packed, asm, sums, packed, table, signed=signed)
+                walk(table, [(layer.depth, channels)], self.unroll, products)
+                table.advance(weights[0].nbytes)
+                with asm.temporaries(1) as (channel,):
+                    asm(f"ldr {channel}, {position}")
+                    for totals in sums:
+                        with epilogue.channel(asm, table, self.lanes, spare=1) as finish:
+                            for lane, value in enumerate(packing.unpack(asm, totals)):
+                                finish(value)
+                                with asm.temporaries(1) as (pixel,):
+                                    asm(f"ldr {pixel}, {packed.address(WORD * lane)}")
+                                    asm(f"strb {value}, [{pixel}, {channel}]")
+                        asm(f"adds {channel}, #1")
+                    asm(f"str {channel}, {position}")
                 packed.advance(-WORD * packing.size * (1 + layer.depth))
-                asm.settle()
-                asm(f"adds {channel}, #1", f"str {channel}, {channel_slot}")
 
         def source() -> str:
             return asm.source() + render("kernels/thumb/pixel_lanes.c.j2", layer=layer, packing=packing)
 
-        table_words = np.concatenate([epilogue.header, rows.ravel()])
-        return Built(self._cost(layer, packing, asm, table_words.nbytes), table_words, source)
+        words = np.concatenate(parts)
+        return Built(self._cost(layer, packing, asm, words.nbytes), words, source)
 
     def _subtract_inputs(self, asm: Thumb, packed: Cursor, size: int, depth: int, zero: int) -> None:
         """Start every sum lower by what the weights' zero point will add to it."""

@@ -17,7 +17,7 @@ import numpy as np
 from tvmicro.graph import Array
 from tvmicro.kernels.thumb.direct import DirectKernel, Patch
 from tvmicro.kernels.thumb.emitter import Thumb
-from tvmicro.kernels.thumb.family import as_words, tiles, unrolls, walk
+from tvmicro.kernels.thumb.family import as_words, split, tiles, unrolls, walk
 from tvmicro.kernels.thumb.layer import Layer
 from tvmicro.kernels.thumb.packing import Packing
 
@@ -45,12 +45,8 @@ def _untangle(asm: Thumb, plain: str, swapped: str, reverse: str) -> list[str]:
     return [swapped, plain, reverse]
 
 
-def _groups(sums: Sequence[str]) -> list[Sequence[str]]:
-    return [sums[first : first + _PACKING.size] for first in range(0, len(sums), _PACKING.size)]
-
-
 def _multiply(patch: Patch, sums: Sequence[str], offsets: list[int]) -> None:
-    asm, groups = patch.asm, _groups(sums)
+    asm, groups = patch.asm, split(sums, _PACKING.size)
     with asm.temporaries(2) as (value, turned), asm.temporaries(asm.spare) as batch:
         words = patch.table.words(len(offsets) * len(groups), batch)
         for offset in offsets:
@@ -64,7 +60,7 @@ def _multiply(patch: Patch, sums: Sequence[str], offsets: list[int]) -> None:
 
 
 def _unpack(asm: Thumb, sums: Sequence[str], lanes: int) -> Iterator[str]:
-    values = (value for group in _groups(sums) for value in _PACKING.unpack(asm, _untangle(asm, *group)))
+    values = (value for group in split(sums, _PACKING.size) for value in _PACKING.unpack(asm, _untangle(asm, *group)))
     return (value for lane, value in enumerate(values) if lane < lanes)
 
 
