@@ -116,7 +116,6 @@ class ThumbDepthwise(ThumbKernel):
         inputs.advance(-height * pitch)
         if not self.widened:
             table.advance(-height * len(uses) % WORD)
-            table.settle()
 
     def _multiply(
         self, asm: Thumb, inputs: Cursor, table: Cursor, uses: list[list[tuple[int, str]]], unset: set[str]

@@ -166,7 +166,7 @@ class Cursor:
 
     def reach(self, size: int) -> None:
         """Make sure that the words of the next `size` bytes can be addressed with no further instruction."""
-        if not 0 <= self._lag <= 32 * WORD - size:
+        if self._lag not in range(0, 32 * WORD - size, WORD):
             self.settle()
 
     def address(self, offset: int, size: int = WORD, dead: str | None = None) -> str:
