@@ -42,7 +42,7 @@ class FloatAdd(RowKernel):
     def cost(self, node: Node, target: Target) -> Cost:
         assert isinstance(node.op, ops.Binary)
         unit, steps = core(target), 1 + 3 * len(clamp_steps(node.op.clamp))
-        vector = steps * unit.add + (2 + 4 / self.unroll) * unit.load
+        vector = steps * unit.add + (3 + 4 / self.unroll) * unit.load
         return Cost(node.output.size / self.lanes * vector, 100 + (12 + 8 * steps) * self.unroll, call_cycles=30)
 
     def generate(self, node: Node, target: Target) -> Code:

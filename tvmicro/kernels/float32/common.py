@@ -40,7 +40,7 @@ def core(target: Target) -> Core:
             lanes = 16
         elif "AVX2" in found or "X86_V3" in found:
             lanes, registers = 8, 16
-    return Core(lanes, registers, 0.5, 0.5, 0.25, latency=4, cache=2**19)
+    return Core(lanes, registers, 0.5, 0.5, 0.5, latency=4, cache=2**19)
 
 
 def vector_widths(channels: int, target: Target) -> list[int]:

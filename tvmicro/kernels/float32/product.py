@@ -127,6 +127,11 @@ class ScalarProduct(Product):
     def helpers(self) -> tuple[str, ...]:
         return (vector_type(self.tile.lanes),)
 
+    @property
+    def prefetches(self) -> bool:
+        """Whether the tiles that pass one panel fetch the next, a cache line in each step."""
+        return self.weight_bytes > core(self.target).cache
+
     def source(self) -> str:
         return source("product", self.tile.lanes, product=self, shape=self.shape, tile=self.tile)
 
