@@ -2,14 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from tvmicro.graph import Array, Node
+from tvmicro.graph import Array, Layout, Node
 from tvmicro.kernels.assembly import Assembly
 from tvmicro.kernels.base import RowKernel
+from tvmicro.kernels.dsp.arithmetic import arithmetic
 from tvmicro.kernels.dsp.lowering import Value
 from tvmicro.kernels.dsp.schedule import Schedule
 from tvmicro.kernels.timing import is_dual_issue
@@ -57,6 +58,14 @@ class DspKernel(RowKernel):
     @classmethod
     def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
         return iter(dict.fromkeys(cls._favourites(node, is_dual_issue(target))))
+
+
+def for_estimate(node: Node) -> Node:
+    """Under a ReLU the output's layout changes little but offsets, so one assembly can be priced for all layouts."""
+    numbers = arithmetic(node)
+    if node.output.layout.is_plain or not numbers or numbers.epilogue.low != numbers.epilogue.zero_point:
+        return node
+    return replace(node, outputs=(replace(node.output, layout=Layout()),))
 
 
 def driver(template: str, routines: Sequence[Routine], **values: object) -> str:

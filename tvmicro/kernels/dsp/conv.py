@@ -10,7 +10,7 @@ import numpy as np
 from tvmicro.graph import Layout, Node, ops
 from tvmicro.kernels.base import Code, Cost
 from tvmicro.kernels.dsp.arithmetic import Arithmetic, arithmetic
-from tvmicro.kernels.dsp.common import DRIVER_STACK, DspKernel, Routine, driver
+from tvmicro.kernels.dsp.common import DRIVER_STACK, DspKernel, Routine, driver, for_estimate
 from tvmicro.kernels.dsp.matmul import Matmul, can_stack
 from tvmicro.kernels.dsp.widening import Widening, word_order
 from tvmicro.targets import Target
@@ -72,7 +72,7 @@ class DspConv(DspKernel):
     @classmethod
     def _space(cls, node: Node, dual_issue: bool) -> Iterator[Self]:
         choices = itertools.product(cls._sources(node), _TILES, _UNROLLS, _SPANS, (False, True))
-        kernels = (cls(dual_issue, source, *tile, *rest)._canonical(node) for source, tile, *rest in choices)
+        kernels = (cls(dual_issue, s, *tile, n, span, single)._canonical(node) for s, tile, n, span, single in choices)
         return iter(dict.fromkeys([*cls._favourites(node, dual_issue), *kernels]))
 
     @classmethod
@@ -89,7 +89,8 @@ class DspConv(DspKernel):
         if "wide" in sources:
             kernels.append(replace(fast, source="wide"))
         if "direct" in sources:
-            kernels += [replace(k, source="direct") for k in ([compact] if fast.pixels > 1 else [compact, fast])]
+            kernels.append(replace(fast, source="direct", unroll=_FAST_UNROLL // fast.pixels))
+            kernels += [replace(compact, source="direct")] * (fast.pixels == 1)
         if "patches" in sources and width % 2:
             kernels.append(replace(fast, source="patches"))
         yield from (kernel._canonical(node) for kernel in kernels)
@@ -177,7 +178,7 @@ class DspConv(DspKernel):
         return _Plan(numbers, matmul, widening, routines, calls, span, scratch)
 
     def cost(self, node: Node, target: Target) -> Cost:
-        plan, window, height = self._plan(node, target), _window(node), node.output.shape[1]
+        plan, window, height = self._plan(for_estimate(node), target), _window(node), node.output.shape[1]
         cycles = sum(plan.calls[name] * (routine.cycles + _CALL_CYCLES) for name, routine in plan.routines.items())
         cycles += height * _FILL_CYCLES * (window.before[1] + window.after[1]) * self._layout(node)[0]
         flash = plan.matmul.stream_size + sum(routine.size + 50 for routine in plan.routines.values())

@@ -8,7 +8,7 @@ from typing import Self
 from tvmicro.graph import Layout, Node, ops
 from tvmicro.kernels.base import Code, Cost
 from tvmicro.kernels.dsp.arithmetic import Arithmetic, arithmetic
-from tvmicro.kernels.dsp.common import DRIVER_STACK, DspKernel, driver
+from tvmicro.kernels.dsp.common import DRIVER_STACK, DspKernel, driver, for_estimate
 from tvmicro.kernels.dsp.depthwise_row import ROWS_IN_REGISTERS, DepthwiseRow, free_registers
 from tvmicro.targets import Target
 
@@ -41,19 +41,20 @@ class DspDepthwise(DspKernel):
         window, width = _window(node), node.output.shape[2]
         is_indexed = window.size[0] > ROWS_IN_REGISTERS
 
-        def largest(planar: bool, packed: bool, unroll: int, most: int = _MAX_SUMS) -> Self:
+        def largest(planar: bool, packed: bool, unroll: int, most: int = _MAX_SUMS) -> Iterator[Self]:
             """The fewest tiles in a row, evenly, that leave a register to load ahead into."""
             small = [tile for tile in tiles if tile[0] <= most]
             small.sort(key=lambda tile: (-(-width // tile[0]), tile[0], -tile[1] if is_indexed else tile[1]))
             kernels = [cls(dual_issue, planar, packed, *tile, unroll) for tile in small]
             rows = ((kernel, kernel._row(node)[0]) for kernel in kernels)
             suited = (k for k, row in rows if row.registers < free_registers(window) and row.variants <= _MAX_VARIANTS)
-            return next(suited, kernels[-1])
+            yield next(suited, kernels[-1])
 
-        yield largest(False, False, _UNROLLS[-1])
-        yield largest(False, True, _UNROLLS[0], most=3)
+        yield from largest(False, False, _UNROLLS[-1])
+        yield from largest(False, True, _UNROLLS[0], most=3)
         if window.size[1] > 1 and node.inputs[0].shape[2] > 1:
-            yield from (largest(True, False, unroll) for unroll in _UNROLLS[1:])
+            for unroll in _UNROLLS[1:]:
+                yield from largest(True, False, unroll)
 
     @property
     def name(self) -> str:
@@ -72,7 +73,7 @@ class DspDepthwise(DspKernel):
             _window(node),
             data.shape[2:],
             node.output.shape[2:],
-            self.reads().strides(*data.shape[2:], 1)[:2],
+            self.reads().strides(data.shape[2], data.shape[3], 1)[:2],
             node.output.strides[:2],
             self.planar,
             self.pixels,
@@ -87,11 +88,11 @@ class DspDepthwise(DspKernel):
     def _padding_size(self, node: Node) -> int:
         """Of the row in scratch that stands for padding."""
         window, data = _window(node), node.inputs[0]
-        size = self.reads().strides(*data.shape[2:], 1)[2]
+        size = self.reads().strides(data.shape[2], data.shape[3], 1)[2]
         return -(-size // 16) * 16 if window.before[0] or window.after[0] else 0
 
     def cost(self, node: Node, target: Target) -> Cost:
-        row, window, scratch = self._row(node)[0], _window(node), self._padding_size(node)
+        row, window, scratch = self._row(for_estimate(node))[0], _window(node), self._padding_size(node)
         routine = row.routine(target)
         cycles = node.output.shape[1] * (routine.cycles + 16 + 14 * window.size[0]) + scratch
         stack = DRIVER_STACK + 4 * window.size[0] + routine.stack

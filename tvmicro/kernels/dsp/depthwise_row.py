@@ -190,9 +190,8 @@ class DepthwiseRow:
             for product, wanted in zip(tile.products, needed, strict=True):
                 if (key := product.columns) not in inputs:
                     inputs[key] = self._fetch(code, row, channel // multiplier, tile, key)
-                if len(wanted) == 2:
-                    mnemonic, word = "smlad", wanted
-                else:
+                mnemonic, word = "smlad", wanted
+                if len(wanted) == 1:
                     word = next(word for word in (*(w for w in needed if len(w) == 2), *words) if wanted[0] in word)
                     mnemonic = f"smla{'bt'[product.half]}{'bt'[word.index(wanted[0])]}"
                 at = channel * len(tile.taps) + product.pixel

@@ -101,7 +101,7 @@ class DspWinograd(DspKernel):
         # A call of fewer rows than fill whole batches would leave the core partly idle.
         bands = min(held // math.gcd(held, across), down)
         count = down * across
-        calls = {"widen": count, "inputs": count, "filters": groups * -(-count // held)}
+        calls: dict[str, float] = {"widen": count, "inputs": count, "filters": groups * -(-count // held)}
         calls |= {"multiply": groups * -(-count // tiles.tiles), "finish": groups * count / tiles.tiles}
         cycles = sum(calls[name] * (routine.cycles + _CALL_CYCLES) for name, routine in routines.items())
         cycles += count * _TILE_CYCLES + down * 2 * widening.column * _FILL_CYCLES

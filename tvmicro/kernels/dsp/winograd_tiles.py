@@ -229,8 +229,8 @@ class WinogradTiles:
             if odd > 1:
                 sums = [code("mla", value, code.constant(pow(odd, -1, 2**32)), bias) for value in sums]
             to = code.load(out, 4 * row)
-            for column, value in enumerate(self.epilogue.requantize(code, sums, constants, bits)):
-                self.epilogue.store(code, value, to, column * self.strides[0])
+            for column, result in enumerate(self.epilogue.requantize(code, sums, constants, bits)):
+                self.epilogue.store(code, result, to, column * self.strides[0])
             code.advance(to, self.strides[1])
             code.store(to, out, 4 * row)
             code.advance(constants, -4 * self.epilogue.words)
