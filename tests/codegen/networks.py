@@ -55,7 +55,25 @@ def _random_layer(net, tensors):
     size = tuple(min(pick(rng, [1, 2, 3, 3, 3]), 3 if side > 1 else 1) for side in (height, width))
     window = {"stride": pick(rng, [1, 1, 1, 2]), "dilation": pick(rng, [1, 1, 1, 2])}
     others = [tensor for tensor in tensors if tensor.shape == data.shape]
-    match pick(rng, "conv conv conv depthwise depthwise add add add pool pad concat slice flat relu".split()):
+    match pick(
+        rng,
+        [
+            "conv",
+            "conv",
+            "conv",
+            "depthwise",
+            "depthwise",
+            "add",
+            "add",
+            "add",
+            "pool",
+            "pad",
+            "concat",
+            "slice",
+            "flat",
+            "relu",
+        ],
+    ):
         case "conv":
             return net.convolve(data, pick(rng, [channels, 3, 4, 8, 12]), size, pick(rng, [RELU, LINEAR]), **window)
         case "depthwise":
