@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -57,7 +58,9 @@ class DspKernel(RowKernel):
 
     @classmethod
     def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
-        return iter(dict.fromkeys(cls._favourites(node, is_dual_issue(target))))
+        # Beside Helium these kernels are only a fallback, and one will do.
+        favourites = dict.fromkeys(cls._favourites(node, is_dual_issue(target)))
+        return islice(favourites, 1 if target.has(Feature.HELIUM) else None)
 
 
 def for_estimate(node: Node) -> Node:

@@ -18,7 +18,8 @@ _SHAPES = ((2, 2), (4, 2), (4, 4))
 _BATCHES = (0, 4, 8, 16)
 _FAST_UNROLL = 16
 _LEAST_DEPTH = 6  # below it, the transforms cost more than they save
-_USUAL_SCRATCH, _MOST_SCRATCH = 16 * 1024, 32 * 1024  # without tuning, and with
+_MOST_SCRATCH = 32 * 1024
+_ROOMY_SCRATCH = 16 * 1024  # beyond it, a batch larger than the least gains too little for an untuned compile
 _CALL_CYCLES, _TILE_CYCLES, _FILL_CYCLES = 14, 110, 5  # in the C
 
 
@@ -60,7 +61,7 @@ class DspWinograd(DspKernel):
     @classmethod
     def _favourites(cls, node: Node, dual_issue: bool) -> Iterator[Self]:
         fast = (kernel for kernel in cls._space(node, dual_issue) if kernel.unroll == _FAST_UNROLL)
-        return (kernel for kernel in fast if kernel._scratch(kernel._parts(node)[0]) <= _USUAL_SCRATCH)
+        return (k for k in fast if k.batch <= _BATCHES[1] or k._scratch(k._parts(node)[0]) <= _ROOMY_SCRATCH)
 
     @property
     def name(self) -> str:
