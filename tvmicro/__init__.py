@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 from tvmicro.errors import Error
 
 if TYPE_CHECKING:
-    from tvmicro.api import attach, build, compile, connect, load, register_operator
+    from tvmicro.api import attach, build, compile, connect, load, register_operator, tune
 
-__all__ = ["Error", "attach", "build", "compile", "connect", "load", "register_operator"]
+__all__ = ["Error", "attach", "build", "compile", "connect", "load", "register_operator", "tune"]
 
 
 def __getattr__(name: str) -> object:

@@ -1,10 +1,13 @@
 """The functions that `import tvmicro` offers. docs/python.md describes them."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any, overload
+
+from numpy.typing import ArrayLike
 
 from tvmicro import boards, ctext, te
 from tvmicro.boards import Board, Firmware
@@ -17,8 +20,14 @@ from tvmicro.graph.custom import register_operator
 from tvmicro.module import Module
 from tvmicro.rpc.session import Session
 from tvmicro.targets import Target, find_target
+from tvmicro.tuning.functions import TunedFunctions, replay_functions, tune_functions
+from tvmicro.tuning.lab import stations
+from tvmicro.tuning.models import TunedModel, tune_model
+from tvmicro.tuning.records import RecordFile
+from tvmicro.tuning.replay import Replay
+from tvmicro.tuning.search import Settings, Status
 
-__all__ = ["attach", "build", "compile", "connect", "load", "register_operator"]
+__all__ = ["attach", "build", "compile", "connect", "load", "register_operator", "tune"]
 
 PathLike = str | os.PathLike[str]
 
@@ -45,13 +54,24 @@ class Job:
         target = found.target if found else find_target(cpu or "generic")
         return cls(model, target, found, Options(**options), Path(records) if records else None)
 
+    @cached_property
+    def _replay(self) -> Replay | None:
+        return Replay(RecordFile(self.records), self.target, self.board) if self.records else None
+
+    @property
+    def records_used(self) -> int:
+        """By the compiles so far."""
+        return self._replay.used if self._replay else 0
+
     def estimator(self) -> Estimator:
-        return Estimator(self.target)
+        return self._replay.estimator if self._replay else Estimator(self.target)
 
     def compile(self, name: str | None = None) -> Program:
         options = within_board(self.options, self.board) if self.board else self.options
         name = ctext.identifier(self.model.name) if name is None else name
-        return compile_model(self.model, self.target, name, options, self.estimator())
+        if self._replay:
+            return self._replay.compile(self.model, name, options)
+        return compile_model(self.model, self.target, name, options)
 
     def tradeoffs(self) -> list[Plan]:
         options = within_board(self.options, self.board) if self.board else self.options
@@ -78,15 +98,17 @@ def compile(
 @overload
 def build(source: Graph, board: Board | str, *, records: PathLike | None = None, **options: Any) -> ModelFirmware: ...
 @overload
-def build(source: Mapping[str, te.Definition], board: Board | str) -> Firmware: ...
+def build(source: Mapping[str, te.Definition], board: Board | str, *, records: PathLike | None = None) -> Firmware: ...
 def build(
     source: Graph | Mapping[str, te.Definition], board: Board | str, *, records: PathLike | None = None, **options: Any
 ) -> Firmware:
     """Host-driven firmware for a model, or for functions by name."""
     if not isinstance(source, Mapping):
         return Job.of(source, None, board, records, **options).build()
-    if records or options:
-        raise UsageError("records and compiler options are for models. Give a function its choices with te.bind.")
+    if options:
+        raise UsageError("compiler options are for models. Give a function its choices with te.bind.")
+    if records:
+        source = replay_functions(source, RecordFile(Path(records)), boards.find_board(board))
     modules = [te.lower(name, definition) for name, definition in source.items()]
     files = {name: text for module in modules for name, text in module.files.items()}
     return boards.build_firmware(Module(files, tuple(f for module in modules for f in module.functions)), board)
@@ -107,3 +129,41 @@ def attach(port_or_url: PathLike, firmware: Firmware | None = None, baud: int | 
     """Joins a running board. Given its firmware, the build is checked, and a model can be run."""
     session = boards.attach(port_or_url, firmware, baud)
     return ModelSession(session.device, firmware.program) if isinstance(firmware, ModelFirmware) else session
+
+
+def _several(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [given] if given else []
+
+
+@overload
+def tune(source: Graph, board: Board | str | Sequence[Board | str], **settings: Any) -> TunedModel: ...
+@overload
+def tune(
+    source: Mapping[str, te.Definition], board: Board | str | Sequence[Board | str], **settings: Any
+) -> TunedFunctions: ...
+def tune(
+    source: Graph | Mapping[str, te.Definition],
+    board: Board | str | Sequence[Board | str],
+    *,
+    records: PathLike | None = None,
+    port: str | Sequence[str] | None = None,
+    probe_serial: str | Sequence[str] | None = None,
+    inputs: Mapping[str, Sequence[ArrayLike]] | None = None,
+    progress: Callable[[Status], None] = lambda status: None,
+    **settings: Any,
+) -> TunedModel | TunedFunctions:
+    """Finds the fastest correct kernels for a model, or choices for functions by name, on one board or several.
+
+    `settings` are the fields of `Settings` and, for a model, of `Options`. docs/tuning.md describes them.
+    """
+    if not isinstance(source, Graph | Mapping):
+        raise UsageError(f"cannot tune a {type(source).__name__}. Give a model, or a dict of functions by name.")
+    search = Settings(**{field.name: settings.pop(field.name) for field in fields(Settings) if field.name in settings})
+    known = {field.name for field in fields(Options)} if isinstance(source, Graph) else {"inputs"}
+    if unknown := sorted({*settings, *["inputs"] * bool(inputs)} - known):
+        raise UsageError(f"{unknown[0]!r} is no setting for tuning this. See docs/tuning.md for those that there are.")
+    found = stations(*map(_several, (board, port, probe_serial)))
+    file = RecordFile(Path(records) if records else None, must_exist=False)
+    if isinstance(source, Graph):
+        return tune_model(source, found, file, search, Options(**settings), progress)
+    return tune_functions(source, inputs or {}, found, file, search, progress)

@@ -21,7 +21,9 @@ def command(job: Job, output: Path, name: str | None, as_json: bool) -> None:
     program.write(output)
     if as_json:
         files = [str(output / file) for file in program.files]
-        print_json({"name": program.name, "files": files, "records_used": 0, **program_json(program)})
+        print_json({"name": program.name, "files": files, "records_used": job.records_used, **program_json(program)})
     else:
         say(f"Wrote {output / program.name}.h and its sources, for {program.target.cpu}.")
         say(f"{sizes(program)}.")
+        if job.records:
+            say(f"Tuning records used: {job.records_used:,}.")

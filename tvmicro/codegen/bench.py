@@ -66,6 +66,9 @@ class Bench:
         rows, images = rows or height, range(self.steps[index].images)
         return [Call(index, n * height + y, min(rows, height - y)) for n in images for y in range(0, height, rows)]
 
+    def offset(self, tensor: Tensor) -> int:
+        return self._memory.offset(tensor)
+
     def _places(self, tensor: Tensor) -> Iterator[slice]:
         length = tensor.nbytes // len(self._rows[tensor])
         return (slice(offset, offset + length) for offset in self._rows[tensor])
