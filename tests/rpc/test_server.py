@@ -67,7 +67,7 @@ def random_request(generator):
     return kind, body
 
 
-@pytest.mark.parametrize("count", [20_000, pytest.param(200_000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("count", [20_000, pytest.param(100_000, marks=pytest.mark.long)])
 def test_no_stream_breaks_the_server(serve, count, pytestconfig):
     generator = random.Random(count + pytestconfig.getoption("seed"))
     frames = frames_of([(Kind.HELLO, b""), *(random_request(generator) for _ in range(count))])

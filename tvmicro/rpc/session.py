@@ -34,7 +34,7 @@ class Session:
 
     def __init__(self, device: Device) -> None:
         self.device = device
-        self.timeout = 5.0 if self.unit == "instructions" else 20.0
+        self.timeout = 2.0 if self.unit == "instructions" else 20.0  # the same work for a core of 100 MHz
         self._functions = {function.name: (i, function) for i, function in enumerate(device.description.functions)}
 
     def __enter__(self) -> Self:
