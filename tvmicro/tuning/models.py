@@ -1,14 +1,14 @@
 """Tunes a whole model, and then proves the result on the board against the untuned one."""
 
 import logging
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
 from tvmicro import boards, reference
 from tvmicro.boards import TooLargeError
-from tvmicro.codegen import Options, Program, search_for
+from tvmicro.codegen import Options, Program
 from tvmicro.codegen.summary import StepSummary
 from tvmicro.deploy import Profile, build_model, open_model, within_board
 from tvmicro.deploy.samples import random_samples
@@ -20,7 +20,7 @@ from tvmicro.tuning.layers import LayerTask
 from tvmicro.tuning.records import RecordFile, Verdict
 from tvmicro.tuning.replay import Replay, is_current
 from tvmicro.tuning.search import Search, Settings, Status, Survey
-from tvmicro.tuning.task import Task
+from tvmicro.tuning.task import Candidate, Task
 from tvmicro.tuning.workloads import plan_name, task_name
 
 log = logging.getLogger(__name__)
@@ -71,15 +71,13 @@ class _Surveyor:
 
     def _survey(self) -> Survey:
         target = self._board.target
-        estimator = Replay(self._file, target, self._board, warn=False).estimator
-        plan = search_for(self._model, estimator, self._options).best()
+        plan = Replay(self._file, target, self._board, warn=False).hopeful_plan(self._model, self._options)
 
         @cache
         def trace() -> Mapping[Tensor, Array]:
             return reference.Interpreter(plan.graph).trace(*random_samples(plan.graph, 1)[0])
 
-        shares: dict[Task, float] = Counter()  # type: ignore[assignment]
-        chosen = []
+        shares, chosen = defaultdict[Task, float](float), list[Candidate]()
         for step in sorted((step for step in plan.steps if step.kernel), key=lambda step: -step.cost.cycles):
             if (name := task_name(step.node)) not in self._tasks:
                 is_fed = any(t in plan.graph.producers and plan.graph.sole_consumer(t) for t in step.node.inputs[:1])

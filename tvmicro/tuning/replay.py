@@ -9,7 +9,7 @@ from functools import cache
 
 from tvmicro import kernels
 from tvmicro.boards import Board
-from tvmicro.codegen import BudgetError, Estimator, Options, Plan, Program, compile_model
+from tvmicro.codegen import BudgetError, Estimator, Options, Plan, Program, compile_model, search_for
 from tvmicro.codegen.steps import Step
 from tvmicro.errors import Error
 from tvmicro.graph import Graph, Layout, Node
@@ -20,7 +20,6 @@ from tvmicro.tuning.scores import EMULATOR_MARGIN, cycles_per_unit, scores
 from tvmicro.tuning.workloads import config_of, kernel_key, plan_name, step_key, task_name
 
 log = logging.getLogger(__name__)
-_BENEFIT_OF_PROOF = 1.001  # a guess never quite beats a measurement
 
 
 def _family(record: Record) -> str:
@@ -97,10 +96,14 @@ class _Screened(Estimator):
 
 
 class _Measured(_Screened):
-    """Adds the kernels that did well, and gives every cost in cycles as the board would have it."""
+    """Adds the kernels that did well, and gives every cost in cycles as the board would have it.
 
-    def __init__(self, target: Target, evidence: dict[str, _Evidence]) -> None:
+    Unless it is `hopeful`, a guess never quite beats a measurement.
+    """
+
+    def __init__(self, target: Target, evidence: dict[str, _Evidence], hopeful: bool = False) -> None:
         super().__init__(target, evidence)
+        self._caution = 0 if hopeful else 1.001
         self._best: dict[tuple[str, Layout, str], float] = {}
         self.recognised: set[tuple[str, str]] = set()
 
@@ -134,7 +137,7 @@ class _Measured(_Screened):
             ratios = [evidence.scores[record.key] / record.cycles for record in kin if record.cycles]
             writes = str(config_of(step.kernel, step.node.output.layout).get("writes", ""))
             best = self._best.get((self._name(step.node), step.kernel.reads(), writes), 0)
-            cycles = max(cost.cycles * statistics.median(ratios or [1]), best * _BENEFIT_OF_PROOF)
+            cycles = max(cost.cycles * statistics.median(ratios or [1]), best * self._caution)
         if evidence.is_emulated:
             cycles = max(cycles, cost.cycles / EMULATOR_MARGIN)
         return replace(cost, cycles=cycles)
@@ -166,6 +169,10 @@ class Replay:
     def used(self) -> int:
         """How many records the compiles so far have found a layer and a kernel for."""
         return len(self.estimator.recognised)
+
+    def hopeful_plan(self, model: Graph, options: Options) -> Plan:
+        """The best if guesses come true, such as that a good kernel is as good with another layout: worth trying."""
+        return search_for(model, _Measured(self._target, self._evidence, hopeful=True), options).best()
 
     def untuned(self, model: Graph, name: str, options: Options) -> Program:
         """As without records, but that no kernel is one that failed."""

@@ -1,12 +1,11 @@
 """Measured times as cycles, so that they can stand beside static estimates."""
 
-import statistics
 from collections.abc import Sequence
 
 from tvmicro.tuning.records import Record
 
 EMULATOR_MARGIN = 1.005  # a static estimate that is worse by more than this outweighs an emulator's count
-_LEAST_CYCLES = 0.8  # for each instruction, as a share of what is usual in the task: an estimate below that is wrong
+_DUAL_ISSUE = {"cortex-m7", "cortex-m55"}
 
 
 def cycles_per_unit(records: Sequence[Record]) -> float:
@@ -25,17 +24,17 @@ def scores(records: Sequence[Record], rate: float) -> dict[str, float]:
     estimates = {record.key: record.cycles for record in records if record.time and record.cycles}
     if not times or records[0].unit == "seconds" or len(estimates) < len(times):
         return {key: time * rate for key, time in times.items()}
-    return _on_emulator(times, estimates)
+    # An estimate of fewer cycles than the core needs to issue the instructions is known to be wrong.
+    issue = 0 if records[0].unit != "instructions" else 0.5 if records[0].cpu in _DUAL_ISSUE else 0.9
+    return _on_emulator(times, {key: max(estimates[key], issue * times[key]) for key in times})
 
 
-def _on_emulator(counts: dict[str, float], estimates: dict[str, float]) -> dict[str, float]:
+def _on_emulator(counts: dict[str, float], cycles: dict[str, float]) -> dict[str, float]:
     """A count favours instructions that take several cycles, so a candidate is as slow as the worse of both says.
 
     Counts become cycles at the rate of the best estimate among the candidates that run no longer than the first,
     which is the untuned choice.
     """
-    least_rate = _LEAST_CYCLES * statistics.median(estimates[key] / counts[key] for key in counts)
-    cycles = {key: max(estimates[key], least_rate * counts[key]) for key in counts}
     untuned = next(iter(counts.values()))
     anchor = min((key for key in counts if counts[key] <= untuned), key=cycles.__getitem__)
     rate = cycles[anchor] / counts[anchor]

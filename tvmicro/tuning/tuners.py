@@ -41,12 +41,12 @@ def _codes(values: Sequence[object]) -> list[int]:
 
 class Grid(Tuner):
     def propose(self, tried: Tried) -> Iterator[int]:
-        return iter(self._untried(tried).tolist())
+        return map(int, self._untried(tried))
 
 
 class Random(Tuner):
     def propose(self, tried: Tried) -> Iterator[int]:
-        return iter(self._rng.permutation(self._untried(tried)).tolist())
+        return map(int, self._rng.permutation(self._untried(tried)))
 
 
 class Genetic(Tuner):
