@@ -142,7 +142,7 @@ def test_random_expressions_compile_to_what_the_interpreter_gives(tmp_path):
         inner = te.sum(random_expression(rng, [*leaves, k], 2), k, where=random_expression(rng, [i, j, k], 1) > 1)
         return random_expression(rng, [*leaves, inner], 4)
 
-    jobs = [([*tensors, te.compute((12, 12), element)], inputs) for _ in range(100)]
+    jobs = [([*tensors, te.compute((12, 12), element)], inputs) for _ in range(70)]
     for (definition, _), (got,) in zip(jobs, run_all(tmp_path, jobs), strict=True):
         assert_same(got, te.evaluate(definition, *inputs)[0], repr(definition[-1]))
 

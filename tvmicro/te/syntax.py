@@ -92,7 +92,8 @@ def operation(node: Expr, text: Callable[[Expr], Text], named: Callable[[Expr], 
     if op == "reinterpret":
         return Text(f"((union {{ {c_type(first.dtype)} from; {c_type(node.dtype)} to; }}){{{text(first).code}}}).to")
     if op == "cast":
-        return _cast(node.dtype, first, named if first.dtype == FLOAT32 else text)
+        # A cast that is folded into a clamp hides the saturating instruction from GCC.
+        return _cast(node.dtype, first, named if first.dtype == FLOAT32 or first.op in ("min", "max") else text)
     operand = named if op in ("min", "max") else text
     a, b = operand(first), operand(rest[0])
     if op in ("+", "-") and rest[0].op == "const" and -(2**31) < rest[0].detail < 0 and not node.wraps:

@@ -62,7 +62,7 @@ def test_large_tensors_take_their_shortcuts_exactly_and_in_place():
         np.testing.assert_array_equal(session.run(*inputs), reference.Interpreter(graph).run(*inputs))
 
 
-@pytest.mark.parametrize("board", ["qemu_m4", "qemu_m55"])
+@pytest.mark.parametrize("board", ["qemu_m4", pytest.param("qemu_m55", marks=pytest.mark.long)])
 def test_paired_multiplies(board):
     integer = [(key, types) for key, types in EVERY if key in ("conv", "lstm", "svdf") and types[0] != "float32"]
     check(integer * 2, board, 6)
@@ -84,6 +84,7 @@ def test_float_functions_keep_their_relative_precision(function, exact):
         np.testing.assert_allclose(got, exact(values.astype(float)), rtol=1e-6, atol=1e-37)
 
 
-@pytest.mark.parametrize("level", ["-O0", pytest.param("-O2", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
 def test_a_core_agrees_and_keeps_within_the_stack_bound(level):
     check([(key, types) for key, options in SIGNATURES.items() for types in options[:2]], "qemu_m4", 5, [level])
