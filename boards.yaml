@@ -200,6 +200,19 @@ boards:
     aliases: [mps2/an521/cpu0, mps2_an521]
     selects: [ARMV8_M_DSP, CPU_HAS_FPU]
     board_kconfig: [CONFIG_SYS_CLOCK_HW_CYCLES_PER_SEC=20000000]  # as QEMU has it
+    board_overlay: &null_guard |
+      /* A store through a null pointer faults. */
+      #if __has_include(<zephyr/dt-bindings/memory-attr/memory-attr-arm.h>)
+      #include <zephyr/dt-bindings/memory-attr/memory-attr-arm.h>
+      / {
+          null_page: memory@0 {
+              compatible = "zephyr,memory-region";
+              reg = <0 1024>;
+              zephyr,memory-region = "NULL_PAGE";
+              zephyr,memory-attr = <DT_MEM_ARM(ATTR_MPU_FLASH)>;
+          };
+      };
+      #endif
     emulator: [qemu-system-arm, -M, mps2-an521, -global, sse-200.CPU0_FPU=on, -global, sse-200.CPU0_DSP=on]
 
   zephyr_qemu_m55:
@@ -212,4 +225,5 @@ boards:
     aliases: [mps3/corstone300/an547, mps3_an547]
     memories: {main: 512 KiB, isram: 4 MiB}
     board_kconfig: [CONFIG_SYS_CLOCK_HW_CYCLES_PER_SEC=32000000]  # as QEMU has it
+    board_overlay: *null_guard
     emulator: [qemu-system-arm, -M, mps3-an547]

@@ -34,9 +34,7 @@ void chatter(int32_t number)
 {
     char line[32];
     tvmicro_port_write((const uint8_t *)line, (size_t)snprintf(line, sizeof line, "raw %d\r\n", (int)number));
-#ifndef __ZEPHYR__ /* whose console is kept off the link */
     printf("printed %d\n", (int)number);
-#endif
 }
 
 void address_of(uint8_t *array, uint32_t *address)

@@ -103,7 +103,7 @@ def test_every_call_reports_its_own_stack(session):
 def test_printed_text_goes_to_the_log(session, board):
     session.function("chatter")(42)
     assert "raw 42" in session.log
-    assert "printed 42" in session.log or board.platform == "zephyr"
+    assert "printed 42" in session.log
 
 
 def test_a_session_can_be_opened_again(firmware, connect):

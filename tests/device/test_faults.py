@@ -32,7 +32,7 @@ def test_a_wild_store(session, board):
 
 
 def test_a_store_through_a_null_pointer(session, board):
-    if board.cpu == "cortex-m0plus" or board.platform == "zephyr":
+    if board.cpu == "cortex-m0plus" or (board.platform == "zephyr" and not board.emulated):
         pytest.skip("nothing protects address 0 on this board")
     assert provoke(session, rpc.HardFaultError, "wild_store", 0).function == "store"
 
@@ -51,9 +51,7 @@ def test_only_armv6m_faults_on_an_unaligned_load(session, board):
         assert array.numpy()[0] == 9
 
 
-def test_a_failed_assertion(session, board):
-    if board.platform == "zephyr":
-        pytest.skip("Zephyr compiles assertions out")
+def test_a_failed_assertion(session):
     assert provoke(session, rpc.HardFaultError, "failed_assertion", 1).function == "failed_assertion"
     assert any("value == 0" in line for line in session.log)
 

@@ -14,19 +14,23 @@ from filelock import FileLock
 import tvmicro
 from tests.projects.helpers import EXAMPLE, needs_zephyr, program_for
 from tests.projects.runner import whole_exchange
+from tests.zephyr.stack import stack_bounds
 from tests.zephyr.usb_bus import DAP_LINK, J_LINK, ST_LINK
 from tvmicro.boards import Firmware, find_board, qemu
 from tvmicro.boards.probes import choose_probe
+from tvmicro.boards.zephyr import PLATFORM
 from tvmicro.boards.zephyr.building import plain_path
 from tvmicro.boards.zephyr.flashing import flash
 from tvmicro.boards.zephyr.runners import RUNNERS
 from tvmicro.boards.zephyr.workspace import find_workspace
 from tvmicro.files import write_files
+from tvmicro.graph import Builder
 from tvmicro.projects import console, open_project, write_project
 from tvmicro.reference import Interpreter
 
 pytestmark = [needs_zephyr, pytest.mark.long]
 
+THREAD_ENTRY, WRAPPER, EXCEPTION_FRAME, GUARD = 64, 32, 108, 128
 CACHES = {"CACHE_MANAGEMENT": "y", "ICACHE": "y", "DCACHE": "y"}
 SETTINGS = {
     "stm32f746g_disco": {**CACHES, "SYS_CLOCK_HW_CYCLES_PER_SEC": "216000000", "CORTEX_M_SYSTICK": "y"},
@@ -120,6 +124,38 @@ def test_a_standalone_project_reads_the_seven(name, folder):
     firmware = built(model, name, folder, "standalone", [np.load(EXAMPLE / "seven.npy")])
     with console.started(firmware, None, None) as link:
         assert "largest: 7" in console.greet(link, firmware, "standalone")
+
+
+def tune_convolution(name):
+    builder = Builder("conv")
+    weights = np.random.default_rng(0).normal(size=(8, 5, 5, 3))
+    model = builder.build(builder.conv(builder.input((1, 16, 16, 3)), weights, padding=2))
+    return tvmicro.tune(model, name, tuner="ga", trials=10)
+
+
+def test_a_float_convolution_tunes():
+    assert tune_convolution("zephyr_qemu_m33").search.outcomes == {"ok": 10}
+
+
+@pytest.mark.parametrize("name", ["stm32f746g_disco", "mimxrt1050_evk"])
+def test_its_tuning_image_has_stack_enough(name, monkeypatch):
+    class Built(BaseException):
+        pass
+
+    def stop_before_flashing(firmware, port, probe_serial):
+        raise Built(firmware)
+
+    monkeypatch.setattr(PLATFORM, "launch", stop_before_flashing)
+    with pytest.raises(Built) as raised:
+        tune_convolution(name)
+    (firmware,) = raised.value.args
+    bound = stack_bounds(firmware.path)
+    # The server calls a trial through a pointer. Its other pointers lead to drivers, which need less.
+    trial = max(map(bound, ["trial_prepare", "trial_run", "trial_judge"]))
+    needed = THREAD_ENTRY + bound("main", trial + WRAPPER) + EXCEPTION_FRAME + GUARD
+    available = int(re.search(r"CONFIG_MAIN_STACK_SIZE=(\d+)", (firmware.path.parent / ".config").read_text())[1])
+    print(f"{name}: {needed} of {available} bytes")
+    assert needed <= available
 
 
 APPLICATION = """

@@ -11,7 +11,7 @@ import filelock
 from tvmicro.boards.cache import cache_folder
 from tvmicro.boards.platform import BuildError, TooLargeError
 from tvmicro.boards.server import digest
-from tvmicro.boards.tools import run_logged
+from tvmicro.boards.tools import find_tool, run_logged
 from tvmicro.boards.zephyr.board import MAIN_RAM, ZephyrBoard
 from tvmicro.boards.zephyr.workspace import find_toolchain, find_workspace, west_command
 from tvmicro.files import write_files
@@ -42,8 +42,14 @@ def plain_path(folder: Path) -> Path:
     return link
 
 
-def toolchain_identity(board: ZephyrBoard) -> str:
+def _installation(board: ZephyrBoard) -> str:
     return f"{find_workspace()}, {find_toolchain()[0]}, {west_command(board)}"
+
+
+def toolchain_identity(board: ZephyrBoard) -> str:
+    """The SDK's folder has its version in its name. A compiler on PATH must be asked."""
+    compiler = find_tool(find_toolchain()[0])
+    return _installation(board) + (f", {compiler.detail}" if compiler.ok else "")
 
 
 def _west_build(source: Path, board: ZephyrBoard, project: Path) -> None:
@@ -51,7 +57,7 @@ def _west_build(source: Path, board: ZephyrBoard, project: Path) -> None:
     workspace = find_workspace()
     log, stamp = project / "build" / "build.log", source / "build" / "tvmicro.stamp"
     # CMake remembers these, and would go on with the old ones or refuse.
-    identity = digest(source, workspace.board_name(board), toolchain_identity(board))
+    identity = digest(source, workspace.board_name(board), _installation(board))
     fresh = not stamp.is_file() or stamp.read_text("utf-8") != identity
     command = [*west_command(board), "build", "--board", workspace.board_name(board), "--build-dir", source / "build"]
     main_ram = board.model_copy(update={"ram": board.memories.get(MAIN_RAM, board.ram)})
@@ -95,7 +101,7 @@ def build(folder: Path, board: ZephyrBoard) -> Path:
 
 def build_in_workspace(folder: Path, board: ZephyrBoard, workspace: Path) -> Path:
     """All cached firmware for a board takes turns in one folder, where most of Zephyr is already compiled."""
-    shared = workspace / digest(board.zephyr_board, toolchain_identity(board))
+    shared = workspace / digest(board.zephyr_board, _installation(board))
     shared.mkdir(exist_ok=True)
     with filelock.FileLock(shared.with_suffix(".lock")):
         wanted, present = _sources(folder), _sources(shared)
