@@ -32,6 +32,8 @@ def _group(node: Node) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class _Convolution(RowKernel):
+    keeps_weights_apart = True
+
     tile: int  # output channels that are summed together
     unroll: bool  # the taps of one row of the window
 
