@@ -124,7 +124,7 @@ def sigmoid16(values: Array) -> Array:
 def tanh16(values: Array) -> Array:
     """From units of 1 / (3 × 4096) to Q15."""
     positive = _interpolate_sigmoid(values, 8, 0xFFFF << 8) - (1 << 23)
-    return np.where(values >= 0, positive + 128, 127 - positive) >> 8
+    return np.asarray(np.where(values >= 0, positive + 128, 127 - positive) >> 8)
 
 
 def look_up16(function: Callable[[Array], Array], low: float, high: float, values: Array) -> Array:

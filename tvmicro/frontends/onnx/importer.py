@@ -227,7 +227,7 @@ def _check_schema(node: onnx.NodeProto, attributes: Attributes, opset: int) -> N
         wanted = schema.inputs[min(position, len(schema.inputs) - 1)]  # the last may repeat
         is_optional = wanted.option == onnx.defs.OpSchema.FormalParameterOption.Optional
         is_optional |= node.op_type == "Resize" and position > 0  # exporters did so before opset 13 allowed it
-        require(given or is_optional, f"its input {wanted.name} is left out")
+        require(given or is_optional, f"its input {wanted.name!r} is left out")
     formal: Mapping[str, Any] = schema.attributes
     for name, attribute in attributes.items():
         fits = name in formal and formal[name].type.value == attribute.type
