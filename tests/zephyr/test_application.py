@@ -35,7 +35,7 @@ def test_the_section_reaches_the_header_and_only_a_product_keeps_its_console():
 
 def test_the_stack_follows_the_kernels():
     files = PLATFORM.render(Application({}, 20_000), find_board("nrf5340dk"))
-    assert "CONFIG_MAIN_STACK_SIZE=21504\n" in files["prj.conf"]
+    assert "CONFIG_MAIN_STACK_SIZE=24576\n" in files["prj.conf"]
 
 
 def test_users_settings_add_to_the_boards_own(tmp_path):

@@ -14,8 +14,9 @@ STACK_MARGIN = 512
 
 
 def main_stack(application: Application, board: ZephyrBoard) -> int:
-    """In whole KiB, because another size rebuilds all of Zephyr."""
-    return board.stack or math.ceil((application.stack + STACK_MARGIN) / 1024) * 1024
+    """Another size rebuilds all of Zephyr, so it grows in steps: small ones for a product, else large ones."""
+    step = 1024 if board.console else 4096
+    return board.stack or math.ceil((application.stack + STACK_MARGIN) / step) * step
 
 
 def _configuration(application: Application, board: ZephyrBoard) -> dict[str, list[str]]:
