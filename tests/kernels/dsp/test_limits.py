@@ -102,6 +102,24 @@ def test_winograd_sums_up_to_their_limit():
     check(trials)
 
 
+def test_weights_with_a_zero_point():
+    """Less their zero point they need nine bits."""
+    rng, trials = np.random.default_rng(6), []
+    for op, size, family in [
+        (ops.Conv(SAME), (5, 3, 3, 3), DspConv),
+        (ops.Conv(), (8, 1, 1, 72), DspConv),
+        (ops.Depthwise(SAME), (1, 3, 3, 4), DspDepthwise),
+    ]:
+        for zero_point, least in [(-128, -128), (127, -127)]:
+            node = layer(op, (3, 3, size[3]), rng.choice([least, 127], size), 5e-4, zero_points=(9, 0))
+            data, weights, bias = node.inputs
+            weights = replace(weights, quantization=Quantization((weights.scale,), (zero_point,)))
+            node, values = replace(node, inputs=(data, weights, bias)), rng.integers(-128, 128, data.shape)
+            trials += [(node, kernel, values) for kernel in list(family.shortlist(node, M4))[::2]]
+    assert len(trials) >= 12
+    check(trials)
+
+
 def test_a_dead_channel_does_not_slow_its_layer():
     weights = np.random.default_rng(2).integers(-127, 128, (4, 1, 1, 8))
     node = layer(ops.Conv(clamp=ops.Clamp(0)), (1, 2, 8), weights, 0.004, [0, 2**30, -(2**30), 5], (0, -128))

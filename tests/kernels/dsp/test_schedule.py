@@ -69,9 +69,8 @@ def test_computed_values_are_not():
 
 def test_the_core_takes_15_cycles_for_16_products():
     def cycles(depth):
-        matmul = Matmul(
-            2, 4, 4, depth, 16, True, False, 2 * depth, (4, 1), False, Epilogue("fitted", -128, -128, 127), False
-        )
+        epilogue = Epilogue("fitted", -128, -128, 127)
+        matmul = Matmul(2, 4, 4, depth, 16, True, 0, False, 2 * depth, (4, 1), False, epilogue, False)
         return matmul.routine("f", M4).cycles
 
     assert cycles(32) - cycles(16) == 8 * 15

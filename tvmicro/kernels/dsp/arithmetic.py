@@ -8,7 +8,7 @@ import numpy as np
 from tvmicro.graph import Array, Node, ops
 from tvmicro.kernels.dsp.epilogue import Epilogue
 from tvmicro.kernels.dsp.fitting import fit_single_product
-from tvmicro.kernels.fixed_point import Requantization, is_int8_layer
+from tvmicro.kernels.fixed_point import Requantization, has_int8_operands
 
 _MAX_SUM = 2**30  # leaves a bit for doubling
 _TIE_SAFE_SHIFTS = range(2, 13)  # in which one more in the second factor moves ties and nothing else
@@ -19,7 +19,8 @@ _USUAL_SHIFT = -8
 class Arithmetic:
     """A layer's numbers as the kernels use them. The first axis of each array is the output channel."""
 
-    filters: Array  # OHWI
+    filters: Array  # OHWI, less their zero point
+    weight_zero: int  # not zero only in models that were uint8
     biases: Array  # for inputs less their zero point
     reach: Array  # bounds the magnitude of the final sum
     factors: Array
@@ -43,7 +44,7 @@ class _Layer:
 
 def arithmetic(node: Node) -> Arithmetic | None:
     """For a convolution or depthwise node, unless its types or the size of its sums rule these kernels out."""
-    if not isinstance(node.op, ops.Conv | ops.Depthwise) or not is_int8_layer(node):
+    if not isinstance(node.op, ops.Conv | ops.Depthwise) or not has_int8_operands(node):
         return None
     data, weights, bias = node.inputs[:3]
     found = _analyse(_Layer((node.op, weights, bias, data.quantization, node.output.quantization), node))
@@ -55,6 +56,7 @@ def _analyse(layer: _Layer) -> Arithmetic | None:
     node = layer.node
     data, weights, bias = node.inputs[:3]
     filters = weights.value if isinstance(node.op, ops.Conv) else weights.value.transpose(3, 1, 2, 0)
+    filters = filters.astype(np.int16) - weights.zero_point
     scaling, biases = Requantization.of(node), bias.value.astype(np.int64)
     flat = filters.reshape(len(filters), -1)
     positive, negative = (part(flat, 0).sum(axis=1, dtype=np.int64) for part in (np.maximum, np.minimum))
@@ -81,12 +83,17 @@ def _analyse(layer: _Layer) -> Arithmetic | None:
     if fit := fit_single_product(scaling, least, most):
         factors = np.stack([fit.factors, fit.addends], axis=1)
         return Arithmetic(
-            filters, biases + fit.nudges, reach + fit.nudges, factors, Epilogue("fitted", *bounds, fit.shift)
+            filters,
+            weights.zero_point,
+            biases + fit.nudges,
+            reach + fit.nudges,
+            factors,
+            Epilogue("fitted", *bounds, fit.shift),
         )
     right, doubled = np.maximum(-scaling.shifts, 0), 2 * scaling.multipliers
     rounds_negatives = scaling.low < scaling.zero_point
     if np.isin(right, _TIE_SAFE_SHIFTS).all() if rounds_negatives else right.all():
         factors = np.stack([doubled, -(2**32 >> right) - rounds_negatives], axis=1)
-        return Arithmetic(filters, biases, reach, factors, Epilogue("twice", *bounds))
+        return Arithmetic(filters, weights.zero_point, biases, reach, factors, Epilogue("twice", *bounds))
     factors = np.stack([np.maximum(scaling.shifts, 0), doubled, -(2**31 >> right)], axis=1)
-    return Arithmetic(filters, biases, reach, factors, Epilogue("general", *bounds))
+    return Arithmetic(filters, weights.zero_point, biases, reach, factors, Epilogue("general", *bounds))

@@ -80,11 +80,12 @@ class DspConv(DspKernel):
         if not (sources := cls._sources(node)):
             return
         _, height, width, channels = node.output.shape
-        tile = (2, 4 if channels > 2 else 2) if height * width > 1 else (1, 8 if channels % 8 == 0 else 4)
+        pixels = min(height * width, 2)
+        tile = pixels, 2 if channels <= 2 else 8 if pixels == 1 and channels % 8 == 0 else 4
         fast = cls(dual_issue, sources[0], *tile, _FAST_UNROLL, 2, single=True)
         spans = [replace(fast, span=span)._canonical(node) for span in _SPANS]
         kernels = [[fast, *(k for k in spans if k._layout(node)[2] <= most)][-1] for most in _USUAL_SCRATCH]
-        compact = replace(fast, channels=2 if fast.pixels > 1 else 4, unroll=4, single=False)
+        compact = replace(fast, channels=min(4 // pixels, fast.channels), unroll=4, single=False)
         kernels += [fast, replace(kernels[0], unroll=4, single=False), compact]
         if "wide" in sources:
             kernels.append(replace(fast, source="wide"))
@@ -142,6 +143,7 @@ class DspConv(DspKernel):
             depth + depth % 2,
             self.unroll,
             stacked=can_stack(numbers),
+            weight_zero=numbers.weight_zero,
             narrow=self.source == "direct",
             patch_stride=patch_stride,
             strides=node.output.strides[:2],

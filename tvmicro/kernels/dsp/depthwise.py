@@ -32,7 +32,8 @@ class DspDepthwise(DspKernel):
     @classmethod
     def _space(cls, node: Node, dual_issue: bool) -> Iterator[Self]:
         for style, tile, unroll in itertools.product(_STYLES, _tiles(node), _UNROLLS):
-            yield cls(dual_issue, *style, *tile, unroll)
+            if not (style[1] and node.inputs[1].zero_point):
+                yield cls(dual_issue, *style, *tile, unroll)
 
     @classmethod
     def _favourites(cls, node: Node, dual_issue: bool) -> Iterator[Self]:
@@ -51,7 +52,7 @@ class DspDepthwise(DspKernel):
             yield next(suited, kernels[-1])
 
         yield from largest(False, False, _UNROLLS[-1])
-        yield from largest(False, True, _UNROLLS[0], most=3)
+        yield from largest(False, not node.inputs[1].zero_point, _UNROLLS[0], most=3)
         if window.size[1] > 1 and node.inputs[0].shape[2] > 1:
             for unroll in _UNROLLS[1:]:
                 yield from largest(True, False, unroll)

@@ -20,7 +20,7 @@ _EPILOGUE_STEPS = 3  # about as much code as an epilogue
 
 def can_stack(numbers: Arithmetic) -> bool:
     """Whether 256 × one weight + another fits an int16, and 256 × any sum an int32."""
-    return bool(numbers.filters.min() > -128 and numbers.reach.max() < 2 ** (31 - _LANE_BITS))
+    return bool(numbers.filters.min() + numbers.weight_zero > -128 and numbers.reach.max() < 2 ** (31 - _LANE_BITS))
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Matmul:
     depth: int  # elements in a patch; even
     unroll: int
     stacked: bool
+    weight_zero: int  # the stream keeps it in, and its product with each patch's total is taken away
     narrow: bool  # patches are int8, in whole words
     patch_stride: int
     strides: tuple[int, int]  # of the output: pixels, channels
@@ -62,7 +63,8 @@ class Matmul:
         starts = np.minimum(np.arange(self._tiles) * self.width, max(self.channels - self.width, 0))
         tiles = np.minimum(starts[:, None] + np.arange(self.width), self.channels - 1)
         biases = (numbers.biases - zero_point * filters.sum(axis=1, dtype=np.int64))[tiles]
-        even, odd = (filters[tiles[:, lane::2]].astype(np.int32).transpose(0, 2, 1) for lane in (0, 1))
+        stored = filters.astype(np.int32) + self.weight_zero
+        even, odd = (stored[tiles[:, lane::2]].transpose(0, 2, 1) for lane in (0, 1))
         pairs = (odd << _LANE_BITS) + (even if self.stacked else even & 0xFF)
         constants = numbers.constants()[tiles]
         if self.stacked:
@@ -92,6 +94,7 @@ class Matmul:
         weights_end = code.spill(code.add(weights, self.stream_size)) if self._tiles > together else 0
         with code.count_down(count, 1):
             patch_end = code.spill(code.add(patch, 4 * steps)) if unrolling.trips else 0
+            excess = self._excess(code, patch, unrolling, patch_end) if self.weight_zero else []
             with code.until(weights, weights_end, self._tiles // together):
                 for tile in range(together):
                     sums = [code.read(weights) for _ in range(self.width)] * self.pixels
@@ -100,6 +103,7 @@ class Matmul:
                     )
                     code.advance(patch, -4 * steps)
                     first = code.load("sp", out)
+                    sums = self._separate(code, sums, excess)
                     self._finish(code, sums, weights, first, code.load("sp", apart), tile * self.width)
                 if self._overlaps:
                     first = code("add", first, code.read(weights))
@@ -134,10 +138,36 @@ class Matmul:
                 add(even, code("sxtb16", both))
         return sums
 
-    def _finish(self, code: Schedule, sums: list[Value], weights: str, out: Value, apart: Value, first: int) -> None:
-        """Requantise and store a tile whose first channel is `first` after the one at `out`."""
+    def _excess(self, code: Schedule, patch: str, unrolling: Unrolling, patch_end: int) -> list[int]:
+        """Put in the frame what the weights' zero point adds to every sum of each pixel."""
+        factor = code.constant((self.weight_zero & 0xFFFF) * 0x10001)
+
+        def step(values: list[Value], in_place: bool) -> list[Value]:
+            totals = values[:-1]
+            for pixel in range(self.pixels):
+                word = code.load(patch, pixel * self.patch_stride)
+                for pair in [code("sxtb16", word), code("sxtb16", word, "ror #8")] if self.narrow else [word]:
+                    totals[pixel] = code("smlad", pair, factor, totals[pixel], into=totals[pixel] if in_place else None)
+            code.advance(patch, 4)
+            return [*totals, factor]
+
+        totals = unrolling.run(code, [*[code.constant(0)] * self.pixels, factor], step, (patch, patch_end))[:-1]
+        code.advance(patch, -self.depth * (1 if self.narrow else 2))
+        slots = [code.spill(total) for total in totals]
+        code.flush()
+        return slots
+
+    def _separate(self, code: Schedule, sums: list[Value], excess: list[int]) -> list[Value]:
+        """Each channel's own sum, which for the odd ones of stacked weights is scaled."""
         if self.stacked:
             sums = [code("sub", value, sums[at - 1]) if at % 2 else value for at, value in enumerate(sums)]
+        if excess:
+            amounts, scaled = [code.load("sp", slot) for slot in excess], [f"lsl #{_LANE_BITS}"] * self.stacked
+            sums = [code("sub", value, amounts[at // self.width], *scaled[: at % 2]) for at, value in enumerate(sums)]
+        return sums
+
+    def _finish(self, code: Schedule, sums: list[Value], weights: str, out: Value, apart: Value, first: int) -> None:
+        """Requantise and store a tile whose first channel is `first` after the one at `out`."""
         places: list[tuple[Operand, int]] = [(out, pixel * self.strides[0]) for pixel in range(self.pixels)]
         for channel in range(self.width):
             scaled = _LANE_BITS * (self.stacked and channel % 2)

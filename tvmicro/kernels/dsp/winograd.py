@@ -37,7 +37,7 @@ class DspWinograd(DspKernel):
     @classmethod
     def _space(cls, node: Node, dual_issue: bool) -> Iterator[Self]:
         numbers = arithmetic(node)
-        if not numbers or not isinstance(node.op, ops.Conv) or node.op.groups != 1:
+        if not numbers or numbers.weight_zero or not isinstance(node.op, ops.Conv) or node.op.groups != 1:
             return
         window, (channels, *_, depth) = node.op.window, numbers.filters.shape
         if (
