@@ -30,6 +30,8 @@ class Core:
 
 @cache
 def core(target: Target) -> Core:
+    if target.has(Feature.HELIUM):  # in instructions; GCC splits vector types there into scalars
+        return Core(1, 30, 1, 1, 1)
     if not target.has(Feature.VECTOR):
         soft = target.has(Feature.THUMB) and not target.has(Feature.FPU)
         return Core(1, 8, 90, 45, 2) if soft else Core(1, 30, 3, 1, 1.5)

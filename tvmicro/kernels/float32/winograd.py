@@ -78,7 +78,7 @@ class _Winograd(Tiled):
         assert isinstance(node.op, ops.Conv)
         (down, across), unit, outputs = self._transforms(node), core(target), node.output.shape[3]
         operations = down.operations * len(across.inputs) + across.operations * len(down.inputs)
-        each = 4 * len(clamp_steps(node.op.clamp))
+        each = 4.0 * len(clamp_steps(node.op.clamp))
         each += 2.5 + 4 * len(clamp_steps(node.op.residual.clamp)) if node.op.residual else 0
         finishing, moving = self.height * self.width * each, shape.groups * (2 * unit.load + 2 * (unit.lanes > 1))
         patch = (shape.depth + outputs) * (operations * unit.add + moving) + outputs * finishing * unit.add
@@ -99,7 +99,7 @@ class _Winograd(Tiled):
             batch * (panels * multiplying.cycles + patches * patch + -(-patches // slots) * filters),
             multiplying.flash + weights + FLOAT * outputs + code,
             scratch=slots * (2 * POINTER + FLOAT * floats) + spare + _CACHE_LINE,
-            stack=multiplying.stack + 256 + 3 * FLOAT * shape.groups * self.lanes,
+            stack=multiplying.stack + 256 + 3 * FLOAT * shape.groups * self._lanes(shape, target),
             call_cycles=60 + 10 * slots,
             band=min(height, self.height * slots // math.gcd(-(-width // self.width), slots)),
         )

@@ -67,8 +67,8 @@ class _Arithmetic:
             rescale(values, *scaling)
         lines.append("vadd.i32 {a}, {a}, {b}")
         rescale("{a}", addition.multiplier, addition.shift)
-        zero_point = self._scalar(addition.zero_point)
-        return [*lines, f"vadd.i32 {{a}}, {{a}}, {zero_point}", "vqmovnb.s32 {a}, {a}", "vqmovnb.s16 {a}, {a}"]
+        lines.append(f"vadd.i32 {{a}}, {{a}}, {self._scalar(addition.zero_point)}")
+        return [*lines, "vqmovnb.s32 {a}, {a}", "vqmovnb.s16 {a}, {a}"]
 
     def emit(self, pointers: list[str], masked: bool) -> None:
         asm, (first, second, result), then = self.asm, pointers, "t" * masked

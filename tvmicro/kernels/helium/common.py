@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from tvmicro.graph import Node, ops
 from tvmicro.kernels.assembly import BANKS, Assembly
 from tvmicro.kernels.base import Cost
+from tvmicro.kernels.fixed_point import is_int8_layer
 from tvmicro.targets import Target
 
 VECTOR = 16  # bytes
@@ -22,6 +23,12 @@ _MAX_IMMEDIATE = 4095
 def window_of(node: Node) -> ops.Window:
     assert isinstance(node.op, ops.Conv | ops.Depthwise | ops.Pool)
     return node.op.window
+
+
+def is_supported(node: Node) -> bool:
+    """Whether a convolution or depthwise node is int8, with its rows in the table within an offset's reach."""
+    window = window_of(node)
+    return is_int8_layer(node) and WORD * max(window.extent(0), window.stride[0]) <= _MAX_IMMEDIATE
 
 
 def listed(registers: Sequence[str]) -> str:

@@ -11,7 +11,6 @@ import numpy as np
 from tvmicro.graph import Node, ops
 from tvmicro.kernels.assembly import Assembly
 from tvmicro.kernels.base import Code, Cost, RowKernel
-from tvmicro.kernels.fixed_point import is_int8_layer
 from tvmicro.kernels.helium.common import (
     SUMS,
     VECTOR,
@@ -19,6 +18,7 @@ from tvmicro.kernels.helium.common import (
     Pointer,
     RowFrame,
     cost_of,
+    is_supported,
     load_mnemonic,
     move,
     reach,
@@ -51,7 +51,7 @@ class HeliumConv(RowKernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        if not (isinstance(node.op, ops.Conv) and node.op.groups == 1 and is_int8_layer(node)):
+        if not (isinstance(node.op, ops.Conv) and node.op.groups == 1 and is_supported(node)):
             return
         for method, kind in METHODS.items():
             if not kind.applies(node):
@@ -100,7 +100,7 @@ class HeliumConv(RowKernel):
             asm.borrow(1, "odd") as (weights,),
             asm.borrow(self.held, "vector") as vectors,
         ):
-            places = [place for step in range(self.held and tiles.steps) for place in tiles.taps(step)[0]]
+            places = (place for step in range(tiles.steps) for place in tiles.taps(step)[0])
             held = dict(zip(places, vectors, strict=False))
             depth = tiles.node.inputs[0].shape[3]
             if isinstance(tiles, InPlace) and depth < VECTOR:
@@ -137,7 +137,8 @@ class HeliumConv(RowKernel):
 
     def _sum(self, asm: Assembly, tiles: Tiles, pointers: list[str], weights: str, held: dict[Place, str]) -> None:
         def emit(steps: range) -> None:
-            products, advances = [], {}
+            products = []
+            step_of: dict[Place, int] = {}
             for step in steps:
                 taps = tiles.taps(step)
                 for tap, places in enumerate(taps):
@@ -145,13 +146,13 @@ class HeliumConv(RowKernel):
                     order = sorted(range(len(SUMS)), key=lambda n: n if len(taps) > 1 else n % PIXELS)
                     first = 2 * (step * len(taps) + tap)
                     products += [(SUMS[n], (_WEIGHT, first + n // PIXELS), places[n % PIXELS]) for n in order]
-                    advances |= dict.fromkeys(places, step)
+                    step_of |= dict.fromkeys(places, step)
 
             def load(place: Place, vector: str) -> str:
                 pointer, offset = place
                 if pointer == _WEIGHT:
                     return f"vldrw.32 {vector}, [{weights}], #{VECTOR}"
-                operand = f"], #{tiles.advance(advances[place])}" if self.unroll else f", #{offset}]"
+                operand = f"], #{tiles.advance(step_of[place])}" if self.unroll else f", #{offset}]"
                 return f"{load_mnemonic(tiles.aligned)} {vector}, [{pointers[pointer]}{operand}"
 
             multiply(asm, products, load, held, fresh=not steps.start)

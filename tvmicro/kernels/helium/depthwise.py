@@ -15,7 +15,6 @@ import numpy as np
 from tvmicro.graph import Array, Node, ops
 from tvmicro.kernels.assembly import Assembly
 from tvmicro.kernels.base import Code, Cost, RowKernel
-from tvmicro.kernels.fixed_point import is_int8_layer
 from tvmicro.kernels.helium.common import (
     SUMS,
     VECTOR,
@@ -25,6 +24,7 @@ from tvmicro.kernels.helium.common import (
     block_starts,
     constant,
     cost_of,
+    is_supported,
     move,
     reach,
     taken,
@@ -109,13 +109,18 @@ class _Plan:
         return max(furthest, self.staged.size + VECTOR)
 
     @property
+    def starts(self) -> list[int]:
+        """The first channel of each block."""
+        return [0] if self.staged.whole else block_starts(self.node.output.shape[3])
+
+    @property
     def channels(self) -> Array:
         """By groups, in the order of work. The first block stops where the second begins."""
         count = self.node.output.shape[3]
         if self.staged.whole:
             return channel_groups(count)
-        second = count % VECTOR or VECTOR
-        return np.r_[: -(-second // GROUP) * GROUP, second:count].reshape(-1, GROUP)
+        second = self.starts[1]
+        return np.array([*range(second + -second % GROUP), *range(second, count)]).reshape(-1, GROUP)
 
 
 @dataclass(frozen=True)
@@ -128,7 +133,7 @@ class HeliumDepthwise(RowKernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        if not (isinstance(node.op, ops.Depthwise) and is_int8_layer(node)):
+        if not (isinstance(node.op, ops.Depthwise) and is_supported(node)):
             return
         (_, _, width, channels), data = node.output.shape, node.inputs[0]
         for rows, whole in itertools.product((1, 2, 4), (False, True)):
@@ -166,8 +171,7 @@ class HeliumDepthwise(RowKernel):
 def _assemble(plan: _Plan, target: Target) -> Assembly:
     frame = RowFrame.open(target, "const int8_t *weights", "const int32_t *table", "void *scratch")
     asm, staged, (_, height, _, channels) = frame.asm, plan.staged, plan.node.output.shape
-    starts = [0] if staged.whole else block_starts(channels)
-    bases = list(dict.fromkeys(plan.bases.values()))
+    starts, bases = plan.starts, list(dict.fromkeys(plan.bases.values()))
     constants = f"[sp, #{asm.reserve(2 * WORD)}]"
     staged.pad_columns(asm, asm.stacked_argument(_SCRATCH))
     with asm.loop(None, -(-height // staged.rows), "gt"), asm.borrow(2, "odd") as (channel, groups):
@@ -183,23 +187,11 @@ def _assemble(plan: _Plan, target: Target) -> Assembly:
             staged.copy(frame, channel, asm.stacked_argument(_SCRATCH))
             with asm.borrow(1, "vector") as (addresses,), asm.borrow(len(bases), "vector") as vectors:
                 _aim(frame, plan, channel, addresses, vectors)
-                _sweep(
-                    asm,
-                    plan,
-                    len(plan.channels) / len(starts),
-                    groups,
-                    constants,
-                    addresses,
-                    dict(zip(bases, vectors, strict=True)),
-                )
+                _sweep(asm, plan, groups, constants, addresses, dict(zip(bases, vectors, strict=True)))
             if len(starts) > 1:
                 if starts[1] != VECTOR:
-                    asm(
-                        f"cmp {channel}, #0",
-                        "it eq",
-                        f"subeq {channel}, #{VECTOR - starts[1]}",
-                        f"mov {groups}, #{GROUP}",
-                    )
+                    asm(f"cmp {channel}, #0", "it eq", f"subeq {channel}, #{VECTOR - starts[1]}")
+                    asm(f"mov {groups}, #{GROUP}")
                 asm(f"add {channel}, #{VECTOR}")
                 with_scalar(asm, f"cmp {channel}", channels)
                 asm(f"blt {top}b")
@@ -228,9 +220,7 @@ def _aim(frame: RowFrame, plan: _Plan, channel: str, addresses: str, bases: list
             asm(f"vldrw.32 {base}, [{table}, #{VECTOR * (2 + index)}]", f"vadd.i32 {base}, {base}, {scratch}")
 
 
-def _sweep(
-    asm: Assembly, plan: _Plan, trips: float, groups: str, constants: str, addresses: str, bases: dict[Gather, str]
-) -> None:
+def _sweep(asm: Assembly, plan: _Plan, groups: str, constants: str, addresses: str, bases: dict[Gather, str]) -> None:
     """Along the rows, through the block's groups for each tile. The last tile overlaps the one before it."""
     epilogue, (_, _, width, channels) = TileEpilogue(plan.node), plan.node.output.shape
     tiles, top, done = -(-width // plan.columns), asm.label(), asm.label()
@@ -239,13 +229,14 @@ def _sweep(
         asm(f"{top}:")
         with asm.repeated(tiles):
             asm(f"ldrd {weights}, {table}, {constants}", f"mov {counter}, {groups}")
-            with asm.loop(counter, trips), taken(asm, *SUMS):
+            with asm.loop(counter, len(plan.channels) / len(plan.starts)), taken(asm, *SUMS):
                 for half in range(len(HALVES)):
                     _sum(asm, plan, half, weights, bases)
                     epilogue.emit(asm, half, table, result, addresses)
             if tiles > 1:
                 asm(f"cmp {left}, #0", f"ble {done}f")
         with asm.repeated(tiles - 1):
+            # Write-back has moved each vector by 2^shift bytes for every group, which the step takes back.
             pitches = [(channels, 2 if epilogue.stores_words else None, [addresses])]
             pitches.append((plan.staged.pitch * window_of(plan.node).stride[1], 4, list(bases.values())))
             for pitch, shift, vectors in pitches * (tiles > 1):

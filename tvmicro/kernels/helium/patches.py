@@ -60,7 +60,7 @@ class Patches(Tiles):
         asm, window, pitch = frame.asm, window_of(self.node), VECTOR * self.steps
         places = asm.reserve(2 * VECTOR)
         with self._any_four(frame, addresses) as (y, x):
-            with taken(asm, "lr"), asm.borrow(3, "low first") as (cursor, patch, start):
+            with taken(asm, "lr"), asm.borrow(3, "low") as (cursor, patch, start):
                 asm(f"ldr {cursor}, {frame.inputs}", f"vshl.i32 {y}, {y}, #2", f"vadd.i32 {y}, {y}, {cursor}")
                 asm(f"add {cursor}, sp, #{places}", f"vstrw.32 {y}, [{cursor}]", f"vstrw.32 {x}, [{cursor}, #{VECTOR}]")
                 asm(f"ldr {patch}, {asm.stacked_argument(SCRATCH_ARGUMENT)}")
@@ -93,15 +93,16 @@ class Patches(Tiles):
     ) -> float:
         """Whole vectors, where they neither meet padding nor leave the row. Returns the share of such pixels."""
         asm, window, run = frame.asm, window_of(self.node), self._run
-        offsets, height = range(0, run, VECTOR), window.size[0]
-        last_start = self.node.inputs[0].strides[2] - VECTOR * len(offsets)
+        lanes = next(lanes for lanes in (4, 8, VECTOR) if lanes >= min(run, VECTOR))
+        offsets, height, bits = range(0, run, lanes), window.size[0], 8 * VECTOR // lanes
+        last_start = self.node.inputs[0].strides[2] - lanes * len(offsets)
         columns, rows = self._shares(last_start)
         is_dense = window.dilation[1] == 1 or window.size[1] == 1
         if not (is_dense and columns and rows and len(offsets) * height <= _MAX_QUICK_VECTORS):
             return 0
         compare(asm, start, last_start)
         asm(f"bhi {careful}f")
-        with asm.borrow(5, "low first") as (table, base, row, bottom, to), asm.repeated(columns):
+        with asm.borrow(5, "low") as (table, base, row, bottom, to), asm.repeated(columns):
             entries = [f"[{table}, #{WORD * window.dilation[0] * ky}]" for ky in range(height)]
             asm(f"ldr {table}, [{cursor}]", f"ldr {row}, {entries[0]}", f"ldr {bottom}, {entries[-1]}")
             if window.before[0] or window.after[0]:
@@ -117,8 +118,8 @@ class Patches(Tiles):
                         if ky * run + offset - position > reach(aligned=False):
                             add(asm, to, patch, position := ky * run + offset)
                             target = to
-                        asm(f"vldrb.8 {vector}, [{row}], #{VECTOR}")
-                        asm(f"vstrb.8 {vector}, [{target}, #{ky * run + offset - position}]")
+                        asm(f"vldrb.u{bits} {vector}, [{row}], #{lanes}")
+                        asm(f"vstrb.{bits} {vector}, [{target}, #{ky * run + offset - position}]")
                 asm(f"b {done}f")
         return columns * rows
 

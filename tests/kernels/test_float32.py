@@ -1,0 +1,54 @@
+"""The float32 search spaces, and every method on an image of several blocks."""
+
+import numpy as np
+import pytest
+
+from tests.kernels import cases
+from tests.kernels.harness import check_steps, step_for
+from tvmicro import boards, kernels
+from tvmicro.graph import Node, Tensor, ops
+from tvmicro.targets import TARGETS
+
+SAME = ops.Window((3, 3), before=(1, 1), after=(1, 1))
+
+
+def layer(op, shape, weight_shape):
+    data, is_conv = Tensor("data", (1, *shape), np.dtype(np.float32)), isinstance(op, ops.Conv)
+    sides = [op.window.output_length(axis, shape[axis]) for axis in (0, 1)]
+    axis = 0 if is_conv else 3
+    return cases.weighted(np.random.default_rng(0), op, data, (1, *sides, weight_shape[axis]), weight_shape, axis)
+
+
+def own_candidates(node, target):
+    return [kernel for kernel in kernels.candidates(node, target) if "f32" in kernel.family]
+
+
+@pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
+def test_the_spaces_give_a_tuner_something_to_search(target):
+    conv = layer(ops.Conv(ops.Window((5, 5), before=(2, 2), after=(2, 2))), (16, 16, 3), (8, 5, 5, 3))
+    depthwise = layer(ops.Depthwise(ops.Window((3, 3), (2, 2), (1, 1), (1, 1), (1, 1))), (14, 14, 576), (1, 3, 3, 576))
+    for node in (conv, depthwise):
+        choices = own_candidates(node, target)
+        assert len(set(choices)) == len(choices) >= 20
+        assert {kernel for kernel in kernels.shortlist(node, target) if "f32" in kernel.family} <= set(choices)
+
+
+def test_compact_winograd_keeps_the_weights_at_their_size():
+    node, target = layer(ops.Conv(SAME), (8, 8, 64), (64, 3, 3, 64)), TARGETS["cortex-m4"]
+    for kernel in kernels.families()["winograd_f32_fpu"].shortlist(node, target):
+        stored = kernel.generate(node, target).constants[0].nbytes
+        assert stored <= kernel.cost(node, target).flash
+        assert (stored == node.inputs[1].nbytes) == kernel.compact
+
+
+@pytest.mark.parametrize(
+    ("board", "family"),
+    [("qemu_m4", "winograd_f32_fpu"), pytest.param("host", "winograd_f32_vector", marks=pytest.mark.long)],
+)
+def test_every_winograd_method_over_ragged_blocks_with_a_residual(board, family):
+    board, conv = boards.find_board(board), layer(ops.Conv(SAME), (13, 19, 16), (16, 3, 3, 16))
+    op = ops.Conv(SAME, ops.Clamp(-1, 1), residual=ops.Residual(1.0, 0, ops.Clamp(0)))
+    node = Node(op, (*conv.inputs, Tensor("other", conv.output.shape, conv.output.dtype)), conv.outputs)
+    methods = {(k.height, k.width, k.compact): k for k in kernels.families()[family].candidates(node, board.target)}
+    assert len(methods) == 7
+    check_steps([step_for(node, kernel, board.target) for kernel in methods.values()], board, np.random.default_rng(1))

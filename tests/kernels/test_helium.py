@@ -1,0 +1,138 @@
+"""What the random sweep seldom meets: rounding ties at every shift, and sizes past the reach of immediates."""
+
+import itertools
+import re
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests.codegen.test_c_interface import clang, cross_compile
+from tests.kernels import cases
+from tests.kernels.harness import check_steps, step_for
+from tests.kernels.test_sweep import random_steps
+from tvmicro import boards, kernels
+from tvmicro.codegen.bench import Bench
+from tvmicro.files import write_files
+from tvmicro.graph import Node, Quantization, Tensor, constant, ops
+from tvmicro.kernels.fixed_point import Addition
+from tvmicro.kernels.helium.add import HeliumAdd
+from tvmicro.kernels.helium.convolution import HeliumConv
+from tvmicro.kernels.helium.dense import HeliumDense
+from tvmicro.kernels.helium.pool import HeliumPool
+from tvmicro.targets import Feature, find_target
+
+M55 = find_target("cortex-m55")
+FAMILIES = [family for family in kernels.families().values() if family.needs is Feature.HELIUM]
+
+
+def int8(name, shape, scale=1.0, zero_point=0):
+    return Tensor(name, shape, np.dtype(np.int8), Quantization((scale,), (zero_point,)))
+
+
+def check(steps, rng, inputs=None):
+    check_steps(steps, boards.find_board("qemu_m55"), rng, inputs)
+
+
+def tied_layer(shifts, clamp, zero_point):
+    """As the input runs through its values, each channel's sum crosses a tie of the second rounding."""
+    levels = [-255.5, -128.5, -3.5, -0.5, 0.5, 126.5, 254.5]
+    shifts, levels = np.array(list(itertools.product(shifts, levels))).T
+    scales = Quantization(tuple((2.0 ** -(shifts + 1)).tolist()), (0,) * len(shifts), 0)
+    weights = constant("weights", np.ones((len(shifts), 1, 1, 1), np.int8), scales)
+    bias = constant("bias", (levels * 2 ** (shifts + 1)).astype(np.int32))
+    result = int8("result", (1, 16, 1, len(shifts)), zero_point=zero_point)
+    return Node(ops.Conv(clamp=clamp), (int8("data", (1, 16, 1, 1)), weights, bias), (result,))
+
+
+def test_ties_round_away_from_zero_in_every_form_of_the_epilogue():
+    groups, ends = [range(12), [12], [0, 13, 21], [-2, 5], [-2, 14]], [(ops.Clamp(), z) for z in (-128, 0, 127)]
+    nodes = [tied_layer(shifts, *end) for shifts in groups for end in [*ends, (ops.Clamp(0), 5)]]
+    steps = [step_for(node, kernel, M55) for node in nodes for kernel in (HeliumConv("direct", 0, 4), HeliumDense(0))]
+    check(steps, np.random.default_rng(0), [[np.arange(-8, 8, dtype=np.int8).reshape(1, 16, 1, 1)]] * len(steps))
+
+
+def test_add_is_exact_for_all_pairs_with_and_without_the_affine_form():
+    shape, rng = (1, 4, 64, 256), np.random.default_rng(1)
+    scales = [(0.02, 0.03, 0.02), (0.5, 0.25, 1.0), (0.0391, 0.104, 0.0509), (0.01, 0.01, 3.0), (3.0, 0.01, 0.01)]
+    nodes = [
+        Node(ops.Binary("add"), (int8("a", shape, a, -128), int8("b", shape, b, 5)), (int8("sum", shape, c, -3),))
+        for a, b, c in scales
+    ]
+    assert {Addition.of(node).affine() is None for node in nodes} == {False, True}
+    pairs = list(np.mgrid[-128:128, -128:128].astype(np.int8).reshape(2, *shape))
+    check([step_for(node, HeliumAdd(4), M55) for node in nodes], rng, [pairs] * len(nodes))
+
+
+def test_the_largest_average_rounds_as_a_division_does():
+    size, channels = (16, 181), 12
+    data = int8("data", (1, *size, channels))
+    node = Node(ops.Pool("average_pool", ops.Window(size)), (data,), (int8("result", (1, 1, 1, channels)),))
+    values = np.zeros((16 * 181, channels), np.int8)
+    for channel, (level, nudge) in enumerate(itertools.product((-128, -1, 0, 126), (-1, 0, 1))):
+        values[:, channel] = level + (np.arange(len(values)) < len(values) // 2 + nudge)
+    step = step_for(node, next(HeliumPool.candidates(node, M55)), M55)
+    check([step], np.random.default_rng(2), [[values.reshape(data.shape)]])
+    larger = replace(node, op=ops.Pool("average_pool", ops.Window((16, 182))))
+    assert not list(HeliumPool.candidates(larger, M55))
+
+
+def layer(rng, shape, outputs, size, stride=(1, 1), dilation=(1, 1)):
+    """Padded to keep its size at stride 1. Without `outputs` it is depthwise."""
+    margin = tuple((length - 1) * gap // 2 for length, gap in zip(size, dilation, strict=True))
+    window = ops.Window(size, stride, dilation, margin, margin)
+    data = cases.activation(rng, "data", (1, *shape), np.int8)
+    result = (1, *(window.output_length(axis, shape[axis]) for axis in (0, 1)), outputs or shape[2])
+    if outputs:
+        return cases.weighted(rng, ops.Conv(window), data, result, (outputs, *size, shape[2]), 0)
+    return cases.weighted(rng, ops.Depthwise(window), data, result, (1, *size, shape[2]), 3)
+
+
+LARGE = [
+    ((2, 700, 16), 4, (3, 3)),
+    ((3, 5, 1030), 5, (3, 3), (2, 1)),
+    ((2, 3, 4200), 4, (1, 1)),
+    ((1, 1, 4201), 9, (1, 1)),
+    ((1, 2, 4), 4200, (1, 1)),
+    ((1, 300, 20), 8, (1, 3), (1, 1), (1, 64)),
+    ((600, 1, 8), 8, (3, 1), (1, 1), (500, 1)),
+    ((9, 1500, 3), 8, (7, 7), (4, 4)),
+    ((5, 5, 576), None, (3, 3), (2, 2)),
+    ((3, 4, 1101), None, (3, 3)),
+    ((2, 600, 24), None, (5, 5)),
+    ((1, 300, 8), None, (1, 3), (1, 1), (1, 64)),
+    ((600, 1, 32), None, (3, 1), (1, 1), (500, 1)),
+]
+
+
+def test_sizes_beyond_the_reach_of_immediates():
+    rng, steps = np.random.default_rng(3), []
+    for node in (layer(rng, *shape) for shape in LARGE):
+        choices = [kernel for kernel in kernels.shortlist(node, M55) if kernel.needs is Feature.HELIUM]
+        assert choices, node
+        steps += [step_for(node, kernel, M55) for kernel in {k.name: k for k in choices}.values()]
+    check(steps, rng)
+
+
+def test_a_window_too_tall_for_an_offset_is_left_to_other_families():
+    node = layer(np.random.default_rng(4), (600, 1, 8), 8, (3, 1), dilation=(512, 1))
+    assert {kernel.needs is Feature.HELIUM for kernel in kernels.candidates(node, M55)} == {False}
+
+
+def test_loads_alternate_with_multiplies():
+    node = layer(np.random.default_rng(5), (4, 4, 128), 8, (1, 1))
+    text = HeliumConv("direct", 0, 3).generate(node, M55).source
+    first_sum = text[text.index("vmladav") : text.index("stm sp")]
+    order = "".join("L" if word == "vldr" else "M" for word in re.findall("vldr|vmladav", first_sum))
+    assert order.count("M") == 64
+    assert "LL" not in order
+
+
+@pytest.mark.skipif(not shutil.which("clang"), reason="needs clang")
+def test_clang_assembles_every_family(tmp_path):
+    rng = np.random.default_rng(6)
+    steps = [step for family in FAMILIES for step in random_steps(family, M55, rng, 6)]
+    write_files(tmp_path, Bench(steps, M55).module.files)
+    done = cross_compile(tmp_path, "cortex-m55", "-O0", compiler=clang())
+    assert done.returncode == 0, done.stderr
