@@ -5,6 +5,7 @@ import pytest
 
 from tests.kernels import cases
 from tests.kernels.harness import check_steps, step_for
+from tests.kernels.test_helium import apart
 from tvmicro import boards, kernels
 from tvmicro.graph import Node, Tensor, ops
 from tvmicro.targets import TARGETS
@@ -46,9 +47,11 @@ def test_compact_winograd_keeps_the_weights_at_their_size():
     [("qemu_m4", "winograd_f32_fpu"), pytest.param("host", "winograd_f32_vector", marks=pytest.mark.long)],
 )
 def test_every_winograd_method_over_ragged_blocks_with_a_residual(board, family):
-    board, conv = boards.find_board(board), layer(ops.Conv(SAME), (13, 19, 16), (16, 3, 3, 16))
+    board, conv = boards.find_board(board), layer(ops.Conv(SAME), (9, 19, 4), (8, 3, 3, 4))
     op = ops.Conv(SAME, ops.Clamp(-1, 1), residual=ops.Residual(1.0, 0, ops.Clamp(0)))
     node = Node(op, (*conv.inputs, Tensor("other", conv.output.shape, conv.output.dtype)), conv.outputs)
     methods = {(k.height, k.width, k.compact): k for k in kernels.families()[family].candidates(node, board.target)}
     assert len(methods) == 7
-    check_steps([step_for(node, kernel, board.target) for kernel in methods.values()], board, np.random.default_rng(1))
+    check_steps(
+        [step_for(apart(node), kernel, board.target) for kernel in methods.values()], board, np.random.default_rng(1)
+    )

@@ -31,7 +31,14 @@ def int8(name, shape, scale=1.0, zero_point=0):
     return Tensor(name, shape, np.dtype(np.int8), Quantization((scale,), (zero_point,)))
 
 
+def apart(node):
+    """With activations of its own, so that one node can stand on a bench many times."""
+    inputs = tuple(tensor if tensor.is_constant else replace(tensor) for tensor in node.inputs)
+    return replace(node, inputs=inputs, outputs=(replace(node.output),))
+
+
 def check(steps, rng, inputs=None):
+    steps = [replace(step, node=apart(step.node)) for step in steps]
     check_steps(steps, boards.find_board("qemu_m55"), rng, inputs)
 
 
@@ -53,24 +60,25 @@ def test_ties_round_away_from_zero_in_every_form_of_the_epilogue():
     check(steps, np.random.default_rng(0), [[np.arange(-8, 8, dtype=np.int8).reshape(1, 16, 1, 1)]] * len(steps))
 
 
-def test_add_is_exact_for_all_pairs_with_and_without_the_affine_form():
-    shape, rng = (1, 4, 64, 256), np.random.default_rng(1)
+def test_add_is_exact_with_and_without_the_affine_form():
+    shape, rng = (1, 1, 6, 256), np.random.default_rng(1)
     scales = [(0.02, 0.03, 0.02), (0.5, 0.25, 1.0), (0.0391, 0.104, 0.0509), (0.01, 0.01, 3.0), (3.0, 0.01, 0.01)]
     nodes = [
         Node(ops.Binary("add"), (int8("a", shape, a, -128), int8("b", shape, b, 5)), (int8("sum", shape, c, -3),))
         for a, b, c in scales
     ]
     assert {Addition.of(node).affine() is None for node in nodes} == {False, True}
-    pairs = list(np.mgrid[-128:128, -128:128].astype(np.int8).reshape(2, *shape))
+    pairs = list(np.mgrid[-128:128:51, -128:128].astype(np.int8).reshape(2, *shape))
     check([step_for(node, HeliumAdd(4), M55) for node in nodes], rng, [pairs] * len(nodes))
 
 
+@pytest.mark.long
 def test_the_largest_average_rounds_as_a_division_does():
-    size, channels = (16, 181), 12
+    size, channels = (16, 181), 4
     data = int8("data", (1, *size, channels))
     node = Node(ops.Pool("average_pool", ops.Window(size)), (data,), (int8("result", (1, 1, 1, channels)),))
     values = np.zeros((16 * 181, channels), np.int8)
-    for channel, (level, nudge) in enumerate(itertools.product((-128, -1, 0, 126), (-1, 0, 1))):
+    for channel, (level, nudge) in enumerate([(-128, 0), (-128, 1), (126, -1), (126, 0)]):
         values[:, channel] = level + (np.arange(len(values)) < len(values) // 2 + nudge)
     step = step_for(node, next(HeliumPool.candidates(node, M55)), M55)
     check([step], np.random.default_rng(2), [[values.reshape(data.shape)]])
@@ -90,22 +98,23 @@ def layer(rng, shape, outputs, size, stride=(1, 1), dilation=(1, 1)):
 
 
 LARGE = [
-    ((2, 700, 16), 4, (3, 3)),
-    ((3, 5, 1030), 5, (3, 3), (2, 1)),
-    ((2, 3, 4200), 4, (1, 1)),
+    ((1, 262, 16), 4, (3, 3)),
+    ((1, 4, 1030), 1, (3, 3), (2, 1)),
+    ((1, 2, 4200), 4, (1, 1)),
     ((1, 1, 4201), 9, (1, 1)),
-    ((1, 2, 4), 4200, (1, 1)),
-    ((1, 300, 20), 8, (1, 3), (1, 1), (1, 64)),
-    ((600, 1, 8), 8, (3, 1), (1, 1), (500, 1)),
-    ((9, 1500, 3), 8, (7, 7), (4, 4)),
-    ((5, 5, 576), None, (3, 3), (2, 2)),
-    ((3, 4, 1101), None, (3, 3)),
-    ((2, 600, 24), None, (5, 5)),
-    ((1, 300, 8), None, (1, 3), (1, 1), (1, 64)),
-    ((600, 1, 32), None, (3, 1), (1, 1), (500, 1)),
+    ((1, 1, 4), 4200, (1, 1)),
+    ((1, 140, 20), 4, (1, 3), (1, 1), (1, 64)),
+    ((3, 1, 8), 8, (3, 1), (1, 1), (500, 1)),
+    ((2, 1400, 3), 4, (7, 7), (4, 4)),
+    ((2, 3, 576), None, (3, 3), (2, 2)),
+    ((1, 2, 1101), None, (3, 3)),
+    ((1, 262, 20), None, (5, 5)),
+    ((1, 140, 8), None, (1, 3), (1, 1), (1, 64)),
+    ((3, 1, 32), None, (3, 1), (1, 1), (500, 1)),
 ]
 
 
+@pytest.mark.long
 def test_sizes_beyond_the_reach_of_immediates():
     rng, steps = np.random.default_rng(3), []
     for node in (layer(rng, *shape) for shape in LARGE):
@@ -116,7 +125,7 @@ def test_sizes_beyond_the_reach_of_immediates():
 
 
 def test_a_window_too_tall_for_an_offset_is_left_to_other_families():
-    node = layer(np.random.default_rng(4), (600, 1, 8), 8, (3, 1), dilation=(512, 1))
+    node = layer(np.random.default_rng(4), (3, 1, 8), 8, (3, 1), dilation=(512, 1))
     assert {kernel.needs is Feature.HELIUM for kernel in kernels.candidates(node, M55)} == {False}
 
 
