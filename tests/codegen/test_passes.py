@@ -6,7 +6,11 @@ from tests.codegen.networks import LINEAR, RELU, Network, assert_runs_like_the_r
 from tvmicro.codegen.passes.channels import drop_dead_channels
 from tvmicro.codegen.passes.convolutions import fold_padding
 from tvmicro.codegen.passes.order import order_for_memory
-from tvmicro.graph import ops
+from tvmicro.codegen.passes.transposed import expand_transposed
+from tvmicro.deploy.samples import random_samples
+from tvmicro.graph import Quantization, constant, ops
+from tvmicro.graph.verify import verify
+from tvmicro.reference import Interpreter
 
 
 def half_dead(bias, size):
@@ -50,3 +54,39 @@ def test_each_branch_shrinks_before_the_next_grows():
     wide = [net.convolve(data, 32) for _ in range(3)]
     model = net.build(net.concat([net.convolve(tensor, 4) for tensor in wide]))
     assert [node.output.shape[3] for node in order_for_memory(model).nodes] == [32, 4, 32, 4, 32, 4, 12]
+
+
+def upsampler(seed, image, window, lengths):
+    net = Network(seed)
+    weights = net.rng.integers(-127, 128, (4, *window.size, image[3]), np.int8)
+    scales = Quantization(tuple(net.rng.uniform(0.001, 0.003, 4).tolist()), (0,) * 4, 0)
+    parameters = constant("weights", weights, scales), constant("bias", net.rng.integers(-9999, 9999, 4, np.int32))
+    op, shape = ops.TransposedConv(window), (image[0], *lengths, 4)
+    return net.build(net.apply(op, net.image(*image), *parameters, shape=shape, **LINEAR))
+
+
+def test_an_expanded_transposed_convolution_gives_the_same_bits():
+    for seed in range(200):
+        rng = np.random.default_rng(seed)
+        stride, image = rng.integers(1, 4, 2), rng.integers(1, 5, 2)
+        size = stride + rng.integers(0, 4, 2)
+        whole = (image - 1) * stride + size
+        before = rng.integers(0, np.minimum(size, whole))
+        lengths = np.maximum(whole - before + rng.integers(-size, stride), 1).tolist()
+        window = ops.Window(tuple(size.tolist()), tuple(stride.tolist()), before=tuple(before.tolist()))
+        model = upsampler(seed, (1 + seed % 2, *image.tolist(), 3), window, lengths)
+        expanded, (sample,) = expand_transposed(model), random_samples(model, 1)
+        verify(expanded)
+        assert isinstance(expanded.nodes[0].op, ops.Conv)
+        np.testing.assert_array_equal(Interpreter(expanded).run(*sample), Interpreter(model).run(*sample))
+
+
+@pytest.mark.parametrize(("size", "before"), [(2, 0), (4, 1)])
+def test_a_transposed_convolution_runs_on_a_fast_kernel_and_is_checked(size, before):
+    model = upsampler(0, (1, 6, 6, 8), ops.Window((size, size), (2, 2), before=(before, before)), (12, 12))
+    with tvmicro.connect(tvmicro.build(model, "qemu_m4")) as session:
+        report, steps = session.check(), session.program.plan.steps
+    assert "dsp" in steps[0].kernel.name
+    assert report.passed
+    assert report.errors[0] is None
+    assert list(report.errors.values())[-1] == 0

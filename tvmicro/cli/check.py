@@ -19,8 +19,10 @@ _ADVICE = {
 def _verdict(layer: StepSummary, report: CheckReport) -> str:
     if report.difference and report.difference.step == layer.step:
         return "DIFFERS"
-    error = report.errors.get(layer.step)
-    return "not reached" if error is None else f"within {error:.2g}" if error else "exact"
+    if layer.step not in report.errors:
+        return "not reached"
+    error = report.errors[layer.step]
+    return "see below" if error is None else f"within {error:.2g}" if error else "exact"
 
 
 @click.command("check")

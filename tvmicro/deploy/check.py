@@ -35,11 +35,14 @@ class Difference:
 
 @dataclass(frozen=True)
 class CheckReport:
-    """`errors` has the largest error of each step that was reached, in the `inner_runs` that were looked into."""
+    """`errors` has the largest error of each step that was reached, in the `inner_runs` that were looked into.
+
+    It is None for a step that only begins a layer, and is checked through the steps that finish it.
+    """
 
     runs: int
     inner_runs: int
-    errors: Mapping[int, float]
+    errors: Mapping[int, float | None]
     difference: Difference | None
 
     @property
@@ -74,7 +77,7 @@ class _Check:
         self._arena, self._vectors, self._progress = arena, vectors, progress
         self._model, self._plan = arena.program.model, arena.plan
         self._tolerances = _tolerances(self._model)
-        self._errors: dict[int, float] = {}
+        self._errors: dict[int, float | None] = {}
         inner_bytes = sum(t.nbytes for step in self._plan.steps if step.kernel for t in step.node.outputs)
         self._inner_runs = min(len(vectors.samples), max(_INNER_BYTES // max(inner_bytes, 1), 1))
         self._done, self._total = 0, len(vectors.samples) + self._inner_runs * len(arena.calls)
@@ -114,8 +117,11 @@ class _Check:
             self._advance()
             step = self._plan.steps[call.step]
             for tensor in step.node.outputs:
+                source = tensor.origin.tensor if tensor.origin else tensor
+                if not (source.is_constant or source in trace):
+                    self._errors[call.step] = None
+                    continue
                 if tensor not in expected:
-                    source = tensor.origin.tensor if tensor.origin else tensor
                     values = source.value if source.is_constant else trace[source]
                     kept = values[..., tensor.origin.channels] if tensor.origin and tensor.origin.channels else values
                     expected[tensor] = kept, self._allowed(source, values)
@@ -123,7 +129,7 @@ class _Check:
                 rows = range(call.first, call.first + call.rows) if step.by_rows else None
                 want = want.reshape(step.images * step.height, -1)[rows] if rows else want
                 result = _compare(self._arena.read(tensor, rows), want, allowed)
-                self._errors[call.step] = max(self._errors.get(call.step, 0), result[2])
+                self._errors[call.step] = max(self._errors.get(call.step) or 0, result[2])
                 if result[0]:
                     where = " with ".join(map(str, step.node.layers)) or repr(tensor.name)
                     yield Difference(run, call.step, step.node.layers, where, "the reference", *result)
