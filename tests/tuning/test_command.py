@@ -44,7 +44,7 @@ def test_a_terminal_gets_a_live_table(tmp_path):
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=far, text=True, env=environment) as process:
         os.close(far)
         live = b""
-        with suppress(OSError), open(near, "rb", buffering=0) as terminal:  # Linux ends a terminal with an error
+        with suppress(OSError), os.fdopen(near, "rb", buffering=0) as terminal:  # Linux ends a terminal with an error
             while chunk := terminal.read(4096):
                 live += chunk
         report = process.stdout.read()

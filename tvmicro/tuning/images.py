@@ -90,7 +90,8 @@ def _build_apart(candidates: Sequence[Candidate], board: Board, reject: Reject) 
 def build_images(candidates: Sequence[Candidate], board: Board, reject: Reject) -> Iterator[Image]:
     """As few as will hold the candidates."""
     groups: list[list[Candidate]] = []
-    for candidate in candidates:
+    tasks = [candidate.task for candidate in candidates]
+    for candidate in sorted(candidates, key=lambda candidate: tasks.index(candidate.task)):  # these share their data
         try:
             _check_fit([candidate], board)
         except Exception as error:

@@ -117,6 +117,8 @@ class _Campaign:
     def state(self) -> str:
         if len(self.claimed) > len(self.records):
             return "measuring"
+        if self.share < _LEAST_SHARE:
+            return "negligible" if self.share else "not in use"
         return "exhausted" if self._is_exhausted else "" if self.gain() else "settled"
 
     def gain(self) -> float:

@@ -76,7 +76,7 @@ class CostModel(Tuner):
     """A Gaussian process learns by what factor the static estimate is wrong. The most hopeful candidate is next."""
 
     _FIRST_DOUBT = 0.1  # about the logarithm of that factor, before any trial
-    _OPTIMISM, _NOISE, _REACH = 1.5, 0.01, 5.0
+    _OPTIMISM, _NOISE, _REACH = 1.0, 0.01, 5.0
 
     @cached_property
     def _features(self) -> Array:
@@ -96,6 +96,11 @@ class CostModel(Tuner):
         return np.asarray(logarithms - logarithms.min())
 
     @cached_property
+    def _lag(self) -> Array:
+        """Behind the best estimate. It is bounded, or doubt would lend most hope to the hopeless."""
+        return np.asarray(np.tanh(self._prior))
+
+    @cached_property
     def _families(self) -> Array:
         return np.array(_codes([config.get("family") for config in self._configs]))
 
@@ -103,13 +108,13 @@ class CostModel(Tuner):
         """The covariance of every candidate with this one: by their choices, their family and their estimates."""
         nearness = np.exp(-np.abs(self._features - self._features[index]).sum(axis=1) / self._REACH)
         is_kin = self._families == self._families[index]
-        return np.asarray(nearness + is_kin * (nearness + 0.5) + self._prior * self._prior[index])
+        return np.asarray(nearness + is_kin * (nearness + 0.5) + self._lag * self._lag[index])
 
     def propose(self, tried: Tried) -> Iterator[int]:
         known = [index for index in tried if tried[index] < math.inf]
         errors = np.log([tried[index] for index in known]) - self._prior[known]
         errors -= np.median(errors) if known else 0
-        mean, variance = np.zeros(len(self._configs)), 2.5 + self._prior**2
+        mean, variance = np.zeros(len(self._configs)), 2.5 + self._lag**2
         factors, surprises = np.empty((0, mean.size)), [self._FIRST_DOUBT] * 2
 
         def observe(index: int, error: float) -> float:
