@@ -137,7 +137,7 @@ class ScalarProduct(Product):
 
     def _code_cost(self) -> Cost:
         shape, tile, unit = self.shape, self.tile, core(self.target)
-        cycles = code = 0.0
+        cycles = code = variables = 0.0
         for channels, times in self.widths:
             vectors = self.vectors(channels)
             sums, loads = tile.pixels * vectors, tile.pixels + vectors
@@ -147,7 +147,8 @@ class ScalarProduct(Product):
             cycles += times * (shape.runs * run + sums * (3 + 4 * unit.add * len(clamp_steps(shape.clamp))) + 20)
             steps = tile.unroll + shape.depth % tile.unroll
             code += 100 + steps * (sums * (4 if unit.add <= 1 else 20) + 4 * loads) + 32 * sums
-        return Cost(shape.groups * cycles, math.ceil(code), stack=160 + 2 * FLOAT * tile.pixels * tile.channels)
+            variables += steps * loads + sums + 3 * tile.pixels + 4  # at -O0 each has a place of its own
+        return Cost(shape.groups * cycles, math.ceil(code), stack=96 + int(variables) * FLOAT * tile.lanes)
 
 
 @dataclass(frozen=True)
