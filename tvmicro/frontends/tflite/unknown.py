@@ -19,7 +19,7 @@ _ADVICE = {
     "Flex": "this is a TensorFlow operator. Convert with only TFLITE_BUILTINS, without SELECT_TF_OPS.",
     "TFLite_Detection": f"export the detector without this step and decode boxes in your firmware, or {_REGISTER}.",
     "Signal": f"compute the audio features in your firmware and start the model after them, or {_REGISTER}.",
-    "WHILE": "loops are not supported. Export with a fixed batch size so that an LSTM is fused, or with unroll=True.",
+    "WHILE": "loops are not supported. Give each Keras LSTM or GRU unroll=True, and convert the model again.",
     "IF": "branches are not supported. Compute both sides and choose with tf.where, or export each as a model.",
 }
 
