@@ -63,15 +63,20 @@ def test_layers_too_large_to_run_alone_keep_their_estimates(caplog):
     assert "do not fit the RAM" in caplog.text
 
 
-def test_a_search_stops_early_when_nothing_is_gained():
-    result = tvmicro.tune(separable(1), "qemu_m4", patience=1, trials=1000, tuner="grid")
-    assert result.search.trials < 500
-    assert {task.state for task in result.search.tasks} <= {"settled", "exhausted"}
+@pytest.fixture
+def small_images(monkeypatch):
+    monkeypatch.setattr("tvmicro.tuning.search._LEAST_BATCH", 3)
 
 
-def test_the_time_limit_ends_the_trials_and_not_the_proof():
+def test_a_search_stops_early_when_nothing_is_gained(small_images):
+    result = tvmicro.tune(float_conv(), "qemu_m7", patience=2, trials=30, tuner="grid")
+    assert result.search.trials < 15
+    assert [task.state for task in result.search.tasks] == ["settled"]
+
+
+def test_the_time_limit_ends_the_trials_and_not_the_proof(small_images):
     result = tvmicro.tune(float_conv(), "host", trials=1000, time_limit=0.5, progress=lambda status: time.sleep(0.6))
-    assert result.search.trials < 100 and result.measured > 0
+    assert result.search.trials <= 3 and result.measured > 0
 
 
 def test_boards_share_the_trials(tmp_path):

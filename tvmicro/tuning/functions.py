@@ -48,7 +48,6 @@ class FunctionTask(Task):
         self.data_bytes = sum(tensor.nbytes for tensor in self._definition.arguments)
         places = (-(-tensor.nbytes // 16) * 16 + _GUARD for tensor in self._definition.arguments)
         *self._offsets, self._size = itertools.accumulate(places, initial=_GUARD)
-        self._needs: dict[Candidate, Needs] = {}
 
     @cached_property
     def space(self) -> list[Candidate]:
@@ -66,11 +65,9 @@ class FunctionTask(Task):
         return te.bind(self._definition, candidate.subject)
 
     def needs(self, candidate: Candidate) -> Needs:
-        if candidate not in self._needs:
-            module = te.lower("candidate", self.bound(candidate))
-            flash = sum(map(len, module.files.values())) // 4  # a guess, which the linker corrects
-            self._needs[candidate] = Needs(flash, self._size, module.functions[0].stack)
-        return self._needs[candidate]
+        module = te.lower("candidate", self.bound(candidate))
+        flash = sum(map(len, module.files.values())) // 4  # a guess, which the linker corrects
+        return Needs(flash, self._size, module.functions[0].stack)
 
     @cached_property
     def regions(self) -> list[Region]:
@@ -119,15 +116,11 @@ class TunedFunctions:
     search: Status
 
 
-def _records(file: RecordFile, board: Board, warn: bool) -> list[Record]:
-    return [line for line in file.for_target(board.cpu, board, warn) if isinstance(line, Record)]
-
-
 def replay_functions(
     functions: Mapping[str, te.Definition], file: RecordFile, board: Board
 ) -> dict[str, te.Definition]:
     """Each function with its fastest recorded choices, if it has any."""
-    records, result = _records(file, board, warn=True), dict(functions)
+    records, result = file.records(board), dict(functions)
     tasks = {name: FunctionTask(name, f) for name, f in functions.items() if not isinstance(f, te.CFunction)}
     for name, task in tasks.items():
         if times := task.timed(records):
@@ -152,7 +145,7 @@ def tune_functions(
         _ = task.regions  # inputs that do not suit are the caller's mistake, and no candidate's
     survey = Survey({task: 1 / len(tasks) for task in tasks.values()}, [task.space[0] for task in tasks.values()])
     status = Search(stations, file, settings, lambda: survey, lambda record: True).run(watch)
-    records, results = _records(file, stations[0].board, warn=False), {}
+    records, results = file.records(stations[0].board, warn=False), {}
     for name, task in tasks.items():
         if not (times := task.timed(records)):
             causes = (f"the first gave {r.outcome}: {r.cause}" for r in records if r.task == task.name)

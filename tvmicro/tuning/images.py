@@ -36,11 +36,11 @@ def _explain(error: Exception) -> str:
 
 def _flash(candidates: Sequence[Candidate]) -> int:
     data = sum(task.data_bytes for task in {candidate.task for candidate in candidates})
-    return _JUDGE_FLASH + data + sum(c.task.needs(c).flash + _EXAM_FLASH for c in candidates)
+    return _JUDGE_FLASH + data + sum(c.needs.flash + _EXAM_FLASH for c in candidates)
 
 
 def _check_fit(candidates: Sequence[Candidate], board: Board) -> None:
-    needs = [candidate.task.needs(candidate) for candidate in candidates]
+    needs = [candidate.needs for candidate in candidates]
     stack = max(need.stack for need in needs) + TRIAL_STACK
     if board.stack and stack > board.stack:
         raise TooLargeError(board.name, "stack", stack, board.stack)

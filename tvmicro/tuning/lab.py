@@ -70,6 +70,8 @@ class Lab:
         self.origin: dict[str, Any] = {"board": self.board.name, "cpu": self.board.cpu, "compiler": compiler or ""}
 
     def _record(self, candidate: Candidate, outcome: Outcome, cause: str | None, time: float | None = None) -> None:
+        if outcome != "ok" and self.stopped.is_set():
+            return  # Ctrl-C reaches the compiler too, which is not the candidate's fault
         cost = candidate.cost
         record = Record(
             **self.origin,

@@ -51,6 +51,11 @@ class _Line(pydantic.BaseModel, frozen=True):
     cpu: str
     compiler: str
 
+    @property
+    def source(self) -> tuple[str, str]:
+        """Times from one source can be compared."""
+        return self.board, self.compiler.lower()
+
 
 class Record(_Line, frozen=True):
     """One trial. The last three are the compiler's static estimates, where it has any."""
@@ -163,6 +168,9 @@ class RecordFile:
                 with self.path.open("ab") as file:
                     file.write(json.dumps(line.model_dump(exclude_none=True)).encode() + b"\n")
             self.lines.append(line)
+
+    def records(self, board: Board, warn: bool = True) -> list[Record]:
+        return [line for line in self.for_target(board.cpu, board, warn) if isinstance(line, Record)]
 
     def for_target(self, cpu: str, board: Board | None, warn: bool = True) -> list[Record | Verdict]:
         """Of that board with its present compiler or, without one, of any board with that core."""

@@ -15,24 +15,16 @@ from tvmicro.errors import Error
 from tvmicro.graph import Graph, Layout, Node
 from tvmicro.kernels import Cost, Kernel
 from tvmicro.targets import Target
-from tvmicro.tuning.records import Record, RecordFile, Verdict, config_key
+from tvmicro.tuning.records import Record, RecordFile, Verdict
 from tvmicro.tuning.scores import EMULATOR_MARGIN, cycles_per_unit, scores
-from tvmicro.tuning.workloads import config_of, kernel_key, plan_name, step_key, task_name
+from tvmicro.tuning.workloads import config_of, kernel_key, named, plan_name, step_key, task_name
 
 log = logging.getLogger(__name__)
 
 
-def _family(record: Record) -> str:
-    return next((str(value).lower() for name, value in record.config.items() if name.lower() == "family"), "")
-
-
-def _layout(record: Record) -> str:
-    return next((str(value).lower() for name, value in record.config.items() if name.lower() == "writes"), "")
-
-
 def is_current(record: Record) -> bool:
     """Whether the kernel is still the one that was measured."""
-    family = kernels.families().get(_family(record))
+    family = kernels.families().get(named(record.config, "family"))
     return family is not None and family.version == record.kernel_version
 
 
@@ -48,12 +40,12 @@ class _Evidence:
         self.records = [*self.ok.values(), *self.failed.values()]
         self._kin: dict[str, list[Record]] = defaultdict(list)
         for record in self.ok.values():
-            for group in (kernel_key(record.config), _family(record), ""):
+            for group in (kernel_key(record.config), named(record.config, "family"), ""):
                 self._kin[group] += [record] if record.cycles else []
 
     def kin(self, kernel: Kernel) -> list[Record]:
         """The trials that say most about a kernel: its own with other layouts, or its family's, or any."""
-        return self._kin[config_key(config_of(kernel, Layout()))] or self._kin[kernel.family] or self._kin[""]
+        return self._kin[kernel_key(config_of(kernel))] or self._kin[kernel.family] or self._kin[""]
 
 
 def _unbeaten(records: Iterable[Record], score: dict[str, float]) -> list[Record]:
@@ -82,7 +74,7 @@ class _Screened(Estimator):
         if not (evidence := self._about(node)) or not evidence.failed:
             return usual
         for offered in (usual, kernels.candidates(node, self.target)):
-            sound = [kernel for kernel in offered if config_key(config_of(kernel, Layout())) not in evidence.failed]
+            sound = [kernel for kernel in offered if kernel_key(config_of(kernel)) not in evidence.failed]
             if any(kernel.reads().is_plain for kernel in sound):
                 return sound
         if all(record.outcome == "too_large" for record in evidence.failed.values()):
@@ -112,13 +104,13 @@ class _Measured(_Screened):
         if not (evidence := self._about(node)):
             return usual
         # What a kernel computes exactly can depend on the weights, so each layer's own space has the last word.
-        space = {config_key(config_of(kernel, Layout())): kernel for kernel in kernels.candidates(node, self.target)}
+        space = {kernel_key(config_of(kernel)): kernel for kernel in kernels.candidates(node, self.target)}
         groups: dict[tuple[str, Layout, str], dict[str, Kernel]] = defaultdict(dict)
         for record in evidence.records:
             if kernel := space.get(key := kernel_key(record.config)):
                 self.recognised.add((record.task, record.key))
                 if key not in evidence.failed:
-                    groups[record.task, kernel.reads(), _layout(record)][record.key] = kernel
+                    groups[record.task, kernel.reads(), named(record.config, "writes")][record.key] = kernel
         proven = []
         for group, members in groups.items():
             front = _unbeaten((evidence.ok[key] for key in members), evidence.scores)
@@ -135,7 +127,7 @@ class _Measured(_Screened):
         cost, kin = step.cost, evidence.kin(step.kernel)
         if (cycles := evidence.scores.get(step_key(step))) is None:
             ratios = [evidence.scores[record.key] / record.cycles for record in kin if record.cycles]
-            writes = str(config_of(step.kernel, step.node.output.layout).get("writes", ""))
+            writes = named(config_of(step.kernel, step.node.output.layout), "writes")
             best = self._best.get((self._name(step.node), step.kernel.reads(), writes), 0)
             cycles = max(cost.cycles * statistics.median(ratios or [1]), best * self._caution)
         if evidence.is_emulated:
@@ -154,7 +146,7 @@ class Replay:
         sources: dict[tuple[str, str], list[Record]] = defaultdict(list)
         tasks: dict[str, list[Record]] = defaultdict(list)
         for record in filter(is_current, self._records):
-            sources[record.board, record.compiler].append(record)
+            sources[record.source].append(record)
             tasks[record.task].append(record)
         self._rates = {source: cycles_per_unit(records) for source, records in sources.items()}
         self._evidence = {name: self._weigh(records) for name, records in tasks.items()}
@@ -162,8 +154,8 @@ class Replay:
 
     def _weigh(self, records: list[Record]) -> _Evidence:
         latest = max(reversed(records), key=lambda record: (record.outcome == "ok", record.unit == "seconds"))
-        timed = [record for record in records if (record.board, record.compiler) == (latest.board, latest.compiler)]
-        return _Evidence(timed, records, self._rates[latest.board, latest.compiler])
+        timed = [record for record in records if record.source == latest.source]
+        return _Evidence(timed, records, self._rates[latest.source])
 
     @property
     def used(self) -> int:

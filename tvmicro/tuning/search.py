@@ -153,8 +153,8 @@ class Search:
     ) -> None:
         self._file, self._settings, self._survey = file, settings, survey
         self._boards, self.lab = len(stations), Lab(stations, self._report)
-        lines = file.for_target(self.lab.board.cpu, self.lab.board)
-        records = [line for line in lines if isinstance(line, Record) and is_current(line)]
+        records = list(filter(is_current, everything := file.records(self.lab.board)))
+        file.report_skipped({"of kernels that have changed since, or of functions": len(everything) - len(records)})
         self._earlier = {(record.task, record.key): record for record in records}.values()
         self._campaigns: dict[str, _Campaign] = {}
         self._outcomes: Counter[str] = Counter()
@@ -191,7 +191,8 @@ class Search:
         survey = self._survey()
         self._update_shares(survey.shares)
         trials = self._settings.trials
-        size = min(max(trials // _ROUNDS, _LEAST_BATCH), _MOST_BATCH, math.ceil(trials / self._boards), self._left())
+        most = _LEAST_BATCH if self._settings.time_limit else _MOST_BATCH  # an image is not stopped while it builds
+        size = min(max(trials // _ROUNDS, _LEAST_BATCH), most, math.ceil(trials / self._boards), self._left())
         batch: list[Candidate] = []
 
         def claim(candidate: Candidate) -> None:

@@ -27,6 +27,10 @@ class Candidate:
     def key(self) -> str:
         return config_key(self.config)
 
+    @cached_property
+    def needs(self) -> "Needs":
+        return self.task.needs(self)
+
 
 class Needs(NamedTuple):
     """In bytes, for one candidate alone."""

@@ -86,7 +86,7 @@ class Examiner:
         session, (candidate, exam) = self._session, self._image.trials[index]
         session.function("prepare")(self._arena, index, guard)
         stack = session.function("run", _timeout(candidate, self._board))(self._arena, index, rows).stack
-        declared = candidate.task.needs(candidate).stack
+        declared = candidate.needs.stack
         # A process's stack is roomy, and also takes the C library's frames and those of signals.
         if self._board.platform != "posix" and stack > declared + TRIAL_STACK + _INTERRUPT_STACK:
             raise TrialError("too_large", f"it used {stack:,} bytes of stack, and declares {declared:,}")

@@ -21,9 +21,14 @@ def task_name(node: Node) -> str:
     return f"{op.name}{window}_{data.dtype}_{shapes}_{digest(op.name, attributes, operands)[:8]}".lower()
 
 
-def config_of(kernel: Kernel, writes: Layout) -> Config:
-    layout = "+".join(name for name, is_set in asdict(writes).items() if is_set)
+def config_of(kernel: Kernel, writes: Layout | None = None) -> Config:
+    layout = "+".join(name for name, is_set in asdict(writes or Layout()).items() if is_set)
     return {"family": kernel.family, **kernel.config, **({"writes": layout} if layout else {})}
+
+
+def named(config: Config, name: str) -> str:
+    """The family or the layout, in whatever letter case a record has it."""
+    return next((str(value).lower() for key, value in config.items() if key.lower() == name), "")
 
 
 def step_key(step: Step) -> str:
