@@ -32,7 +32,7 @@ def convolution(dtype: str, side: int, depth: int, channels: int, window: int) -
 LAYERS = [
     ("int8 3×3, 12×12×16 to 16", "qemu_m4", convolution("int8", 12, 16, 16, 3)),
     ("float32 5×5, 16×16×3 to 8", "qemu_m7", convolution("float32", 16, 3, 8, 5)),
-    ("float32 3×3, 14×14×32 to 32", "host", convolution("float32", 14, 32, 32, 3)),
+    ("float32 1×1, 14×14×64 to 64", "host", convolution("float32", 14, 64, 64, 1)),
 ]
 
 

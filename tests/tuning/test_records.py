@@ -116,6 +116,7 @@ SAVED = {
     "blank lines": "\n" + TEXT.replace("\n", "  \n\n"),
     "no last newline": TEXT.rstrip(),
     "upper case": TEXT.upper().replace("TRUE", "true").replace("FALSE", "false"),
+    "numbers respelled": TEXT.replace('"lanes": 1', '"lanes": "1"').replace('"block": 1', '"block": 1.0'),
     "more keys": TEXT.replace('{"version"', '{"note": "mine", "version"'),
 }
 

@@ -29,8 +29,13 @@ _Positive = Annotated[float, pydantic.Field(gt=0, allow_inf_nan=False)]
 _CASELESS = ("board", "cpu", "task", "plan", "outcome", "unit")
 
 
+def _plain(text: str) -> str:
+    return " ".join(text.lower().split())
+
+
 def config_key(config: Config) -> str:
-    return json.dumps({name.lower(): value for name, value in config.items()}, sort_keys=True).lower()
+    """The same in any letter case, and whether a number is written 4, 4.0 or "4"."""
+    return str(sorted((name.lower(), str(value).lower().removesuffix(".0")) for name, value in config.items()))
 
 
 def compiler_of(board: Board) -> str | None:
@@ -54,7 +59,7 @@ class _Line(pydantic.BaseModel, frozen=True):
     @property
     def source(self) -> tuple[str, str]:
         """Times from one source can be compared."""
-        return self.board, self.compiler.lower()
+        return self.board, _plain(self.compiler)
 
 
 class Record(_Line, frozen=True):
@@ -94,7 +99,7 @@ def _parse(text: str) -> Record | Verdict:
     if not isinstance(given, dict):
         raise ValueError("not a record")
     values = {key.lower(): value for key, value in given.items()}
-    values |= {key: values[key].strip().lower() for key in _CASELESS if isinstance(values.get(key), str)}
+    values |= {key: _plain(values[key]) for key in _CASELESS if isinstance(values.get(key), str)}
     if values.get("version") not in (VERSION, str(VERSION)):
         raise ValueError(f"its version is {values.get('version')!r}, and this tvmicro reads version {VERSION}")
     try:
@@ -181,7 +186,7 @@ class RecordFile:
                 return f"for {line.cpu}, not {cpu}"
             if board and line.board != board.name:
                 return f"from {line.board}, not {board.name} (with --cpu they would apply)"
-            if compiler and line.compiler.lower() != compiler.lower():
+            if compiler and _plain(line.compiler) != _plain(compiler):
                 return f"made with {line.compiler}, not {compiler} (tune again)"
             return None
 

@@ -76,6 +76,7 @@ class CostModel(Tuner):
     """A Gaussian process learns by what factor the static estimate is wrong. The most hopeful candidate is next."""
 
     _FIRST_DOUBT = 0.1  # about the logarithm of that factor, before any trial
+    _WORTH_A_TRIAL = 3  # times the best estimate
     _OPTIMISM, _NOISE, _REACH = 1.0, 0.01, 5.0
 
     @cached_property
@@ -133,7 +134,11 @@ class CostModel(Tuner):
             observe(index, mean[index])
         left = self._rng.permutation(self._untried(tried))
         while left.size:
-            best = (self._prior + mean - self._OPTIMISM * doubt * np.sqrt(variance))[left].argmin()
+            # Each family has its own way of estimating, so one that seems in reach gets a trial before any has two.
+            seen = np.delete(self._families, left)
+            scouts = ~np.isin(self._families[left], seen) & (self._prior[left] < math.log(self._WORTH_A_TRIAL))
+            hopes = (self._prior + mean - self._OPTIMISM * doubt * np.sqrt(variance))[left]
+            best = np.lexsort((hopes, ~scouts))[0]
             yield int(left[best])
             observe(left[best], mean[left[best]])
             left = np.delete(left, best)
