@@ -93,3 +93,36 @@ def test_each_budget_buys_the_speed_that_the_tradeoffs_promise():
         program = tvmicro.compile(model, "cortex-m4", ram=plan.ram)
         assert program.ram <= plan.ram
         assert program.plan.cycles <= plan.cycles
+
+
+def least_ram(model, **options):
+    with pytest.raises(BudgetError) as refusal:
+        tvmicro.compile(model, "cortex-m4", ram=1, **options)
+    return int(re.search(r"at least ([\d,]+)", str(refusal.value))[1].replace(",", ""))
+
+
+def test_a_budget_of_ram_outranks_the_wish_for_little_flash():
+    net = Network()
+    model = net.build(net.convolve(net.convolve(net.image(1, 1, 128, 4), 32, (1, 5)), 4, (1, 5)))
+    least = least_ram(model)
+    assert least_ram(model, optimize="flash") <= least
+    assert tvmicro.compile(model, "cortex-m4", optimize="flash", ram=least).ram <= least
+
+
+def test_with_both_budgets_a_board_gets_the_same_code_as_its_core():
+    model, budgets = residual_network(), {"ram": 4096, "flash": 16384}
+    checked, shipped = (
+        tvmicro.compile(model, board="qemu_m4", **budgets),
+        tvmicro.compile(model, "cortex-m4", **budgets),
+    )
+    assert checked.files == shipped.files
+    with pytest.raises(tvmicro.Error, match="number of bytes"):
+        tvmicro.compile(model, ram="4K")
+
+
+def test_models_without_work_and_with_repeated_outputs(tmp_path):
+    net = Network()
+    data = net.image(1, 2, 2, 4)
+    rectified = net.relu(data)
+    for outputs in ([data], [net.reshape(data, (16,))], [rectified, rectified, data]):
+        assert_runs_like_the_reference(tvmicro.compile(net.build(*outputs), name="model"), tmp_path)

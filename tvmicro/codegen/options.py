@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from numbers import Real
 from typing import Literal, get_args
 
 from tvmicro.errors import UsageError
@@ -23,6 +24,9 @@ class Options:
     def __post_init__(self) -> None:
         if self.optimize not in get_args(Goal):
             raise UsageError(f"cannot optimize for {self.optimize!r}. Choose one of {', '.join(get_args(Goal))}.")
+        for budget in (self.ram, self.flash):
+            if not isinstance(budget, Real | None):
+                raise UsageError(f"{budget!r} is no budget. Give a number of bytes.")
         for section in (self.weights_section, self.arena_section, self.code_section):
             if section is not None and not re.fullmatch(r"[A-Za-z_.][\w.]*", section, re.ASCII):
                 raise UsageError(f"{section!r} is no linker section's name. Use letters, digits, dots and underscores.")

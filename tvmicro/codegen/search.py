@@ -85,26 +85,29 @@ class Search:
                 for form in self._forms
             )
             self._flash = min([self._flash, *(flash_of(steps) for steps in lean if cycles_of(steps) <= allowed)])
-        self._forms = [form for form in self._forms if flash_of(form.smallest) <= self._flash]
+        fitting = (form for form in self._forms if flash_of(form.smallest) <= self._flash)
         self._fastest = min(
-            (next(form.schedules(form.within(self._flash, Prices()))) for form in self._forms),
+            (next(form.schedules(form.within(self._flash, Prices()))) for form in fitting),
             key=lambda plan: plan.cycles,
         )
 
-    def _plans(self, slowdown: float = math.inf) -> list[Plan]:
-        """Plans within the flash budget that trade up to this much time for RAM."""
+    def _plans(self, flash: float, slowdown: float = math.inf) -> list[Plan]:
+        """Plans within this much flash that trade up to this much time for RAM."""
+        forms = [form for form in self._forms if flash_of(form.smallest) <= flash]
         plans, seen, allowed = [self._fastest], [], self._fastest.cycles * slowdown
 
         def explore(prices: Prices) -> bool:
             is_affordable = False
-            for form in self._forms:
-                steps = form.within(self._flash, prices)
+            for form in forms:
+                steps = form.within(flash, prices)
                 is_affordable |= cycles_of(steps) <= allowed
                 if cycles_of(steps) <= allowed and (chosen := (form, [step.kernel for step in steps])) not in seen:
                     seen.append(chosen)
                     plans.extend(takewhile(lambda plan: plan.cycles <= allowed, form.schedules(steps)))
             return is_affordable
 
+        if not all(step.node.output.layout.is_plain for step in self._fastest.steps):
+            explore(Prices(plain=True))
         scratch = _scratch(self._fastest)
         while explore(Prices(scratch=scratch)) and scratch > _LEAST_SCRATCH:
             scratch = scratch * 2 // 3
@@ -113,27 +116,31 @@ class Search:
             per_byte = price * self._fastest.cycles / lean.least_ram
             if not explore(Prices(ram=per_byte, free_ram=0.8 * lean.least_ram, scratch=_scratch(lean))):
                 break
-        return [plan for plan in plans if plan.flash <= self._flash]
+        return [plan for plan in plans if plan.flash <= flash]
 
     def _preferred(self) -> Plan:
         """Before any budget of RAM is looked at."""
         if self._options.optimize == "ram":
-            return _least(self._plans(_SLOWDOWN["ram"]), lambda ram, cycles: (ram, cycles))
+            return _least(self._plans(self._flash, _SLOWDOWN["ram"]), _by_ram)
         if self._options.ram is not None:
             return self._fastest
-        return _least(self._plans(_SLOWDOWN["speed"]), lambda ram, cycles: (cycles * ram**_RAM_WORTH, ram))
+        return _least(self._plans(self._flash, _SLOWDOWN["speed"]), _by_time_and_ram)
 
     def best(self) -> Plan:
         plan, ram = self._preferred(), self._default_ram if self._options.ram is None else self._options.ram
         if plan.ram <= ram:
             return plan
-        plans = self._plans()
-        hopeful = sorted((plan for plan in plans if plan.least_ram <= ram), key=lambda plan: plan.cycles)
-        if fitting := next((plan for plan in hopeful if plan.ram <= ram), None):
-            return fitting
+        plans = self._plans(self._flash)
         if self._options.ram is None:
-            return plan
-        plan = _least(plans, lambda ram, cycles: (ram, cycles))
+            return _first_within(plans, ram, lambda plan: _by_time_and_ram(plan.least_ram, plan.cycles)) or plan
+        if fitting := _first_within(plans, ram, lambda plan: (plan.cycles, plan.flash)):
+            return fitting
+        # A limit on flash that the user did not set gives way to their budget of RAM.
+        if (most_flash := self._options.flash or math.inf) > self._flash:
+            plans += self._plans(most_flash)
+            if fitting := _first_within(plans, ram, lambda plan: (plan.flash * plan.cycles, plan.flash)):
+                return fitting
+        plan = _least(plans, _by_ram)
         tightest = max(plan.schedule.groups, key=lambda group: group.peak).steps if plan.steps else range(0)
         culprit = _culprit(plan.steps[tightest.start : tightest.stop], lambda step: step.node.output.nbytes)
         raise BudgetError(
@@ -144,7 +151,7 @@ class Search:
     def tradeoffs(self) -> list[Plan]:
         """From the fastest plan to the smallest, without those that a smaller one all but matches in time."""
         frontier: list[Plan] = []
-        for plan in sorted(self._plans(), key=lambda plan: (plan.cycles, plan.least_ram)):
+        for plan in sorted(self._plans(self._flash), key=lambda plan: (plan.cycles, plan.least_ram)):
             if not frontier or (plan.least_ram < 0.97 * frontier[-1].ram and plan.ram < frontier[-1].ram):
                 frontier.append(plan)
         is_knee = [smaller.cycles > 1.003 * plan.cycles for plan, smaller in pairwise(frontier)]
@@ -158,6 +165,20 @@ def _culprit(steps: Iterable[Step], size: Callable[[Step], int]) -> str:
 
 def _scratch(plan: Plan) -> int:
     return max((step.cost.scratch for step in plan.steps), default=0)
+
+
+def _by_ram(ram: int, cycles: float) -> tuple[float, float]:
+    return ram, cycles
+
+
+def _by_time_and_ram(ram: int, cycles: float) -> tuple[float, float]:
+    return cycles * ram**_RAM_WORTH, ram
+
+
+def _first_within(plans: Sequence[Plan], ram: int, key: Callable[[Plan], tuple[float, float]]) -> Plan | None:
+    """Plans are packed only until one fits."""
+    hopeful = sorted((plan for plan in plans if plan.least_ram <= ram), key=key)
+    return next((plan for plan in hopeful if plan.ram <= ram), None)
 
 
 def _least(plans: Sequence[Plan], key: Callable[[int, float], tuple[float, float]]) -> Plan:

@@ -43,13 +43,15 @@ class Estimator:
 class Prices:
     """In cycles: a byte of flash, and a byte of RAM that one step needs beyond `free_ram`.
 
-    A step takes more than `scratch` bytes of scratch only where it has no choice.
+    A step takes more than `scratch` bytes of scratch only where it has no choice. With `plain`, every tensor keeps the
+    model's layout, which is also the smallest.
     """
 
     flash: float = 0
     ram: float = 0
     free_ram: float = 0
     scratch: float = math.inf
+    plain: bool = False
 
 
 def _stored_as(tensor: Tensor, layout: Layout) -> Tensor:
@@ -140,7 +142,7 @@ class Selector:
             before = best[self._feeder[node]] if node in self._feeder else None
             best[node] = {}
             for choice in choices:
-                if before is not None and choice.reads not in before:
+                if (before is not None and choice.reads not in before) or (prices.plain and choice.writes != _PLAIN):
                     continue
                 total = choice.step.cost.cycles + (before[choice.reads][0] if before else 0)
                 total += prices.flash * choice.flash + prices.ram * max(choice.ram - prices.free_ram, 0)
