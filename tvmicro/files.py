@@ -5,6 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 
+def _encoded(content: str | bytes) -> bytes:
+    """A file's name that is not valid UTF-8 may stand in the text."""
+    return content.encode(errors="surrogateescape") if isinstance(content, str) else content
+
+
 def write_files(folder: Path, files: Mapping[str, str | bytes]) -> None:
     """Nothing in `folder` changes until every file has been written in full beside it."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -12,10 +17,15 @@ def write_files(folder: Path, files: Mapping[str, str | bytes]) -> None:
         staged = {folder / name: Path(staging, str(index)) for index, name in enumerate(files)}
         for (target, path), content in zip(staged.items(), files.values(), strict=True):
             target.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content.encode() if isinstance(content, str) else content)
+            path.write_bytes(_encoded(content))
         for target, path in staged.items():
             path.replace(target)
 
 
 def write_file(path: Path, content: str | bytes) -> None:
-    write_files(path.parent, {path.name: content})
+    """A link keeps pointing at the file, and a pipe or a device is written to, not replaced."""
+    if path.exists() and not path.is_file():
+        path.write_bytes(_encoded(content))
+    else:
+        path = path.resolve()
+        write_files(path.parent, {path.name: content})

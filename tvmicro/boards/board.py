@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 import pydantic
 
 from tvmicro.errors import UsageError
+from tvmicro.sizes import parse_size
 from tvmicro.targets import TARGETS, Target
 
 
@@ -16,21 +17,11 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {close[0]!r}?" if close else ""
 
 
-def _bytes(value: object) -> int:
-    """Chip makers write K, KB and KiB alike for 1,024 bytes."""
-    text = str(value).upper().replace(" ", "").removesuffix("B").removesuffix("I")
-    scale = 1024 ** ("KMG".index(text[-1]) + 1) if text.endswith(("K", "M", "G")) else 1
-    try:
-        return int(float(text.rstrip("KMG")) * scale)
-    except (ValueError, OverflowError):
-        raise ValueError(f"{value!r} is not a size such as 65536, 64 KiB or 2 MiB") from None
-
-
 def _words(value: object) -> object:
     return shlex.split(value) if isinstance(value, str) else () if value is None else value
 
 
-Size = Annotated[int, pydantic.BeforeValidator(_bytes), pydantic.Field(gt=0, lt=2**32)]
+Size = Annotated[int, pydantic.BeforeValidator(parse_size), pydantic.Field(gt=0, lt=2**32)]
 Words = Annotated[tuple[str, ...], pydantic.BeforeValidator(_words)]
 Name = Annotated[str, pydantic.StringConstraints(to_lower=True, strip_whitespace=True)]
 

@@ -1,8 +1,9 @@
 """Arguments that several commands share."""
 
 import functools
+import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, get_args
@@ -13,25 +14,25 @@ from tvmicro import frontends
 from tvmicro.api import Job
 from tvmicro.codegen.options import Goal, Options
 from tvmicro.graph.custom import load_operators
+from tvmicro.sizes import parse_size
 from tvmicro.targets import TARGETS
 
 Command = Callable[..., Any]
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
-_UNITS = {"": 1, "k": 1024, "m": 1024**2}
-
-
-def _size(text: str) -> int:
-    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([km])i?)?b?", text.strip().lower())):
-        raise ValueError(f"{text!r} is no size. Write bytes, or 64K or 1.5M, where K is 1024.")
-    return int(float(match[1]) * _UNITS[match[2] or ""])
 
 
 def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
     if not (match := re.fullmatch(r"(?:(.+)[=:])? *[\[(]?(\d+(?: *[,x] *\d+)*)[\])]?", text.strip())):
         raise ValueError(f"{text!r} is no shape. Write NAME=1,49,10, or only the numbers for a model with one input.")
     return match[1] or "", tuple(map(int, re.findall(r"\d+", match[2])))
+
+
+def _keep_inputs(read: Sequence[Path | None], written: Sequence[Path | None]) -> None:
+    for source, target in itertools.product(filter(None, read), filter(None, written)):
+        if source.exists() and target.exists() and target.samefile(source):
+            raise click.UsageError(f"{target} is also an input. Write to another file.")
 
 
 def _together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -44,8 +45,8 @@ def job_options(command: Command) -> Command:
     @_together(
         click.argument("model", type=click.Path(path_type=Path)),
         click.option("--optimize", type=click.Choice(get_args(Goal), False), default="speed", help="What comes first."),
-        click.option("--ram", type=_size, metavar="SIZE", help="A budget for arena and stack, such as 64K."),
-        click.option("--flash", type=_size, metavar="SIZE", help="A budget for code and weights."),
+        click.option("--ram", type=parse_size, metavar="SIZE", help="A budget for arena and stack, such as 64K."),
+        click.option("--flash", type=parse_size, metavar="SIZE", help="A budget for code and weights."),
         click.option("--records", type=NEW_FILE, help="The file of tuning records."),
         click.option(
             "--input-shape", type=_named_shape, multiple=True, metavar="NAME=1,2,3", help="Fix an input's shape."
@@ -61,6 +62,7 @@ def job_options(command: Command) -> Command:
     )
     @functools.wraps(command)
     def with_job(model: Path, input_shape: Any, records: Path | None, board: str | None, **rest: Any) -> Any:
+        _keep_inputs([model, records, *rest.get("inputs", ())], [rest.get("output"), rest.get("html")])
         options = {field.name: rest.pop(field.name) for field in fields(Options) if field.name in rest}
         graph = frontends.load(model, dict(input_shape))
         return command(job=Job.of(graph, rest.pop("cpu", None), board, records, **options), **rest)

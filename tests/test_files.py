@@ -1,0 +1,31 @@
+import os
+
+import pytest
+
+from tvmicro.files import write_file
+from tvmicro.sizes import parse_size
+
+
+def test_a_link_is_followed(tmp_path):
+    (tmp_path / "link").symlink_to("target")
+    write_file(tmp_path / "link", "text")
+    assert (tmp_path / "target").read_text() == "text"
+
+
+def test_a_pipe_is_written_to_and_stays(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        write_file(pipe, "text")
+        assert reader.read() == b"text"
+    assert pipe.is_fifo()
+
+
+@pytest.mark.parametrize("text", [1536, "1536", "1536 B", "1.5K", " 1.5 kb", "1.5 KiB", "0x600"])
+def test_sizes(text):
+    assert parse_size(text) == 1536
+
+
+@pytest.mark.parametrize("text", ["", "K", "-1", "1,5K", "inf", "1KK", True, "9" * 400])
+def test_what_is_no_size(text):
+    with pytest.raises(ValueError, match="not a size"):
+        parse_size(text)
