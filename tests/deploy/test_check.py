@@ -7,6 +7,8 @@ import tvmicro
 from tests.codegen.networks import residual_network
 from tests.conftest import DIGITS
 from tvmicro.deploy import build_model
+from tvmicro.deploy.vectors import Vectors
+from tvmicro.graph import Builder, ops
 from tvmicro.graph.passes.rewrite import substitute
 
 
@@ -57,3 +59,26 @@ def test_a_model_runs_again_after_a_reset():
         assert session.run(image)[0].argmax() == 7
         session.reset()
         assert session.run(np.stack([image, image]))[0].argmax(axis=-1).tolist() == [[7], [7]]
+
+
+def test_outputs_in_vectors_are_used_or_said_not_to_be(tmp_path, caplog):
+    model, image = tvmicro.load(DIGITS), np.load(DIGITS.with_name("seven.npy"))
+
+    def read(**arrays):
+        np.savez(tmp_path / "v.npz", input0=image, **arrays)
+        return Vectors.read(tmp_path / "v.npz", model).outputs
+
+    assert read(**{model.outputs[0].name: np.arange(10)})[0].ravel().tolist() == list(range(10))
+    assert not caplog.text
+    assert not read(expected=np.arange(10))
+    assert "only its inputs are used" in caplog.text
+    for values in (np.full(10, 0.1), np.full(10, "text")):
+        with pytest.raises(tvmicro.Error, match="Give the int8 values"):
+            read(output0=values)
+
+
+def test_a_check_on_inputs_that_give_nan_says_where(caplog):
+    net = Builder()
+    with tvmicro.connect(tvmicro.build(net.build(net.apply(ops.Unary("log"), net.input((8,)))), "host")) as session:
+        assert session.check().passed
+    assert caplog.text.count("layer 0 (LOG, 'log0') gives NaN") == 1

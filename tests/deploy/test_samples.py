@@ -69,3 +69,15 @@ def test_files_that_cannot_be_read(name, content, message, tmp_path):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(UsageError, match=message):
         read_inputs([tmp_path / name], MODEL)
+
+
+def test_a_file_with_any_byte_damaged_is_read_or_refused(tmp_path):
+    np.savez_compressed(path := tmp_path / "x.npz", input0=VALUES)
+    whole, refusals = path.read_bytes(), 0
+    for at in range(len(whole)):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 0x55]) + whole[at + 1 :])
+        try:
+            assert read_inputs([path], MODEL)[0].tolist() == VALUES.tolist()
+        except UsageError:
+            refusals += 1
+    assert refusals > len(whole) / 3

@@ -58,4 +58,6 @@ def command(job: Job, vectors: Path | None, port: str | None, probe_serial: str 
             f"{session.board_name} matches the reference {how}: "
             f"the outputs of {report.runs} runs, and every layer of {report.inner_runs}."
         )
+        if given and given.outputs:
+            say(f"It also matches {', '.join(f'output{index}' for index in given.outputs)} in {vectors}.")
     return int(not report.passed)

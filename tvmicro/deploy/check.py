@@ -1,5 +1,6 @@
 """The board against the NumPy reference: every run's outputs, and the tensors inside some runs."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -8,7 +9,9 @@ import numpy as np
 from tvmicro import reference
 from tvmicro.deploy.arena import Arena, Progress
 from tvmicro.deploy.vectors import FLOAT_TOLERANCE, Tolerance, Vectors
-from tvmicro.graph import Array, Graph, Layer, Tensor, ops
+from tvmicro.graph import Array, Graph, Layer, Node, Tensor, ops
+
+log = logging.getLogger(__name__)
 
 _INNER_BYTES = 200_000  # read back to compare the inside of runs: twenty seconds at 115,200 baud
 
@@ -72,6 +75,22 @@ def _compare(got: Array, want: Array, allowed: float) -> tuple[int, int, float]:
     return int(np.count_nonzero(~(errors <= allowed))), errors.size, float(errors.max(initial=0))
 
 
+def _warn_of_nan(model: Graph, trace: Mapping[Tensor, Array]) -> bool:
+    """NaN matches NaN, which proves little, and a maximum or a clamp may either keep it or drop it."""
+    for node in model.nodes:
+        if node.output.dtype.kind == "f" and np.isnan(trace[node.output]).any():
+            log.warning(
+                "On these inputs %s gives NaN, and what follows from that is undefined. Give vectors of real data.",
+                _where(node),
+            )
+            return True
+    return False
+
+
+def _where(node: Node) -> str:
+    return " with ".join(map(str, node.layers)) or repr(node.output.name)
+
+
 class _Check:
     def __init__(self, arena: Arena, vectors: Vectors, progress: Progress) -> None:
         self._arena, self._vectors, self._progress = arena, vectors, progress
@@ -96,7 +115,9 @@ class _Check:
         return self._tolerances.get(tensor, Tolerance()).allowed(values)
 
     def _outputs(self) -> Iterator[Difference]:
+        has_warned = False
         for run, trace in self._traces():
+            has_warned = has_warned or _warn_of_nan(self._model, trace)
             results = self._arena.run(self._vectors.samples[run])
             self._advance()
             for index, (tensor, got) in enumerate(zip(self._model.outputs, results, strict=True)):
@@ -131,8 +152,7 @@ class _Check:
                 result = _compare(self._arena.read(tensor, rows), want, allowed)
                 self._errors[call.step] = max(self._errors.get(call.step) or 0, result[2])
                 if result[0]:
-                    where = " with ".join(map(str, step.node.layers)) or repr(tensor.name)
-                    yield Difference(run, call.step, step.node.layers, where, "the reference", *result)
+                    yield Difference(run, call.step, step.node.layers, _where(step.node), "the reference", *result)
 
     def report(self) -> CheckReport:
         difference = next(self._outputs(), None)

@@ -1,7 +1,7 @@
 """Input data as people have it, as the exact arrays that a model takes."""
 
+import io
 import logging
-import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -81,11 +81,12 @@ def is_stacked(model: Graph, inputs: Sequence[ArrayLike]) -> bool:
 
 def read_arrays(path: Path) -> dict[str, Array]:
     """Of an .npz file or, under the name arr_0, an .npy file."""
+    stream = io.BytesIO(path.read_bytes())
     try:
-        with path.open("rb") as stream:
-            content = np.load(stream)
-            return {"arr_0": content} if isinstance(content, np.ndarray) else dict(content)
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile):
+        content = np.load(stream)
+        named = {"arr_0": content} if isinstance(content, np.ndarray) else content
+        return {name: np.asarray(values) for name, values in named.items()}
+    except Exception:  # from NumPy, zipfile, zlib or the parser of the header
         raise UsageError(
             f"{path} is not a whole NumPy file of numbers. Save the data with numpy.save or numpy.savez, "
             "or as raw little-endian elements in a file that ends in .bin."
