@@ -9,19 +9,12 @@ from numpy.typing import DTypeLike, NDArray
 
 _SPECIAL_TYPES = {"float32": "float", "bool": "uint8_t"}
 _LINE_WIDTH = 112
-STANDARD_HEADERS = {
-    "features",
-    "float",
-    "limits",
-    "math",
-    "signal",
-    "stddef",
-    "stdint",
-    "stdio",
-    "stdlib",
-    "string",
-    "time",
-}
+# A model's name is that of a header on the include path, of a CMake target, and of a file beside NAME_constants.c.
+_TAKEN_NAMES = re.compile(
+    r"alloca|assert|complex|ctype|endian|errno|features|fenv|float|inttypes|limits|locale|malloc|math|memory|newlib"
+    r"|setjmp|signal|std(arg|atomic|bool|def|int|io|lib)|strings?|time|unistd|wchar|app|.*_constants",
+    re.IGNORECASE,
+)
 
 
 def c_type(dtype: DTypeLike) -> str:
@@ -59,9 +52,14 @@ def comment(text: str, limit: int = 80) -> str:
     return safe if len(safe) <= limit else f"...{safe[3 - limit :]}"
 
 
+def is_taken(name: str) -> bool:
+    return bool(_TAKEN_NAMES.fullmatch(name))
+
+
 def identifier(text: str) -> str:
     name = re.sub(r"[^0-9A-Za-z]+", "_", text).strip("_")
-    return name if name[:1].isalpha() and name.lower() not in STANDARD_HEADERS else f"model_{name}".rstrip("_")
+    name = f"{name}_model" if is_taken(name) else name
+    return name if name[:1].isalpha() else f"model_{name}".rstrip("_")
 
 
 def string(data: bytes) -> str:

@@ -84,3 +84,19 @@ def test_an_emulated_profile_is_in_instructions():
     assert "Emulated instructions" in text
     assert "conv_dsp" in text
     assert " ms" not in text
+
+
+def test_a_report_never_replaces_the_model(tmp_path):
+    model = shutil.copy(DIGITS, tmp_path / "m.tflite")
+    assert "also an input" in tvmicro("inspect", model, "--html", model, status=2)
+    assert model.read_bytes() == DIGITS.read_bytes()
+
+
+def test_a_report_that_cannot_be_written_leaves_one_json_object():
+    assert list(tvmicro("inspect", DIGITS, "--html", DIGITS / "report.html", "--json", status=2)) == ["error"]
+
+
+def test_a_terminal_that_has_only_ascii(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert "1x6x6x16" in tvmicro("inspect", DIGITS)
+    assert "\\xe7a" in tvmicro("compile", DIGITS, "-o", tmp_path / "ça")

@@ -1,6 +1,8 @@
 """The command line. Each command is `command` in its own module, which loads only when it is used."""
 
+import gc
 import importlib
+import io
 import json
 import sys
 
@@ -69,4 +71,7 @@ def _run() -> int:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # a compile makes millions of objects, and few cycles
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(_run())

@@ -23,7 +23,7 @@ def _show(program: Program) -> None:
             quantization = f", scale {tensor.scale:g}, zero point {tensor.zero_point}" if tensor.quantization else ""
             say(f"{kind} {index}: {tensor.name!r}, {tensor.dtype} {tensor.shape}{quantization}")
     layers = summarize(program)
-    rows = ((*layer_cells(layer), "×".join(map(str, layer.shape)), layer.macs or "", layer.flash) for layer in layers)
+    rows = ((*layer_cells(layer), "x".join(map(str, layer.shape)), layer.macs or "", layer.flash) for layer in layers)
     console.print("", table((*LAYER_HEADERS, "Output", ">MACs", ">Flash"), rows), "")
     macs = sum(layer.macs for layer in layers)
     say(f"{macs:,} MACs in an estimated {program.plan.cycles:,.0f} cycles on {program.target.cpu}.")
@@ -43,6 +43,8 @@ def command(job: Job, html: Path | None, as_json: bool) -> None:
     except BudgetError as error:
         misfit, job = str(error), replace(job, board=None, options=Options(job.options.optimize))
         program = job.compile()
+    if html:
+        write_report(html, job, program)
     if as_json:
         ends = {key: list(map(_tensor_json, getattr(job.model, key))) for key in ("inputs", "outputs")}
         print_json(
@@ -54,5 +56,3 @@ def command(job: Job, html: Path | None, as_json: bool) -> None:
             say(f"It does not fit{f' {board.name}' if board else ''}: {misfit}")
         elif board:
             say(f"It fits {board.name}, which has {board.ram:,} bytes of RAM and {board.flash:,} of flash.")
-    if html:
-        write_report(html, job, program)

@@ -39,7 +39,7 @@ def program_json(program: Program) -> dict[str, object]:
 def sizes(program: Program) -> str:
     return (
         f"RAM {program.ram:,} bytes (arena {program.arena:,}, stack at most {program.plan.stack:,}), "
-        f"flash about {program.flash:,} bytes"
+        f"flash about {program.flash:,} bytes without the C library"
     )
 
 

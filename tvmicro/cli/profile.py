@@ -19,6 +19,8 @@ def command(job: Job, port: str | None, probe_serial: str | None, html: Path | N
     """Measure the time of each of MODEL's layers on a board."""
     with start(job, port, probe_serial) as session, progress("Timing") as advance:
         profile = session.profile(advance)
+    if html:
+        write_report(html, job, session.program, profile)
     timed = list(zip(profile.layers, profile.times, strict=True))
     if as_json:
         layers = [{**layer_json(layer), "time": time} for layer, time in timed]
@@ -31,5 +33,3 @@ def command(job: Job, port: str | None, probe_serial: str | None, html: Path | N
         caveat = "" if profile.unit == "seconds" else " That is an emulator's count, not a time on silicon."
         say(f"One run on {profile.board}: {format_time(profile.total, profile.unit)}.{caveat}")
         say(f"{sizes(session.program)}.")
-    if html:
-        write_report(html, job, session.program, profile)

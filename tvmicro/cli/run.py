@@ -39,8 +39,6 @@ def command(
     job: Job, inputs: tuple[Path, ...], output: Path | None, port: str | None, probe_serial: str | None, as_json: bool
 ) -> None:
     """Run MODEL on a board."""
-    if output and output.exists() and any(map(output.samefile, inputs)):
-        raise click.UsageError(f"{output} is also an input. Write the outputs to another file.")
     data = read_inputs(inputs, job.model)
     samples = as_samples(job.model, data)
     with start(job, port, probe_serial) as session, progress("Running") as advance:

@@ -30,8 +30,8 @@ def compile_model(
 ) -> Program:
     if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
         raise UsageError(f"{name!r} cannot start a name in C. Use a letter, then letters, digits and underscores.")
-    if name.lower() in ctext.STANDARD_HEADERS:
-        raise UsageError(f"{name}.h would hide the C library's own. Choose another name.")
+    if ctext.is_taken(name):
+        raise UsageError(f"{name!r} could clash with a C header, Zephyr or another model's files. Choose another name.")
     options = options or Options()
     plan = search_for(model, estimator or Estimator(target), options).best()
     verify(plan.graph, plan.steps, plan.schedule.calls, plan.memory)
