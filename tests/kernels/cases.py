@@ -140,6 +140,19 @@ def addition(rng, dtype):
     return Node(ops.Binary("add", pick(rng, CLAMPS)), (first, second), (result,))
 
 
+def product(rng, dtype):
+    data, _ = image(rng, ops.Window(), pick(rng, CHANNELS), dtype)
+    other = activation(rng, "other", pick(rng, [data.shape, (1, 1, 1, data.shape[3]), data.shape[2:], (1,)]), dtype)
+    result = activation(rng, "result", data.shape, dtype, data.scale * other.scale * pick(rng, [0.3, 32, 100, 5000]))
+    return Node(ops.Binary("mul", pick(rng, CLAMPS)), pick(rng, [(data, other), (other, data)]), (result,))
+
+
+def function(rng, dtype):
+    data, _ = image(rng, ops.Window(), pick(rng, CHANNELS), dtype)
+    op = pick(rng, [ops.Unary("hard_swish"), ops.Unary("leaky_relu", 0.2), ops.Unary("clamp", clamp=ops.Clamp(0, 6))])
+    return Node(op, (data,), (activation(rng, "result", data.shape, dtype),))
+
+
 def mean(rng, dtype):
     data, _ = image(rng, ops.Window(), pick(rng, CHANNELS), dtype)
     shape = pick(rng, [(data.shape[0], 1, 1, data.shape[3]), (data.shape[0], data.shape[3])])
@@ -153,7 +166,19 @@ def softmax(rng, dtype):
     return Node(ops.Softmax(pick(rng, [1.0, 1.0, 0.5])), (data,), (result,))
 
 
-MAKERS = [convolution, pointwise, residual_convolution, dense, depthwise, pool, addition, mean, softmax]
+MAKERS = [
+    convolution,
+    pointwise,
+    residual_convolution,
+    dense,
+    depthwise,
+    pool,
+    addition,
+    product,
+    function,
+    mean,
+    softmax,
+]
 
 
 def random_node(rng):

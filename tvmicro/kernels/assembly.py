@@ -17,6 +17,7 @@ BANKS = {
 BANKS["core"] = BANKS["high"] + BANKS["low"]  # leaves the registers with short encodings for those who ask
 BANKS["low first"] = BANKS["low"] + BANKS["high"]
 BANKS["even"] = ["r12", "lr", "r8", "r10", "r0", "r2", "r4", "r6"]
+BANKS["odd"] = ["r1", "r3", "r5", "r7", "r9", "r11"]
 _CALLEE_SAVED = [f"r{n}" for n in range(4, 12)]
 _WORD = 4
 

@@ -56,12 +56,12 @@ def unary(op: ops.Unary, operands: Operands) -> te.Tensor:
     is_mere_clamp = op.kind == "clamp" and source.scale == result.scale
     if source.dtype.itemsize > 1 or is_mere_clamp:
         return operands.elementwise(lambda x: _quantized(op, x, source, result))
-    table = te.constant(_table(op, source, result))
+    table = te.constant(byte_table(op, source, result))
     return operands.elementwise(lambda x: table[x.astype("uint8")])
 
 
 @lru_cache(256)
-def _table(op: ops.Unary, source: Format, result: Format) -> Array:
+def byte_table(op: ops.Unary, source: Format, result: Format) -> Array:
     return table_of(lambda byte: _quantized(op, byte.astype(source.dtype), source, result), 0, 255)
 
 

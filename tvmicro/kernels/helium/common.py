@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tvmicro.graph import Node, ops
-from tvmicro.kernels.assembly import BANKS, Assembly
+from tvmicro.kernels.assembly import Assembly
 from tvmicro.kernels.base import Cost
 from tvmicro.kernels.fixed_point import is_int8_layer
 from tvmicro.targets import Target
@@ -15,7 +15,6 @@ WORD = 4
 ROW_PARAMETERS = ("uint8_t *arena", "const int32_t *in", "const int32_t *out", "int32_t rows")
 SUMS = ("r0", "r2", "r4", "r6", "r8", "r10", "r12", "lr")
 """VMLADAV accumulates in even registers only. This is the order in which LDM and STM move them."""
-BANKS["odd"] = ["r1", "r3", "r5", "r7", "r9", "r11"]
 
 _MAX_IMMEDIATE = 4095
 

@@ -74,6 +74,12 @@ class Rescale:
             asm(f"vadd.i8 {values}, {values}, {zero_point}")
         clamp(asm, values, spare, self.low, self.high)
 
+    def to_bottom_bytes(self, asm: Assembly, values: str, spare: str, zero_point: str) -> None:
+        """The whole narrowing of one vector, for a store that takes a byte from each word."""
+        self.narrow(asm, values, values, 0)
+        self.to_bytes(asm, values, values, 0, zero_point)
+        self.finish(asm, values, spare, zero_point)
+
 
 @lru_cache(maxsize=256)
 def layer_scaling(node: Node) -> tuple[Array, Rescale]:

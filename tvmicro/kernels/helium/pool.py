@@ -138,9 +138,7 @@ class HeliumMean(Reduction, Kernel):
                     rescale.apply(asm, mnemonic, total, operand)
         with constant(asm, rescale.zero_point) as zero_point:
             for total in totals:
-                rescale.narrow(asm, total, total, 0)
-                rescale.to_bytes(asm, total, total, 0, zero_point)
-                rescale.finish(asm, total, spare, zero_point)
+                rescale.to_bottom_bytes(asm, total, spare, zero_point)
 
     def _window(self, node: Node, target: Target) -> tuple[Assembly, tuple[int, int, int]]:
         shape = folded_shape(node)
