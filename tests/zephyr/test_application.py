@@ -54,6 +54,12 @@ def test_users_settings_add_to_the_boards_own(tmp_path):
     assert open_project(folder).board.west == ("/my env/west", "-v")
 
 
+def test_an_overlay_in_another_encoding_is_named(tmp_path):
+    (tmp_path / "mine.overlay").write_text("/ { };", "utf-16")
+    arguments = ["--board", "nrf5340dk", "--overlay", tmp_path / "mine.overlay", "-o", tmp_path]
+    assert "mine.overlay is not text in UTF-8" in cli("project", DIGITS, *arguments, status=2)["error"]
+
+
 def test_flags_stay_text_in_cmake():
     board = find_board("nrf5340dk").changed(cflags=['-DNAME="${a}"'])
     assert r'"-DNAME=\"\${a}\"")' in PLATFORM.render(Application({}, 0), board)["CMakeLists.txt"]

@@ -15,12 +15,19 @@ from tvmicro.errors import UsageError
 from tvmicro.projects import Kind, write_project
 
 
+def _text(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not text in UTF-8. Save it in that encoding.") from None
+
+
 def _configured(
     board: Board, kconfig: tuple[str, ...], overlay: tuple[Path, ...], west: str | None, **general: str | None
 ) -> Board:
     changes: dict[str, object] = {key: value for key, value in general.items() if value is not None}
     if isinstance(board, ZephyrBoard):
-        texts = [board.overlay, *(path.read_text("utf-8-sig", "replace") for path in overlay)]
+        texts = [board.overlay, *map(_text, overlay)]
         changes |= {"kconfig": (*board.kconfig, *kconfig), "overlay": "\n".join(texts), "west": west or board.west}
     elif kconfig or overlay or west:
         raise UsageError(f"--kconfig, --overlay and --west are for Zephyr, which {board.name} does not run. Drop them.")

@@ -59,7 +59,7 @@ def _west_build(source: Path, board: ZephyrBoard, project: Path) -> None:
     # CMake remembers these, and would go on with the old ones or refuse.
     identity = digest(source, workspace.board_name(board), _installation(board))
     fresh = not stamp.is_file() or stamp.read_text("utf-8") != identity
-    command = [*west_command(board), "build", "--board", workspace.board_name(board), "--build-dir", source / "build"]
+    command = [*west_command(board), "build", "--board", workspace.board_name(board), "--build-dir", f"{source}/build"]
     main_ram = board.model_copy(update={"ram": board.memories.get(MAIN_RAM, board.ram)})
     for stale in (log, source / IMAGE, *([source / "build" / "CMakeCache.txt"] if fresh else [])):
         stale.unlink(missing_ok=True)
