@@ -100,3 +100,12 @@ def test_a_terminal_that_has_only_ascii(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     assert "1x6x6x16" in tvmicro("inspect", DIGITS)
     assert "\\xe7a" in tvmicro("compile", DIGITS, "-o", tmp_path / "ça")
+
+
+def test_a_narrow_terminal_keeps_each_layer_on_one_line(monkeypatch):
+    for name, value in {"COLUMNS": "66", "TTY_COMPATIBLE": "1", "TERM": "xterm"}.items():
+        monkeypatch.setenv(name, value)
+    lines = tvmicro("inspect", DIGITS, "--cpu", "cortex-m4").splitlines()
+    rule = next(index for index, line in enumerate(lines) if "───" in line)
+    assert lines.index("", rule) == rule + 5
+    assert "55,296" in lines[rule + 2]

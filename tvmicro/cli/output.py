@@ -40,7 +40,12 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     """A header that starts with > aligns its column to the right."""
     result = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for header in headers:
-        result.add_column(header.lstrip(">"), justify="right" if header[:1] == ">" else "left", overflow="fold")
+        if header.startswith(">"):
+            # On a terminal, the heading of some numbers is stacked before any name is cut short.
+            heading = header[1:].replace(" ", "\n") if console.is_terminal else header[1:]
+            result.add_column(heading, justify="right", overflow="fold")
+        else:
+            result.add_column(header, overflow="ellipsis" if header == "Kernel" else "fold")
     for row in rows:
         result.add_row(*(f"{cell:,}" if isinstance(cell, int) else printable(cell) for cell in row))
     return result

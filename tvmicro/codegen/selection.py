@@ -153,10 +153,13 @@ class Selector:
         layouts: dict[Tensor, Layout] = {}
         steps = []
         for node in reversed(self._graph.nodes):
-            choice = best[node][layouts.get(node.output, _PLAIN)][1] if node in best else None
-            if choice and node in self._feeder:
+            if node not in best:
+                steps.append(Step(node))
+                continue
+            _, choice = best[node][layouts.get(node.output, _PLAIN)]
+            if node in self._feeder:
                 layouts[node.inputs[0]] = choice.reads
-            steps.append(choice.step if choice else Step(node))
+            steps.append(choice.step)
         return steps[::-1]
 
 
