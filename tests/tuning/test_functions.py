@@ -5,6 +5,7 @@ import tvmicro
 from tests.tuning.helpers import trials
 from tvmicro import te
 from tvmicro.errors import UsageError
+from tvmicro.graph import Graph, Node, Tensor, ops
 
 
 def matmul(depth=24, unrolled=("", "j.inner", "nowhere")):
@@ -52,3 +53,15 @@ def test_a_bound_choice_stays_and_given_inputs_are_used():
 def test_mistakes(source, settings, cause):
     with pytest.raises(UsageError, match=cause):
         tvmicro.tune(source, "host", **settings)
+
+
+def test_a_custom_operator_is_tuned_within_its_model():
+    def implementation(node, x):
+        steps = te.Split("j", te.Choice("tile", [1, 8])), te.Unroll("j.inner")
+        return te.compute(x.shape, lambda i, j: x[i, j] * 3).scheduled(*steps)
+
+    tvmicro.register_operator("Triple", implementation=implementation, reference=lambda node, x: x * 3)
+    x, y = (Tensor(name, (1, 64), np.dtype(np.float32)) for name in "xy")
+    graph = Graph("custom", (x,), (y,), (Node(ops.Custom("Triple"), (x,), (y,)),))
+    result = tvmicro.tune(graph, "qemu_m4")
+    assert result.search.outcomes == {"ok": 2} and result.measured <= result.untuned
