@@ -5,18 +5,20 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import ClassVar
 
 import numpy as np
 
 from tvmicro.kernels.assembly import Assembly
 from tvmicro.kernels.base import Cost
-from tvmicro.kernels.float32.common import FLOAT, clamp_steps
+from tvmicro.kernels.float32.common import FLOAT, clamp_steps, source, vector_type
 from tvmicro.kernels.float32.product import Product, Shape, Tile, unrolls
 from tvmicro.kernels.helium.common import add, compare, constant, listed, repeat, with_scalar
 from tvmicro.targets import Target
 
 _PARAMETERS = ("const float *const *from", "float *const *to", "const float *weights", "int32_t tiles")
 _MAX_LOOP = 280  # instructions: about 1 KiB, which a flash accelerator holds
+_SOFT_STACK = 128
 
 Sums = list[list[str]]
 """The registers of each pixel."""
@@ -28,6 +30,8 @@ def _bits(value: float) -> int:
 
 @dataclass(frozen=True)
 class _Assembled(Product):
+    available: ClassVar[str]  # the preprocessor's test: one core may be built with or without its FPU
+
     @classmethod
     @abstractmethod
     def _sizes(cls, shape: Shape, pixels: int) -> Iterator[tuple[Tile, int]]:
@@ -64,8 +68,12 @@ class _Assembled(Product):
             yield min(choices, key=lambda tile: sum(divmod(shape.depth, tile.unroll)))
         yield ranked[0]
 
+    @property
+    def helpers(self) -> tuple[str, ...]:
+        return (vector_type(1),)
+
     def source(self) -> str:
-        return self.assemble().source()
+        return source("assembled", 1, assembly=self.assemble().source(), product=self, shape=self.shape, tile=self.tile)
 
     def _code_cost(self) -> Cost:
         return _cost(self)
@@ -104,7 +112,7 @@ class _Assembled(Product):
                     add(asm, weights, weights, FLOAT * shape.depth * len(sums[0]) * self.tile.lanes)
                     asm(f"b {skipped}f")
                 asm(f"{present}:")
-            asm(*(f"add {source}, {read}" for source in sources if read))
+            asm(*(f"add {pointer}, {read}" for pointer in sources if read))
             # Without a bias there is one run, and its first step starts the sums.
             trips = (shape.depth - (not shape.biased)) // unroll
             self._steps(asm, sums, sources, weights, shape.depth - trips * unroll, not shape.biased)
@@ -119,7 +127,7 @@ class _Assembled(Product):
 @lru_cache(maxsize=1024)
 def _cost(product: _Assembled) -> Cost:
     asm = product.assemble()
-    return Cost(asm.cycles, asm.size, stack=asm.stack)
+    return Cost(asm.cycles, asm.size, stack=max(asm.stack, _SOFT_STACK))
 
 
 def _load(asm: Assembly, registers: list[str], table: str) -> list[str]:
@@ -131,6 +139,8 @@ def _load(asm: Assembly, registers: list[str], table: str) -> list[str]:
 @dataclass(frozen=True)
 class FpuProduct(_Assembled):
     """VMUL and VADD take two cycles where VFMA takes three, and a load that follows a load takes one."""
+
+    available = "defined(__ARM_FP)"
 
     @classmethod
     def _sizes(cls, shape: Shape, pixels: int) -> Iterator[tuple[Tile, int]]:
@@ -151,7 +161,7 @@ class FpuProduct(_Assembled):
                 for total, w in zip(row, factors, strict=True)
             ]
             for k in range(count):
-                asm(*(f"vldr {x}, [{source}, #{FLOAT * k}]" for x, source in zip(inputs, sources, strict=True)))
+                asm(*(f"vldr {x}, [{pointer}, #{FLOAT * k}]" for x, pointer in zip(inputs, sources, strict=True)))
                 asm(*(f"vldr {w}, [{weights}, #{FLOAT * (k * width + n)}]" for n, w in enumerate(factors)))
                 if fresh and not k:
                     asm(*(f"vmul.f32 {total}, {x}, {w}" for total, x, w in terms))
@@ -161,7 +171,7 @@ class FpuProduct(_Assembled):
                     pair = list(zip(products, terms[at : at + 2], strict=False))
                     asm(*(f"vmul.f32 {product}, {x}, {w}" for product, (_, x, w) in pair))
                     asm(*(f"vadd.f32 {total}, {total}, {product}" for product, (total, _, _) in pair))
-        for pointer, floats in ((weights, count * width), *((source, count) for source in sources)):
+        for pointer, floats in ((weights, count * width), *((pointer, count) for pointer in sources)):
             add(asm, pointer, pointer, FLOAT * floats)
 
     def _store(self, asm: Assembly, sums: Sums, targets: list[str], channels: int) -> None:
@@ -190,6 +200,8 @@ class FpuProduct(_Assembled):
 class HeliumProduct(_Assembled):
     """VFMA multiplies four weights by an input that it takes from a core register."""
 
+    available = "__ARM_FEATURE_MVE & 2"
+
     @classmethod
     def _sizes(cls, shape: Shape, pixels: int) -> Iterator[tuple[Tile, int]]:
         sizes, most = ((3, 2), (2, 3), (2, 2), (3, 1), (1, 7), (1, 4)), -(-shape.outputs // 4)
@@ -204,8 +216,8 @@ class HeliumProduct(_Assembled):
         with asm.borrow(len(sums)) as inputs, asm.borrow(1, "vector") as (factors,):
             for k, (index, column) in itertools.product(range(count), list(enumerate(zip(*sums, strict=True)))):
                 asm(f"vldrw.32 {factors}, [{weights}], #16")
-                for total, x, source in zip(column, inputs, sources, strict=True):
-                    asm(*[f"ldr {x}, [{source}], #{FLOAT}"] * (not index))
+                for total, x, pointer in zip(column, inputs, sources, strict=True):
+                    asm(*[f"ldr {x}, [{pointer}], #{FLOAT}"] * (not index))
                     asm(f"{'vmul' if fresh and not k else 'vfma'}.f32 {total}, {factors}, {x}")
 
     def _store(self, asm: Assembly, sums: Sums, targets: list[str], channels: int) -> None:
