@@ -77,7 +77,7 @@ class CostModel(Tuner):
 
     _FIRST_DOUBT = 0.1  # about the logarithm of that factor, before any trial
     _WORTH_A_TRIAL = 3  # times the best estimate
-    _OPTIMISM, _NOISE, _REACH = 1.0, 0.01, 5.0
+    _OPTIMISM, _NOISE, _REACH = 2.0, 0.01, 5.0
 
     @cached_property
     def _features(self) -> Array:
@@ -137,7 +137,8 @@ class CostModel(Tuner):
             # Each family has its own way of estimating, so one that seems in reach gets a trial before any has two.
             seen = np.delete(self._families, left)
             scouts = ~np.isin(self._families[left], seen) & (self._prior[left] < math.log(self._WORTH_A_TRIAL))
-            hopes = (self._prior + mean - self._OPTIMISM * doubt * np.sqrt(variance))[left]
+            optimism = self._rng.exponential(self._OPTIMISM)  # mostly cautious, now and then bold
+            hopes = (self._prior + mean - optimism * doubt * np.sqrt(variance))[left]
             best = np.lexsort((hopes, ~scouts))[0]
             yield int(left[best])
             observe(left[best], mean[left[best]])
