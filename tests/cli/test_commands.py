@@ -46,6 +46,7 @@ def test_a_refused_compile_writes_nothing(tmp_path):
     ("arguments", "message"),
     [
         (["inspect", "absent.tflite"], "Check the path"),
+        (["inspect", "\x1b]0;title\x07.tflite"], r"\x1b]0;title\x07"),
         (["inspect", DIGITS, "--cpu", "m4"], "cortex-m4"),
         (["inspect", DIGITS, "--ram", "lots"], "64K"),
         (["check", DIGITS, "--board", "qemu-m4"], "qemu_m4"),

@@ -46,8 +46,13 @@ def cli() -> None:
     """Compile neural networks for microcontrollers, and check, time and tune them on the board."""
 
 
+def printable(text: object) -> str:
+    """Names come from files, and must not be able to drive the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
 def _fail(message: str, status: int) -> int:
-    click.echo(f"error: {message}", err=True)
+    click.echo("\n".join(map(printable, f"error: {message}".split("\n"))), err=True)
     if "--json" in sys.argv:
         click.echo(json.dumps({"error": message}))
     return status

@@ -11,6 +11,8 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
+from tvmicro.cli import printable
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
 # Without markup, a name from a model cannot style the terminal.
@@ -18,10 +20,6 @@ console = Console(markup=False, emoji=False, highlight=False)
 if not console.is_terminal:
     console.width = 240  # a file or a pipe has no edge to wrap at
 messages = Console(markup=False, emoji=False, highlight=False, stderr=True, soft_wrap=True)
-
-
-def printable(text: object) -> str:
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
 def say(text: str) -> None:

@@ -58,7 +58,7 @@ class Builder:
         dtype: DTypeLike | None = None,
         **output: Unpack[Output],
     ) -> Tensor:
-        """Any operator of `ops`. `shape` and `dtype` are for those whose inputs leave them open."""
+        """Any built-in operator. `shape` and `dtype` are for those whose inputs leave them open."""
         layer = Layer(len(self._nodes), op.name.upper(), output.get("name", f"{op.name}{len(self._nodes)}"))
         quantization = _quantization(output)
         if not quantization and inputs and inputs[0].quantization:

@@ -97,7 +97,7 @@ class Layer:
     name: str
 
     def __str__(self) -> str:
-        return f"layer {self.index} ({self.operator}, {self.name!r})"
+        return f"layer {self.index} ({repr(self.operator)[1:-1]}, {self.name!r})"
 
 
 @dataclass(frozen=True, eq=False)
