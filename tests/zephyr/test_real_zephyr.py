@@ -150,9 +150,11 @@ def test_its_tuning_image_has_stack_enough(name, monkeypatch):
         tune_convolution(name)
     (firmware,) = raised.value.args
     bound = stack_bounds(firmware.path)
-    # The server calls a trial through a pointer. Its other pointers lead to drivers, which need less.
-    trial = max(map(bound, ["trial_prepare", "trial_run", "trial_judge"]))
-    needed = THREAD_ENTRY + bound("main", trial + WRAPPER) + EXCEPTION_FRAME + GUARD
+    # Pointers lead from the server's loop to its handler, and from there to a trial. Drivers need less.
+    trial = WRAPPER + max(map(bound, ["trial_prepare", "trial_run", "trial_judge"]))
+    handler = bound("handle", trial)
+    assert handler > bound("tvmicro_call", trial) > trial
+    needed = THREAD_ENTRY + bound("main", handler) + EXCEPTION_FRAME + GUARD
     available = int(re.search(r"CONFIG_MAIN_STACK_SIZE=(\d+)", (firmware.path.parent / ".config").read_text())[1])
     print(f"{name}: {needed} of {available} bytes")
     assert needed <= available
@@ -188,7 +190,8 @@ def test_an_existing_application_takes_a_model_in(name, folder, before, after):
     model, seven = tvmicro.load(EXAMPLE / "digits.tflite"), np.load(EXAMPLE / "seven.npy")
     board, workspace, source = find_board("zephyr_qemu_m3"), find_workspace(), plain_path(folder)
     program_for(model, board, "digits").write(folder / "model")
-    script = f"cmake_minimum_required(VERSION 3.20)\n{before}\nfind_package(Zephyr)\nproject(app C)\n{after}\n"
+    find = "find_package(Zephyr REQUIRED HINTS $ENV{ZEPHYR_BASE})"
+    script = f"cmake_minimum_required(VERSION 3.20)\n{before}\n{find}\nproject(app C)\n{after}\n"
     main = APPLICATION % ", ".join(map(str, seven.ravel()))
     write_files(
         folder, {"CMakeLists.txt": script + "target_sources(app PRIVATE main.c)\n", "prj.conf": "", "main.c": main}

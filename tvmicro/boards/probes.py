@@ -21,6 +21,7 @@ from tvmicro.rpc.errors import LinkError
 ProbeKind = Literal["ST-LINK", "J-Link", "DAPLink"]
 
 _ST_LINKS = (0x3742, 0x3748, 0x374A, 0x374B, 0x374E, 0x374F, 0x3752, 0x3753, 0x3754, 0x3755, 0x3757)
+_ST_LINK_V2 = (0x0483, 0x3748)
 _SEGGER = 0x1366
 _KINDS: dict[tuple[int, int], ProbeKind] = {
     **{(0x0483, product): "ST-LINK" for product in _ST_LINKS},
@@ -79,7 +80,7 @@ def _usb_probe(device: Any, kind: ProbeKind) -> Probe:
         number = ""
     finally:
         usb.util.dispose_resources(device)
-    if kind == "ST-LINK" and len(number) == 12:  # an ST-LINK/V2 gives raw bytes, which tools spell in hex
+    if (device.idVendor, device.idProduct) == _ST_LINK_V2 and len(number) == 12:  # raw bytes, which tools spell in hex
         number = "".join(f"{ord(c) & 0xFF:02X}" for c in number)
     return Probe(kind, number, device.idVendor, permitted=permitted)
 
