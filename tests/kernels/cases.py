@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tvmicro import register_operator, te
 from tvmicro.graph import Node, Quantization, Tensor, constant, ops
 
 CHANNELS = [1, 2, 3, 4, 4, 5, 6, 7, 8, 8, 9, 12, 15, 16, 16, 17, 20, 24, 31, 32, 33, 40, 64]
@@ -166,6 +167,15 @@ def softmax(rng, dtype):
     return Node(ops.Softmax(pick(rng, [1.0, 1.0, 0.5])), (data,), (result,))
 
 
+def custom(rng, dtype):
+    def mirrored(node, x):
+        return te.compute(x.shape, lambda i: x[x.size - 1 - i])
+
+    register_operator("Mirror", implementation=mirrored, reference=lambda node, x: x[::-1])
+    data = activation(rng, "data", (pick(rng, DEPTHS),), dtype)
+    return Node(ops.Custom("Mirror"), (data,), (replace(data, name="result"),))
+
+
 MAKERS = [
     convolution,
     pointwise,
@@ -178,8 +188,5 @@ MAKERS = [
     function,
     mean,
     softmax,
+    custom,
 ]
-
-
-def random_node(rng):
-    return pick(rng, MAKERS)(rng, pick(rng, [np.int8, np.int8, np.float32]))

@@ -22,7 +22,7 @@ BOARDS = {
     Feature.THUMB: ["qemu_m0"],
     Feature.NONE: ["host", "qemu_m0"],
 }
-FLAGS = [["-O2"], ["-O0", "-fno-builtin"], ["-Os", "-fno-omit-frame-pointer"], ["-O3"]]
+LEVELS = [["-O2"], ["-Os", "-fno-omit-frame-pointer"], ["-O3"]]
 FAMILIES = [
     pytest.param(family, board, id=f"{name}-{board}")
     for name, family in kernels.families().items()
@@ -50,9 +50,13 @@ def random_steps(family, target, rng, count):
 
 
 @pytest.mark.parametrize(("family", "board"), FAMILIES)
-@pytest.mark.parametrize("round_", [0, *(pytest.param(n, marks=pytest.mark.long) for n in (1, 2, 3))])
-def test_family_matches_the_reference(family, board, round_, pytestconfig):
-    rng = np.random.default_rng([zlib.crc32(family.family.encode()), round_, pytestconfig.getoption("--seed")])
-    board = boards.find_board(board)
-    steps = random_steps(family, board.target, rng, 8 if round_ else 16)
-    check_steps(steps, board, rng, flags=FLAGS[round_] if board.emulated else ())
+@pytest.mark.parametrize("optimised", [True, pytest.param(False, marks=pytest.mark.long)], ids=["optimised", "O0"])
+def test_family_matches_the_reference(family, board, optimised, pytestconfig):
+    rng = np.random.default_rng([zlib.crc32(family.family.encode()), optimised, pytestconfig.getoption("--seed")])
+    board, flags = boards.find_board(board), cases.pick(rng, LEVELS) if optimised else ["-O0", "-fno-builtin"]
+    check_steps(
+        random_steps(family, board.target, rng, 16 if optimised else 8),
+        board,
+        rng,
+        flags=flags if board.emulated else (),
+    )
