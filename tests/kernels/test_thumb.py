@@ -8,7 +8,7 @@ import pytest
 
 from tests.kernels import cases
 from tests.kernels.harness import check_steps, step_for
-from tests.kernels.test_sweep import FLAGS, random_steps
+from tests.kernels.test_sweep import random_steps
 from tvmicro import boards, kernels
 from tvmicro.graph import Node, Quantization, Tensor, constant, ops
 from tvmicro.kernels.thumb.channel_lanes import ChannelLanes
@@ -33,11 +33,11 @@ def layer(op, shape, weights, factors, bias=0, zero_point=-128):
     return Node(op, (data, constant("weights", weights.astype(np.int8), scales), biases), (result,))
 
 
-@pytest.mark.parametrize("round_", [0, *(pytest.param(n, marks=pytest.mark.long) for n in (1, 2, 3))])
-def test_families_match_the_reference_on_thumb2(round_, pytestconfig):
-    rng, board = np.random.default_rng([round_, pytestconfig.getoption("--seed")]), boards.find_board("qemu_m3")
+@pytest.mark.parametrize("level", [2, pytest.param(0, marks=pytest.mark.long)])
+def test_families_match_the_reference_on_thumb2(level, pytestconfig):
+    rng, board = np.random.default_rng([level, pytestconfig.getoption("--seed")]), boards.find_board("qemu_m3")
     steps = [step for family in [*CONVOLUTIONS, ThumbDepthwise] for step in random_steps(family, board.target, rng, 12)]
-    check_steps(steps, board, rng, flags=FLAGS[round_])
+    check_steps(steps, board, rng, flags=[f"-O{level}"])
 
 
 @pytest.mark.parametrize("bits", range(16, 30))
