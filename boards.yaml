@@ -127,10 +127,6 @@ boards:
       &sdram0 {
           zephyr,memory-attr = <DT_MEM_ARM(ATTR_MPU_RAM)>;
       };
-      #else
-      &sdram0 {
-          zephyr,memory-region-mpu = "RAM";
-      };
       #endif
     runners: [linkserver, pyocd, jlink]
 
