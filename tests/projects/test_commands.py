@@ -3,6 +3,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -37,6 +38,18 @@ def test_a_standalone_project_reads_the_seven(board, digits, tmp_path):
     (expected,) = Interpreter(digits).run(np.load(SEVEN).reshape(digits.inputs[0].shape))
     assert output[:2] == [f"output0: {' '.join(map(str, expected.ravel()))}", "largest: 7"]
     assert output[2].endswith(" us" if board == "host" else " instructions (emulated)")
+
+
+def test_a_program_that_has_ended_is_still_heard(digits, tmp_path):
+    write_project(program_for(digits, "host"), find_board("host"), tmp_path, "standalone")
+    firmware = open_project(tmp_path).build()
+    with console.started(firmware, None, None) as link:
+        time.sleep(1)
+        assert [line.partition(":")[0] for line in console.greet(link, firmware, "standalone")] == [
+            "output0",
+            "largest",
+            "time",
+        ]
 
 
 def test_a_moved_project_builds_with_make_alone(digits, tmp_path):
