@@ -67,6 +67,16 @@ def _tolerances(model: Graph) -> dict[Tensor, Tolerance]:
     return tolerances
 
 
+def _allowed_errors(model: Graph, vectors: Vectors) -> dict[Tensor, float]:
+    """A tensor's peak is that of all runs: in any one, a small tensor may hold nothing but a sum that cancels."""
+    inexact = {tensor: tolerance for tensor, tolerance in _tolerances(model).items() if tolerance != Tolerance()}
+    allowed, interpreter = dict.fromkeys(inexact, 0.0), reference.Interpreter(model)
+    for sample in vectors.samples if inexact else ():
+        trace = interpreter.trace(*sample)
+        allowed = {t: max(allowed[t], tolerance.allowed(trace[t])) for t, tolerance in inexact.items()}
+    return allowed
+
+
 def _compare(got: Array, want: Array, allowed: float) -> tuple[int, int, float]:
     """How many elements are wrong, of how many, and the largest error."""
     got, want = got.astype(float).ravel(), want.astype(float).ravel()
@@ -95,7 +105,7 @@ class _Check:
     def __init__(self, arena: Arena, vectors: Vectors, progress: Progress) -> None:
         self._arena, self._vectors, self._progress = arena, vectors, progress
         self._model, self._plan = arena.program.model, arena.plan
-        self._tolerances = _tolerances(self._model)
+        self._allowed = _allowed_errors(self._model, vectors)
         self._errors: dict[int, float | None] = {}
         inner_bytes = sum(t.nbytes for step in self._plan.steps if step.kernel for t in step.node.outputs)
         self._inner_runs = min(len(vectors.samples), max(_INNER_BYTES // max(inner_bytes, 1), 1))
@@ -111,9 +121,6 @@ class _Check:
         interpreter = reference.Interpreter(self._model)
         return enumerate(interpreter.trace(*sample) for sample in self._vectors.samples)
 
-    def _allowed(self, tensor: Tensor, values: Array) -> float:
-        return self._tolerances.get(tensor, Tolerance()).allowed(values)
-
     def _outputs(self) -> Iterator[Difference]:
         has_warned = False
         for run, trace in self._traces():
@@ -122,7 +129,7 @@ class _Check:
             self._advance()
             for index, (tensor, got) in enumerate(zip(self._model.outputs, results, strict=True)):
                 want = tensor.value if tensor.is_constant else trace[tensor]
-                judges = [("the reference", want, self._allowed(tensor, want))]
+                judges = [("the reference", want, self._allowed.get(tensor, 0))]
                 if (stored := self._vectors.outputs.get(index)) is not None:
                     tolerance = self._vectors.tolerance or (FLOAT_TOLERANCE if got.dtype.kind == "f" else Tolerance())
                     judges.append(("the vectors", stored[run], tolerance.allowed(stored)))
@@ -145,7 +152,7 @@ class _Check:
                 if tensor not in expected:
                     values = source.value if source.is_constant else trace[source]
                     kept = values[..., tensor.origin.channels] if tensor.origin and tensor.origin.channels else values
-                    expected[tensor] = kept, self._allowed(source, values)
+                    expected[tensor] = kept, self._allowed.get(source, 0)
                 want, allowed = expected[tensor]
                 rows = range(call.first, call.first + call.rows) if step.by_rows else None
                 want = want.reshape(step.images * step.height, -1)[rows] if rows else want
