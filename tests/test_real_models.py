@@ -23,3 +23,8 @@ def test_on_cortex_m4(models, name):
 @pytest.mark.parametrize("name", NAMES)
 def test_in_least_ram_on_the_host(models, name):
     check(models / name, "host", optimize="ram")
+
+
+def test_least_flash_where_no_price_finds_the_smallest_selection(models):
+    model = tvmicro.load(models / "onnx_kws_qdq.onnx")
+    assert tvmicro.compile(model, optimize="flash").flash < tvmicro.compile(model).flash

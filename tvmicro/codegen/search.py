@@ -84,7 +84,8 @@ class Search:
                 form.bisect(Prices(), _CHEAP_FLASH, _DEAR_FLASH, lambda steps: cycles_of(steps) <= allowed)
                 for form in self._forms
             )
-            self._flash = min([self._flash, *(flash_of(steps) for steps in lean if cycles_of(steps) <= allowed)])
+            least = min([self._flash, *(flash_of(steps) for steps in lean if cycles_of(steps) <= allowed)])
+            self._flash = max(least, flash_of(smallest))  # prices only approximate what steps share
         fitting = (form for form in self._forms if flash_of(form.smallest) <= self._flash)
         self._fastest = min(
             (next(form.schedules(form.within(self._flash, Prices()))) for form in fitting),

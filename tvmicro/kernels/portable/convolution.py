@@ -55,7 +55,8 @@ class _Convolution(RowKernel):
         output = window.size[0] * (window.size[1] * tap + 10 / self.tile)
         cycles = node.output.size * (output * slowdown(target) + rescale_cycles(target))
         code = 200 + self.tile * (80 + 16 * (window.size[1] if self.unroll else 1))
-        return Cost(cycles, code + node.inputs[1].nbytes + 9 * node.output.shape[3], stack=192, call_cycles=40)
+        stack = 176 + 8 * self.tile + 24 * window.size[1] * self.unroll  # at -O0 each variable has a place of its own
+        return Cost(cycles, code + node.inputs[1].nbytes + 9 * node.output.shape[3], stack=stack, call_cycles=40)
 
     def _filters(self, node: Node) -> Array:
         """As OHWI."""
