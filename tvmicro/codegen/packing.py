@@ -45,15 +45,18 @@ _NEAR_ENOUGH = 1.002
 
 def _lowest_offset(shape: Shape, placed: Array) -> int:
     own = shape.rectangles
-    near = placed[:, (placed[2] <= shape.last) & (placed[3] >= shape.first)]
-    mine, theirs = np.nonzero((own[:, 2, None] <= near[3]) & (own[:, 3, None] >= near[2]))
+    near = placed.compress((placed[2] <= shape.last) & (placed[3] >= shape.first), axis=1)
     # The offset may not lie strictly between a low and its high.
-    lows, highs = near[0, theirs] - own[mine, 1], near[1, theirs] - own[mine, 0]
+    if len(own) == 1:
+        lows, highs = near[0] - own[0, 1], near[1] - own[0, 0]
+    else:
+        mine, theirs = np.nonzero((own[:, 2, None] <= near[3]) & (own[:, 3, None] >= near[2]))
+        lows, highs = near[0, theirs] - own[mine, 1], near[1, theirs] - own[mine, 0]
     order = lows.argsort()
     reach = np.maximum.accumulate(np.concatenate([[0], highs[order]]))
     offsets = -(-reach // shape.alignment) * shape.alignment
-    fits = np.append(offsets[:-1] <= lows[order], True)
-    return int(offsets[fits.argmax()])
+    (fitting,) = (offsets[:-1] <= lows[order]).nonzero()
+    return int(offsets[fitting[0] if len(fitting) else -1])
 
 
 def _first_fit(shapes: Sequence[Shape]) -> dict[Shape, int]:
