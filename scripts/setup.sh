@@ -27,6 +27,7 @@ install_project() {
         .venv/bin/python -m pip install --quiet --disable-pip-version-check --editable "$1"
         cp pyproject.toml "$stamp"
     fi
+    .venv/bin/python -m compileall -q tvmicro # as pip does for an install that is not editable
     export PATH="$PWD/.venv/bin:$PATH"
 }
 

@@ -6,7 +6,7 @@ from playwright.sync_api import sync_playwright
 
 import tvmicro
 from tests.codegen.networks import LINEAR, Network
-from tvmicro.api import Job
+from tvmicro.job import Job
 from tvmicro.report import html_report
 
 HOSTILE = '"></title></svg><img src=x onerror="document.title=1"><script>document.title=2</script>'

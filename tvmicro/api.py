@@ -1,85 +1,30 @@
 """The functions that `import tvmicro` offers. docs/python.md describes them."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
-from functools import cached_property
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, overload
 
 from numpy.typing import ArrayLike
 
-from tvmicro import boards, ctext, te
+from tvmicro import boards, te
 from tvmicro.boards import Board, Firmware
-from tvmicro.codegen import Estimator, Options, Plan, Program, compile_model, search_for
-from tvmicro.deploy import ModelFirmware, ModelSession, build_model, open_model, within_board
+from tvmicro.codegen import Options, Program
+from tvmicro.deploy import ModelFirmware, ModelSession, open_model
 from tvmicro.errors import UsageError
 from tvmicro.frontends import load
 from tvmicro.graph import Graph
 from tvmicro.graph.custom import register_operator
+from tvmicro.job import Job, PathLike
 from tvmicro.module import Module
 from tvmicro.rpc.session import Session
-from tvmicro.targets import Target, find_target
 from tvmicro.tuning.functions import TunedFunctions, replay_functions, tune_functions
 from tvmicro.tuning.lab import stations
 from tvmicro.tuning.models import TunedModel, tune_model
 from tvmicro.tuning.records import RecordFile
-from tvmicro.tuning.replay import Replay
 from tvmicro.tuning.search import Settings, Status
 
 __all__ = ["attach", "build", "compile", "connect", "load", "register_operator", "tune"]
-
-PathLike = str | os.PathLike[str]
-
-
-@dataclass(frozen=True)
-class Job:
-    """A model, what it is to run on, and how to compile it."""
-
-    model: Graph
-    target: Target
-    board: Board | None
-    options: Options
-    records: Path | None
-
-    @classmethod
-    def of(
-        cls, model: Graph, cpu: str | None, board: Board | str | None, records: PathLike | None, **options: Any
-    ) -> "Job":
-        if not isinstance(model, Graph):
-            raise UsageError(f"expected a model, got {type(model).__name__}. Read a file with tvmicro.load first.")
-        if cpu and board:
-            raise UsageError("a board already has its CPU. Give one or the other.")
-        found = boards.find_board(board) if board else None
-        target = found.target if found else find_target(cpu or "generic")
-        return cls(model, target, found, Options(**options), Path(records) if records else None)
-
-    @cached_property
-    def _replay(self) -> Replay | None:
-        return Replay(RecordFile(self.records), self.target, self.board) if self.records else None
-
-    @property
-    def records_used(self) -> int:
-        """By the compiles so far."""
-        return self._replay.used if self._replay else 0
-
-    def estimator(self) -> Estimator:
-        return self._replay.estimator if self._replay else Estimator(self.target)
-
-    def compile(self, name: str | None = None) -> Program:
-        options = within_board(self.options, self.board) if self.board else self.options
-        name = ctext.identifier(self.model.name) if name is None else name
-        if self._replay:
-            return self._replay.compile(self.model, name, options)
-        return compile_model(self.model, self.target, name, options)
-
-    def tradeoffs(self) -> list[Plan]:
-        options = within_board(self.options, self.board) if self.board else self.options
-        return search_for(self.model, self.estimator(), options).tradeoffs()
-
-    def build(self) -> ModelFirmware:
-        assert self.board
-        return build_model(self.compile("model"), self.board)
 
 
 def compile(
@@ -96,16 +41,23 @@ def compile(
 
 
 @overload
-def build(source: Graph, board: Board | str, *, records: PathLike | None = None, **options: Any) -> ModelFirmware: ...
+def build(
+    source: Graph, board: Board | str, *, cpu: str | None = None, records: PathLike | None = None, **options: Any
+) -> ModelFirmware: ...
 @overload
 def build(source: Mapping[str, te.Definition], board: Board | str, *, records: PathLike | None = None) -> Firmware: ...
 def build(
-    source: Graph | Mapping[str, te.Definition], board: Board | str, *, records: PathLike | None = None, **options: Any
+    source: Graph | Mapping[str, te.Definition],
+    board: Board | str,
+    *,
+    cpu: str | None = None,
+    records: PathLike | None = None,
+    **options: Any,
 ) -> Firmware:
     """Host-driven firmware for a model, or for functions by name."""
     if not isinstance(source, Mapping):
-        return Job.of(source, None, board, records, **options).build()
-    if options:
+        return Job.of(source, cpu, board, records, **options).build()
+    if cpu or options:
         raise UsageError("compiler options are for models. Give a function its choices with te.bind.")
     if records:
         source = replay_functions(source, RecordFile(Path(records)), boards.find_board(board))

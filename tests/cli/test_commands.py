@@ -26,6 +26,14 @@ def test_help_lists_every_command_without_loading_any():
     assert {"numpy", "rich", "jinja2", "pydantic"}.isdisjoint(loaded.split())
 
 
+def test_compiling_for_a_core_loads_nothing_that_only_boards_need(tmp_path):
+    arguments = ["compile", DIGITS, "--cpu", "cortex-m4", "-o", tmp_path]
+    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "tvmicro", *arguments], capture_output=True)
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.decode().splitlines()}
+    assert "jinja2" in loaded
+    assert {"onnx", "pydantic", "rich", "serial", "yaml"}.isdisjoint(loaded)
+
+
 def test_compile_in_a_path_with_spaces_and_accents(tmp_path):
     model = shutil.copy(DIGITS, tmp_path / "mon modèle.tflite")
     result = tvmicro("compile", model, "--cpu", "Cortex-M4", "-o", tmp_path / "ça va", "--ram", "4 KiB", "--json")
@@ -50,6 +58,7 @@ def test_a_refused_compile_writes_nothing(tmp_path):
         (["inspect", DIGITS, "--cpu", "m4"], "cortex-m4"),
         (["inspect", DIGITS, "--ram", "lots"], "64K"),
         (["check", DIGITS, "--board", "qemu-m4"], "qemu_m4"),
+        (["check", DIGITS, "--board", "qemu_m3", "--cpu", "cortex-m4"], "cannot run code for cortex-m4"),
         (["run", DIGITS, "--board", "host", "--input", SEVEN, "-o", SEVEN], "also an input"),
     ],
 )
@@ -78,6 +87,14 @@ def test_check_passes_and_fails(tmp_path):
     np.savez(tmp_path / "v.npz", input0=np.load(SEVEN), output0=np.zeros(10, np.int8))
     result = tvmicro("check", DIGITS, "--board", "qemu_m4", "--vectors", tmp_path / "v.npz", "--json", status=1)
     assert not result["passed"]
+
+
+@pytest.mark.parametrize("cpu", ["cortex-m4", "generic"])
+def test_with_a_cpu_a_board_gets_the_code_that_compile_writes(cpu, tmp_path):
+    compiled = tvmicro("compile", DIGITS, "--cpu", cpu, "-o", tmp_path, "--json")
+    checked = tvmicro("check", DIGITS, "--board", "qemu_m4", "--cpu", cpu, "--json")
+    assert checked["passed"]
+    assert [layer["kernel"] for layer in checked["layers"]] == [layer["kernel"] for layer in compiled["layers"]]
 
 
 def test_an_emulated_profile_is_in_instructions():

@@ -6,10 +6,11 @@ import pytest
 
 import tvmicro
 from tests.codegen.networks import LINEAR, Network, assert_runs_like_the_reference, residual_network
-from tvmicro.api import Job
+from tvmicro.boards import find_board
 from tvmicro.codegen import BudgetError
 from tvmicro.codegen.verify import PlanError, verify
 from tvmicro.graph import Builder, State, ops
+from tvmicro.job import Job
 
 
 def test_a_chain_runs_in_less_than_its_largest_tensor_and_computes_each_row_once(tmp_path):
@@ -118,6 +119,15 @@ def test_with_both_budgets_a_board_gets_the_same_code_as_its_core():
     assert checked.files == shipped.files
     with pytest.raises(tvmicro.Error, match="number of bytes"):
         tvmicro.compile(model, ram="4K")
+
+
+def test_a_board_never_changes_the_code_that_was_asked_for_by_its_core():
+    model, board = residual_network(64, 16), find_board("qemu_m4")
+    shipped = tvmicro.compile(model, "cortex-m4")
+    assert tvmicro.compile(model, "cortex-m4", board=board).files == shipped.files
+    small = board.changed(ram=shipped.ram)
+    with pytest.raises(BudgetError, match=f"as compiled for cortex-m4, the model needs {shipped.ram:,} bytes of RAM"):
+        tvmicro.compile(model, "cortex-m4", board=small)
 
 
 def test_models_without_work_and_with_repeated_outputs(tmp_path):

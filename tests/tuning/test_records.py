@@ -7,9 +7,9 @@ import pytest
 import tvmicro
 from tests.tuning.helpers import chosen, float_conv, lines, separable, write
 from tvmicro import boards, kernels
-from tvmicro.api import Job
 from tvmicro.errors import UsageError
 from tvmicro.graph import Layout
+from tvmicro.job import Job
 from tvmicro.tuning.records import Record, RecordFile, compiler_of
 from tvmicro.tuning.workloads import config_of, task_name
 

@@ -3,11 +3,12 @@
 import gc
 import importlib
 import io
-import json
+import logging
 import sys
 
 import click
 
+from tvmicro.cli.output import NoteHandler, note, print_json
 from tvmicro.errors import Error
 
 COMMANDS = {
@@ -46,15 +47,11 @@ def cli() -> None:
     """Compile neural networks for microcontrollers, and check, time and tune them on the board."""
 
 
-def printable(text: object) -> str:
-    """Names come from files, and must not be able to drive the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
-
-
 def _fail(message: str, status: int) -> int:
-    click.echo("\n".join(map(printable, f"error: {message}".split("\n"))), err=True)
+    for line in f"error: {message}".split("\n"):
+        note(line)
     if "--json" in sys.argv:
-        click.echo(json.dumps({"error": message}))
+        print_json({"error": message})
     return status
 
 
@@ -79,4 +76,5 @@ def main() -> None:
     gc.set_threshold(100_000)  # a compile makes millions of objects, and few cycles
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    logging.getLogger("tvmicro").addHandler(NoteHandler(logging.WARNING))
     sys.exit(_run())

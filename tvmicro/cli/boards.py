@@ -2,7 +2,8 @@ import click
 
 from tvmicro.boards import all_boards
 from tvmicro.boards.probes import find_probes
-from tvmicro.cli.output import console, json_option, print_json, say, table
+from tvmicro.cli.display import console, table
+from tvmicro.cli.output import json_option, print_json, say
 
 _UNITS = ((1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB"), (1, "B"))
 

@@ -3,7 +3,8 @@ from pathlib import Path
 import click
 
 from tvmicro.boards import Firmware
-from tvmicro.cli.output import json_option, print_json, progress, say
+from tvmicro.cli.display import progress
+from tvmicro.cli.output import json_option, print_json, say
 from tvmicro.projects import Project, open_project
 from tvmicro.projects.project import memory_used
 

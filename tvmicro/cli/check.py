@@ -2,13 +2,15 @@ from pathlib import Path
 
 import click
 
-from tvmicro.api import Job
-from tvmicro.cli.model import LAYER_HEADERS, layer_cells, layer_json, start
-from tvmicro.cli.options import EXISTING_FILE, board_option, job_options, link_options
-from tvmicro.cli.output import console, json_option, note, print_json, progress, say, table
+from tvmicro.cli.deploying import start
+from tvmicro.cli.display import console, progress, table
+from tvmicro.cli.model import LAYER_HEADERS, layer_cells, layer_json
+from tvmicro.cli.options import EXISTING_FILE, deploy_options, job_options, link_options
+from tvmicro.cli.output import json_option, note, print_json, say
 from tvmicro.codegen.summary import StepSummary, summarize
 from tvmicro.deploy import CheckReport
 from tvmicro.deploy.vectors import Vectors
+from tvmicro.job import Job
 
 _ADVICE = {
     "the reference": "Compile again without --records or custom kernels; if it still differs, please report it.",
@@ -26,7 +28,7 @@ def _verdict(layer: StepSummary, report: CheckReport) -> str:
 
 
 @click.command("check")
-@board_option
+@deploy_options
 @click.option("--vectors", type=EXISTING_FILE, help="An .npz file of input0... and, if wanted, output0...")
 @job_options
 @link_options

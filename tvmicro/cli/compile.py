@@ -2,10 +2,10 @@ from pathlib import Path
 
 import click
 
-from tvmicro.api import Job
 from tvmicro.cli.model import program_json, sizes
 from tvmicro.cli.options import FOLDER, job_options, section_options, target_options
 from tvmicro.cli.output import json_option, print_json, say
+from tvmicro.job import Job
 
 
 @click.command("compile")

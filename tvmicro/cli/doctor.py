@@ -6,7 +6,8 @@ from tvmicro.boards import all_boards, find_board
 from tvmicro.boards.gdb import cross_gdb
 from tvmicro.boards.platform import Finding, find_platform
 from tvmicro.boards.tools import find_tool
-from tvmicro.cli.output import console, json_option, print_json, say, table
+from tvmicro.cli.display import console, table
+from tvmicro.cli.output import json_option, print_json, say
 
 
 @click.command("doctor")

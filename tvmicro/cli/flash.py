@@ -4,8 +4,9 @@ from pathlib import Path
 import click
 
 from tvmicro.cli.build import build, project_argument
+from tvmicro.cli.display import progress
 from tvmicro.cli.options import link_options
-from tvmicro.cli.output import json_option, note, print_json, progress, say
+from tvmicro.cli.output import json_option, note, print_json, say
 from tvmicro.projects import console, open_project
 from tvmicro.projects.kinds import is_physical
 

@@ -3,13 +3,15 @@ from pathlib import Path
 
 import click
 
-from tvmicro.api import Job
-from tvmicro.cli.model import LAYER_HEADERS, layer_cells, program_json, sizes, write_report
+from tvmicro.cli.deploying import write_report
+from tvmicro.cli.display import console, table
+from tvmicro.cli.model import LAYER_HEADERS, layer_cells, program_json, sizes
 from tvmicro.cli.options import html_option, job_options, target_options
-from tvmicro.cli.output import console, json_option, print_json, say, table
+from tvmicro.cli.output import json_option, print_json, say
 from tvmicro.codegen import BudgetError, Options, Program
 from tvmicro.codegen.summary import summarize
 from tvmicro.graph import Tensor
+from tvmicro.job import Job
 
 
 def _tensor_json(tensor: Tensor) -> dict[str, object]:
@@ -41,7 +43,7 @@ def command(job: Job, html: Path | None, as_json: bool) -> None:
     try:
         program = job.compile()
     except BudgetError as error:
-        misfit, job = str(error), replace(job, board=None, options=Options(job.options.optimize))
+        misfit, job = str(error), replace(job, core=job.target, board=None, options=Options(job.options.optimize))
         program = job.compile()
     if html:
         write_report(html, job, program)

@@ -1,15 +1,9 @@
-"""What the commands on a model share."""
+"""A compiled model as table cells, JSON and a sentence."""
 
 from dataclasses import asdict
-from pathlib import Path
 
-from tvmicro.api import Job
-from tvmicro.cli.output import note, progress
 from tvmicro.codegen import Program
 from tvmicro.codegen.summary import StepSummary, summarize
-from tvmicro.deploy import ModelSession, Profile, open_model
-from tvmicro.files import write_file
-from tvmicro.report import html_report
 
 LAYER_HEADERS = (">Layer", "Operator", "Kernel")
 
@@ -41,13 +35,3 @@ def sizes(program: Program) -> str:
         f"RAM {program.ram:,} bytes (arena {program.arena:,}, stack at most {program.plan.stack:,}), "
         f"flash about {program.flash:,} bytes without the C library"
     )
-
-
-def start(job: Job, port: str | None, probe_serial: str | None) -> ModelSession:
-    with progress("Building and starting the firmware"):
-        return open_model(job.build(), port, probe_serial)
-
-
-def write_report(path: Path, job: Job, program: Program, profile: Profile | None = None) -> None:
-    write_file(path, html_report(program, job.tradeoffs(), profile))
-    note(f"Wrote {path}")

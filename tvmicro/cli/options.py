@@ -11,9 +11,9 @@ from typing import Any, get_args
 import click
 
 from tvmicro import frontends
-from tvmicro.api import Job
 from tvmicro.codegen.options import Goal, Options
 from tvmicro.graph.custom import load_operators
+from tvmicro.job import Job
 from tvmicro.sizes import parse_size
 from tvmicro.targets import TARGETS
 
@@ -72,9 +72,13 @@ def job_options(command: Command) -> Command:
 
 _BOARD_HELP = "One that `tvmicro boards` lists."
 board_option = click.option("--board", required=True, help=_BOARD_HELP)
+deploy_options = _together(
+    board_option,
+    click.option("--cpu", help="Use the code that `compile --cpu` writes, not what suits the board's memory."),
+)
 target_options = _together(
     click.option("--cpu", help=f"One of {', '.join(TARGETS)}. The default is generic."),
-    click.option("--board", help=f"{_BOARD_HELP} It gives the CPU, and budgets."),
+    click.option("--board", help=f"{_BOARD_HELP} Without --cpu, it gives the CPU and budgets."),
 )
 section_options = _together(
     *(

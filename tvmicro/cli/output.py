@@ -2,64 +2,31 @@
 
 import json
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import sys
+from collections.abc import Mapping
 
 import click
-from rich import box
-from rich.console import Console
-from rich.progress import Progress
-from rich.table import Table
-
-from tvmicro.cli import printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
-# Without markup, a name from a model cannot style the terminal.
-console = Console(markup=False, emoji=False, highlight=False)
-if not console.is_terminal:
-    console.width = 240  # a file or a pipe has no edge to wrap at
-messages = Console(markup=False, emoji=False, highlight=False, stderr=True, soft_wrap=True)
+
+def printable(text: object) -> str:
+    """Names come from files, and must not be able to drive the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
 def say(text: str) -> None:
-    console.print(printable(text), soft_wrap=True)
+    print(printable(text), flush=True)
 
 
 def note(text: str) -> None:
-    messages.print(printable(text))
+    print(printable(text), file=sys.stderr)
 
 
 def print_json(result: Mapping[str, object]) -> None:
-    click.echo(json.dumps(result))
+    print(json.dumps(result), flush=True)
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    """A header that starts with > aligns its column to the right."""
-    result = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-    for header in headers:
-        if header.startswith(">"):
-            # On a terminal, the heading of some numbers is stacked before any name is cut short.
-            heading = header[1:].replace(" ", "\n") if console.is_terminal else header[1:]
-            result.add_column(heading, justify="right", overflow="fold")
-        else:
-            result.add_column(header, overflow="ellipsis" if header == "Kernel" else "fold")
-    for row in rows:
-        result.add_row(*(f"{cell:,}" if isinstance(cell, int) else printable(cell) for cell in row))
-    return result
-
-
-@contextmanager
-def progress(description: str) -> Iterator[Callable[[int, int], None]]:
-    """A bar, and the function that tells it (done, total)."""
-    with Progress(console=messages, transient=True, disable=not messages.is_terminal) as bar:
-        task = bar.add_task(description, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
-
-
-class _Notes(logging.Handler):
+class NoteHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         note(record.getMessage())
-
-
-logging.getLogger("tvmicro").addHandler(_Notes(logging.WARNING))

@@ -2,15 +2,17 @@ from pathlib import Path
 
 import click
 
-from tvmicro.api import Job
-from tvmicro.cli.model import LAYER_HEADERS, layer_cells, layer_json, program_json, sizes, start, write_report
-from tvmicro.cli.options import board_option, html_option, job_options, link_options
-from tvmicro.cli.output import console, json_option, print_json, progress, say, table
+from tvmicro.cli.deploying import start, write_report
+from tvmicro.cli.display import console, progress, table
+from tvmicro.cli.model import LAYER_HEADERS, layer_cells, layer_json, program_json, sizes
+from tvmicro.cli.options import deploy_options, html_option, job_options, link_options
+from tvmicro.cli.output import json_option, print_json, say
+from tvmicro.job import Job
 from tvmicro.rpc.timing import format_time
 
 
 @click.command("profile")
-@board_option
+@deploy_options
 @job_options
 @link_options
 @html_option

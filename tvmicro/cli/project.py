@@ -5,13 +5,13 @@ from typing import Any, get_args
 
 import click
 
-from tvmicro.api import Job
 from tvmicro.boards import Board
 from tvmicro.boards.zephyr.board import ZephyrBoard
 from tvmicro.cli.options import EXISTING_FILE, FOLDER, board_option, job_options, section_options
 from tvmicro.cli.output import json_option, note, print_json, say
 from tvmicro.deploy.samples import as_samples, read_inputs
 from tvmicro.errors import UsageError
+from tvmicro.job import Job
 from tvmicro.projects import Kind, write_project
 
 

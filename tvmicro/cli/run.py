@@ -4,13 +4,14 @@ from pathlib import Path
 import click
 import numpy as np
 
-from tvmicro.api import Job
-from tvmicro.cli.model import start
-from tvmicro.cli.options import EXISTING_FILE, NEW_FILE, board_option, job_options, link_options
-from tvmicro.cli.output import json_option, print_json, progress, say
+from tvmicro.cli.deploying import start
+from tvmicro.cli.display import progress
+from tvmicro.cli.options import EXISTING_FILE, NEW_FILE, deploy_options, job_options, link_options
+from tvmicro.cli.output import json_option, print_json, say
 from tvmicro.deploy.samples import as_samples, is_stacked, read_inputs
 from tvmicro.files import write_file
 from tvmicro.graph import Array, Tensor
+from tvmicro.job import Job
 
 _SHOWN_VALUES, _SHOWN_RUNS = 12, 10
 
@@ -22,7 +23,7 @@ def _describe(values: Array, tensor: Tensor) -> str:
 
 
 @click.command("run")
-@board_option
+@deploy_options
 @click.option(
     "--input",
     "inputs",

@@ -10,11 +10,12 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from tvmicro.api import Job
+from tvmicro.cli.display import console, messages, table
 from tvmicro.cli.model import LAYER_HEADERS, layer_cells, layer_json, program_json, sizes
 from tvmicro.cli.options import Command, job_options
-from tvmicro.cli.output import console, json_option, messages, note, print_json, say, table
+from tvmicro.cli.output import json_option, note, print_json, say
 from tvmicro.errors import UsageError
+from tvmicro.job import Job
 from tvmicro.rpc import format_time
 from tvmicro.tuning.lab import stations
 from tvmicro.tuning.models import TunedModel, tune_model

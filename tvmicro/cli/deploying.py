@@ -1,0 +1,21 @@
+"""Steps that the commands which run or report on a model share."""
+
+from pathlib import Path
+
+from tvmicro.cli.display import progress
+from tvmicro.cli.output import note
+from tvmicro.codegen import Program
+from tvmicro.deploy import ModelSession, Profile, open_model
+from tvmicro.files import write_file
+from tvmicro.job import Job
+from tvmicro.report import html_report
+
+
+def start(job: Job, port: str | None, probe_serial: str | None) -> ModelSession:
+    with progress("Building and starting the firmware"):
+        return open_model(job.build(), port, probe_serial)
+
+
+def write_report(path: Path, job: Job, program: Program, profile: Profile | None = None) -> None:
+    write_file(path, html_report(program, job.tradeoffs(), profile))
+    note(f"Wrote {path}")

@@ -1,0 +1,115 @@
+"""A model, what it is to run on, and how to compile it.
+
+Boards and tuning take longer to import than a small model takes to compile, so they load only where they are used.
+"""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from tvmicro import ctext
+from tvmicro.codegen import BudgetError, Estimator, Options, Plan, Program, compile_model, search_for
+from tvmicro.errors import UsageError
+from tvmicro.graph import Graph
+from tvmicro.targets import Target, find_target
+
+if TYPE_CHECKING:
+    from tvmicro.boards import Board
+    from tvmicro.deploy import ModelFirmware
+    from tvmicro.tuning.replay import Replay
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Job:
+    """A `core` is compiled for as it would be without a board. Otherwise the board gives the core, and budgets."""
+
+    model: Graph
+    core: Target | None
+    board: "Board | None"
+    options: Options
+    records: Path | None
+
+    @classmethod
+    def of(
+        cls, model: Graph, cpu: str | None, board: "Board | str | None", records: PathLike | None, **options: Any
+    ) -> Self:
+        if not isinstance(model, Graph):
+            raise UsageError(f"expected a model, got {type(model).__name__}. Read a file with tvmicro.load first.")
+        core = find_target(cpu) if cpu else None
+        found = _board_for(core, board) if board else None
+        return cls(model, core, found, Options(**options), Path(records) if records else None)
+
+    @property
+    def target(self) -> Target:
+        return self.core or (self.board.target if self.board else find_target("generic"))
+
+    @property
+    def _tailored_to(self) -> "Board | None":
+        return None if self.core else self.board
+
+    @cached_property
+    def _budgeted(self) -> Options:
+        if not self._tailored_to:
+            return self.options
+        from tvmicro.deploy import within_board
+
+        return within_board(self.options, self._tailored_to)
+
+    @cached_property
+    def _replay(self) -> "Replay | None":
+        if not self.records:
+            return None
+        from tvmicro.tuning.records import RecordFile
+        from tvmicro.tuning.replay import Replay
+
+        return Replay(RecordFile(self.records), self.target, self._tailored_to)
+
+    @property
+    def records_used(self) -> int:
+        """By the compiles so far."""
+        return self._replay.used if self._replay else 0
+
+    def compile(self, name: str | None = None) -> Program:
+        name = ctext.identifier(self.model.name) if name is None else name
+        if self._replay:
+            program = self._replay.compile(self.model, name, self._budgeted)
+        else:
+            program = compile_model(self.model, self.target, name, self._budgeted)
+        if self.core and self.board:
+            _require_fit(program, self.board)
+        return program
+
+    def tradeoffs(self) -> list[Plan]:
+        estimator = self._replay.estimator if self._replay else Estimator(self.target)
+        return search_for(self.model, estimator, self._budgeted).tradeoffs()
+
+    def build(self) -> "ModelFirmware":
+        from tvmicro.deploy import build_model
+
+        assert self.board
+        return build_model(self.compile("model"), self.board)
+
+
+def _board_for(core: Target | None, name: "Board | str") -> "Board":
+    from tvmicro.boards import find_board
+
+    board = find_board(name)
+    if core and not board.target.has(core.features):
+        raise UsageError(f"{board.name} is a {board.cpu}, which cannot run code for {core.cpu}. Choose another board.")
+    return board
+
+
+def _require_fit(program: Program, board: "Board") -> None:
+    from tvmicro.deploy import within_board
+
+    room = within_board(Options(), board)
+    for memory, needed, spare in (("RAM", program.ram, room.ram), ("flash", program.flash, room.flash)):
+        if spare is not None and needed > spare:
+            raise BudgetError(
+                f"as compiled for {program.target.cpu}, the model needs {needed:,} bytes of {memory}, and {board.name} "
+                f"has {spare:,} to spare. Leave out the CPU to compile it for the board."
+            )
