@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -42,14 +43,16 @@ def test_a_standalone_project_reads_the_seven(board, digits, tmp_path):
 
 def test_a_program_that_has_ended_is_still_heard(digits, tmp_path):
     write_project(program_for(digits, "host"), find_board("host"), tmp_path, "standalone")
-    firmware = open_project(tmp_path).build()
-    with console.started(firmware, None, None) as link:
-        time.sleep(1)
-        assert [line.partition(":")[0] for line in console.greet(link, firmware, "standalone")] == [
-            "output0",
-            "largest",
-            "time",
-        ]
+    built = open_project(tmp_path).build()
+    for firmware in built, replace(built, board=built.board.changed(remote="sh -c")):
+        with console.started(firmware, None, None) as link:
+            while link.process.running:
+                time.sleep(0.01)
+            link.write(bytes(1 << 20))
+            lines = console.greet(link, firmware, "standalone")
+            assert [line.partition(":")[0] for line in lines] == ["output0", "largest", "time"]
+            with pytest.raises(DeviceError, match="its program has ended"):
+                link.read()
 
 
 def test_a_moved_project_builds_with_make_alone(digits, tmp_path):

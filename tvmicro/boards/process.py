@@ -5,11 +5,11 @@ import shlex
 import signal
 import subprocess
 import tempfile
-import tty
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 
+from tvmicro.errors import UsageError
 from tvmicro.rpc.errors import LinkError
 from tvmicro.rpc.transport import Transport
 
@@ -70,17 +70,25 @@ class Terminal:
     """A pseudo-terminal: a program takes `far` as its end of the cable, and pyserial opens `port`."""
 
     def __init__(self) -> None:
-        self.far, self._near = os.openpty()
-        tty.setraw(self._near)
-        self.port = os.ttyname(self._near)
+        if not hasattr(os, "openpty"):
+            raise UsageError("emulators and `host` need a pseudo-terminal, which Windows lacks. Use WSL.")
+        import tty
+
+        self.far, near = os.openpty()
+        self._closers = [weakref.finalize(self, os.close, end) for end in (self.far, near)]
+        tty.setraw(near)
+        self.port = os.ttyname(near)
 
     def close(self) -> None:
-        os.close(self.far)
-        os.close(self._near)
+        for close in self._closers:
+            close()
 
 
 class ProcessTransport(Transport):
-    """The serial link of a program that has it on its standard input and output."""
+    """The serial link of a program that has it on its standard input and output.
+
+    A terminal drops its unread bytes when its far end closes, so that end is held here and outlasts the program.
+    """
 
     patience = 30.0
     advice = "Run `tvmicro doctor`, and check that the board's entry describes the machine that it starts."
@@ -90,12 +98,20 @@ class ProcessTransport(Transport):
         super().__init__(name)
 
     def open(self, port: str) -> None:
-        terminal = Terminal()
-        try:
-            super().open(terminal.port)
-            self.process = Process(self.command, terminal.far)
-        finally:
-            terminal.close()
+        self._terminal = Terminal()
+        super().open(self._terminal.port)
+        self.process = Process(self.command, self._terminal.far)
+
+    def read(self) -> bytes:
+        had_ended = not self.process.running
+        data = super().read()
+        if had_ended and not data:
+            raise self._lost("its program has ended")
+        return data
+
+    def write(self, data: bytes) -> None:
+        if self.process.running:  # otherwise `read` reports it, after the program's last bytes
+            super().write(data)
 
     def restart(self) -> bool:
         self.close()
@@ -108,3 +124,4 @@ class ProcessTransport(Transport):
     def close(self) -> None:
         self.process.close()
         super().close()
+        self._terminal.close()

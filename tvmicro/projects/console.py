@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import replace
 
 from tvmicro.boards import Firmware
 from tvmicro.boards.platform import find_platform
@@ -18,15 +17,10 @@ from tvmicro.rpc.errors import DeviceError, LinkError
 from tvmicro.rpc.transport import Transport
 
 _LONGEST_SECONDS = 120.0
-_ENDED = b"\x04"
-# A terminal drops its unread text when the program on it ends, so a shell marks the end and stays.
-_LINGER = ("/bin/sh", "-c", r'"$@"; printf "\004"; read _', "sh")
 
 
 @contextmanager
 def started(firmware: Firmware, port: str | None, probe_serial: str | None) -> Iterator[Transport]:
-    if firmware.board.platform == "posix":
-        firmware = replace(firmware, board=firmware.board.changed(emulator=(*_LINGER, *firmware.board.emulator)))
     with closing(find_platform(firmware.board.platform).launch(firmware, port, probe_serial)) as link:
         yield link
 
@@ -43,9 +37,9 @@ def _listen(link: Transport, finished: Callable[[str], bool]) -> list[str]:
                 raise
             break
         if data:
-            received += data.removesuffix(_ENDED)
+            received += data
             deadline = min(time.monotonic() + link.patience, start + _LONGEST_SECONDS)
-            if data.endswith(_ENDED) or any(map(finished, received.decode(errors="replace").split("\r\n")[:-1])):
+            if any(map(finished, received.decode(errors="replace").split("\r\n")[:-1])):
                 break
     lines = [line for line in received.decode(errors="replace").splitlines() if line.strip("\0")]
     if not lines:

@@ -51,7 +51,6 @@ class Link:
     def __init__(self, transport: Transport) -> None:
         self.transport = transport
         self.log: deque[str] = deque(maxlen=_LOG_LINES)
-        self.retries = 0
         self._decoder = framing.Decoder()
         self._sequence = secrets.randbits(32)
         self._received = 0
@@ -82,7 +81,6 @@ class Link:
             if data and not damaged and _text(data) is None:  # a reply is on its way
                 retry_at = time.monotonic() + interval
             elif damaged or time.monotonic() > retry_at:
-                self.retries += 1
                 if not persist:
                     return Reply(Kind.DAMAGED)
                 self.transport.write(frame)

@@ -43,9 +43,8 @@ class Transport:
         try:
             if isinstance(self._serial, protocol_socket.Serial):  # whose in_waiting never exceeds 1
                 self._serial.timeout = 0
-                return (
-                    self._serial.read(_SOCKET_READ) if select.select([self._serial], [], [], _POLL_SECONDS)[0] else b""
-                )
+                readable, _, _ = select.select([self._serial], [], [], _POLL_SECONDS)
+                return self._serial.read(_SOCKET_READ) if readable else b""
             return self._serial.read(self._serial.in_waiting or 1)
         except OSError as error:
             raise self._lost(error) from None
@@ -67,5 +66,5 @@ class Transport:
     def close(self) -> None:
         self._serial.close()
 
-    def _lost(self, error: OSError) -> LinkError:
-        return LinkError(f"the link to {self.name} was lost ({self.diagnostics().strip() or error}). {self.advice}")
+    def _lost(self, cause: object) -> LinkError:
+        return LinkError(f"the link to {self.name} was lost ({self.diagnostics().strip() or cause}). {self.advice}")
