@@ -10,7 +10,8 @@ import pytest
 from tests.device.functions import c_function
 from tests.rpc import sanitized
 from tvmicro import boards
-from tvmicro.boards.server import runtime_files, server_application
+from tvmicro.boards.platform import runtime_files
+from tvmicro.boards.server import server_application
 from tvmicro.module import Module
 from tvmicro.rpc import framing
 from tvmicro.rpc.protocol import HEADER, Kind, Reason, words
@@ -25,7 +26,7 @@ def serve(tmp_path_factory):
     folder = tmp_path_factory.mktemp("server")
     module = Module({"touch.c": SOURCE}, (c_function("touch", ("uint8", (4,)), int),))
     files = server_application(module, boards.find_board("host").changed(frame=256)).files
-    for name, text in {**files, **runtime_files("tvmicro_port.h")}.items():
+    for name, text in {**files, **runtime_files("crt/*.h")}.items():
         (folder / Path(name).name).write_text(text)
     port = Path(__file__).with_name("fuzz_port.c")
     program = sanitized.build(folder / "server", port, *folder.glob("*.c"), f"-I{folder}")

@@ -9,8 +9,7 @@ import pydantic
 from tvmicro.boards import qemu
 from tvmicro.boards.board import Settings, Words
 from tvmicro.boards.gcc import GccBoard, GccPlatform, build_files
-from tvmicro.boards.platform import Application, Debugger, Finding, Firmware, Memory
-from tvmicro.boards.server import runtime_files
+from tvmicro.boards.platform import Application, Debugger, Finding, Firmware, Memory, runtime_files
 from tvmicro.boards.tools import can_include
 from tvmicro.resources import render
 from tvmicro.rpc.transport import Transport
@@ -43,7 +42,7 @@ class BareMetal(GccPlatform[BareMetalBoard]):
         floats = ["-mfloat-abi=hard", f"-mfpu={board.fpu}"] if board.fpu else ["-mfloat-abi=soft"]
         return {
             **application.files,
-            **runtime_files("tvmicro_port.h", "baremetal/tvmicro_*.[ch]", f"baremetal/uart_{board.uart.driver}.c"),
+            **runtime_files("crt/*.h", "crt/baremetal/tvmicro_*.[ch]", f"crt/baremetal/uart_{board.uart.driver}.c"),
             "runtime/tvmicro_board.h": render("crt/baremetal/tvmicro_board.h.j2", board=board),
             "link.ld": render("crt/baremetal/link.ld.j2", board=board, stack=board.stack or application.stack),
             **build_files(

@@ -2,7 +2,7 @@
 
 import difflib
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Annotated, Any, Self
 
 import pydantic
@@ -15,6 +15,11 @@ from tvmicro.targets import TARGETS, Target
 def suggestion(word: str, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(word.lower(), list(known), n=1)
     return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def unknown(what: str, word: str, known: Collection[str]) -> str:
+    hint = suggestion(word, known) or f" The {what}s are {', '.join(known)}."
+    return f"unknown {what} {word!r}.{hint}"
 
 
 def _words(value: object) -> object:
@@ -39,8 +44,7 @@ class Settings(pydantic.BaseModel):
         values = {str(key).lower(): value for key, value in data.items()}
         for key in values:
             if key not in cls.model_fields:
-                hint = suggestion(key, cls.model_fields) or f" The keys are {', '.join(cls.model_fields)}."
-                raise ValueError(f"unknown key {key!r}.{hint}")
+                raise ValueError(unknown("key", key, cls.model_fields))
         return values
 
 
@@ -62,7 +66,7 @@ class Board(Settings):
     @classmethod
     def _known_cpu(cls, cpu: str) -> str:
         if cpu not in TARGETS:
-            raise ValueError(f"unknown CPU {cpu!r}.{suggestion(cpu, TARGETS)} The CPUs are {', '.join(TARGETS)}.")
+            raise ValueError(unknown("CPU", cpu, TARGETS))
         return cpu
 
     @property

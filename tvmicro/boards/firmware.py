@@ -9,8 +9,9 @@ from tvmicro.boards import cache
 from tvmicro.boards.board import Board
 from tvmicro.boards.catalog import find_board
 from tvmicro.boards.platform import Application, Firmware, Memory, TooLargeError, find_platform
-from tvmicro.boards.server import SERVER_STACK, digest, server_application
+from tvmicro.boards.server import SERVER_STACK, server_application
 from tvmicro.boards.symbols import ElfSymbols
+from tvmicro.digest import digest
 from tvmicro.errors import UsageError
 from tvmicro.module import Module
 from tvmicro.rpc.device import Device

@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from tvmicro.boards.board import Board
 from tvmicro.boards.platform import BuildError, Finding, Platform
-from tvmicro.boards.server import digest
 from tvmicro.boards.tools import find_tool, run_logged
+from tvmicro.digest import digest
 from tvmicro.resources import render
 
 _COMMON_FLAGS = ("-O2", "-g", "-Wall", "-Wextra", "-ffunction-sections", "-fdata-sections", "-Iruntime", "-Isrc")

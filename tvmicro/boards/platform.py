@@ -1,7 +1,6 @@
 """What a platform provides. A board's `platform` key names a module of this package that has a `PLATFORM`."""
 
 import importlib
-import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
@@ -9,10 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from tvmicro.boards.board import Board, suggestion
+from tvmicro.boards.board import Board, unknown
 from tvmicro.errors import Error, UsageError
+from tvmicro.resources import TEMPLATES
 from tvmicro.rpc.transport import Transport
 
+_PLATFORMS = ("posix", "baremetal", "zephyr")
 B = TypeVar("B", bound=Board)
 
 
@@ -110,8 +111,13 @@ class Platform(ABC, Generic[B]):
 
 
 def find_platform(name: str) -> Platform[Any]:
-    modules = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]
-    platform = name in modules and getattr(importlib.import_module(f"{__package__}.{name}"), "PLATFORM", None)
-    if not isinstance(platform, Platform):
-        raise UsageError(f"unknown platform {name!r}.{suggestion(name, set(modules) - {name})} See docs/boards.md.")
+    if name not in _PLATFORMS:
+        raise UsageError(unknown("platform", name, _PLATFORMS))
+    platform: Platform[Any] = importlib.import_module(f"{__package__}.{name}").PLATFORM
     return platform
+
+
+def runtime_files(*patterns: str) -> dict[str, str]:
+    """Files of templates/, as a project holds them."""
+    paths = (path for pattern in patterns for path in sorted(TEMPLATES.glob(pattern)))
+    return {f"runtime/{path.name}": path.read_text(encoding="utf-8") for path in paths}

@@ -11,9 +11,8 @@ from pathlib import Path
 from tvmicro.boards.board import Words
 from tvmicro.boards.gcc import GccBoard, GccPlatform, build_files
 from tvmicro.boards.gdb import gdb_command, wait_for
-from tvmicro.boards.platform import Application, Debugger, Finding, Firmware, Memory
+from tvmicro.boards.platform import Application, Debugger, Finding, Firmware, Memory, runtime_files
 from tvmicro.boards.process import Process, ProcessTransport, Terminal
-from tvmicro.boards.server import runtime_files
 from tvmicro.boards.tools import can_include, find_tool
 from tvmicro.errors import UsageError
 from tvmicro.resources import render
@@ -78,7 +77,7 @@ class Posix(GccPlatform[PosixBoard]):
         linking = [] if sys.platform == "darwin" else ["-no-pie", "-Wl,-z,now", "-Wl,--gc-sections"]
         return {
             **application.files,
-            **runtime_files("tvmicro_port.h", "posix/*.c"),
+            **runtime_files("crt/*.h", "crt/posix/*.c"),
             "runtime/tvmicro_board.h": render("crt/posix/tvmicro_board.h.j2", board=board, stack=stack),
             **build_files(board, [*cpu, "-pthread"], linking),
         }

@@ -1,6 +1,5 @@
 """The RPC server as an application, around the functions of a module."""
 
-import hashlib
 import json
 import re
 from collections import Counter
@@ -11,10 +10,11 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from tvmicro.boards.board import Board
-from tvmicro.boards.platform import Application
+from tvmicro.boards.platform import Application, runtime_files
+from tvmicro.digest import digest
 from tvmicro.errors import UsageError
 from tvmicro.module import Function, Module
-from tvmicro.resources import TEMPLATES, render
+from tvmicro.resources import render
 from tvmicro.rpc.protocol import MAX_ARGUMENTS, MAX_RANK, Description, dtype_code
 
 SERVER_STACK = 2048  # the server's own frames, an interrupt's, and room for a call of printf
@@ -25,16 +25,6 @@ _DESCRIPTION_LINE = 90
 class Server(Application):
     build_id: str
     symbols: Mapping[str, str]
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
-
-
-def runtime_files(*patterns: str) -> dict[str, str]:
-    """Files of templates/crt, as a project holds them."""
-    paths = (path for pattern in patterns for path in sorted((TEMPLATES / "crt").glob(pattern)))
-    return {f"runtime/{path.name}": path.read_text(encoding="utf-8") for path in paths}
 
 
 def _check(module: Module) -> None:
@@ -71,7 +61,7 @@ def _string_literals(text: str) -> list[str]:
 
 def server_application(module: Module, board: Board) -> Server:
     _check(module)
-    files = runtime_files("server/*.[ch]") | {f"src/{name}": text for name, text in module.files.items()}
+    files = runtime_files("crt/server/*.[ch]") | {f"src/{name}": text for name, text in module.files.items()}
     description = Description(board.name, board.unit, module.functions).to_json()
     signatures = [_signature(function) for function in module.functions]
     stack = SERVER_STACK + max((function.stack for function in module.functions), default=0)

@@ -12,7 +12,7 @@ from tvmicro.codegen import Program
 from tvmicro.deploy.samples import Sample, random_samples
 from tvmicro.errors import ModelError, UsageError
 from tvmicro.projects import kinds
-from tvmicro.projects.manifest import Kind, Manifest, digest
+from tvmicro.projects.manifest import Kind, Manifest, checksum
 from tvmicro.projects.update import Changes, update
 from tvmicro.resources import render
 
@@ -61,8 +61,8 @@ def render_project(
     served = (
         {"build_id": application.build_id, "symbols": application.symbols} if isinstance(application, Server) else {}
     )
-    digests = {name: digest(text.encode()) for name, text in sorted(files.items())}
-    described = {"kind": kind, "name": program.name, "board": board.model_dump(mode="json"), "files": digests}
+    checksums = {name: checksum(text.encode()) for name, text in sorted(files.items())}
+    described = {"kind": kind, "name": program.name, "board": board.model_dump(mode="json"), "files": checksums}
     return files, Manifest.model_validate(described | served)
 
 

@@ -5,14 +5,13 @@ from dataclasses import dataclass
 
 from tvmicro import ctext
 from tvmicro.boards.board import Board
-from tvmicro.boards.platform import Application
+from tvmicro.boards.platform import Application, runtime_files
 from tvmicro.codegen import Program
 from tvmicro.errors import UsageError
 from tvmicro.graph import Array, Graph, Tensor
-from tvmicro.resources import TEMPLATES, render
+from tvmicro.resources import render
 
 APPLICATION_STACK = 768  # main.c, the runner's protocol, printing, and an interrupt's frame
-_SUPPORT = ("tvmicro_print.h", "tvmicro_print.c", "tvmicro_faults.c")
 
 
 @dataclass(frozen=True)
@@ -73,10 +72,10 @@ def check_name(name: str) -> None:
         raise UsageError(f"a project has files of its own named like {name!r}. Choose another --name.")
 
 
-def _application(program: Program, own: Mapping[str, str], support: Sequence[str]) -> Application:
+def _application(program: Program, own: Mapping[str, str], *runtime: str) -> Application:
     model = {name: text for name, text in program.files.items() if name.endswith((".c", ".h"))}
     files = {f"src/{name}": text for name, text in {**own, **model}.items()}
-    files |= {f"runtime/{name}": (TEMPLATES / "projects" / name).read_text("utf-8") for name in support}
+    files |= runtime_files("projects/tvmicro_*.[ch]", *runtime)
     return Application(files, program.plan.stack + APPLICATION_STACK)
 
 
@@ -87,12 +86,12 @@ def _render(template: str, program: Program, **values: object) -> str:
 
 def standalone(program: Program, board: Board, sample: Sequence[Array]) -> Application:
     own = {
-        "main.c": _render("standalone.c", program, board=board, repeats=is_physical(board)),
+        "main.c": _render("standalone.c", program, board=board),
         "sample.h": _render("sample.h", program, sample=sample),
     }
-    return _application(program, own, _SUPPORT)
+    return _application(program, own)
 
 
 def mlperf_tiny(program: Program, benchmark: Benchmark) -> Application:
     own = {"main.c": _render("mlperf-tiny.c", program, benchmark=benchmark)}
-    return _application(program, own, (*_SUPPORT, "mlperf_runner.h", "mlperf_runner.c"))
+    return _application(program, own, "projects/mlperf_runner.[ch]")

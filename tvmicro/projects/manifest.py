@@ -14,7 +14,7 @@ VERSION = 1
 Kind = Literal["host-driven", "standalone", "mlperf-tiny"]
 
 
-def digest(content: bytes) -> str:
+def checksum(content: bytes) -> str:
     """Line ends that Git or an editor has changed are no edit."""
     return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()[:16]
 

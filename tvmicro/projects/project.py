@@ -8,10 +8,9 @@ from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
 from tvmicro.boards import Board, Firmware
-from tvmicro.boards.cache import cache_folder
 from tvmicro.boards.platform import Memory, find_platform
 from tvmicro.errors import UsageError
-from tvmicro.projects.manifest import FILE, Kind, Manifest, digest, read_manifest
+from tvmicro.projects.manifest import FILE, Kind, Manifest, read_manifest
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class Project:
 
     def build(self) -> Firmware:
         """In folder/build, from the files as they are now."""
-        with filelock.FileLock(cache_folder("locks") / f"project-{digest(bytes(self.folder))}"):
+        with filelock.FileLock(self.folder / "build" / "build.lock"):
             image = find_platform(self.board.platform).build(self.folder, self.board)
         return Firmware(self.board, self.folder, image, self.manifest.build_id, self.manifest.symbols)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tvmicro.errors import UsageError
 from tvmicro.files import write_files
-from tvmicro.projects.manifest import FILE, Manifest, digest, read_manifest
+from tvmicro.projects.manifest import FILE, Manifest, checksum, read_manifest
 
 
 @dataclass
@@ -31,7 +31,7 @@ def update(folder: Path, files: Mapping[str, str], manifest: Manifest, force: bo
     changes, clashes = Changes(), []
     for name in sorted({*files, *before}):
         path, wanted = folder / name, manifest.files.get(name)
-        found = digest(path.read_bytes()) if path.exists() else None
+        found = checksum(path.read_bytes()) if path.exists() else None
         if found == wanted:
             continue
         edited = found not in (None, before.get(name))

@@ -161,9 +161,7 @@ def make(op: str, dtype: DType, args: tuple[Expr, ...], detail: Any = None) -> E
         if (simpler := _simplify(op, args)) is not None:
             return simpler
     node = Expr(op, dtype, args, detail, exact_interval(op, dtype, args, detail, [arg.range for arg in args]))
-    if node.range[0] == node.range[1] and not node.reads:
-        return const(node.range[0], dtype)
-    if op in COMPARISONS and node.range[0] == node.range[1]:
+    if node.range[0] == node.range[1] and (op in COMPARISONS or not node.reads):
         return const(node.range[0], dtype)
     _interned[key] = node
     return node

@@ -1,6 +1,6 @@
 """Layers that can be called on placeholders. Each has a schedule whose choices are named after the layer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 from tvmicro.te import functions
@@ -80,7 +80,6 @@ def conv2d(
     """
     if layout not in ("NCHW", "NHWC") or not data.ndim == weights.ndim == 4:
         raise DefinitionError(f"{name} got {data.shape} and {weights.shape} in {layout!r}. Give 4 axes, NCHW or NHWC.")
-    lay_out: Callable[..., tuple[Expr, ...]] = lambda *nchw: tuple(nchw["NCHW".index(axis)] for axis in layout)  # noqa: E731
     (batch, channels, *size), (units, depth, *window) = (
         [tensor.shape[layout.index(axis)] for axis in "NCHW"] for tensor in (data, weights)
     )
@@ -98,6 +97,9 @@ def conv2d(
     if min(height, width) < 1 or 0 in (depth, *window):
         raise DefinitionError(f"{name}'s weights {weights.shape} do not fit its data {data.shape}. Check the padding.")
     ky, kx, kc = reduce_axis(window[0], "ky"), reduce_axis(window[1], "kx"), reduce_axis(depth, "kc")
+
+    def lay_out(*nchw: Expr) -> tuple[Expr, ...]:
+        return tuple(nchw["NCHW".index(axis)] for axis in layout)
 
     def element(n: Axis, c: Axis, y: Axis, x: Axis) -> Expr:
         row, column = y * strides[0] + ky * dilations[0] - pads[0], x * strides[1] + kx * dilations[1] - pads[1]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tvmicro.ctext import c_type, literal
-from tvmicro.te.arithmetic import BOOL, FLOAT32, INT64, LIMITS, MATH, DType
+from tvmicro.te.arithmetic import BOOL, COMPARISONS, FLOAT32, INT64, LIMITS, MATH, DType
 from tvmicro.te.expr import Expr, binary, select
 
 ATOM, UNARY, PRODUCT, SUM, RELATION, OTHER = range(6)
@@ -75,7 +75,7 @@ def infix(op: str, dtype: DType, wraps: bool, a: Text, b: Text) -> Text:
         return Text(f"({c_type(dtype)})({unsigned}{a.within(UNARY)} {op} {unsigned}{b.within(UNARY)})", UNARY)
     if op in _BINDING:
         return Text(f"{a.within(_BINDING[op])} {op[0]} {b.within(_BINDING[op] - 1)}", _BINDING[op])
-    if op in ("<", "<=", "==", "!="):
+    if op in COMPARISONS:
         return Text(f"{a.within(SUM)} {op} {b.within(SUM)}", RELATION)
     if dtype == BOOL and op != "^":
         return Text(f"{a.within(RELATION)} {op}{op} {b.within(RELATION)}", OTHER)

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from tvmicro import te
 from tvmicro.boards import Board
-from tvmicro.boards.server import digest
 from tvmicro.deploy.vectors import FLOAT_TOLERANCE
+from tvmicro.digest import digest
 from tvmicro.errors import Error, UsageError
 from tvmicro.graph import Array
 from tvmicro.module import Module
@@ -23,7 +23,6 @@ from tvmicro.tuning.task import Candidate, Exam, Needs, Region, Task
 
 _MOST_CANDIDATES = 8192
 _GUARD = 32
-_VERSION = 1  # the generated source is part of a task's name, so records cannot outlive it
 
 
 def _random(rng: np.random.Generator, tensor: te.Tensor) -> Array:
@@ -34,7 +33,7 @@ def _random(rng: np.random.Generator, tensor: te.Tensor) -> Array:
 
 
 class FunctionTask(Task):
-    """Choices that are already bound stay as they are."""
+    """Choices that are already bound stay as they are. The C is part of the name, so no record outlives it."""
 
     def __init__(self, name: str, definition: te.Definition, inputs: Sequence[ArrayLike] | None = None) -> None:
         if isinstance(definition, te.CFunction):
@@ -59,7 +58,7 @@ class FunctionTask(Task):
             drawn = (tuple(values[rng.integers(len(values))] for values in options) for _ in range(_MOST_CANDIDATES))
             points = [tuple(values[0] for values in options), *drawn]
         configs = (dict(zip(self._choices, point, strict=True)) for point in dict.fromkeys(points))
-        return [Candidate(self, config, config, _VERSION) for config in configs]
+        return [Candidate(self, config, config) for config in configs]
 
     def bound(self, candidate: Candidate) -> te.Definition:
         return te.bind(self._definition, candidate.subject)

@@ -28,10 +28,12 @@ class Image:
     arena: int
 
 
-def _explain(error: Exception) -> str:
+def _failure(error: Exception) -> tuple[Outcome, str]:
     if isinstance(error, TooLargeError):
-        return f"it needs {error.needed:,} bytes of {error.memory}, and the board has {error.available:,}"
-    return str(error) if isinstance(error, Error) else f"its generator raised {type(error).__name__}: {error}"
+        return "too_large", f"it needs {error.needed:,} bytes of {error.memory}, and the board has {error.available:,}"
+    if isinstance(error, Error):
+        return "build_error", str(error)
+    return "build_error", f"its generator raised {type(error).__name__}: {error}"
 
 
 def _flash(candidates: Sequence[Candidate]) -> int:
@@ -81,7 +83,7 @@ def _build_apart(candidates: Sequence[Candidate], board: Board, reject: Reject) 
     except Exception as error:
         if len(candidates) == 1:
             boards.build_firmware(Module({}, ()), board)  # if even this fails, the candidate is not to blame
-            reject(candidates[0], "too_large" if isinstance(error, TooLargeError) else "build_error", _explain(error))
+            reject(candidates[0], *_failure(error))
             return []
     middle = len(candidates) // 2
     return [*_build_apart(candidates[:middle], board, reject), *_build_apart(candidates[middle:], board, reject)]
@@ -95,12 +97,15 @@ def build_images(candidates: Sequence[Candidate], board: Board, reject: Reject) 
         try:
             _check_fit([candidate], board)
         except Exception as error:
-            reject(candidate, "too_large" if isinstance(error, TooLargeError) else "build_error", _explain(error))
+            reject(candidate, *_failure(error))
             continue
-        group = next((group for group in groups if _fit_together([*group, candidate], board)), [])
-        groups += [] if group else [group]
-        group.append(candidate)
+        if group := next((group for group in groups if _fit_together([*group, candidate], board)), None):
+            group.append(candidate)
+        else:
+            groups.append([candidate])
     for group in groups:
         images = _build_apart(group, board, reject)
         sound = [candidate for image in images for candidate, _ in image.trials]
-        yield from _build_apart(sound, board, reject) if len(images) > 1 and len(sound) < len(group) else images
+        if len(images) > 1 and len(sound) < len(group):  # without the culprits, one image holds them again
+            images = _build_apart(sound, board, reject)
+        yield from images

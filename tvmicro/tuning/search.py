@@ -86,7 +86,7 @@ class _Campaign:
         self.task, self.share, self._settings = task, 0.0, settings
         self.records = list(earlier)
         self.claimed = {record.key for record in earlier}  # measured, or on their way
-        self._is_exhausted = False
+        self._has_had_a_turn = self._is_exhausted = False
 
     def _scores(self) -> dict[str, float]:
         return scores(list(self.records), 1)
@@ -100,6 +100,7 @@ class _Campaign:
         return TUNERS[self._settings.tuner]([c.config for c in space], [cycles or worst for cycles in known], rng)
 
     def proposals(self) -> Iterator[Candidate]:
+        self._has_had_a_turn = True
         space, score = self.task.space, self._scores()
         tried = {n: score.get(c.key, math.inf) * c.handicap for n, c in enumerate(space) if c.key in self.claimed}
         yield from (space[index] for index in self._tuner.propose(tried))
@@ -127,7 +128,7 @@ class _Campaign:
         if self._is_exhausted or self.share < _LEAST_SHARE or 0 < self._settings.patience <= stalled:
             return 0
         promised = 0.0
-        if "_tuner" in vars(self):  # to estimate a whole space takes time, so that waits until the task has its turn
+        if self._has_had_a_turn:  # to estimate a whole space takes time
             estimates = [(c.key in self.claimed, c.cost.cycles * c.handicap) for c in self.task.space if c.cost]
             tried, left = (min((x for c, x in estimates if c == side), default=math.inf) for side in (True, False))
             promised = 1 - left / tried if left < tried else 0
@@ -136,7 +137,8 @@ class _Campaign:
     def status(self) -> TaskStatus:
         records = list(self.records)
         times, score = {record.key: record.time for record in records if record.time}, scores(records, 1)
-        first, best = next(iter(times.values()), None), times[min(score, key=score.__getitem__)] if score else None
+        first = next(iter(times.values()), None)
+        best = times[min(score, key=score.__getitem__)] if score else None
         return TaskStatus(self.task.name, self.share, len(records), len(records) - len(times), first, best, self.state)
 
 
@@ -153,7 +155,8 @@ class Search:
     ) -> None:
         self._file, self._settings, self._survey = file, settings, survey
         self._boards, self.lab = len(stations), Lab(stations, self._report)
-        records = list(filter(is_current, everything := file.records(self.lab.board)))
+        everything = file.records(self.lab.board)
+        records = list(filter(is_current, everything))
         file.report_skipped({"of kernels that have changed since, or of functions": len(everything) - len(records)})
         self._earlier = {(record.task, record.key): record for record in records}.values()
         self._campaigns: dict[str, _Campaign] = {}
@@ -225,7 +228,9 @@ class Search:
                         running.add(pool.submit(self.lab.measure, batch))
                     watch(self.status())
                     ended, running = wait(running, 0.5, FIRST_COMPLETED)
-                    has_news = bool([future.result() for future in ended])
+                    for future in ended:
+                        future.result()
+                    has_news = bool(ended)
             finally:
                 self.lab.stopped.set()
         for future in running:

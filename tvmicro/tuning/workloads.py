@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import asdict, fields
 
-from tvmicro.boards.server import digest
 from tvmicro.codegen.steps import Step
+from tvmicro.digest import digest
 from tvmicro.graph import Layout, Node
 from tvmicro.kernels import Kernel
 from tvmicro.tuning.records import Config, config_key

@@ -3,8 +3,7 @@
 import math
 import re
 
-from tvmicro.boards.platform import Application
-from tvmicro.boards.server import runtime_files
+from tvmicro.boards.platform import Application, runtime_files
 from tvmicro.boards.zephyr.board import MAIN_RAM, ZephyrBoard
 from tvmicro.resources import TEMPLATES, render
 from tvmicro.targets import Feature
@@ -56,7 +55,7 @@ def render_application(application: Application, board: ZephyrBoard) -> dict[str
         "memories": memories,
         "regions": [label for label in memories if label != MAIN_RAM],
     }
-    files = runtime_files("tvmicro_port.h")
+    files = runtime_files("crt/*.h")
     for path in sorted(path for path in (TEMPLATES / "zephyr").rglob("*") if path.is_file()):
         name = path.relative_to(TEMPLATES / "zephyr").as_posix()
         text = render(f"zephyr/{name}", **values) if name.endswith(".j2") else path.read_text("utf-8")

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 import pydantic
 
-from tvmicro.boards.board import Board, Name, Size, Words, suggestion
+from tvmicro.boards.board import Board, Name, Size, Words, unknown
 from tvmicro.boards.zephyr.runners import RUNNERS
 
 MAIN_RAM = "main"
@@ -29,7 +29,7 @@ def _settings(value: object) -> object:
 
 def _runner(name: str) -> str:
     if name not in RUNNERS:
-        raise ValueError(f"unknown runner {name!r}.{suggestion(name, RUNNERS)} The runners are {', '.join(RUNNERS)}.")
+        raise ValueError(unknown("runner", name, RUNNERS))
     return name
 
 

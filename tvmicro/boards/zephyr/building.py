@@ -10,10 +10,10 @@ import filelock
 
 from tvmicro.boards.cache import cache_folder
 from tvmicro.boards.platform import BuildError, TooLargeError
-from tvmicro.boards.server import digest
 from tvmicro.boards.tools import find_tool, run_logged
 from tvmicro.boards.zephyr.board import MAIN_RAM, ZephyrBoard
 from tvmicro.boards.zephyr.workspace import find_toolchain, find_workspace, west_command
+from tvmicro.digest import digest
 from tvmicro.files import write_files
 
 IMAGE = "build/zephyr/zephyr.elf"

@@ -1,0 +1,9 @@
+"""Short names for contents."""
+
+import hashlib
+import json
+
+
+def digest(*parts: object) -> str:
+    """Records and firmware that users keep hold these, so the same parts must always give the same one."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
