@@ -126,6 +126,15 @@ def test_other_compiler_flags(name, flags):
         assert add_works(session)
 
 
+@pytest.mark.parametrize("abi", ["soft", pytest.param("softfp", marks=pytest.mark.long)])
+def test_a_float_abi_in_cflags_replaces_the_boards_own(abi):
+    halves = module("volatile float x = 9; *out = x / 2 * 10;", "#ifdef __ARM_PCS_VFP\n#error hard floats\n#endif")
+    board = boards.find_board("qemu_m4").changed(cflags=f"-mfloat-abi={abi}")
+    assert result(boards.build_firmware(halves, board)) == 45
+    with pytest.raises(boards.BuildError, match=f"both -mfloat-abi=hard and -mfloat-abi={abi}"):
+        boards.build_firmware(halves, board.changed(cflags=["-mfloat-abi=hard", *board.cflags]))
+
+
 @pytest.mark.parametrize("compiler", ["cc", pytest.param("clang", marks=pytest.mark.long)])
 def test_flags_reach_the_compiler_whole(compiler):
     board = boards.find_board("host").changed(compiler=compiler)

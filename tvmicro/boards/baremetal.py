@@ -1,7 +1,9 @@
 """Firmware for a Cortex-M without an operating system."""
 
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Annotated, Literal
 
 import pydantic
@@ -9,12 +11,14 @@ import pydantic
 from tvmicro.boards import qemu
 from tvmicro.boards.board import Settings, Words
 from tvmicro.boards.gcc import GccBoard, GccPlatform, build_files
-from tvmicro.boards.platform import Application, Debugger, Finding, Firmware, Memory, runtime_files
+from tvmicro.boards.platform import Application, BuildError, Debugger, Finding, Firmware, Memory, runtime_files
 from tvmicro.boards.tools import can_include
 from tvmicro.resources import render
 from tvmicro.rpc.transport import Transport
 
 Address = Annotated[int, pydantic.Field(ge=0, lt=2**32)]
+# Given two of these, GCC matches none of its C libraries and links its default one, whose Arm code no Cortex-M runs.
+_FLOAT_ABI = re.compile(r"-mfloat-abi=\w+|-m(?:soft|hard)-float")
 
 
 class Uart(Settings):
@@ -34,21 +38,34 @@ class BareMetalBoard(GccBoard):
     uart: Uart
 
 
+def _core_flags(board: BareMetalBoard) -> list[str]:
+    flags = [f"-mcpu={board.cpu}", "-mthumb"]
+    if not any(map(_FLOAT_ABI.fullmatch, board.cflags)):
+        flags.append("-mfloat-abi=hard" if board.fpu else "-mfloat-abi=soft")
+    return [*flags, f"-mfpu={board.fpu}"] if board.fpu else flags
+
+
 class BareMetal(GccPlatform[BareMetalBoard]):
     board_type = BareMetalBoard
     overhead = Memory(flash=8192, ram=1536)
 
     def render(self, application: Application, board: BareMetalBoard) -> dict[str, str]:
-        floats = ["-mfloat-abi=hard", f"-mfpu={board.fpu}"] if board.fpu else ["-mfloat-abi=soft"]
         return {
             **application.files,
             **runtime_files("crt/*.h", "crt/baremetal/tvmicro_*.[ch]", f"crt/baremetal/uart_{board.uart.driver}.c"),
             "runtime/tvmicro_board.h": render("crt/baremetal/tvmicro_board.h.j2", board=board),
             "link.ld": render("crt/baremetal/link.ld.j2", board=board, stack=board.stack or application.stack),
-            **build_files(
-                board, [f"-mcpu={board.cpu}", "-mthumb", *floats], ["-nostartfiles", "-Tlink.ld", "-Wl,--gc-sections"]
-            ),
+            **build_files(board, _core_flags(board), ["-nostartfiles", "-Tlink.ld", "-Wl,--gc-sections"]),
         }
+
+    def build(self, folder: Path, board: BareMetalBoard, workspace: Path | None = None) -> Path:
+        flags = " ".join(path.read_text("utf-8", "replace") for path in folder.glob("*_flags.txt"))
+        if len(abis := sorted(set(_FLOAT_ABI.findall(flags)))) > 1:
+            raise BuildError(
+                f"the flags for {board.name} have both {' and '.join(abis)}, with which GCC links a C library that no "
+                "Cortex-M can run. Keep one, in the board's `cflags` or the project's compile_flags.txt."
+            )
+        return super().build(folder, board, workspace)
 
     def launch(self, firmware: Firmware, port: str | None, probe_serial: str | None) -> Transport:
         return qemu.launch(firmware)
