@@ -67,4 +67,4 @@ class Transport:
         self._serial.close()
 
     def _lost(self, cause: object) -> LinkError:
-        return LinkError(f"the link to {self.name} was lost ({self.diagnostics().strip() or cause}). {self.advice}")
+        return LinkError(f"the link to {self.name} was lost ({cause}). {self.advice}\n{self.diagnostics()}".strip())
