@@ -9,7 +9,7 @@ from tests.conftest import DIGITS
 from tvmicro.deploy import build_model
 from tvmicro.deploy.vectors import Vectors
 from tvmicro.graph import Builder, ops
-from tvmicro.graph.passes.rewrite import substitute
+from tvmicro.graph.rewrite import substitute
 
 
 def with_a_wrong_weight(model, layer, board, **options):

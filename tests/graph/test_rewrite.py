@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 
 from tvmicro.graph import Builder, Graph, Node, State, Tensor, ops
-from tvmicro.graph.passes.rewrite import prune, rewrite, substitute
+from tvmicro.graph.rewrite import prune, rewrite, substitute
 from tvmicro.graph.verify import verify
 
 

@@ -11,7 +11,7 @@ from tvmicro.codegen.aliasing import Aliasing
 from tvmicro.codegen.steps import Step
 from tvmicro.errors import UnsupportedError
 from tvmicro.graph import Graph, Layout, Node, Tensor
-from tvmicro.graph.passes.origin import derived
+from tvmicro.graph.rewrite import derived
 from tvmicro.kernels import Cost, Kernel
 from tvmicro.targets import Target
 

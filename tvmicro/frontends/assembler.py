@@ -11,7 +11,7 @@ from tvmicro import reference
 from tvmicro.errors import ModelError, UnsupportedError
 from tvmicro.graph import Array, Graph, Layer, Node, Quantization, State, Tensor, limits, ops, signatures
 from tvmicro.graph.make import make_node
-from tvmicro.graph.passes.rewrite import prune
+from tvmicro.graph.rewrite import prune
 from tvmicro.graph.shapes import axis_of, fill_in
 from tvmicro.graph.verify import check_node, check_quantization, verify
 

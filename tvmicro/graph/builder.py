@@ -10,7 +10,7 @@ from tvmicro.errors import UsageError
 from tvmicro.graph import ops, signatures
 from tvmicro.graph.ir import Array, Graph, Layer, Node, Quantization, Tensor, constant
 from tvmicro.graph.make import make_node
-from tvmicro.graph.passes.rewrite import prune
+from tvmicro.graph.rewrite import prune
 from tvmicro.graph.shapes import axis_of, fill_in, pad_same, require
 from tvmicro.graph.verify import check_node, verify
 

@@ -7,8 +7,7 @@ import numpy as np
 
 from tvmicro.codegen.passes.ranges import Ranges, accumulators, is_channelwise, is_dense_layer, is_padded
 from tvmicro.graph import Array, Graph, Node, Origin, Tensor, constant, ops
-from tvmicro.graph.passes.origin import derived
-from tvmicro.graph.passes.rewrite import substitute
+from tvmicro.graph.rewrite import derived, substitute
 
 _CHANNEL_MULTIPLE = 4  # a word of int8: kernels are at their best on whole ones
 

@@ -5,8 +5,7 @@ from dataclasses import replace
 from functools import cache
 
 from tvmicro.graph import Array, Graph, Node, Tensor, constant, ops
-from tvmicro.graph.passes.origin import derived
-from tvmicro.graph.passes.rewrite import rewrite
+from tvmicro.graph.rewrite import derived, rewrite
 
 
 def _filters(weights: Tensor, values: Array) -> Tensor:

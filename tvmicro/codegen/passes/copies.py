@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from tvmicro.codegen.aliasing import pinned_tensors
 from tvmicro.graph import Graph, Node, Tensor, ops
-from tvmicro.graph.passes.origin import derived
-from tvmicro.graph.passes.rewrite import rewrite
+from tvmicro.graph.rewrite import derived, rewrite
 
 
 def merge_reshapes(graph: Graph) -> Graph:

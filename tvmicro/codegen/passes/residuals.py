@@ -6,7 +6,7 @@ import numpy as np
 
 from tvmicro.codegen.selection import Estimator
 from tvmicro.graph import Graph, Node, ops
-from tvmicro.graph.passes.rewrite import rewrite
+from tvmicro.graph.rewrite import rewrite
 
 
 def fuse_residuals(graph: Graph, estimator: Estimator) -> Graph:

@@ -7,8 +7,7 @@ from functools import cache
 
 from tvmicro.codegen.passes.copies import merge_reshapes
 from tvmicro.graph import Graph, Node, Tensor, constant, ops
-from tvmicro.graph.passes.origin import derived
-from tvmicro.graph.passes.rewrite import rewrite
+from tvmicro.graph.rewrite import derived, rewrite
 
 HEIGHT, WIDTH = 1, 2
 

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tvmicro.graph import Graph, Node, Tensor, constant, ops
-from tvmicro.graph.passes.origin import derived
-from tvmicro.graph.passes.rewrite import rewrite
+from tvmicro.graph.rewrite import derived, rewrite
 
 
 class _Axis(NamedTuple):

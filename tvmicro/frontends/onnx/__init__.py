@@ -12,8 +12,8 @@ from tvmicro.frontends.onnx.fusion import fuse
 from tvmicro.frontends.onnx.importer import Importer
 from tvmicro.frontends.onnx.integers import lower_to_integers
 from tvmicro.frontends.onnx.operators import CONVERTERS
+from tvmicro.frontends.onnx.transposes import push_transposes
 from tvmicro.graph import Graph
-from tvmicro.graph.passes.transposes import push_transposes
 
 __all__ = ["OPERATORS", "read"]
 

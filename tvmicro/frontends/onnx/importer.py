@@ -19,7 +19,7 @@ from tvmicro.frontends.onnx.operators import CONVERTERS
 from tvmicro.frontends.onnx.operators.registry import Refusal
 from tvmicro.frontends.onnx.tensors import element_type, read_array
 from tvmicro.graph import Array, Graph, Layer, Node, Tensor, constant, custom, limits, ops
-from tvmicro.graph.passes.rewrite import substitute
+from tvmicro.graph.rewrite import substitute
 from tvmicro.graph.shapes import require
 
 # None stands for what a refused node would have given.

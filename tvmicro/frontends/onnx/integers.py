@@ -13,7 +13,7 @@ import numpy as np
 from tvmicro.errors import ModelError
 from tvmicro.frontends.onnx.fusion import channel_axis
 from tvmicro.graph import Array, Graph, Layer, Node, Quantization, Tensor, constant, ops
-from tvmicro.graph.passes.rewrite import prune, substitute
+from tvmicro.graph.rewrite import prune, substitute
 from tvmicro.graph.verify import check_node
 
 INT8 = np.dtype(np.int8)

@@ -5,8 +5,8 @@ import pytest
 
 from tvmicro import reference
 from tvmicro.frontends.assembler import Assembler
+from tvmicro.frontends.onnx.transposes import push_transposes
 from tvmicro.graph import Tensor, constant, ops
-from tvmicro.graph.passes.transposes import push_transposes
 from tvmicro.graph.verify import verify
 
 

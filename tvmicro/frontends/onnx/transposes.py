@@ -13,7 +13,7 @@ import numpy as np
 
 from tvmicro.graph import ops
 from tvmicro.graph.ir import Graph, Layer, Node, Tensor
-from tvmicro.graph.passes.rewrite import prune
+from tvmicro.graph.rewrite import prune
 
 Axes = tuple[int, ...]
 T = TypeVar("T")

@@ -1,9 +1,15 @@
-"""What graph-to-graph passes are made of. Each function takes time linear in the graph."""
+"""What graph-to-graph passes are made of. No function takes more than linear time."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
-from tvmicro.graph.ir import Graph, Node, Tensor
+from tvmicro.graph.ir import Graph, Node, Origin, Tensor
+
+
+def derived(tensor: Tensor, **changes: Any) -> Tensor:
+    """A changed tensor that remembers which of the model's it stands for."""
+    return replace(tensor, **{"origin": tensor.origin or Origin(tensor), **changes})
 
 
 def rewrite(graph: Graph, rule: Callable[[Node], Sequence[Node] | None]) -> Graph:

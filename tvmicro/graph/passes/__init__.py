@@ -1,1 +1,0 @@
-"""Passes, each from graph to graph."""
