@@ -8,7 +8,6 @@ from pathlib import Path
 from tvmicro.errors import ModelError, UnsupportedError, UsageError
 from tvmicro.frontends.formats import identify
 from tvmicro.graph import Graph, limits
-from tvmicro.graph.verify import verify
 
 __all__ = ["load"]
 
@@ -20,7 +19,6 @@ def load(path: str | os.PathLike[str], input_shapes: Mapping[str, Sequence[int]]
     try:
         content = _read(path)
         graph: Graph = import_module(f"{__name__}.{identify(content, path.suffix)}").read(path, content, shapes)
-        verify(graph)
     except UnsupportedError:
         raise
     except ModelError as error:

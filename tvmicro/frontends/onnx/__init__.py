@@ -14,6 +14,7 @@ from tvmicro.frontends.onnx.integers import lower_to_integers
 from tvmicro.frontends.onnx.operators import CONVERTERS
 from tvmicro.frontends.onnx.transposes import push_transposes
 from tvmicro.graph import Graph
+from tvmicro.graph.verify import verify
 
 __all__ = ["OPERATORS", "read"]
 
@@ -30,4 +31,6 @@ def read(path: Path, content: bytes, input_shapes: Mapping[str, tuple[int, ...]]
     scales = importer.builder.constant_scales
     with np.errstate(all="ignore"):  # constants may hold infinities
         graph = fuse(push_transposes(importer.graph(path.stem, input_shapes)), scales)
-        return fuse(lower_to_integers(graph, scales), scales)  # again, for clamps that conversions kept apart
+        graph = fuse(lower_to_integers(graph, scales), scales)  # again, for clamps that conversions kept apart
+    verify(graph)
+    return graph
