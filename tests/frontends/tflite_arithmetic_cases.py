@@ -169,7 +169,7 @@ def arg_extreme(m):
     return m.emit([data, m.constant([axis])], result, f"Arg{m.operator[4:].title()}", outputType=TensorType.INT32)
 
 
-@case("CUMSUM", "float32")
+@case("CUMSUM", "float32", litert="int32 int64")
 def cumulative_sum(m):
     data = m.source(m.shape())
     axis = m.constant(m.between(-len(data.shape), len(data.shape) - 1))

@@ -1,6 +1,7 @@
 """Collects the nodes that a frontend makes, folds constants as they appear, and gathers every refusal."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -12,25 +13,31 @@ from tvmicro.errors import ModelError, UnsupportedError
 from tvmicro.graph import Array, Graph, Layer, Node, Quantization, State, Tensor, limits, ops, signatures
 from tvmicro.graph.make import make_node
 from tvmicro.graph.rewrite import prune
-from tvmicro.graph.shapes import axis_of, fill_in
+from tvmicro.graph.shapes import broadcast, fill_in, infer
 from tvmicro.graph.verify import check_node, check_quantization, verify
 
-__all__ = ["Assembler", "axis_of", "refuse"]
-
+REGISTER = "implement it with --operators FILE.py (docs/kernels.md)"
 _SMALL = 1 << 16  # elements; costly operators on more than this are left to run time
 
 
-def refuse(reason: str) -> UnsupportedError:
-    """To be raised within `Assembler.converting`. The reason ends with what to do."""
-    return UnsupportedError([reason])
+class Refusal(UnsupportedError):
+    """The layer is valid, and needs something that is not implemented."""
+
+    def __init__(self, reason: str, advice: str = "Change the layer and export the model again.") -> None:
+        super().__init__([f"{reason}. {advice}"])
+
+
+def unknown_operator(advice: str | None) -> Refusal:
+    return Refusal(
+        "this operator is not supported", advice or f"Build it from those in docs/operators.md, or {REGISTER}."
+    )
 
 
 class Assembler:
     def __init__(self) -> None:
         self.layer = Layer(0, "", "")
         self.producers: dict[Tensor, Node] = {}
-        self.problems: list[str] = []
-        self._places: dict[str, int] = {}  # the layer of each problem, by which they are sorted
+        self.problems: dict[str, int] = {}  # each with the index of its layer
         self._nodes: list[Node] = []
         self._made = 0
         self._folded_bytes = 0
@@ -42,13 +49,11 @@ class Assembler:
         try:
             yield
         except UnsupportedError as error:
-            found = [f"{layer}: {problem}" for problem in error.problems]
-            self.problems += found
-            self._places |= dict.fromkeys(found, layer.index)
+            self.problems |= {f"{layer}: {problem}": layer.index for problem in error.problems}
         except ModelError as error:
             if not self.problems:  # otherwise it may only follow from a guess at a refused layer's output
                 raise ModelError(f"{layer}: {error}") from None
-            self.charge(0)
+            self.charge(0)  # but a limit that is past still ends the work
 
     def charge(self, nbytes: int) -> None:
         """Accounts for memory that is about to be spent on a constant."""
@@ -56,7 +61,7 @@ class Assembler:
         limits.require_within(self._folded_bytes, limits.FOLDED_BYTES, "the number of bytes computed from constants")
         limits.require_within(self._made, 4 * limits.NODES, "the number of operators, once expanded,")
 
-    def add(
+    def emit(
         self,
         op: ops.Op,
         inputs: Sequence[Tensor],
@@ -84,25 +89,39 @@ class Assembler:
     def reshape(self, tensor: Tensor, shape: Sequence[int], name: str | None = None) -> Tensor:
         """One length may be -1."""
         shape = fill_in(shape, tensor.size)
-        return tensor if shape == tensor.shape else self.add(ops.Reshape(), [tensor], shape, name=name)
+        return tensor if shape == tensor.shape else self._move(ops.Reshape(), tensor, shape, name)
 
     def relabel(self, tensor: Tensor, quantization: Quantization | None) -> Tensor:
         """The same stored values under another quantisation."""
         if tensor.quantization == quantization:
             return tensor
-        return self.add(ops.Reshape(), [tensor], tensor.shape, dtype=tensor.dtype, quantization=quantization)
+        return self.emit(ops.Reshape(), [tensor], tensor.shape, dtype=tensor.dtype, quantization=quantization)
 
     def transpose(self, tensor: Tensor, order: Sequence[int]) -> Tensor:
-        node = make_node(ops.Transpose(tuple(order)), [tensor], self.layer)
+        op = ops.Transpose(tuple(order))
+        (shape,) = infer(op, [tensor])
         moved = [axis for axis in order if tensor.shape[axis] != 1]
-        return self.reshape(tensor, node.output.shape) if moved == sorted(moved) else self.append(node)[0]
+        return self.reshape(tensor, shape) if moved == sorted(moved) else self._move(op, tensor, shape)
 
-    def slice(self, tensor: Tensor, ranges: Sequence[range], name: str | None = None) -> Tensor:
-        """One range of indices for each axis."""
-        if list(ranges) == [range(length) for length in tensor.shape]:
+    def broadcast(self, tensor: Tensor, shape: Sequence[int]) -> Tensor:
+        if math.prod(shape) == tensor.size and broadcast(tensor.shape, tuple(shape)) == tuple(shape):
+            return self.reshape(tensor, shape)
+        return self._move(ops.Broadcast(), tensor, shape)
+
+    def slice(self, tensor: Tensor, kept: Mapping[int, range], name: str | None = None) -> Tensor:
+        """The axes that are not named stay whole."""
+        whole = [range(length) for length in tensor.shape]
+        ranges = [kept.get(axis, indices) for axis, indices in enumerate(whole)]
+        if ranges == whole:
             return tensor
         op = ops.Slice(tuple(r.start for r in ranges), tuple(r.step if len(r) > 1 else 1 for r in ranges))
-        return self.add(op, [tensor], [len(r) for r in ranges], name=name)
+        return self._move(op, tensor, [len(r) for r in ranges], name)
+
+    def _move(self, op: ops.Op, tensor: Tensor, shape: Sequence[int], name: str | None = None) -> Tensor:
+        """A constant keeps its name, and a result without elements is a constant."""
+        node = make_node(op, [tensor], self.layer, shape, name=name or (tensor.name if tensor.is_constant else None))
+        result = node.output
+        return self.append(node)[0] if result.size else replace(result, data=np.zeros(result.shape, result.dtype))
 
     def concat(self, tensors: Sequence[Tensor], axis: int) -> Tensor:
         node = make_node(ops.Concat(axis), tensors, self.layer)
@@ -128,7 +147,7 @@ class Assembler:
             for node in self._nodes:
                 with self.converting(node.layers[0]):
                     check_node(node)
-            raise UnsupportedError(sorted(dict.fromkeys(self.problems), key=lambda text: self._places.get(text, -1)))
+            raise UnsupportedError(sorted(self.problems, key=self.problems.__getitem__))
         results = tuple(map(written, outputs))
         carried = tuple(replace(state, following=written(state.following)) for state in states)
         graph = prune(Graph(name, tuple(inputs), results, tuple(self._nodes), carried))

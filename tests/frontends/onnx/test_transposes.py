@@ -30,29 +30,29 @@ def random_step(random, assembler, x, earlier):
     twin = next(tensor for tensor in earlier if tensor.shape == x.shape)
     match random.integers(14):
         case 0 | 1 | 2 | 3:
-            return assembler.add(ops.Transpose(tuple(random.permutation(rank).tolist())), [x])
+            return assembler.emit(ops.Transpose(tuple(random.permutation(rank).tolist())), [x])
         case 4 | 5:
             return assembler.reshape(x, random_shape(random, x.size))
         case 6:
-            return assembler.add(ops.Unary("tanh") if axis else ops.Softmax(), [x])
+            return assembler.emit(ops.Unary("tanh") if axis else ops.Softmax(), [x])
         case 7:
             other = numbers(*(random.choice([1, length]) for length in x.shape[axis:]))
-            return assembler.add(ops.Binary("sub"), [other, x])
+            return assembler.emit(ops.Binary("sub"), [other, x])
         case 8:
-            other = assembler.add(ops.Reduce("mean", (axis,)), [twin])
-            return assembler.add(ops.Binary("mul"), [x, other if random.random() < 0.5 else twin])
+            other = assembler.emit(ops.Reduce("mean", (axis,)), [twin])
+            return assembler.emit(ops.Binary("mul"), [x, other if random.random() < 0.5 else twin])
         case 9:
             return assembler.concat([twin, x], axis)
         case 10:
-            return assembler.add(ops.Pad(widths(), widths(), 2.0), [x])
+            return assembler.emit(ops.Pad(widths(), widths(), 2.0), [x])
         case 11:
-            return assembler.slice(x, [range(length)[:: random.choice([1, -1, 2])] for length in x.shape])
+            return assembler.slice(x, {a: range(n)[:: random.choice([1, -1, 2])] for a, n in enumerate(x.shape)})
         case 12 if rank > 1:
-            return assembler.add(ops.Reduce("max", (axis,)), [x], x.shape[:axis] + x.shape[axis + 1 :])
+            return assembler.emit(ops.Reduce("max", (axis,)), [x], x.shape[:axis] + x.shape[axis + 1 :])
         case 12:
-            return assembler.add(ops.Gather(axis), [x, constant("indices", np.int32([0, -1, 0]))])
+            return assembler.emit(ops.Gather(axis), [x, constant("indices", np.int32([0, -1, 0]))])
     rows = assembler.reshape(x, (int(np.prod(x.shape[:axis])), -1))
-    return assembler.add(ops.Dense(), [rows, numbers(4, rows.shape[1]), numbers(4)])
+    return assembler.emit(ops.Dense(), [rows, numbers(4, rows.shape[1]), numbers(4)])
 
 
 @pytest.mark.parametrize("seed", range(10))

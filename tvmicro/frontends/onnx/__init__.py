@@ -28,7 +28,7 @@ def read(path: Path, content: bytes, input_shapes: Mapping[str, tuple[int, ...]]
     except (DecodeError, UnicodeDecodeError):
         raise ModelError("the file is cut short or damaged: it is not ONNX. Export or download it again.") from None
     importer = Importer(model, path.parent)
-    scales = importer.builder.constant_scales
+    scales = importer.assembler.constant_scales
     with np.errstate(all="ignore"):  # constants may hold infinities
         graph = fuse(push_transposes(importer.graph(path.stem, input_shapes)), scales)
         graph = fuse(lower_to_integers(graph, scales), scales)  # again, for clamps that conversions kept apart

@@ -11,12 +11,11 @@ from typing import Any
 import onnx
 
 from tvmicro.errors import ModelError, UnsupportedError
-from tvmicro.frontends.assembler import Assembler
+from tvmicro.frontends.assembler import Refusal
 from tvmicro.frontends.onnx import unsupported
-from tvmicro.frontends.onnx.builder import Builder, check_attributes
+from tvmicro.frontends.onnx.assembler import OnnxAssembler, check_attributes
 from tvmicro.frontends.onnx.inputs import Shape, fix_shapes
 from tvmicro.frontends.onnx.operators import CONVERTERS
-from tvmicro.frontends.onnx.operators.registry import Refusal
 from tvmicro.frontends.onnx.tensors import element_type, read_array
 from tvmicro.graph import Array, Graph, Layer, Node, Tensor, constant, custom, limits, ops
 from tvmicro.graph.rewrite import substitute
@@ -34,8 +33,7 @@ class Importer:
     def __init__(self, model: onnx.ModelProto, folder: Path) -> None:
         self.model, self.folder = model, folder
         self.functions = {(function.domain, function.name, function.overload): function for function in model.functions}
-        self.assembler = Assembler()
-        self.builder = Builder(self.assembler, _opset(model.opset_import))
+        self.assembler = OnnxAssembler(_opset(model.opset_import))
         self.visited = self.depth = 0
 
     def graph(self, name: str, input_shapes: Mapping[str, Shape]) -> Graph:
@@ -43,9 +41,8 @@ class Importer:
         stored = {tensor.name for tensor in graph.initializer}
         declared = [info for info in graph.input if info.name not in stored]
         for role, infos in (("input", declared), ("output", graph.output)):
-            self.assembler.problems += [
-                f"{role} {info.name!r}: {why}" for info in infos for why in _type_problems(info)
-            ]
+            for info in infos:
+                self.assembler.problems |= {f"{role} {info.name!r}: {why}": -1 for why in _type_problems(info)}
         shapes = fix_shapes([info for info in declared if not _type_problems(info)], input_shapes)
         inputs = {info.name: _input(info, shapes[info.name]) if info.name in shapes else None for info in declared}
         require(len(inputs) == len(declared), "the model lists one input twice")
@@ -78,7 +75,7 @@ class Importer:
                 if lacking := [name for name in node.output[len(outputs) :] if name in needed]:
                     raise Refusal(f"its output {lacking[0]!r} is not implemented")
             if outputs is None:
-                outputs = unsupported.guess_outputs(node, scope, self.builder.opset)
+                outputs = unsupported.guess_outputs(node, scope, self.assembler.opset)
             scope.update(dict.fromkeys(node.output) | dict(zip(node.output, outputs, strict=False)))
         return [_find(name, scope) for name in results]
 
@@ -98,14 +95,14 @@ class Importer:
         if is_blocked:
             return [None] * len(node.output)
         if node.domain in _STANDARD:
-            _check_schema(node, attributes, self.builder.opset)
-        self.builder.output_count = len(node.output)
+            _check_schema(node, attributes, self.assembler.opset)
+        self.assembler.output_count = len(node.output)
         try:
             values = {
                 name: partial(self.subgraph, a.g, scope, arguments) if a.type == a.GRAPH else self.value(a)
                 for name, a in attributes.items()
             }
-            results = convert(self.builder, *inputs, **values)
+            results = convert(self.assembler, *inputs, **values)
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             shapes = ", ".join(f"{tensor.dtype} {tensor.shape}" for tensor in inputs[:8] if tensor)
             raise ModelError(f"its attributes and inputs ({shapes}) do not go together: {error}") from error

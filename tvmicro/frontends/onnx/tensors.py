@@ -9,7 +9,8 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from tvmicro.errors import ModelError, UnsupportedError
+from tvmicro.errors import ModelError
+from tvmicro.frontends.assembler import Refusal
 from tvmicro.graph import Array, limits
 
 _COMPUTED_IN = ("float32", "bool", "int8", "uint8", "int16", "int32", "int64")
@@ -20,7 +21,7 @@ def element_type(number: int, also: Collection[str] = ()) -> np.dtype[Any]:
     dtype = _numpy_type(number)
     if dtype.name not in (*_COMPUTED_IN, *also):
         name = onnx.TensorProto.DataType.Name(number).lower()
-        raise UnsupportedError([f"the type {name} is not implemented. Export the model with float32 or int8 tensors."])
+        raise Refusal(f"the type {name} is not implemented", "Export the model with float32 or int8 tensors.")
     return dtype
 
 

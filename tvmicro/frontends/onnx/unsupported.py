@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import onnx
 
 from tvmicro.errors import ModelError
+from tvmicro.frontends.assembler import Refusal, unknown_operator
 from tvmicro.frontends.onnx.inputs import declared_shape
-from tvmicro.frontends.onnx.operators.registry import Refusal
 from tvmicro.frontends.onnx.tensors import element_type
 from tvmicro.graph import Tensor, limits
 
@@ -25,9 +25,7 @@ _ADVICE = {
 
 
 def refusal(operator: str) -> Refusal:
-    otherwise = "Build it from those in docs/operators.md, or add it with --operators FILE.py (docs/kernels.md)."
-    advice = next((text for names, text in _ADVICE.items() if operator in names.split()), otherwise)
-    return Refusal("the operator is not supported", advice)
+    return unknown_operator(next((advice for names, advice in _ADVICE.items() if operator in names.split()), None))
 
 
 def guess_outputs(node: onnx.NodeProto, scope: Mapping[str, Tensor | None], opset: int) -> list[Tensor | None]:
@@ -44,11 +42,11 @@ def guess_outputs(node: onnx.NodeProto, scope: Mapping[str, Tensor | None], opse
     except Exception:  # each of onnx's C++ errors is a class of its own
         return []
     return [
-        fixed_tensor(onnx.helper.make_value_info(name, found[name])) if name in found else None for name in node.output
+        _fixed_tensor(onnx.helper.make_value_info(name, found[name])) if name in found else None for name in node.output
     ]
 
 
-def fixed_tensor(info: onnx.ValueInfoProto) -> Tensor | None:
+def _fixed_tensor(info: onnx.ValueInfoProto) -> Tensor | None:
     """The tensor that is declared, if its type is supported and its shape is fixed."""
     shape = declared_shape(info)
     if shape is not None and all(isinstance(length, int) for length in shape):

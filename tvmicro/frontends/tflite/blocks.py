@@ -73,7 +73,7 @@ def _batch_to_space(call: Call) -> Tensor:
         return call.graph.reshape(dilated, (batch, *map(len, kept), channels))
     order = (1, 2, 0, 3) if len(block) == 1 else (2, 3, 0, 4, 1, 5)
     whole = _shuffle(call, data, (*block, batch, *counts, channels), order, (batch, *lengths, channels))
-    return call.graph.slice(whole, [range(batch), *kept, range(channels)])
+    return call.graph.slice(whole, dict(enumerate(kept, 1)))
 
 
 def _before_reshapes(call: Call, tensor: Tensor) -> Tensor:

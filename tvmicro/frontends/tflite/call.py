@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from tvmicro.frontends.assembler import Assembler, refuse
+from tvmicro.frontends.assembler import Assembler, Refusal
 from tvmicro.frontends.tflite import tensors
 from tvmicro.frontends.tflite.file import FileOperator
 from tvmicro.graph import Tensor, limits, ops
@@ -48,7 +48,7 @@ class Call:
     def activation(self) -> ops.Clamp:
         if (code := self.options["FusedActivationFunction"]) not in _ACTIVATIONS:
             name = {4: "TANH", 5: "SIGN_BIT"}.get(code, code)
-            raise refuse(f"the fused activation {name} is not supported. Make the activation a layer of its own.")
+            raise Refusal(f"the fused activation {name} is not supported", "Make the activation a layer of its own.")
         return _ACTIVATIONS[code]
 
     def has(self, position: int) -> bool:
@@ -60,7 +60,9 @@ class Call:
 
     def constant(self, position: int) -> Tensor:
         if not (tensor := self.input(position)).is_constant:
-            raise refuse(f"its input {tensor.name!r} is known only at run time. Export the model with that a constant.")
+            raise Refusal(
+                f"its input {tensor.name!r} is known only at run time", "Export the model with that a constant."
+            )
         return tensor
 
     def integers(self, position: int, count: int | None = None) -> list[int]:
@@ -79,7 +81,7 @@ class Call:
     def emit(self, op: ops.Op, inputs: Sequence[Tensor], shape: Sequence[int] | None = None) -> Tensor:
         """Adds a node that gives the declared output's type and quantisation."""
         output = self.output
-        return self.graph.add(op, inputs, shape, dtype=output.dtype, quantization=output.quantization)
+        return self.graph.emit(op, inputs, shape, dtype=output.dtype, quantization=output.quantization)
 
     def as_output(self, tensor: Tensor) -> Tensor:
         """For operators whose TFLM kernels take stored values as they are, whatever the input's scale."""

@@ -3,12 +3,11 @@
 from functools import reduce
 from typing import Any
 
-import numpy as np
-
-from tvmicro.frontends.assembler import refuse
+from tvmicro.frontends import composites
+from tvmicro.frontends.assembler import Refusal
 from tvmicro.frontends.tflite import tensors
 from tvmicro.frontends.tflite.call import Call, converts
-from tvmicro.graph import Tensor, constant, limits, ops
+from tvmicro.graph import Tensor, ops
 from tvmicro.graph.shapes import axis_of
 
 
@@ -36,7 +35,7 @@ def _clamp(call: Call) -> Tensor:
 
 @converts("RELU6", "clamp", "does not rescale, as in TFLM")
 def _relu6(call: Call) -> Tensor:
-    return call.graph.add(ops.Unary("clamp", clamp=ops.Clamp(0, 6)), [call.input(0)])
+    return call.graph.emit(ops.Unary("clamp", clamp=ops.Clamp(0, 6)), [call.input(0)])
 
 
 @converts("ELU", "elu")
@@ -72,7 +71,7 @@ def _extreme(call: Call) -> Tensor:
 @converts("ADD_N", remark="float32, int32 and int64 only")
 def _add_n(call: Call) -> Tensor:
     if call.output.quantization:
-        raise refuse("it does not run on quantised tensors. Write the sum as single additions.")
+        raise Refusal("it does not run on quantised tensors", "Write the sum as single additions.")
     return reduce(lambda total, tensor: call.emit(ops.Binary("add"), [total, tensor]), call.inputs)
 
 
@@ -101,7 +100,7 @@ def _cast(call: Call) -> Tensor:
     if tensors.is_legacy(source):
         data = tensors.convert(graph, data, source)
     if data.dtype != declared.dtype:
-        data = graph.add(ops.Cast(), [data], dtype=declared.dtype)
+        data = graph.emit(ops.Cast(), [data], dtype=declared.dtype)
     return tensors.convert(graph, graph.relabel(data, declared.quantization), output)
 
 
@@ -113,7 +112,7 @@ def _reduce(call: Call) -> Tensor:
     dropped = [length for axis, length in enumerate(data.shape) if axis not in axes]
     shape = None if call.options["KeepDims"] else dropped
     if kind in ("max", "min"):
-        return tensors.convert(call.graph, call.graph.add(ops.Reduce(kind, axes), [data], shape), call.output)
+        return tensors.convert(call.graph, call.graph.emit(ops.Reduce(kind, axes), [data], shape), call.output)
     return call.emit(ops.Reduce(kind, axes), [data], shape)
 
 
@@ -122,22 +121,16 @@ def _arg_extreme(call: Call) -> Tensor:
     data = call.input(0)
     axis = axis_of(call.integers(1, 1)[0], len(data.shape))
     op = ops.Reduce("argmax" if call.operator.name == "ARG_MAX" else "argmin", (axis,))
-    return call.graph.add(op, [data], data.shape[:axis] + data.shape[axis + 1 :], dtype=call.output.dtype)
+    return call.graph.emit(op, [data], data.shape[:axis] + data.shape[axis + 1 :], dtype=call.output.dtype)
 
 
-@converts("CUMSUM", remark="float32 only, as a product with a triangular matrix")
+@converts("CUMSUM", remark="float32, int32 and int64 only")
 def _cumulative_sum(call: Call) -> Tensor:
-    graph, data = call.graph, call.input(0)
-    if data.dtype != np.float32:
-        raise refuse("it runs only in float32. Keep this layer in float32.")
+    data, options = call.input(0), call.options
+    if data.quantization:
+        raise Refusal("it does not run on quantised tensors", "Keep this layer in float32.")
     axis = axis_of(call.integers(1, 1)[0], len(data.shape))
-    length = data.shape[axis]
-    limits.check_tensor(call.output.name, (length, length), np.float32)
-    graph.charge(4 * length * length)
-    ones = np.tri(length, k=-1 if call.options["Exclusive"] else 0, dtype=np.float32)
-    matrix = constant(f"{call.output.name}/ones", ones.T.copy() if call.options["Reverse"] else ones)
-    columns = graph.reshape(data, (-1, length, int(np.prod(data.shape[axis + 1 :]))))
-    return graph.reshape(graph.add(ops.MatMul(), [matrix, columns]), data.shape)
+    return composites.cumulative_sum(call.graph, data, axis, exclusive=options["Exclusive"], reverse=options["Reverse"])
 
 
 @converts("SOFTMAX", "softmax")
@@ -153,7 +146,7 @@ def _log_softmax(call: Call) -> Tensor:
 @converts("L2_NORMALIZATION", "normalize", "no fused activation")
 def _normalize(call: Call) -> Tensor:
     if call.activation != ops.Clamp():
-        raise refuse("it has a fused activation. Make the activation a layer of its own.")
+        raise Refusal("it has a fused activation", "Make the activation a layer of its own.")
     return call.emit(ops.Normalize(), [call.input(0)])
 
 

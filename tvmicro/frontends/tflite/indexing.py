@@ -5,15 +5,12 @@ from itertools import accumulate
 
 import numpy as np
 
-from tvmicro.frontends.assembler import refuse
+from tvmicro.frontends import composites
+from tvmicro.frontends.assembler import Refusal
 from tvmicro.frontends.tflite import tensors
 from tvmicro.frontends.tflite.call import Call, converts
 from tvmicro.graph import Tensor, constant, ops
 from tvmicro.graph.shapes import axis_of, require
-
-
-def _along(call: Call, data: Tensor, axis: int, indices: range, name: str | None = None) -> Tensor:
-    return call.graph.slice(data, [indices if i == axis else range(n) for i, n in enumerate(data.shape)], name)
 
 
 @converts("SLICE", "slice")
@@ -22,7 +19,7 @@ def _slice(call: Call) -> Tensor:
     spans = zip(call.integers(1, len(data.shape)), call.integers(2, len(data.shape)), data.shape, strict=True)
     ranges = [range(start, length if size == -1 else start + size) for start, size, length in spans]
     require(all(0 <= r.start <= r.stop <= n for r, n in zip(ranges, data.shape, strict=True)), "it leaves its input")
-    return call.graph.slice(data, ranges)
+    return call.graph.slice(data, dict(enumerate(ranges)))
 
 
 @converts("STRIDED_SLICE", "slice", "every mask")
@@ -60,14 +57,14 @@ def _strided_slice(call: Call) -> Tensor:
             ranges.append(whole[first : None if flagged("End", position) else stop : step])
             shape.append(len(ranges[-1]))
     take_whole(len(data.shape))
-    return call.graph.reshape(call.graph.slice(data, ranges), shape)
+    return call.graph.reshape(call.graph.slice(data, dict(enumerate(ranges))), shape)
 
 
 @converts("REVERSE_V2", "slice")
 def _reverse(call: Call) -> Tensor:
     data = call.input(0)
     axes = {axis_of(axis, len(data.shape)) for axis in call.integers(1)}
-    return call.graph.slice(data, [range(n)[:: -1 if axis in axes else 1] for axis, n in enumerate(data.shape)])
+    return call.graph.slice(data, {axis: range(data.shape[axis])[::-1] for axis in axes})
 
 
 def _pieces(call: Call, data: Tensor, axis: int, sizes: list[int]) -> list[Tensor]:
@@ -76,7 +73,7 @@ def _pieces(call: Call, data: Tensor, axis: int, sizes: list[int]) -> list[Tenso
     )
     require(is_whole, f"it cannot cut {data.shape} along axis {axis} into its {len(call.operator.outputs)} outputs")
     return [
-        _along(call, data, axis, range(end - size, end), output.name)
+        call.graph.slice(data, {axis: range(end - size, end)}, output.name)
         for size, end, output in zip(sizes, accumulate(sizes), call.outputs, strict=True)
     ]
 
@@ -108,7 +105,7 @@ def _take(call: Call, data: Tensor, indices: Tensor, axis: int) -> Tensor:
     if indices.is_constant and indices.size:
         is_inside = -data.shape[axis] <= indices.value.min() and indices.value.max() < data.shape[axis]
         require(is_inside, f"an index in {indices.name!r} is outside {data.shape}")
-    return call.graph.add(ops.Gather(axis), [data, indices])
+    return call.graph.emit(ops.Gather(axis), [data, indices])
 
 
 @converts("GATHER", "gather", "batch_dims only over axes of length 1; a run-time index outside reads the nearest end")
@@ -118,7 +115,7 @@ def _gather(call: Call) -> Tensor:
     batch += len(indices.shape) if batch < 0 else 0
     require(0 <= batch <= min(axis, len(indices.shape)), f"batch_dims is {batch}")
     if math.prod(indices.shape[:batch] + data.shape[:batch]) != 1:
-        raise refuse("batch_dims over a batch above 1 is not supported. Export the model with a batch of 1.")
+        raise Refusal("batch_dims over a batch above 1 is not supported", "Export the model with a batch of 1.")
     return _take(call, data, call.graph.reshape(indices, indices.shape[batch:]), axis)
 
 
@@ -138,8 +135,8 @@ def _gather_nd(call: Call) -> Tensor:
     require(indices.dtype in (np.int32, np.int64), f"its indices are {indices.dtype}")
     depth = indices.shape[-1]
     strides = np.array([math.prod(data.shape[axis + 1 : depth]) for axis in range(depth)], indices.dtype)
-    offsets = graph.add(ops.Binary("mul"), [indices, constant(f"{indices.name}/strides", strides)])
-    flat = graph.add(ops.Reduce("sum", (len(indices.shape) - 1,)), [offsets], indices.shape[:-1])
+    offsets = graph.emit(ops.Binary("mul"), [indices, constant(f"{indices.name}/strides", strides)])
+    flat = graph.emit(ops.Reduce("sum", (len(indices.shape) - 1,)), [offsets], indices.shape[:-1])
     return _take(call, graph.reshape(data, (math.prod(data.shape[:depth]), *data.shape[depth:])), flat, 0)
 
 
@@ -149,16 +146,6 @@ def _update_slice(call: Call) -> Tensor:
     starts = call.integers(2, len(data.shape))
     fits = len(update.shape) == len(data.shape) and all(a <= b for a, b in zip(update.shape, data.shape, strict=True))
     require(fits, f"{update.shape} does not fit into {data.shape}")
-
-    def updated(whole: Tensor, axis: int) -> Tensor:
-        if axis == len(starts):
-            return update
-        length, size = data.shape[axis], update.shape[axis]
-        start = min(max(starts[axis], 0), length - size)
-        before, middle, after = (
-            _along(call, whole, axis, range(*span))
-            for span in ((0, start), (start, start + size), (start + size, length))
-        )
-        return call.graph.concat([before, updated(middle, axis + 1), after], axis)
-
-    return updated(data, 0)
+    corner = np.clip(starts, 0, np.subtract(data.shape, update.shape)).tolist()
+    box = [range(start, start + size) for start, size in zip(corner, update.shape, strict=True)]
+    return composites.paste(call.graph, data, update, box)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from tflite import Padding, TensorType
 
-from tvmicro.frontends.assembler import refuse
+from tvmicro.frontends.assembler import Refusal
 from tvmicro.frontends.tflite.call import Call, converts
 from tvmicro.graph import Tensor, constant, limits, ops
 from tvmicro.graph.shapes import pad_same, require
@@ -22,7 +22,7 @@ def weights_for(call: Call, position: int, data: Tensor) -> Tensor:
     if _is_uint8(call, position) and weights.is_constant:  # early converters called a hybrid layer's int8 so
         quantization = replace(weights.quantization, zero_points=(0,) * len(weights.quantization.scales))
         weights = constant(weights.name, weights.value ^ np.int8(-128), quantization)
-    return call.graph.add(ops.Convert(), [weights], dtype=np.float32, name=weights.name)
+    return call.graph.emit(ops.Convert(), [weights], dtype=np.float32, name=weights.name)
 
 
 def _is_uint8(call: Call, position: int) -> bool:
@@ -37,7 +37,7 @@ def bias_for(call: Call, position: int, data: Tensor, channels: int) -> Tensor:
         call.graph.charge(channels * dtype.itemsize)
         return constant(f"{call.graph.layer.name}/bias", np.zeros(channels, dtype))
     bias = call.graph.reshape(call.graph.relabel(call.input(position), None), [-1])
-    return call.graph.add(ops.Cast(), [bias], dtype=dtype) if bias.dtype == np.int16 else bias
+    return call.graph.emit(ops.Cast(), [bias], dtype=dtype) if bias.dtype == np.int16 else bias
 
 
 def _window(call: Call, size: tuple[int, ...], lengths: tuple[int, ...]) -> ops.Window:
@@ -53,7 +53,7 @@ def _window(call: Call, size: tuple[int, ...], lengths: tuple[int, ...]) -> ops.
 def _filter(call: Call, data: Tensor) -> Tensor:
     declared, weights = call.image(1), weights_for(call, 1, data)
     if weights.quantization and any(weights.quantization.zero_points) and not _is_uint8(call, 1):
-        raise refuse(f"its int8 weights, {weights.name!r}, have a zero point. Quantise them symmetrically.")
+        raise Refusal(f"its int8 weights, {weights.name!r}, have a zero point", "Quantise them symmetrically.")
     require(declared.size, "its weights are empty")
     return weights
 
@@ -93,7 +93,7 @@ def _transposed_conv(call: Call) -> Tensor:
 @converts("FULLY_CONNECTED", "dense", f"not shuffled weights; {_HYBRID}")
 def _dense(call: Call) -> Tensor:
     if call.options["WeightsFormat"]:
-        raise refuse("its weights are shuffled for one CPU. Convert the model again with the default format.")
+        raise Refusal("its weights are shuffled for one CPU", "Convert the model again with the default format.")
     graph, data = call.graph, call.input(0)
     weights = weights_for(call, 1, data)
     require(len(weights.shape) == 2 and weights.size, f"its weights have the shape {weights.shape}")
@@ -122,7 +122,7 @@ def _matmul(call: Call) -> Tensor:
         return graph.transpose(tensor, (*batch, columns, rows)) if flips else tensor
 
     if right.quantization and right.quantization.axis is not None:
-        raise refuse(f"{right.name!r} has a scale for each channel. Quantise it per tensor, or use a dense layer.")
+        raise Refusal(f"{right.name!r} has a scale for each channel", "Quantise it per tensor, or use a dense layer.")
     left = flipped(left, call.options["AdjX"])
     is_matrix = right.is_constant and math.prod(right.shape[:-2]) == 1 and len(right.shape) <= len(left.shape)
     if not is_matrix or right.dtype == np.int16:
@@ -149,10 +149,10 @@ def _pool(call: Call) -> Tensor:
 def _l2_pool(call: Call) -> Tensor:
     graph, data = call.graph, call.input(0)
     if data.dtype != np.float32:
-        raise refuse("it runs only in float32. Keep this layer in float32, or use another pooling.")
-    mean = graph.add(ops.Pool("average_pool", _pool_window(call)), [graph.add(ops.Binary("mul"), [data, data])])
-    root = graph.add(ops.Unary("sqrt"), [mean])
-    return root if call.activation == ops.Clamp() else graph.add(ops.Unary("clamp", clamp=call.activation), [root])
+        raise Refusal("it runs only in float32", "Keep this layer in float32, or use another pooling.")
+    mean = graph.emit(ops.Pool("average_pool", _pool_window(call)), [graph.emit(ops.Binary("mul"), [data, data])])
+    root = graph.emit(ops.Unary("sqrt"), [mean])
+    return root if call.activation == ops.Clamp() else graph.emit(ops.Unary("clamp", clamp=call.activation), [root])
 
 
 def _resized_shape(call: Call) -> tuple[int, ...]:
@@ -182,5 +182,5 @@ def _resize_nearest(call: Call) -> Tensor:
         positions = (np.arange(count, dtype=np.float32) + 0.5 * call.options["HalfPixelCenters"]) * step
         indices = np.minimum(positions.astype(np.float64) + 0.5 * aligns, length - 1).astype(np.int32)
         if count != length or np.any(indices != np.arange(count)):
-            data = call.graph.add(ops.Gather(axis), [data, constant(f"{call.output.name}/sources", indices)])
+            data = call.graph.emit(ops.Gather(axis), [data, constant(f"{call.output.name}/sources", indices)])
     return data

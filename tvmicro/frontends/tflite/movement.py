@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tvmicro.frontends import composites
 from tvmicro.frontends.tflite import tensors
 from tvmicro.frontends.tflite.call import Call, converts
 from tvmicro.graph import Tensor, constant, ops
@@ -46,28 +47,23 @@ def _range(call: Call) -> Tensor:
 @converts("ZEROS_LIKE", remark=_FOLDED)
 def _zeros_like(call: Call) -> Tensor:
     zero = constant(call.output.name, np.zeros((), call.output.dtype))
-    return call.graph.add(ops.Broadcast(), [zero], call.input(0).shape)
+    return call.graph.broadcast(zero, call.input(0).shape)
 
 
 @converts("FILL", "broadcast")
 def _fill(call: Call) -> Tensor:
-    return call.graph.add(ops.Broadcast(), [call.graph.reshape(call.input(1), ())], call.integers(0))
+    return call.graph.broadcast(call.graph.reshape(call.input(1), ()), call.integers(0))
 
 
 @converts("BROADCAST_TO", "broadcast")
 def _broadcast_to(call: Call) -> Tensor:
-    return call.graph.add(ops.Broadcast(), [call.input(0)], call.integers(1))
+    return call.graph.broadcast(call.input(0), call.integers(1))
 
 
 @converts("TILE", "broadcast")
 def _tile(call: Call) -> Tensor:
-    graph, data = call.graph, call.input(0)
-    counts = call.integers(1, len(data.shape))
-    pairs = [pair for count, n in zip(counts, data.shape, strict=True) for pair in ((1, count), (n, n)) if pair[1] != 1]
-    repeated = graph.reshape(data, [length for length, _ in pairs])
-    if any(count != 1 for count in counts):
-        repeated = graph.add(ops.Broadcast(), [repeated], [length for _, length in pairs])
-    return graph.reshape(repeated, [count * length for count, length in zip(counts, data.shape, strict=True)])
+    data = call.input(0)
+    return composites.tile(call.graph, data, call.integers(1, len(data.shape)))
 
 
 @converts("RESHAPE", "reshape")

@@ -128,4 +128,4 @@ class Reader:
         tensor = tensors.convert(self.assembler, self.value(index), declared)
         if tensor.name == declared.name:
             return tensor
-        return self.assembler.add(ops.Reshape(), [tensor], tensor.shape, name=declared.name)
+        return self.assembler.emit(ops.Reshape(), [tensor], tensor.shape, name=declared.name)

@@ -6,7 +6,7 @@ import numpy as np
 from tflite import ActivationFunctionType
 
 from tvmicro.errors import UnsupportedError
-from tvmicro.frontends.assembler import refuse
+from tvmicro.frontends.assembler import Refusal
 from tvmicro.frontends.tflite.call import Call, converts
 from tvmicro.frontends.tflite.layers import bias_for, weights_for
 from tvmicro.graph import Quantization, Tensor, constant, ops
@@ -21,7 +21,7 @@ _LSTM_EXTRAS = {"peepholes": range(9, 12), "a projection": range(16, 18), "layer
 def _handle(call: Call) -> Tensor:
     output = call.output
     call.reader.handles[call.operator.outputs[0]] = (call.options["Container"] or "", call.options["SharedName"])
-    return call.graph.add(ops.Broadcast(), [constant(output.name, np.zeros((), np.int32))], output.shape)
+    return call.graph.broadcast(constant(output.name, np.zeros((), np.int32)), output.shape)
 
 
 def _key(call: Call) -> object:
@@ -49,7 +49,7 @@ def _call_once(call: Call) -> list[Tensor]:
     initialiser.convert_operators()
     values = initialiser.variables.latest
     if not all(value.is_constant for value in values.values()) or values.keys() & reader.variables.latest.keys():
-        raise refuse("it does more than give variables constant first values. Initialise them with constants.")
+        raise Refusal("it does more than give variables constant first values", "Initialise them with constants.")
     reader.variables.initial |= values
     return []
 
@@ -70,9 +70,9 @@ def _keep(call: Call, position: int, following: Tensor) -> None:
 def _stack_gates(call: Call, gates: list[Tensor]) -> Tensor:
     """One tensor, with each gate's scale on each of its rows."""
     if not all(gate.is_constant for gate in gates):
-        raise refuse("its weights are computed at run time. Export them as constants.")
+        raise Refusal("its weights are computed at run time", "Export them as constants.")
     if any(gate.quantization and gate.quantization.axis is not None for gate in gates):
-        raise refuse("its weights have a scale for each channel. Quantise them per tensor.")
+        raise Refusal("its weights have a scale for each channel", "Quantise them per tensor.")
     require(
         len({(gate.shape, gate.dtype, gate.quantization is None) for gate in gates}) == 1, "its gates differ in form"
     )

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tvmicro.frontends.assembler import Assembler, refuse
+from tvmicro.frontends.assembler import Assembler, Refusal
 from tvmicro.frontends.tflite.file import FileTensor
 from tvmicro.graph import Array, Tensor, limits, ops
 from tvmicro.graph.shapes import require
@@ -21,9 +21,11 @@ _TYPES = {
 def declare(entry: FileTensor) -> Tensor:
     """As the file has it, without data."""
     if entry.type not in _TYPES or (entry.type == "int4" and not entry.content.size):
-        raise refuse(f"{entry.name!r} has the type {entry.type}. Export the model with float32, int8 or int16 tensors.")
+        raise Refusal(
+            f"{entry.name!r} has the type {entry.type}", "Export the model with float32, int8 or int16 tensors."
+        )
     if entry.encoding:
-        raise refuse(f"{entry.name!r} is {entry.encoding}. Convert the model without that optimisation.")
+        raise Refusal(f"{entry.name!r} is {entry.encoding}", "Convert the model without that optimisation.")
     dtype = _TYPES[entry.type]
     limits.check_tensor(entry.name, entry.shape, dtype)
     tensor = Tensor(entry.name, entry.shape, dtype, entry.quantization if dtype.kind in "iu" else None)
@@ -63,4 +65,4 @@ def convert(assembler: Assembler, tensor: Tensor, like: Tensor) -> Tensor:
     """The same real values in the type and quantisation of `like`."""
     if (tensor.dtype, tensor.quantization) == (like.dtype, like.quantization):
         return tensor
-    return assembler.add(ops.Convert(), [tensor], dtype=like.dtype, quantization=like.quantization, name=like.name)
+    return assembler.emit(ops.Convert(), [tensor], dtype=like.dtype, quantization=like.quantization, name=like.name)

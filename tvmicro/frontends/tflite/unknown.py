@@ -4,31 +4,28 @@ from dataclasses import replace
 
 from flatbuffers import flexbuffers
 
-from tvmicro.frontends.assembler import refuse
+from tvmicro.frontends.assembler import REGISTER, unknown_operator
 from tvmicro.frontends.tflite import tensors
 from tvmicro.frontends.tflite.call import Call
 from tvmicro.graph import Node, Tensor, custom, ops
 from tvmicro.graph.shapes import require
 
-_REGISTER = "implement it with --operators FILE.py (docs/kernels.md)"
-
 # The first prefix that matches an operator's name decides.
 _ADVICE = {
-    "ethos-u": "this is a command stream for the Ethos-U accelerator. Give the model as it was before Vela.",
-    "edgetpu": "this is a program for the Edge TPU. Give the model as it was before edgetpu_compiler.",
-    "Flex": "this is a TensorFlow operator. Convert with only TFLITE_BUILTINS, without SELECT_TF_OPS.",
-    "TFLite_Detection": f"export the detector without this step and decode boxes in your firmware, or {_REGISTER}.",
-    "Signal": f"compute the audio features in your firmware and start the model after them, or {_REGISTER}.",
-    "WHILE": "loops are not supported. Give each Keras LSTM or GRU unroll=True, and convert the model again.",
-    "IF": "branches are not supported. Compute both sides and choose with tf.where, or export each as a model.",
+    "ethos-u": "It is a command stream for the Ethos-U accelerator. Give the model as it was before Vela.",
+    "edgetpu": "It is a program for the Edge TPU. Give the model as it was before edgetpu_compiler.",
+    "Flex": "It is one of TensorFlow's. Convert with only TFLITE_BUILTINS, without SELECT_TF_OPS.",
+    "TFLite_Detection": f"Export the detector without this step and decode boxes in your firmware, or {REGISTER}.",
+    "Signal": f"Compute the audio features in your firmware and start the model after them, or {REGISTER}.",
+    "WHILE": "It is a loop. Give each Keras LSTM or GRU unroll=True, and convert the model again.",
+    "IF": "Compute both branches and choose with tf.where, or export each as a model.",
 }
 
 
 def convert_unknown(call: Call) -> tuple[Tensor, ...]:
     name = call.operator.name
     if not (operator := custom.find(name)):
-        general = f"this operator is not supported. Replace it with some from docs/operators.md, or {_REGISTER}."
-        raise refuse(next((advice for prefix, advice in _ADVICE.items() if name.startswith(prefix)), general))
+        raise unknown_operator(next((advice for prefix, advice in _ADVICE.items() if name.startswith(prefix)), None))
 
     # The user's code sees the file's own types, uint8 included.
     graph, reader, op = call.graph, call.reader, ops.Custom(name, _attributes(call))

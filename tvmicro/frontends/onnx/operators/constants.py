@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tvmicro.frontends.onnx.builder import Builder
+from tvmicro.frontends.onnx.assembler import OnnxAssembler
 from tvmicro.frontends.onnx.operators.registry import converts, integers, known
 from tvmicro.graph import Array, Tensor
 from tvmicro.graph.shapes import require
@@ -13,7 +13,7 @@ from tvmicro.graph.shapes import require
 
 @converts("Constant")
 def constant(
-    g: Builder,
+    g: OnnxAssembler,
     *,
     value: Array | None = None,
     value_float: float | None = None,
@@ -29,23 +29,23 @@ def constant(
 
 
 @converts("ConstantOfShape")
-def constant_of_shape(g: Builder, shape: Tensor, *, value: Array | None = None) -> Tensor:
+def constant_of_shape(g: OnnxAssembler, shape: Tensor, *, value: Array | None = None) -> Tensor:
     filler = np.zeros((), np.float32) if value is None else value.reshape(())
     return g.broadcast(g.constant(filler), integers(shape, "shape"))
 
 
 @converts("Shape")
-def shape(g: Builder, x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
+def shape(g: OnnxAssembler, x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
     return g.constant(np.array(x.shape[start:end], np.int64))
 
 
 @converts("Size")
-def size(g: Builder, x: Tensor) -> Tensor:
+def size(g: OnnxAssembler, x: Tensor) -> Tensor:
     return g.constant(np.array(x.size, np.int64))
 
 
 @converts("Range", remark="constant bounds")
-def range_(g: Builder, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
+def range_(g: OnnxAssembler, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     first, last, step = (known(bound, "bounds").item() for bound in (start, limit, delta))
     count = max(math.ceil((last - first) / step), 0)
     g.reserve(count)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tvmicro.frontends.onnx.builder import Builder
+from tvmicro.frontends.onnx.assembler import OnnxAssembler
 from tvmicro.frontends.onnx.operators.registry import converts, known
 from tvmicro.graph import Tensor
 
@@ -14,13 +14,13 @@ Subgraph = Callable[..., Sequence[Tensor]]
 
 
 @converts("If", remark="constant condition")
-def if_(g: Builder, condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> Sequence[Tensor]:
+def if_(g: OnnxAssembler, condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> Sequence[Tensor]:
     return then_branch() if known(condition, "condition").item() else else_branch()
 
 
 @converts("Loop", remark="constant number of iterations; unrolled")
 def loop(
-    g: Builder, count: Tensor | None, condition: Tensor | None = None, *carried: Tensor, body: Subgraph
+    g: OnnxAssembler, count: Tensor | None, condition: Tensor | None = None, *carried: Tensor, body: Subgraph
 ) -> Sequence[Tensor]:
     most = known(count, "trip count").item() if count else math.inf
     going = condition or g.constant(np.array(True))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tvmicro.frontends.onnx.builder import FLOAT32, Builder
+from tvmicro.frontends.onnx.assembler import FLOAT32, OnnxAssembler
 from tvmicro.frontends.onnx.operators import linear, windows
 from tvmicro.frontends.onnx.operators.registry import converts
 from tvmicro.graph import Tensor, ops
@@ -14,7 +14,7 @@ _REMARK = "computed in float32"
 
 
 @converts("DynamicQuantizeLinear")
-def dynamic_quantize(g: Builder, x: Tensor) -> list[Tensor]:
+def dynamic_quantize(g: OnnxAssembler, x: Tensor) -> list[Tensor]:
     def stored(values: Tensor) -> Tensor:
         return g.cast(g.clamp(values, 0, 255), np.dtype(np.uint8))
 
@@ -26,7 +26,7 @@ def dynamic_quantize(g: Builder, x: Tensor) -> list[Tensor]:
     return [stored(g.add(g.apply(ops.Unary("round"), g.div(x, scale)), zero_point)), scale, stored(zero_point)]
 
 
-def _centred(g: Builder, x: Tensor, zero_point: Tensor | None, trailing_axes: int) -> Tensor:
+def _centred(g: OnnxAssembler, x: Tensor, zero_point: Tensor | None, trailing_axes: int) -> Tensor:
     """A list of zero points runs along the axis that has `trailing_axes` after it."""
     if not zero_point:
         return g.cast(x, FLOAT32)
@@ -37,7 +37,7 @@ def _centred(g: Builder, x: Tensor, zero_point: Tensor | None, trailing_axes: in
 
 @converts("MatMulInteger", remark=_REMARK)
 def matmul_integer(
-    g: Builder, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
+    g: OnnxAssembler, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
     left = _centred(g, a, a_zero, min(len(a.shape) - 1, 1))
     return g.cast(linear.matmul(g, left, _centred(g, b, b_zero, 0)), np.dtype(np.int32))
@@ -45,7 +45,7 @@ def matmul_integer(
 
 @converts("ConvInteger", remark=f"{windows.REMARK}; {_REMARK}")
 def conv_integer(
-    g: Builder, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, **window: Any
+    g: OnnxAssembler, x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, **window: Any
 ) -> Tensor:
     operands = [_centred(g, x, x_zero, 0), _centred(g, w, w_zero, len(w.shape) - 1)]
     return g.cast(g.call(windows.conv, operands, window), np.dtype(np.int32))

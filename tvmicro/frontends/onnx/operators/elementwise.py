@@ -6,8 +6,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tvmicro.frontends.onnx.builder import Builder
-from tvmicro.frontends.onnx.operators.registry import Refusal, converts, known, one_of
+from tvmicro.frontends.assembler import Refusal
+from tvmicro.frontends.onnx.assembler import OnnxAssembler
+from tvmicro.frontends.onnx.operators.registry import converts, known, one_of
 from tvmicro.frontends.onnx.tensors import element_type
 from tvmicro.graph import Tensor, ops
 
@@ -46,7 +47,7 @@ _BINARY = {
 _VARIADIC = {"Max": ops.Binary("maximum"), "Min": ops.Binary("minimum"), "Sum": ops.Binary("add")}
 
 
-def _unary(op: ops.Op) -> Callable[[Builder, Tensor], Tensor]:
+def _unary(op: ops.Op) -> Callable[[OnnxAssembler, Tensor], Tensor]:
     return lambda g, x: g.apply(op, x)
 
 
@@ -61,38 +62,38 @@ for _name, _joining in (_BINARY | _VARIADIC).items():
 
 
 @converts("Greater")
-def greater(g: Builder, a: Tensor, b: Tensor) -> Tensor:
+def greater(g: OnnxAssembler, a: Tensor, b: Tensor) -> Tensor:
     return g.apply(ops.Compare("less"), b, a)
 
 
 @converts("GreaterOrEqual")
-def greater_or_equal(g: Builder, a: Tensor, b: Tensor) -> Tensor:
+def greater_or_equal(g: OnnxAssembler, a: Tensor, b: Tensor) -> Tensor:
     return g.apply(ops.Compare("less_equal"), b, a)
 
 
 @converts("IsNaN")
-def is_nan(g: Builder, x: Tensor) -> Tensor:
+def is_nan(g: OnnxAssembler, x: Tensor) -> Tensor:
     return g.apply(ops.Compare("not_equal"), x, x)
 
 
 @converts("Where")
-def where(g: Builder, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+def where(g: OnnxAssembler, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return g.apply(ops.Select(), condition, a, b)
 
 
 @converts("Mean")
-def mean(g: Builder, *terms: Tensor) -> Tensor:
+def mean(g: OnnxAssembler, *terms: Tensor) -> Tensor:
     return g.div(functools.reduce(g.add, terms), len(terms))
 
 
 @converts("Mod", remark="fmod = 0")
-def mod(g: Builder, a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
+def mod(g: OnnxAssembler, a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
     one_of("fmod", fmod, 0)
     return g.apply(ops.Binary("floor_mod"), a, b)
 
 
 @converts("Pow")
-def power(g: Builder, x: Tensor, exponent: Tensor) -> Tensor:
+def power(g: OnnxAssembler, x: Tensor, exponent: Tensor) -> Tensor:
     if x.is_constant and exponent.is_constant and x.size == 1:
         return g.constant(np.asarray(x.value.astype(float) ** exponent.value).astype(x.dtype))
     if exponent.is_constant and exponent.size == 1 and len(exponent.shape) <= len(x.shape):
@@ -107,18 +108,18 @@ def power(g: Builder, x: Tensor, exponent: Tensor) -> Tensor:
 
 
 @converts("Reciprocal")
-def reciprocal(g: Builder, x: Tensor) -> Tensor:
+def reciprocal(g: OnnxAssembler, x: Tensor) -> Tensor:
     return g.div(g.scalar(1, x), x)
 
 
 @converts("Relu")
-def relu(g: Builder, x: Tensor) -> Tensor:
+def relu(g: OnnxAssembler, x: Tensor) -> Tensor:
     return clip(g, x, min=0)
 
 
 @converts("Clip")
 def clip(
-    g: Builder,
+    g: OnnxAssembler,
     x: Tensor,
     low: Tensor | None = None,
     high: Tensor | None = None,
@@ -135,66 +136,66 @@ def clip(
 
 
 @converts("LeakyRelu")
-def leaky_relu(g: Builder, x: Tensor, *, alpha: float = 0.01) -> Tensor:
+def leaky_relu(g: OnnxAssembler, x: Tensor, *, alpha: float = 0.01) -> Tensor:
     return g.apply(ops.Unary("leaky_relu", alpha), x)
 
 
 @converts("ThresholdedRelu")
-def thresholded_relu(g: Builder, x: Tensor, *, alpha: float = 1.0) -> Tensor:
+def thresholded_relu(g: OnnxAssembler, x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return where(g, greater(g, x, g.scalar(alpha, x)), x, g.scalar(0, x))
 
 
 @converts("Elu")
-def elu(g: Builder, x: Tensor, *, alpha: float = 1.0) -> Tensor:
+def elu(g: OnnxAssembler, x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return g.apply(ops.Unary("elu", alpha), x)
 
 
 @converts("Selu")
-def selu(g: Builder, x: Tensor, *, alpha: float = 1.6732632, gamma: float = 1.050701) -> Tensor:
+def selu(g: OnnxAssembler, x: Tensor, *, alpha: float = 1.6732632, gamma: float = 1.050701) -> Tensor:
     return g.mul(elu(g, x, alpha=alpha), gamma)
 
 
 @converts("Celu")
-def celu(g: Builder, x: Tensor, *, alpha: float = 1.0) -> Tensor:
+def celu(g: OnnxAssembler, x: Tensor, *, alpha: float = 1.0) -> Tensor:
     if alpha <= 0:
         raise Refusal("an alpha that is not positive is not implemented")
     return g.mul(elu(g, g.div(x, alpha)), alpha)
 
 
 @converts("Gelu")
-def gelu(g: Builder, x: Tensor, *, approximate: str = "none") -> Tensor:
+def gelu(g: OnnxAssembler, x: Tensor, *, approximate: str = "none") -> Tensor:
     one_of("approximate", approximate, "none", "tanh")
     return g.apply(ops.Unary("gelu" if approximate == "none" else "gelu_tanh"), x)
 
 
 @converts("HardSigmoid")
-def hard_sigmoid(g: Builder, x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
+def hard_sigmoid(g: OnnxAssembler, x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
     return g.clamp(g.add(g.mul(x, alpha), beta), 0, 1)
 
 
 @converts("Softsign")
-def softsign(g: Builder, x: Tensor) -> Tensor:
+def softsign(g: OnnxAssembler, x: Tensor) -> Tensor:
     return g.div(x, g.add(g.apply(ops.Unary("abs"), x), 1))
 
 
 @converts("Mish")
-def mish(g: Builder, x: Tensor) -> Tensor:
+def mish(g: OnnxAssembler, x: Tensor) -> Tensor:
     return g.mul(x, g.apply(ops.Unary("tanh"), g.apply(ops.Unary("softplus"), x)))
 
 
 @converts("Swish")
-def swish(g: Builder, x: Tensor, *, alpha: float = 1.0) -> Tensor:
+def swish(g: OnnxAssembler, x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return g.mul(x, g.apply(ops.Unary("sigmoid"), x if alpha == 1 else g.mul(x, alpha)))
 
 
 @converts("Identity")
-def identity(g: Builder, x: Tensor) -> Tensor:
+def identity(g: OnnxAssembler, x: Tensor) -> Tensor:
     return x
 
 
 @converts("Dropout", remark="for inference")
 def dropout(
-    g: Builder,
+    g: OnnxAssembler,
     x: Tensor,
     rate: Tensor | None = None,
     training_mode: Tensor | None = None,
@@ -209,12 +210,12 @@ def dropout(
 
 
 @converts("Cast")
-def cast(g: Builder, x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
+def cast(g: OnnxAssembler, x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
     """The last two matter only for 8-bit floats, which are refused."""
     dtype = element_type(to, also=["float64"] if x.is_constant else [])
     return g.cast(x, np.dtype(np.float32) if dtype.kind == "f" else dtype)
 
 
 @converts("CastLike")
-def cast_like(g: Builder, x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
+def cast_like(g: OnnxAssembler, x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
     return g.cast(x, like.dtype)

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tvmicro.frontends.assembler import axis_of
-from tvmicro.frontends.onnx.builder import Builder
+from tvmicro.frontends import composites
+from tvmicro.frontends.onnx.assembler import OnnxAssembler
 from tvmicro.frontends.onnx.operators.registry import axes_of, converts, integers, known, one_of
 from tvmicro.graph import Array, Tensor, ops
-from tvmicro.graph.shapes import require
+from tvmicro.graph.shapes import axis_of, require
 
 
 @converts("Slice")
 def slice_(
-    g: Builder,
+    g: OnnxAssembler,
     x: Tensor,
     listed_starts: Tensor | None = None,
     listed_ends: Tensor | None = None,
@@ -36,7 +36,9 @@ def slice_(
 
 
 @converts("ReverseSequence", remark="constant lengths")
-def reverse_sequence(g: Builder, x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
+def reverse_sequence(
+    g: OnnxAssembler, x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0
+) -> Tensor:
     require({batch_axis, time_axis} == {0, 1}, "its batch and time must be the first two axes")
     time, rows = range(x.shape[time_axis]), []
     for row, length in zip(range(x.shape[batch_axis]), integers(lengths, "lengths"), strict=True):
@@ -47,7 +49,7 @@ def reverse_sequence(g: Builder, x: Tensor, lengths: Tensor, *, batch_axis: int 
 
 
 @converts("Gather")
-def gather(g: Builder, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+def gather(g: OnnxAssembler, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     axis = axis_of(axis, len(x.shape))
     if indices.is_constant:
         return g.take(x, _positions(indices.value, x.shape[axis]), axis)
@@ -55,7 +57,7 @@ def gather(g: Builder, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 
 
 @converts("GatherElements", remark="constant indices")
-def gather_elements(g: Builder, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+def gather_elements(g: OnnxAssembler, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     axis = axis_of(axis, len(x.shape))
     coordinates = list(np.indices(indices.shape, sparse=True))
     coordinates[axis] = _positions(known(indices, "indices"), x.shape[axis])
@@ -63,7 +65,7 @@ def gather_elements(g: Builder, x: Tensor, indices: Tensor, *, axis: int = 0) ->
 
 
 @converts("GatherND", remark="constant indices, batch_dims = 0")
-def gather_nd(g: Builder, x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
+def gather_nd(g: OnnxAssembler, x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     one_of("batch_dims", batch_dims, 0)
     depth = indices.shape[-1]
     rows = g.reshape(x, (math.prod(x.shape[:depth]), *x.shape[depth:]))
@@ -71,7 +73,7 @@ def gather_nd(g: Builder, x: Tensor, indices: Tensor, *, batch_dims: int = 0) ->
 
 
 @converts("ScatterND", remark="constant indices, no reduction")
-def scatter_nd(g: Builder, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
+def scatter_nd(g: OnnxAssembler, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
     """PyTorch writes `x[..., a:b] = y` so, with an index for each element. Such a box is joined to the rest."""
     one_of("reduction", reduction, "none")
     depth = indices.shape[-1]
@@ -85,23 +87,13 @@ def scatter_nd(g: Builder, x: Tensor, indices: Tensor, updates: Tensor, *, reduc
     targets = _flat_positions(known(indices, "indices"), outer).ravel()
     box = [range(int(axis.min()), int(axis.max()) + 1) for axis in np.unravel_index(targets, outer)]
     if math.prod(map(len, box)) == len(targets) and (np.diff(targets) > 0).all():
-        return _paste(g, x, g.reshape(updates, (*map(len, box), *inner)), box, 0)
+        return composites.paste(g, x, g.reshape(updates, (*map(len, box), *inner)), box)
     count = math.prod(outer)
     g.reserve(count)
     sources = np.arange(count)
     sources[targets] = count + np.arange(len(targets))
     rows = g.concat([g.reshape(x, (count, *inner)), g.reshape(updates, (len(targets), *inner))], 0)
     return g.reshape(g.take(rows, sources, 0), x.shape)
-
-
-def _paste(g: Builder, x: Tensor, patch: Tensor, box: Sequence[range], axis: int) -> Tensor:
-    """The slab of `x` that `box` selects along the axes before `axis`, with `patch` in the box."""
-    if axis == len(box):
-        return patch
-    slab = dict(enumerate(box[:axis]))
-    before = g.slice(x, slab | {axis: range(box[axis].start)})
-    after = g.slice(x, slab | {axis: range(box[axis].stop, x.shape[axis])})
-    return g.concat([before, _paste(g, x, patch, box, axis + 1), after], axis)
 
 
 def _positions(indices: Array, length: int) -> Array:

@@ -2,14 +2,15 @@
 
 import math
 
-from tvmicro.frontends.onnx.builder import Builder
-from tvmicro.frontends.onnx.operators.registry import Refusal, converts
+from tvmicro.frontends.assembler import Refusal
+from tvmicro.frontends.onnx.assembler import OnnxAssembler
+from tvmicro.frontends.onnx.operators.registry import converts
 from tvmicro.graph import Tensor, ops
 from tvmicro.graph.shapes import require
 
 
 @converts("MatMul")
-def matmul(g: Builder, a: Tensor, b: Tensor) -> Tensor:
+def matmul(g: OnnxAssembler, a: Tensor, b: Tensor) -> Tensor:
     if len(b.shape) == 1:
         product = matmul(g, a, g.reshape(b, (b.size, 1)))
         return g.reshape(product, product.shape[:-1])
@@ -25,7 +26,7 @@ def matmul(g: Builder, a: Tensor, b: Tensor) -> Tensor:
 
 @converts("Gemm")
 def gemm(
-    g: Builder,
+    g: OnnxAssembler,
     a: Tensor,
     b: Tensor,
     c: Tensor | None = None,
@@ -46,7 +47,7 @@ def gemm(
 
 
 @converts("Einsum", remark="one or two operands, no index twice in one of them")
-def einsum(g: Builder, *operands: Tensor, equation: str) -> Tensor:
+def einsum(g: OnnxAssembler, *operands: Tensor, equation: str) -> Tensor:
     terms, result = _subscripts(equation, operands)
     if len(operands) > 2 or any(len(set(term)) < len(term) for term in terms):
         raise Refusal(f"the equation {equation!r} is not implemented", "Write it with matmul.")
@@ -82,7 +83,7 @@ def _subscripts(equation: str, operands: tuple[Tensor, ...]) -> tuple[list[str],
     return terms, result.replace("...", spanned)
 
 
-def _arranged(g: Builder, x: Tensor, term: str, groups: list[list[str]]) -> Tensor:
+def _arranged(g: OnnxAssembler, x: Tensor, term: str, groups: list[list[str]]) -> Tensor:
     """An axis for each group of indices, summed over the indices that are in none."""
     kept = [term.index(index) for group in groups for index in group]
     summed = [axis for axis in range(len(term)) if axis not in kept]

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from tvmicro.frontends.assembler import axis_of
-from tvmicro.frontends.onnx.builder import FLOAT32, Builder
+from tvmicro.frontends.assembler import Refusal
+from tvmicro.frontends.onnx.assembler import FLOAT32, OnnxAssembler
 from tvmicro.frontends.onnx.operators import elementwise, linear, reductions, shapes, windows
-from tvmicro.frontends.onnx.operators.registry import Refusal, converts, known, one_of
+from tvmicro.frontends.onnx.operators.registry import converts, known, one_of
 from tvmicro.frontends.onnx.tensors import element_type
 from tvmicro.graph import Array, Quantization, Tensor, ops
-from tvmicro.graph.shapes import require
+from tvmicro.graph.shapes import axis_of, require
 
 Optional = Tensor | None
 _STORED = ("int8", "uint8", "int16")
@@ -23,7 +23,7 @@ _REMARK = "int8, uint8 and int16, with one scale for an activation"
 
 @converts("QuantizeLinear", remark=_REMARK)
 def quantize(
-    g: Builder,
+    g: OnnxAssembler,
     x: Tensor,
     scale: Tensor,
     zero_point: Optional = None,
@@ -47,7 +47,7 @@ def quantize(
 
 @converts("DequantizeLinear", remark=f"{_REMARK}; constants also in 4 bits, by channel or by block")
 def dequantize(
-    g: Builder,
+    g: OnnxAssembler,
     x: Tensor,
     scale: Tensor,
     zero_point: Optional = None,
@@ -95,13 +95,13 @@ def _spread(x: Tensor, scale: Tensor, zero_point: Optional, axis: int, block_siz
     return spread(known(scale, "scale").astype(np.float32)), spread(zeros)
 
 
-def _quantize_like(g: Builder, real: Tensor, scale: Tensor, zero_point: Optional, like: Tensor) -> Tensor:
+def _quantize_like(g: OnnxAssembler, real: Tensor, scale: Tensor, zero_point: Optional, like: Tensor) -> Tensor:
     return quantize(g, real, scale, zero_point or g.scalar(0, like))
 
 
 @converts("QLinearConv", remark=windows.REMARK)
 def qlinear_conv(
-    g: Builder,
+    g: OnnxAssembler,
     x: Tensor,
     x_scale: Tensor,
     x_zero: Tensor,
@@ -120,7 +120,7 @@ def qlinear_conv(
 
 @converts("QLinearMatMul")
 def qlinear_matmul(
-    g: Builder,
+    g: OnnxAssembler,
     a: Tensor,
     a_scale: Tensor,
     a_zero: Tensor,
@@ -136,7 +136,7 @@ def qlinear_matmul(
 
 @converts("com.microsoft.QGemm")
 def qgemm(
-    g: Builder,
+    g: OnnxAssembler,
     a: Tensor,
     a_scale: Tensor,
     a_zero: Tensor,
@@ -159,7 +159,7 @@ def qgemm(
 
 def _binary(op: ops.Binary) -> Callable[..., Tensor]:
     def convert(
-        g: Builder,
+        g: OnnxAssembler,
         a: Tensor,
         a_scale: Tensor,
         a_zero: Optional,
@@ -177,7 +177,13 @@ def _binary(op: ops.Binary) -> Callable[..., Tensor]:
 
 def _unary(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def convert(
-        g: Builder, x: Tensor, x_scale: Tensor, x_zero: Optional, y_scale: Tensor, y_zero: Optional = None, **given: Any
+        g: OnnxAssembler,
+        x: Tensor,
+        x_scale: Tensor,
+        x_zero: Optional,
+        y_scale: Tensor,
+        y_zero: Optional = None,
+        **given: Any,
     ) -> Tensor:
         return _quantize_like(g, g.call(function, [dequantize(g, x, x_scale, x_zero)], given), y_scale, y_zero, x)
 
@@ -185,14 +191,14 @@ def _unary(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 def _in_either_layout(pool: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def convert(g: Builder, x: Tensor, *, channels_last: int = 0, **window: Any) -> Tensor:
+    def convert(g: OnnxAssembler, x: Tensor, *, channels_last: int = 0, **window: Any) -> Tensor:
         axis = -1 if channels_last else 1
         return g.move_axis(g.call(pool, [g.move_axis(x, axis, 1)], window), 1, axis)
 
     return convert
 
 
-def _softmax(g: Builder, x: Tensor, *, opset: int, axis: int = -1) -> Tensor:
+def _softmax(g: OnnxAssembler, x: Tensor, *, opset: int, axis: int = -1) -> Tensor:
     return reductions.along_axis(g, ops.Softmax(), x, axis, opset)
 
 
@@ -208,6 +214,6 @@ converts("com.microsoft.QLinearSoftmax")(_unary(_softmax))
 
 
 @converts("com.microsoft.QLinearConcat")
-def qlinear_concat(g: Builder, y_scale: Tensor, y_zero: Tensor, *triples: Tensor, axis: int) -> Tensor:
+def qlinear_concat(g: OnnxAssembler, y_scale: Tensor, y_zero: Tensor, *triples: Tensor, axis: int) -> Tensor:
     parts = [dequantize(g, *triples[first : first + 3]) for first in range(0, len(triples), 3)]
     return quantize(g, shapes.concat(g, *parts, axis=axis), y_scale, y_zero)

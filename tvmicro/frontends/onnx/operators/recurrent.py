@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tvmicro.frontends.onnx.builder import Builder
-from tvmicro.frontends.onnx.operators.registry import Refusal, converts, known, one_of
+from tvmicro.frontends.assembler import Refusal
+from tvmicro.frontends.onnx.assembler import OnnxAssembler
+from tvmicro.frontends.onnx.operators.registry import converts, known, one_of
 from tvmicro.graph import Tensor, limits, ops
 from tvmicro.graph.shapes import require
 
@@ -30,7 +31,7 @@ Sweep = Callable[[_Direction], Sequence[Tensor]]
 
 @converts("LSTM", remark="default activations; no peepholes, clip or sequences of different lengths")
 def lstm(
-    g: Builder,
+    g: OnnxAssembler,
     x: Tensor,
     weights: Tensor,
     recurrent_weights: Tensor,
@@ -64,7 +65,7 @@ def lstm(
 
 @converts("GRU", remark="default activations; no clip or sequences of different lengths")
 def gru(
-    g: Builder,
+    g: OnnxAssembler,
     x: Tensor,
     weights: Tensor,
     recurrent_weights: Tensor,
@@ -89,7 +90,7 @@ def gru(
 
 @converts("RNN", remark="Tanh or Relu; unrolled; no clip or sequences of different lengths")
 def rnn(
-    g: Builder,
+    g: OnnxAssembler,
     x: Tensor,
     weights: Tensor,
     recurrent_weights: Tensor,
@@ -127,7 +128,7 @@ def _only_activations(activations: Sequence[str], implemented: list[str]) -> Non
 
 
 def _run(
-    g: Builder,
+    g: OnnxAssembler,
     sweep: Sweep,
     x: Tensor,
     parameters: tuple[Tensor, Tensor, Tensor | None],

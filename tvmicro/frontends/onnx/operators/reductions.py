@@ -5,15 +5,16 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tvmicro.frontends.assembler import axis_of
-from tvmicro.frontends.onnx.builder import Builder
+from tvmicro.frontends import composites
+from tvmicro.frontends.onnx.assembler import OnnxAssembler
 from tvmicro.frontends.onnx.operators.registry import axes_of, converts, integers, known
 from tvmicro.graph import Tensor, ops
+from tvmicro.graph.shapes import axis_of
 
-Reduction = Callable[[Builder, Tensor, Sequence[int]], Tensor]  # keeps the reduced axes
+Reduction = Callable[[OnnxAssembler, Tensor, Sequence[int]], Tensor]  # keeps the reduced axes
 
 
-def _log_sum_exp(g: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
+def _log_sum_exp(g: OnnxAssembler, x: Tensor, axes: Sequence[int]) -> Tensor:
     peak = g.clamp(g.reduce("max", x, axes), float(np.finfo(np.float32).min), float(np.finfo(np.float32).max))
     total = g.reduce("sum", g.apply(ops.Unary("exp"), g.sub(x, peak)), axes)
     return g.add(g.apply(ops.Unary("log"), total), peak)
@@ -35,7 +36,7 @@ REDUCTIONS: dict[str, Reduction] = {
 
 def _reducer(reduction: Reduction) -> Callable[..., Tensor]:
     def convert(
-        g: Builder,
+        g: OnnxAssembler,
         x: Tensor,
         listed: Tensor | None = None,
         *,
@@ -55,7 +56,7 @@ for _name, _reduction in REDUCTIONS.items():
 
 
 def _locator(op: Callable[[int], ops.Reduce]) -> Callable[..., Tensor]:
-    def convert(g: Builder, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
+    def convert(g: OnnxAssembler, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
         axis = axis_of(axis, len(x.shape))
         length = x.shape[axis]
         if select_last_index:
@@ -71,48 +72,37 @@ converts("ArgMax")(_locator(lambda axis: ops.Reduce("argmax", (axis,))))
 converts("ArgMin")(_locator(lambda axis: ops.Reduce("argmin", (axis,))))
 
 
-def _finish(g: Builder, x: Tensor, axes: Sequence[int], keepdims: int) -> Tensor:
+def _finish(g: OnnxAssembler, x: Tensor, axes: Sequence[int], keepdims: int) -> Tensor:
     return x if keepdims else g.reshape(x, [length for axis, length in enumerate(x.shape) if axis not in axes])
 
 
 @converts("CumSum")
-def cumulative_sum(g: Builder, x: Tensor, along: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    """Each pass doubles the number of terms in every sum."""
+def cumulative_sum(g: OnnxAssembler, x: Tensor, along: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
     axis = axis_of(known(along, "axis").item(), len(x.shape))
-    length = x.shape[axis]
-
-    def shifted(values: Tensor, distance: int) -> Tensor:
-        none, some = (0,) * len(x.shape), tuple(distance * (other == axis) for other in range(len(x.shape)))
-        kept = g.slice(values, {axis: range(distance, length) if reverse else range(length - distance)})
-        return g.apply(ops.Pad(none, some) if reverse else ops.Pad(some, none), kept)
-
-    sums = shifted(x, 1) if exclusive else x
-    for power in range((length - 1).bit_length()):
-        sums = g.add(sums, shifted(sums, 1 << power))
-    return sums
+    return composites.cumulative_sum(g, g.relabel(x, None), axis, exclusive=bool(exclusive), reverse=bool(reverse))
 
 
 @converts("GlobalAveragePool")
-def global_average_pool(g: Builder, x: Tensor) -> Tensor:
+def global_average_pool(g: OnnxAssembler, x: Tensor) -> Tensor:
     return g.reduce("mean", x, range(2, len(x.shape)))
 
 
 @converts("GlobalMaxPool")
-def global_max_pool(g: Builder, x: Tensor) -> Tensor:
+def global_max_pool(g: OnnxAssembler, x: Tensor) -> Tensor:
     return g.reduce("max", x, range(2, len(x.shape)))
 
 
 @converts("Softmax")
-def softmax(g: Builder, x: Tensor, *, axis: int | None = None) -> Tensor:
+def softmax(g: OnnxAssembler, x: Tensor, *, axis: int | None = None) -> Tensor:
     return along_axis(g, ops.Softmax(), x, axis, g.opset)
 
 
 @converts("LogSoftmax")
-def log_softmax(g: Builder, x: Tensor, *, axis: int | None = None) -> Tensor:
+def log_softmax(g: OnnxAssembler, x: Tensor, *, axis: int | None = None) -> Tensor:
     return along_axis(g, ops.Softmax(log=True), x, axis, g.opset)
 
 
-def along_axis(g: Builder, op: ops.Softmax, x: Tensor, axis: int | None, opset: int) -> Tensor:
+def along_axis(g: OnnxAssembler, op: ops.Softmax, x: Tensor, axis: int | None, opset: int) -> Tensor:
     rank = len(x.shape)
     if opset < 13:  # then it ran over all the axes from `axis` on
         axis = axis_of(1 if axis is None else axis, rank)

@@ -1,6 +1,6 @@
 """The table of converters, and what they share.
 
-A converter takes a `Builder`, the node's inputs in order (None for one left out) and its attributes by keyword. An
+A converter takes the assembler, the node's inputs in order (None for one left out) and its attributes by keyword. An
 attribute that the signature does not name is refused, so none can be overlooked.
 """
 
@@ -8,10 +8,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from tvmicro.errors import UnsupportedError
-from tvmicro.frontends.assembler import axis_of
+from tvmicro.frontends.assembler import Refusal
 from tvmicro.graph import Array, Tensor
-from tvmicro.graph.shapes import require
+from tvmicro.graph.shapes import axis_of, require
 
 Convert = Callable[..., Tensor | Sequence[Tensor]]
 F = TypeVar("F", bound=Convert)
@@ -32,13 +31,6 @@ def converts(*names: str, remark: str = "") -> Callable[[F], F]:
         return convert
 
     return register
-
-
-class Refusal(UnsupportedError):
-    """The node is valid ONNX, but needs something that is not implemented."""
-
-    def __init__(self, reason: str, advice: str = "Change the layer and export the model again.") -> None:
-        super().__init__([f"{reason}. {advice}"])
 
 
 def one_of(attribute: str, value: object, *implemented: object) -> None:

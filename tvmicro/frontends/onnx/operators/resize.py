@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tvmicro.frontends.onnx.builder import Builder
-from tvmicro.frontends.onnx.operators.registry import Refusal, axes_of, converts, integers, known, one_of
+from tvmicro.frontends.assembler import Refusal
+from tvmicro.frontends.onnx.assembler import OnnxAssembler
+from tvmicro.frontends.onnx.operators.registry import axes_of, converts, integers, known, one_of
 from tvmicro.graph import Array, Tensor, ops
 from tvmicro.graph.shapes import require
 
@@ -22,7 +23,7 @@ _BILINEAR = (ops.Resize("half_pixel"), ops.Resize("align_corners"), ops.Resize("
 
 @converts("Resize", remark="nearest and linear, without antialiasing or cropping")
 def resize(
-    g: Builder,
+    g: OnnxAssembler,
     x: Tensor,
     roi: Tensor | None = None,
     scales: Tensor | None = None,
@@ -61,7 +62,7 @@ def resize(
 
 @converts("Upsample")
 def upsample(
-    g: Builder, x: Tensor, listed: Tensor | None = None, *, mode: str = "nearest", scales: Sequence[float] = ()
+    g: OnnxAssembler, x: Tensor, listed: Tensor | None = None, *, mode: str = "nearest", scales: Sequence[float] = ()
 ) -> Tensor:
     factors = known(listed, "scales").tolist() if listed else scales
     if mode == "nearest" and min(factors) < 1:
@@ -75,7 +76,7 @@ def _scaled(x: Tensor, axes: Sequence[int], factors: Sequence[float]) -> list[in
 
 
 def _resample(
-    g: Builder,
+    g: OnnxAssembler,
     x: Tensor,
     axes: Sequence[int],
     lengths: Sequence[int],
@@ -121,7 +122,7 @@ def _positions(coordinates: str, old: int, new: int, factor: float) -> Array:
     return positions.clip(0, old - 1)
 
 
-def _interpolate(g: Builder, x: Tensor, positions: dict[int, Array]) -> Tensor:
+def _interpolate(g: OnnxAssembler, x: Tensor, positions: dict[int, Array]) -> Tensor:
     if len(x.shape) == 4 and set(positions) in ({2, 3}, {1, 2}):
         channels = 1 if 3 in positions else 3
         for op in _BILINEAR:

@@ -7,39 +7,35 @@ from typing import Literal
 
 import numpy as np
 
-from tvmicro.frontends.assembler import axis_of
-from tvmicro.frontends.onnx.builder import Builder
+from tvmicro.frontends import composites
+from tvmicro.frontends.onnx.assembler import OnnxAssembler
 from tvmicro.frontends.onnx.operators.registry import axes_of, converts, integers, known, one_of
 from tvmicro.graph import Tensor, ops
-from tvmicro.graph.shapes import require
+from tvmicro.graph.shapes import axis_of, require
 
 Integers = Sequence[int] | None
 
 
 @converts("Reshape")
-def reshape(g: Builder, x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
-    asked = integers(shape, "shape")
-    lengths = [x.shape[axis] if length == 0 and not allowzero else length for axis, length in enumerate(asked)]
-    if lengths.count(-1) == 1:
-        lengths[lengths.index(-1)] = x.size // -math.prod(lengths)
-    require(math.prod(lengths) == x.size and min(lengths, default=0) >= 0, f"{x.shape} cannot become {tuple(asked)}")
-    return g.reshape(x, lengths)
+def reshape(g: OnnxAssembler, x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
+    asked = enumerate(integers(shape, "shape"))
+    return g.reshape(x, [x.shape[axis] if length == 0 and not allowzero else length for axis, length in asked])
 
 
 @converts("Flatten")
-def flatten(g: Builder, x: Tensor, *, axis: int = 1) -> Tensor:
+def flatten(g: OnnxAssembler, x: Tensor, *, axis: int = 1) -> Tensor:
     return g.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
 @converts("Squeeze")
-def squeeze(g: Builder, x: Tensor, listed: Tensor | None = None, *, axes: Integers = None) -> Tensor:
+def squeeze(g: OnnxAssembler, x: Tensor, listed: Tensor | None = None, *, axes: Integers = None) -> Tensor:
     named = axes_of(integers(listed or axes, "axes"), len(x.shape))
     dropped = named or [axis for axis, length in enumerate(x.shape) if length == 1]
     return g.reshape(x, [length for axis, length in enumerate(x.shape) if axis not in dropped])
 
 
 @converts("Unsqueeze")
-def unsqueeze(g: Builder, x: Tensor, listed: Tensor | None = None, *, axes: Integers = None) -> Tensor:
+def unsqueeze(g: OnnxAssembler, x: Tensor, listed: Tensor | None = None, *, axes: Integers = None) -> Tensor:
     named = integers(listed or axes, "axes")
     shape = list(x.shape)
     for axis in sorted(axes_of(named, len(shape) + len(named))):
@@ -48,18 +44,18 @@ def unsqueeze(g: Builder, x: Tensor, listed: Tensor | None = None, *, axes: Inte
 
 
 @converts("Transpose")
-def transpose(g: Builder, x: Tensor, *, perm: Integers = None) -> Tensor:
+def transpose(g: OnnxAssembler, x: Tensor, *, perm: Integers = None) -> Tensor:
     return g.transpose(x, range(len(x.shape))[::-1] if perm is None else axes_of(perm, len(x.shape)))
 
 
 @converts("Concat")
-def concat(g: Builder, *parts: Tensor, axis: int) -> Tensor:
+def concat(g: OnnxAssembler, *parts: Tensor, axis: int) -> Tensor:
     return g.concat(parts, axis_of(axis, len(parts[0].shape)))
 
 
 @converts("Split")
 def split_(
-    g: Builder,
+    g: OnnxAssembler,
     x: Tensor,
     listed: Tensor | None = None,
     *,
@@ -77,23 +73,18 @@ def split_(
 
 
 @converts("Expand")
-def expand(g: Builder, x: Tensor, shape: Tensor) -> Tensor:
+def expand(g: OnnxAssembler, x: Tensor, shape: Tensor) -> Tensor:
     return g.broadcast(x, np.broadcast_shapes(x.shape, integers(shape, "shape")))
 
 
 @converts("Tile")
-def tile(g: Builder, x: Tensor, repeats: Tensor) -> Tensor:
-    for axis, count in zip(range(len(x.shape)), integers(repeats, "repeats"), strict=True):
-        shape, outer = x.shape, math.prod(x.shape[:axis])
-        inner = math.prod(shape[axis:])
-        copies = g.broadcast(g.reshape(x, (outer, 1, inner)), (outer, count, inner))
-        x = g.reshape(copies, (*shape[:axis], count * shape[axis], *shape[axis + 1 :]))
-    return x
+def tile(g: OnnxAssembler, x: Tensor, repeats: Tensor) -> Tensor:
+    return composites.tile(g, x, integers(repeats, "repeats"))
 
 
 @converts("Pad")
 def pad(
-    g: Builder,
+    g: OnnxAssembler,
     x: Tensor,
     listed: Tensor | None = None,
     filler: Tensor | None = None,
@@ -125,7 +116,7 @@ def pad(
 
 
 @converts("DepthToSpace")
-def depth_to_space(g: Builder, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+def depth_to_space(g: OnnxAssembler, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     one_of("mode", mode, "DCR", "CRD")
     batch, depth, height, width = x.shape
     channels = depth // blocksize**2
@@ -137,7 +128,7 @@ def depth_to_space(g: Builder, x: Tensor, *, blocksize: int, mode: str = "DCR") 
 
 
 @converts("SpaceToDepth")
-def space_to_depth(g: Builder, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+def space_to_depth(g: OnnxAssembler, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     one_of("mode", mode, "DCR", "CRD")
     batch, channels, height, width = x.shape
     rows, columns = height // blocksize, width // blocksize
@@ -147,7 +138,7 @@ def space_to_depth(g: Builder, x: Tensor, *, blocksize: int, mode: str = "DCR") 
 
 
 @converts("Trilu")
-def trilu(g: Builder, x: Tensor, diagonal: Tensor | None = None, *, upper: int = 1) -> Tensor:
+def trilu(g: OnnxAssembler, x: Tensor, diagonal: Tensor | None = None, *, upper: int = 1) -> Tensor:
     offset = known(diagonal, "diagonal").item() if diagonal else 0
     kept = (np.triu if upper else np.tril)(np.ones(x.shape[-2:], bool), offset)
     return g.apply(ops.Select(), g.constant(kept), x, g.scalar(0, x))

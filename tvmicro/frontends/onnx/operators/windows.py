@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tvmicro.frontends.onnx.builder import Builder
-from tvmicro.frontends.onnx.operators.registry import Refusal, converts, one_of
+from tvmicro.frontends.assembler import Refusal
+from tvmicro.frontends.onnx.assembler import OnnxAssembler
+from tvmicro.frontends.onnx.operators.registry import converts, one_of
 from tvmicro.graph import Tensor, ops
-from tvmicro.graph.shapes import require
+from tvmicro.graph.shapes import pad_same, require
 
 Integers = Sequence[int] | None
 Pair = tuple[int, int]
@@ -15,7 +16,7 @@ REMARK = "1-D and 2-D"
 
 @converts("Conv", remark=REMARK)
 def conv(
-    g: Builder,
+    g: OnnxAssembler,
     x: Tensor,
     weights: Tensor,
     bias: Tensor | None = None,
@@ -39,7 +40,7 @@ def conv(
 
 @converts("ConvTranspose", remark=REMARK)
 def conv_transpose(
-    g: Builder,
+    g: OnnxAssembler,
     x: Tensor,
     weights: Tensor,
     bias: Tensor | None = None,
@@ -80,7 +81,7 @@ def conv_transpose(
 
 @converts("MaxPool", remark=f"{REMARK}, without the indices")
 def max_pool(
-    g: Builder,
+    g: OnnxAssembler,
     x: Tensor,
     *,
     kernel_shape: Sequence[int],
@@ -100,7 +101,7 @@ def max_pool(
 
 @converts("AveragePool", remark=REMARK)
 def average_pool(
-    g: Builder,
+    g: OnnxAssembler,
     x: Tensor,
     *,
     kernel_shape: Sequence[int],
@@ -121,7 +122,7 @@ def average_pool(
     return _from_image(g, g.apply(ops.Pool("average_pool", window), image), x)
 
 
-def _to_image(g: Builder, x: Tensor) -> Tensor:
+def _to_image(g: OnnxAssembler, x: Tensor) -> Tensor:
     require(len(x.shape) > 2, f"a tensor of shape {x.shape} has no spatial axis")
     if len(x.shape) > 4:
         raise Refusal(f"windows over {len(x.shape) - 2} axes are not implemented", "Use 1-D or 2-D layers.")
@@ -129,7 +130,7 @@ def _to_image(g: Builder, x: Tensor) -> Tensor:
     return image if len(x.shape) == 4 else g.reshape(image, (image.shape[0], 1, *image.shape[1:]))
 
 
-def _from_image(g: Builder, image: Tensor, like: Tensor) -> Tensor:
+def _from_image(g: OnnxAssembler, image: Tensor, like: Tensor) -> Tensor:
     if len(like.shape) == 3:
         image = g.reshape(image, (image.shape[0], *image.shape[2:]))
     return g.move_axis(image, -1, 1)
@@ -156,10 +157,8 @@ def _auto_padded(window: ops.Window, auto_pad: str, image: Tensor) -> ops.Window
         return window
     if auto_pad == "VALID":
         return replace(window, before=(0, 0), after=(0, 0))
-    rows, columns = (max(window.extent(a) - 1 - (image.shape[1 + a] - 1) % window.stride[a], 0) for a in (0, 1))
-    less, more = (rows // 2, columns // 2), (rows - rows // 2, columns - columns // 2)
-    before, after = (less, more) if auto_pad == "SAME_UPPER" else (more, less)
-    return replace(window, before=before, after=after)
+    same = pad_same(window, image.shape[1:3])
+    return same if auto_pad == "SAME_UPPER" else replace(same, before=same.after, after=same.before)
 
 
 def _rounded_up(window: ops.Window, image: Tensor) -> ops.Window:

@@ -1,18 +1,16 @@
-"""What the converters compute with. Each method adds nodes, or folds them at once where the inputs are constants."""
+"""What the converters compute with: an assembler with arithmetic, and with ONNX's view of quantised tensors."""
 
 import inspect
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Literal, TypeVar
 
 import numpy as np
 
 from tvmicro.errors import UnsupportedError
-from tvmicro.frontends.assembler import Assembler, axis_of
+from tvmicro.frontends.assembler import Assembler
 from tvmicro.graph import Array, Quantization, Tensor, constant, limits, ops
 from tvmicro.graph.make import make_node
-from tvmicro.graph.shapes import require
+from tvmicro.graph.shapes import axis_of, require
 from tvmicro.graph.signatures import MOVING
 
 FLOAT32 = np.dtype(np.float32)
@@ -29,9 +27,9 @@ def check_attributes(convert: Callable[..., object], names: Iterable[str]) -> No
             raise UnsupportedError(f"the attribute {name!r} is not implemented. {advice}" for name in unknown)
 
 
-class Builder:
-    def __init__(self, assembler: Assembler, opset: int) -> None:
-        self.assembler = assembler
+class OnnxAssembler(Assembler):
+    def __init__(self, opset: int) -> None:
+        super().__init__()
         self.opset = opset
         self.output_count = 1  # of the node being converted
         self.constant_scales: dict[str, Array] = {}  # by the name of each dequantised constant
@@ -43,11 +41,11 @@ class Builder:
 
     def reserve(self, count: int) -> None:
         """Comes before working out `count` positions, a number that the file dictates."""
-        limits.check_tensor(self.assembler.layer.name, (count,), np.int64)
-        self.assembler.charge(16 * count)
+        limits.check_tensor(self.layer.name, (count,), np.int64)
+        self.charge(16 * count)
 
     def constant(self, value: Array, name: str | None = None) -> Tensor:
-        return constant(self.assembler.layer.name if name is None else name, np.asarray(value))
+        return constant(self.layer.name if name is None else name, np.asarray(value))
 
     def scalar(self, value: float, like: Tensor) -> Tensor:
         return self.constant(np.array(value, like.dtype))
@@ -58,10 +56,10 @@ class Builder:
         """ONNX computes on the stored values of a quantised tensor, so only moving them keeps their scale."""
         if not isinstance(op, MOVING) or isinstance(op, ops.Select):
             inputs = tuple(self.relabel(tensor, None) for tensor in inputs)
-        return self.assembler.add(op, inputs, shape, dtype=dtype)
+        return self.emit(op, inputs, shape, dtype=dtype)
 
     def apply_all(self, op: ops.Op, *inputs: Tensor) -> Sequence[Tensor]:
-        return self.assembler.append(make_node(op, inputs, self.assembler.layer))
+        return self.append(make_node(op, inputs, self.layer))
 
     def add(self, a: Tensor, b: Tensor | float) -> Tensor:
         return self.apply(ops.Binary("add"), a, self._operand(b, a))
@@ -92,15 +90,16 @@ class Builder:
         return self.reshape(rows, (*x.shape[:-1], weights.shape[0]))
 
     def cast(self, x: Tensor, dtype: np.dtype[Any]) -> Tensor:
-        return x if x.dtype == dtype else self.assembler.add(ops.Cast(), [x], dtype=dtype)
+        return x if x.dtype == dtype else self.emit(ops.Cast(), [x], dtype=dtype)
 
     def convert(self, x: Tensor, dtype: np.dtype[Any], quantization: Quantization | None = None) -> Tensor:
-        return self.assembler.add(ops.Convert(), [x], dtype=dtype, quantization=quantization)
+        return self.emit(ops.Convert(), [x], dtype=dtype, quantization=quantization)
 
     def relabel(self, x: Tensor, quantization: Quantization | None) -> Tensor:
+        """As a cast, because the passes that follow take a reshape to keep the real values."""
         if x.quantization == quantization:
             return x
-        return self.assembler.add(ops.Cast(), [x], dtype=x.dtype, quantization=quantization)
+        return self.emit(ops.Cast(), [x], dtype=x.dtype, quantization=quantization)
 
     def on_stored_values(self, x: Tensor, select: Callable[[Tensor], Tensor]) -> Tensor:
         """For a function that only picks among its inputs, and has no kernel for plain 8-bit or 16-bit integers."""
@@ -109,14 +108,10 @@ class Builder:
         is_narrow = x.dtype.kind in "iu" and x.dtype.itemsize < 4
         return self.cast(select(self.cast(x, FLOAT32)), x.dtype) if is_narrow else select(x)
 
-    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
-        return self.assembler.reshape(x, shape, x.name if x.is_constant else None)
-
     def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
         key = (x, tuple(order))
         if key not in self._transposed:
-            moved = self.assembler.transpose(x, order)
-            self._transposed[key] = replace(moved, name=x.name) if x.is_constant else moved
+            self._transposed[key] = super().transpose(x, order)
         return self._transposed[key]
 
     def move_axis(self, x: Tensor, source: int, destination: int) -> Tensor:
@@ -124,25 +119,11 @@ class Builder:
         order.insert(axis_of(destination, len(x.shape)), order.pop(axis_of(source, len(x.shape))))
         return self.transpose(x, order)
 
-    def broadcast(self, x: Tensor, shape: Sequence[int]) -> Tensor:
-        if 0 in shape:
-            return self._empty(x, shape)
-        if math.prod(shape) == x.size:
-            return self.reshape(x, shape)
-        return self.apply(ops.Broadcast(), x, shape=shape)
-
-    def slice(self, x: Tensor, kept: Mapping[int, range]) -> Tensor:
-        """The axes that are not named stay whole."""
-        ranges = [kept.get(axis, range(length)) for axis, length in enumerate(x.shape)]
-        if not all(ranges):
-            return self._empty(x, [len(indices) for indices in ranges])
-        return self.assembler.slice(x, ranges, x.name if x.is_constant else None)
-
     def take(self, x: Tensor, indices: Array, axis: int) -> Tensor:
         """Evenly spaced indices make a slice, which may cost no copy."""
         shape, flat = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), indices.ravel()
         if not flat.size:
-            return self._empty(x, shape)
+            return self.reshape(self.slice(x, {axis: range(0)}), shape)
         first, step = int(flat[0]), int(flat[1] - flat[0]) if flat.size > 1 else 1
         if step and (np.diff(flat) == step).all():
             return self.reshape(self.slice(x, {axis: range(first, first + step * flat.size, step)}), shape)
@@ -152,8 +133,4 @@ class Builder:
         require(len({part.dtype for part in parts}) == 1, "it joins tensors of different types")
         if len({part.quantization for part in parts if part.size}) > 1:
             parts = [self.relabel(part, None) for part in parts]
-        return self.assembler.concat(parts, axis)
-
-    def _empty(self, like: Tensor, shape: Sequence[int]) -> Tensor:
-        limits.check_tensor(like.name, shape, like.dtype)
-        return self.constant(np.zeros(shape, like.dtype))
+        return super().concat(parts, axis)
