@@ -56,6 +56,12 @@ def test_an_own_board_extends_a_known_one(own, text, encoding):
     assert (board.ram, board.cpu, board.cflags) == (65536, "cortex-m4", ("-Os", "-DWHO=a b"))
 
 
+def test_an_empty_value_is_the_default(own):
+    own("boards:\n  plain:  # a:\xa0b\n    extends: qemu_m4\n    description:\n    fpu:\n    frame:\n    cflags:\n")
+    board = boards.find_board("plain")
+    assert (board.description, board.fpu, board.frame, board.cflags) == ("", None, 256, ())
+
+
 def test_files_are_named_by_the_environment(own, tmp_path, monkeypatch):
     (tmp_path / "lab.yaml").write_text("boards:\n  qemu_m4: {extends: qemu_m4, flash: 1M}\n")
     monkeypatch.setenv("TVMICRO_BOARDS", str(tmp_path / "lab.yaml"))
@@ -79,6 +85,10 @@ def test_files_are_named_by_the_environment(own, tmp_path, monkeypatch):
         ("ram: 64 KiB", "uart: {driver: cmsdk, at: 4, irg: 1}", "uart: unknown key 'irg'. Did you mean 'irq'?"),
         ("ram: 64 KiB", "ram: 1K\n    Ram: 2K", "line 6: 'Ram' is given twice"),
         ("    ram", "\tram", "line 5"),
+        ("    ram", "\xa0\xa0\xa0\xa0ram", "line 5 has a no-break space"),
+        ("ram: ", "ram:\xa0", "line 5 has a no-break space"),
+        ("ram: 64 KiB", "ram:", "ram: Field required"),
+        ("ram: 64 KiB", "description: 2026-31-01", "takes for a date"),
         ("version: 1", "version: 2", "has version 2"),
     ],
 )

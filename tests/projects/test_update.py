@@ -10,8 +10,8 @@ from tvmicro.projects import open_project, write_project
 BOARD = find_board("qemu_m3")
 
 
-def write(folder, seed=0, kind="standalone", name="net", **options):
-    return write_project(program_for(dense_model(8, 3, seed), BOARD, name), BOARD, folder, kind, **options)
+def write(folder, seed=0, kind="standalone", name="net", board=BOARD, **options):
+    return write_project(program_for(dense_model(8, 3, seed), board, name), board, folder, kind, **options)
 
 
 def contents(folder):
@@ -47,6 +47,19 @@ def test_an_edit_that_would_be_replaced_stops_everything_until_forced(folder):
     after = contents(folder)
     assert (after["src/net_constants.c.orig"], after["src/net_constants.c.orig1"]) == (b"older", b"mine")
     assert b"const" in after["src/net_constants.c"]
+
+
+def test_an_edit_to_the_manifests_board_is_an_edit_too(folder):
+    path = folder / "tvmicro.json"
+    path.write_text(path.read_text().replace("arm-none-eabi-gcc", "my-gcc").replace('"version": 1', '"version": "1"'))
+    for seed in (1, 2):
+        assert write(folder, seed).kept == ["tvmicro.json"]
+        assert open_project(folder).board.compiler == "my-gcc"
+    faster, edited = BOARD.changed(baud=921600), path.read_text()
+    with pytest.raises(UsageError, match=r"nothing was written.*tvmicro\.json"):
+        write(folder, board=faster)
+    assert write(folder, board=faster, force=True).saved == ["tvmicro.json.orig"]
+    assert ((folder / "tvmicro.json.orig").read_text(), open_project(folder).board) == (edited, faster)
 
 
 def test_regenerating_gives_what_a_fresh_folder_gets(folder, tmp_path):
@@ -85,6 +98,7 @@ def test_a_failed_write_changes_nothing(tmp_path):
         ({"kind": "other"}, "damaged: kind"),
         ({"files": {"../victim": "0"}}, "outside the project"),
         ({"board": {"platform": "baremetal"}}, "board: name"),
+        ({"board": {"platform": "bare"}}, r"tvmicro\.json: board: unknown platform"),
     ],
 )
 def test_a_bad_manifest_is_named(folder, change, message):

@@ -117,6 +117,7 @@ SAVED = {
     "no last newline": TEXT.rstrip(),
     "upper case": TEXT.upper().replace("TRUE", "true").replace("FALSE", "false"),
     "numbers respelled": TEXT.replace('"lanes": 1', '"lanes": "1"').replace('"block": 1', '"block": 1.0'),
+    "no-break spaces": TEXT.replace(compiler_of(BOARD), compiler_of(BOARD).replace(" ", "\xa0")),
     "more keys": TEXT.replace('{"version"', '{"note": "mine", "version"'),
 }
 
@@ -156,6 +157,8 @@ def test_another_kind_of_file_is_refused_and_left_alone(content, path):
     assert path.read_bytes() == content
 
 
-def test_a_missing_file_is_an_error(path):
+def test_a_missing_file_is_an_error_and_an_empty_one_a_warning(path, caplog):
     with pytest.raises(UsageError, match="there is no records file"):
         tvmicro.compile(GRAPH, records=path)
+    assert replay(write(path, [])) == (USUAL, 0)
+    assert "holds no records" in caplog.text

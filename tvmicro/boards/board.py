@@ -23,7 +23,7 @@ def unknown(what: str, word: str, known: Collection[str]) -> str:
 
 
 def _words(value: object) -> object:
-    return shlex.split(value) if isinstance(value, str) else () if value is None else value
+    return shlex.split(value) if isinstance(value, str) else value
 
 
 Size = Annotated[int, pydantic.BeforeValidator(parse_size), pydantic.Field(gt=0, lt=2**32)]
@@ -32,7 +32,7 @@ Name = Annotated[str, pydantic.StringConstraints(to_lower=True, strip_whitespace
 
 
 class Settings(pydantic.BaseModel):
-    """A mapping in boards.yaml. Keys may have any letter case; an unknown one is an error."""
+    """A mapping in boards.yaml. Keys have any letter case; an unknown one is an error, an empty one its default."""
 
     model_config = pydantic.ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
@@ -45,7 +45,7 @@ class Settings(pydantic.BaseModel):
         for key in values:
             if key not in cls.model_fields:
                 raise ValueError(unknown("key", key, cls.model_fields))
-        return values
+        return {key: value for key, value in values.items() if value is not None}
 
 
 class Board(Settings):

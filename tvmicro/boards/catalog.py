@@ -1,11 +1,11 @@
 """Finds boards: in the package's boards.yaml, then in ./boards.yaml, then in the files of $TVMICRO_BOARDS."""
 
 import os
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -15,10 +15,10 @@ from tvmicro.errors import UsageError
 from tvmicro.resources import BOARDS_FILE
 
 VERSION = 1
+_NO_BREAK_SPACE = re.compile(rb"( *|[^#]*[:,-])\xc2\xa0")  # where YAML needs a plain one, as web pages have them
 
 
-@dataclass(frozen=True)
-class _Entry:
+class _Entry(NamedTuple):
     values: Mapping[str, Any]
     where: str
 
@@ -43,6 +43,9 @@ def _mapping(value: object, where: str) -> dict[str, Any]:
 
 @lru_cache(maxsize=8)
 def _parse(content: bytes, path: Path) -> dict[str, Any]:
+    for number, text in enumerate(content.splitlines(), 1):
+        if _NO_BREAK_SPACE.match(text):
+            raise UsageError(f"{path}, line {number} has a no-break space. Replace each with a plain space.")
     try:
         document = _mapping(yaml.load(content, _Loader) or {}, str(path))
     except yaml.MarkedYAMLError as error:
@@ -50,6 +53,8 @@ def _parse(content: bytes, path: Path) -> dict[str, Any]:
         raise UsageError(f"{path}{line}: {error.problem}. Mend the YAML there, and indent with spaces.") from None
     except yaml.YAMLError:
         raise UsageError(f"{path} is not text in UTF-8. Save it in that encoding.") from None
+    except ValueError as error:
+        raise UsageError(f"{path} has a value that YAML takes for a date or a number ({error}). Quote it.") from None
     if unknown := sorted(document.keys() - {"version", "boards"}):
         hint = suggestion(unknown[0], ["version", "boards"]) or " Boards go under `boards:`."
         raise UsageError(f"{path}: unknown key {unknown[0]!r}.{hint}")
@@ -83,21 +88,19 @@ def _entries() -> dict[str, _Entry]:
     return entries
 
 
-def _board(entry: _Entry) -> Board:
-    if "platform" not in entry.values:
-        hints = (
-            f" It has {key!r}.{hint}" for key in entry.values if (hint := suggestion(key, ["platform", "extends"]))
-        )
-        raise UsageError(f"{entry.where} needs the key `extends` or `platform`.{next(hints, ' See docs/boards.md.')}")
+def parse_board(values: Mapping[str, Any], where: str) -> Board:
+    if "platform" not in values:
+        hints = (f" It has {key!r}.{hint}" for key in values if (hint := suggestion(key, ["platform", "extends"])))
+        raise UsageError(f"{where} needs the key `extends` or `platform`.{next(hints, ' See docs/boards.md.')}")
     try:
-        board_type: type[Board] = find_platform(str(entry.values["platform"]).lower()).board_type
+        board_type: type[Board] = find_platform(str(values["platform"]).strip().lower()).board_type
     except UsageError as error:
-        raise UsageError(f"{entry.where}: {error}") from None
-    return board_type.parse(entry.values, entry.where)
+        raise UsageError(f"{where}: {error}") from None
+    return board_type.parse(values, where)
 
 
 def all_boards() -> list[Board]:
-    return [_board(entry) for entry in _entries().values()]
+    return [parse_board(*entry) for entry in _entries().values()]
 
 
 def find_board(name: str | Board) -> Board:
@@ -106,7 +109,7 @@ def find_board(name: str | Board) -> Board:
     entries = _entries()
     wanted = str(name).strip().lower()
     if wanted in entries:
-        return _board(entries[wanted])
+        return parse_board(*entries[wanted])
     for board in all_boards():
         if wanted in map(str.lower, board.aliases):
             return board

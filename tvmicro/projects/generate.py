@@ -10,6 +10,7 @@ from tvmicro.boards.server import Server, server_application
 from tvmicro.boards.zephyr.board import ZephyrBoard
 from tvmicro.codegen import Program
 from tvmicro.deploy.samples import Sample, random_samples
+from tvmicro.digest import digest
 from tvmicro.errors import ModelError, UsageError
 from tvmicro.projects import kinds
 from tvmicro.projects.manifest import Kind, Manifest, checksum
@@ -58,12 +59,12 @@ def render_project(
     files = find_platform(board.platform).render(application, board)
     files["README.md"] = render("projects/README.md.j2", name=program.name, board=board, kind=kind)
     files[".gitignore"] = "/build/\n"
-    served = (
-        {"build_id": application.build_id, "symbols": application.symbols} if isinstance(application, Server) else {}
-    )
+    keys = board.model_dump(mode="json")
     checksums = {name: checksum(text.encode()) for name, text in sorted(files.items())}
-    described = {"kind": kind, "name": program.name, "board": board.model_dump(mode="json"), "files": checksums}
-    return files, Manifest.model_validate(described | served)
+    manifest = Manifest(kind=kind, name=program.name, board=keys, board_checksum=digest(keys), files=checksums)
+    if isinstance(application, Server):
+        manifest.build_id, manifest.symbols = application.build_id, dict(application.symbols)
+    return files, manifest
 
 
 def write_project(

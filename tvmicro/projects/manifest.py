@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import pydantic
 
+from tvmicro.digest import digest
 from tvmicro.errors import UsageError
 
 FILE = "tvmicro.json"
@@ -26,6 +27,7 @@ class Manifest(pydantic.BaseModel):
     kind: Kind
     name: str
     board: dict[str, Any]
+    board_checksum: str
     build_id: str | None = None
     symbols: dict[str, str] = pydantic.Field(default_factory=dict)
     files: dict[str, str]
@@ -37,6 +39,10 @@ class Manifest(pydantic.BaseModel):
             if PurePosixPath(name).is_absolute() or ".." in PurePosixPath(name).parts:
                 raise ValueError(f"{name} is outside the project")
         return files
+
+    @property
+    def board_is_edited(self) -> bool:
+        return digest(self.board) != self.board_checksum
 
     def text(self) -> str:
         return self.model_dump_json(indent=2) + "\n"
@@ -51,14 +57,11 @@ def read_manifest(folder: Path) -> Manifest | None:
         values = json.loads(path.read_bytes())
     except ValueError as error:
         raise UsageError(f"{path} is not JSON: {error}. {advice}") from None
-    if isinstance(values, dict) and values.get("version", VERSION) != VERSION:
-        raise UsageError(
-            f"{path} has version {values['version']!r}, and this tvmicro reads {VERSION}. Upgrade tvmicro."
-        )
+    if isinstance(values, dict) and (version := values.get("version", VERSION)) not in (VERSION, str(VERSION)):
+        raise UsageError(f"{path} has version {version!r}, and this tvmicro reads version {VERSION}. Upgrade tvmicro.")
     try:
         return Manifest.model_validate(values)
     except pydantic.ValidationError as error:
         problem = error.errors()[0]
-        raise UsageError(
-            f"{path} is damaged: {': '.join([*map(str, problem['loc']), problem['msg']])}. {advice}"
-        ) from None
+        cause = ": ".join([*map(str, problem["loc"]), problem["msg"]])
+        raise UsageError(f"{path} is damaged: {cause}. {advice}") from None

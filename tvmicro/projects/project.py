@@ -8,6 +8,7 @@ from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
 from tvmicro.boards import Board, Firmware
+from tvmicro.boards.catalog import parse_board
 from tvmicro.boards.platform import Memory, find_platform
 from tvmicro.errors import UsageError
 from tvmicro.projects.manifest import FILE, Kind, Manifest, read_manifest
@@ -34,8 +35,7 @@ def open_project(folder: str | Path) -> Project:
     folder = Path(folder).resolve()
     if (manifest := read_manifest(folder)) is None:
         raise UsageError(f"{folder} has no {FILE}, so it is no project. `tvmicro project` writes one.")
-    board_type: type[Board] = find_platform(str(manifest.board.get("platform"))).board_type
-    return Project(folder, board_type.parse(manifest.board, f"{folder / FILE}: board"), manifest)
+    return Project(folder, parse_board(manifest.board, f"{folder / FILE}: board"), manifest)
 
 
 def memory_used(firmware: Firmware) -> Memory:

@@ -41,6 +41,12 @@ def update(folder: Path, files: Mapping[str, str], manifest: Manifest, force: bo
         if edited:
             clashes.append(name)
         (changes.written if wanted else changes.removed).append(name)
+    if previous and previous.board_is_edited and previous.board != manifest.board:
+        if force or previous.board_checksum != manifest.board_checksum:
+            clashes.append(FILE)
+        else:
+            changes.kept.append(FILE)
+            manifest = manifest.model_copy(update={"board": previous.board})
     if clashes and not force:
         raise UsageError(
             f"nothing was written, because these files in {folder} hold your own work and would be replaced: "

@@ -30,6 +30,7 @@ _CASELESS = ("board", "cpu", "task", "plan", "outcome", "unit")
 
 
 def _plain(text: str) -> str:
+    """The same in any letter case, and with any kind of space."""
     return " ".join(text.lower().split())
 
 
@@ -130,6 +131,8 @@ class RecordFile:
             self._read(path)
         elif path and must_exist:
             raise UsageError(f"there is no records file {path}. Correct the path, or make it with `tvmicro tune`.")
+        if path and must_exist and not self.lines:
+            log.warning("%s holds no records, so nothing is tuned. Fill it with `tvmicro tune`.", path)
 
     def _read(self, path: Path) -> None:
         try:

@@ -13,7 +13,7 @@ MAIN_RAM = "main"
 
 def _settings(value: object) -> object:
     """Kconfig lines, as a list or as the text of a .conf file."""
-    lines = value.splitlines() if isinstance(value, str) else value or ()
+    lines = value.splitlines() if isinstance(value, str) else value
     if not isinstance(lines, list | tuple):
         raise ValueError("expected lines such as CONFIG_LOG=y")
     settings = []
