@@ -33,7 +33,7 @@ class Bench:
         scratch = {}
         for index, step in enumerate(steps):
             end = _GUARD_SIZE
-            for tensor in dict.fromkeys((*step.node.activations, *step.node.outputs)):
+            for tensor in dict.fromkeys(step.operands):
                 assert tensor not in self._rows, "steps on a bench share no tensors"
                 end = self._place(tensor, row_count(tensor) if step.by_rows else 1, end)
             scratch[index] = end

@@ -116,8 +116,7 @@ class Emitter:
     def _operands(self, step: Step) -> list[str]:
         node, memory = step.node, self._memory
         if not step.by_rows:
-            tensors = (*node.activations, *node.outputs)
-            return [f"({ctext.c_type(t.dtype)} *)(arena + {memory.offset(t)})" for t in tensors]
+            return [f"({ctext.c_type(t.dtype)} *)(arena + {memory.offset(t)})" for t in step.operands]
         windows = [(tensor, step.window(operand)) for operand, tensor in enumerate(node.activations)]
         inputs = [self._row_argument(step, tensor, window.stride[0], window.before[0]) for tensor, window in windows]
         return ["arena", *inputs, self._row_argument(step, node.output), "rows"]

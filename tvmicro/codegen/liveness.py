@@ -3,7 +3,7 @@
 The unit is a cell: a run of bytes that no tensor, and no row of one that is used by rows, divides.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,9 +26,8 @@ class CellRun:
 class Liveness:
     def __init__(self, graph: Graph, steps: Sequence[Step]) -> None:
         self.graph, self.steps = graph, steps
-        operands = [(step, (*step.node.activations, *step.node.outputs)) for step in steps]
-        self.by_rows = {tensor for step, tensors in operands if step.by_rows for tensor in tensors}
-        dense = {tensor for step, tensors in operands if not step.by_rows for tensor in tensors}
+        self.by_rows = {tensor for step in steps if step.by_rows for tensor in step.operands}
+        dense = {tensor for step in steps if not step.by_rows for tensor in step.operands}
         dense |= {*graph.inputs, *graph.results, *(state.current for state in graph.states)}
 
         self.runs: list[CellRun] = []
@@ -36,7 +35,7 @@ class Liveness:
         sizes: list[int] = []
         for block in dict.fromkeys(Aliasing.in_place(graph, steps).blocks.values()):
             edges = {tensor: offset + self._row_edges(tensor) for tensor, offset in block.members.items()}
-            cuts = np.unique(np.concatenate(list(edges.values())))
+            cuts = np.array(sorted({cut for at in edges.values() for cut in at.tolist()}))
             self._row_cells |= {tensor: (len(sizes) + cuts.searchsorted(at)).tolist() for tensor, at in edges.items()}
             cells = slice(len(sizes), len(sizes) + len(cuts) - 1)
             self.runs.append(CellRun(block, cells, cuts[:-1], dense.isdisjoint(block.members)))
@@ -57,11 +56,6 @@ class Liveness:
         edges = self._row_cells[tensor]
         return slice(edges[0], edges[-1]) if rows is None else slice(edges[rows.start], edges[rows.stop])
 
-    def footprint(self, tensor: Tensor) -> tuple[int, ...]:
-        """Its bytes, and the first and last step that keep them in use."""
-        cells = self.cells(tensor)
-        return tensor.nbytes, *self._first_step[cells][:1].tolist(), *self._last_step[cells][:1].tolist()
-
     def _touched(self, call: Call) -> Iterator[slice]:
         step = self.steps[call.step]
         if step.by_rows:
@@ -69,7 +63,7 @@ class Liveness:
             for operand, tensor in enumerate(step.node.activations):
                 yield self.cells(tensor, step.rows_read(operand, call.first, call.rows))
         elif step.kernel:
-            yield from map(self.cells, (*step.node.activations, *step.node.outputs))
+            yield from map(self.cells, step.operands)
 
     def _spans(self, timed_calls: Sequence[tuple[int, Call]], end: int) -> tuple[Array, Array]:
         """When each cell is first and last in use. Inputs are from -1 on, and results until `end`."""
@@ -98,16 +92,31 @@ class Liveness:
         """For the whole model's calls, the first and last during which each cell is in use."""
         return self._spans(list(enumerate(calls)), len(calls))
 
-    def peak(self, group: range, calls: Sequence[Call]) -> int:
-        """The most bytes of tensors that are live during the calls of some neighbouring steps."""
+    def _operands(self, group: range) -> list[Tensor]:
+        return [tensor for index in group for tensor in self.steps[index].operands]
+
+    def _turnover(self, group: range) -> tuple[slice, Array, Array]:
+        """The cells among which some neighbouring steps work, and which of them are born, and die, in those steps."""
+        edges = [self._row_cells[tensor] for tensor in self._operands(group)]
+        within = slice(min(row[0] for row in edges), max(row[-1] for row in edges))
+        first, last = self._first_step[within], self._last_step[within]
+        return within, (first >= group.start) & (first < group.stop), (last >= group.start) & (last < group.stop)
+
+    def pattern(self, group: range) -> Hashable:
+        """Equal for groups that differ only in their place in the model, as its repeated blocks do."""
+        (within, born, dying), operands = self._turnover(group), self._operands(group)
+        return (
+            *(self.steps[index].geometry for index in group),
+            *((operands.index(t), t.nbytes, self._row_cells[t][0] - within.start) for t in operands),
+            *(array.tobytes() for array in (self.sizes[within], born, dying)),
+        )
+
+    def growth(self, group: range, calls: Sequence[Call]) -> int:
+        """The most that the calls of some neighbouring steps add to the bytes that are `held` before them."""
         uses = [(time, cells) for time, call in enumerate(calls) for cells in self._touched(call)]
-        if not uses:
-            return int(self.held[group.start])
-        within = slice(min(cells.start for _, cells in uses), max(cells.stop for _, cells in uses))
-        first, last = self._first_and_last(uses, within)
-        sizes, first_step, last_step = self.sizes[within], self._first_step[within], self._last_step[within]
-        born, dying = ((step >= group.start) & (step < group.stop) for step in (first_step, last_step))
+        within, born, dying = self._turnover(group)
+        (first, last), sizes = self._first_and_last(uses, within), self.sizes[within]
         changes = np.zeros(len(calls) + 1, np.int64)
         np.add.at(changes, first[born], sizes[born])
         np.add.at(changes, last[dying] + 1, -sizes[dying])
-        return int(self.held[group.start] + changes.cumsum().max())
+        return int(changes.cumsum().max())

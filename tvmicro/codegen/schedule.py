@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from tvmicro.codegen.liveness import Liveness
 from tvmicro.codegen.steps import Call, Step
@@ -13,14 +14,32 @@ _FRONTIER_RATIO = 0.96
 
 
 @dataclass(frozen=True)
+class Interleaving:
+    """Calls of the steps from `start` on. They serve any other steps of the same pattern too."""
+
+    start: int
+    calls: list[Call]
+    further: Counter[int]  # the calls after an image's first, by the step's place in the group
+    growth: int
+
+
+Interleavings = dict[Hashable, dict[int, Interleaving]]  # by pattern, then by the rows of a call
+
+
+@dataclass(frozen=True)
 class Group:
     """Neighbouring steps that run together, and share one scratch buffer."""
 
     steps: range
-    calls: tuple[Call, ...]
+    order: Interleaving
     scratch: int
     peak: int
     extra_cycles: float
+
+    @cached_property
+    def calls(self) -> list[Call]:
+        shift = self.steps.start - self.order.start
+        return [Call(step + shift, first, rows) for step, first, rows in self.order.calls]
 
 
 @dataclass(frozen=True)
@@ -67,32 +86,30 @@ def _interleave(steps: dict[int, Step], rows: int) -> list[Call]:
     return calls
 
 
-Trials = dict[Hashable, tuple[tuple[Call, ...], Counter[int], int]]
-"""Interleavings that were tried: their calls, the further calls of each step, and what they add to the live bytes."""
-
-
 class Scheduler:
-    """Schedulers of one graph may share their `trials`."""
+    """Schedulers may share the `interleavings` that they have tried."""
 
-    def __init__(self, liveness: Liveness, trials: Trials) -> None:
-        self._liveness, self._steps, self._trials = liveness, liveness.steps, trials
+    def __init__(self, liveness: Liveness, interleavings: Interleavings) -> None:
+        self._liveness, self._steps, self._interleavings = liveness, liveness.steps, interleavings
+        self._tried: dict[range, dict[int, Interleaving]] = {}
         self._groups: dict[tuple[range, int], Group] = {}
-        self._traits = [
-            (step.by_rows, step.cost.band, *map(liveness.footprint, (*step.node.activations, *step.node.outputs)))
-            for step in self._steps
-        ]
+
+    def _interleaving(self, span: range, rows: int) -> Interleaving:
+        if span not in self._tried:
+            self._tried[span] = self._interleavings.setdefault(self._liveness.pattern(span), {})
+        if rows not in (tried := self._tried[span]):
+            calls = _interleave({index: self._steps[index] for index in span}, rows)
+            further = Counter(call.step - span.start for call in calls if call.first % self._steps[call.step].height)
+            tried[rows] = Interleaving(span.start, calls, further, self._liveness.growth(span, calls))
+        return tried[rows]
 
     def _group(self, span: range, rows: int) -> Group:
         if (span, rows) not in self._groups:
-            steps, held = {index: self._steps[index] for index in span}, int(self._liveness.held[span.start])
-            if (key := (span, rows, *self._traits[span.start : span.stop])) not in self._trials:
-                calls = tuple(_interleave(steps, rows))
-                further = Counter(call.step for call in calls if call.first % steps[call.step].height)
-                self._trials[key] = calls, further, self._liveness.peak(span, calls) - held
-            calls, further, growth = self._trials[key]
-            scratch = max(step.cost.scratch for step in steps.values())
-            extra = sum(count * (steps[index].cost.call_cycles + _DISPATCH_CYCLES) for index, count in further.items())
-            self._groups[span, rows] = Group(span, calls, scratch, held + growth + scratch, extra)
+            order, costs = self._interleaving(span, rows), [self._steps[index].cost for index in span]
+            scratch = max(cost.scratch for cost in costs)
+            peak = int(self._liveness.held[span.start]) + order.growth + scratch
+            extra = sum(count * (costs[at].call_cycles + _DISPATCH_CYCLES) for at, count in order.further.items())
+            self._groups[span, rows] = Group(span, order, scratch, peak, extra)
         return self._groups[span, rows]
 
     def _within(self, span: range, limit: float) -> Group | None:

@@ -9,7 +9,7 @@ from tvmicro.codegen import interpreter
 from tvmicro.codegen.liveness import Liveness
 from tvmicro.codegen.options import Options
 from tvmicro.codegen.plan import Plan, cycles_of, flash_of
-from tvmicro.codegen.schedule import Scheduler, Trials
+from tvmicro.codegen.schedule import Interleavings, Scheduler
 from tvmicro.codegen.selection import Estimator, Prices, Selector
 from tvmicro.codegen.steps import Step
 from tvmicro.errors import UsageError
@@ -36,7 +36,7 @@ class _Form:
 
     def __init__(self, graph: Graph, estimator: Estimator) -> None:
         self._graph, self._selector = graph, Selector(graph, estimator)
-        self._trials: Trials = {}
+        self._interleavings: Interleavings = {}
         fastest = self._selector.select(Prices())
         self._cycles_per_flash = cycles_of(fastest) / flash_of(fastest)
         self.smallest = self._select(Prices(), _DEAR_FLASH)
@@ -62,7 +62,7 @@ class _Form:
 
     def schedules(self, steps: Sequence[Step]) -> Iterator[Plan]:
         liveness = Liveness(replace(self._graph, nodes=tuple(step.node for step in steps)), steps)
-        return (Plan(liveness, schedule) for schedule in Scheduler(liveness, self._trials).frontier())
+        return (Plan(liveness, schedule) for schedule in Scheduler(liveness, self._interleavings).frontier())
 
 
 class Search:

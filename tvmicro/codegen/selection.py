@@ -25,14 +25,20 @@ class Estimator:
 
     def __init__(self, target: Target) -> None:
         self.target = target
+        self._shortlists: dict[Hashable, Sequence[Kernel]] = {}
+        self._costs: dict[Hashable, Cost] = {}
 
     def kernels(self, node: Node) -> Sequence[Kernel]:
         """`node` has plain layouts."""
-        return kernels.shortlist(node, self.target)
+        if (work := _work(node)) not in self._shortlists:
+            self._shortlists[work] = kernels.shortlist(node, self.target)
+        return self._shortlists[work]
 
     def cost(self, node: Node, kernel: Kernel) -> Cost | None:
         """`node` has the layouts that the kernel would get. None rules the kernel out."""
-        return kernel.cost(node, self.target)
+        if (key := (_work(node), kernel)) not in self._costs:
+            self._costs[key] = kernel.cost(node, self.target)
+        return self._costs[key]
 
     def least_cycles(self, node: Node) -> float:
         costs = (self.cost(with_layouts(node, kernel.reads(), _PLAIN), kernel) for kernel in self.kernels(node))
@@ -67,7 +73,7 @@ def with_layouts(
 
 def _least_ram(step: Step) -> int:
     """Roughly what the step needs when its output takes the place of its input as early as it can."""
-    sizes = [tensor.nbytes for tensor in (*step.node.activations, *step.node.outputs)]
+    sizes = [tensor.nbytes for tensor in step.operands]
     tensors = max(sizes) + 2 * step.cost.band * step.node.output.strides[2] if step.by_rows else sum(sizes)
     return min(tensors, sum(sizes)) + step.cost.scratch + step.cost.stack
 

@@ -1,5 +1,6 @@
 """A node with its kernel, and the calls that run it."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -25,6 +26,11 @@ class Step:
     cost: Cost = Cost(cycles=0, flash=0, stack=0)  # noqa: RUF009 (it is frozen)
 
     @cached_property
+    def operands(self) -> tuple[Tensor, ...]:
+        """Those in the arena."""
+        return *self.node.activations, *self.node.outputs
+
+    @cached_property
     def by_rows(self) -> bool:
         return isinstance(self.kernel, RowKernel)
 
@@ -44,6 +50,12 @@ class Step:
     def _reaches(self) -> list[tuple[int, int, int, int]]:
         windows = ((self.window(operand), tensor) for operand, tensor in enumerate(self.node.activations))
         return [(w.stride[0], w.before[0], w.extent(0), tensor.shape[1]) for w, tensor in windows]
+
+    @cached_property
+    def geometry(self) -> Hashable:
+        """All that decides which rows its calls read and write."""
+        reaches = self._reaches if self.by_rows else ()
+        return bool(self.kernel), len(self.operands), self.images, self.height, self.cost.band, *reaches
 
     def rows_read(self, operand: int, first: int, rows: int) -> range:
         """The span of an activation's rows that a call by rows needs."""
