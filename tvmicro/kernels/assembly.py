@@ -1,13 +1,14 @@
 """The one emitter of Arm assembly: it hands out registers, builds the frame, and estimates time and size."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 
 from tvmicro.kernels.timing import Instruction, code_size, cycles
-from tvmicro.targets import Feature, Target
+from tvmicro.targets import Target
 
+WORD = 4
+MAX_OFFSET = 4095  # of a load, a store or an addition in Thumb-2
 BANKS = {
     "low": [f"r{n}" for n in range(8)],
     "high": ["r12", "lr", "r8", "r9", "r10", "r11"],
@@ -18,22 +19,43 @@ BANKS["core"] = BANKS["high"] + BANKS["low"]  # leaves the registers with short 
 BANKS["low first"] = BANKS["low"] + BANKS["high"]
 BANKS["even"] = ["r12", "lr", "r8", "r10", "r0", "r2", "r4", "r6"]
 BANKS["odd"] = ["r1", "r3", "r5", "r7", "r9", "r11"]
-_CALLEE_SAVED = [f"r{n}" for n in range(4, 12)]
-_WORD = 4
+
+# A set of registers is an integer of these bits. A vector register is four single ones.
+_FIRST_SINGLE = 16
+_BITS = {
+    **{f"r{n}": 1 << n for n in range(13)},
+    "lr": 1 << 14,
+    **{f"s{n}": 1 << _FIRST_SINGLE + n for n in range(32)},
+    **{f"q{n}": 0xF << _FIRST_SINGLE + 4 * n for n in range(8)},
+}
+
+Saving = tuple[list[str], list[str], int]
+"""Instructions on entry, those that undo them on return, and the bytes of stack that they take."""
 
 
 class OutOfRegistersError(Exception):
     """A generator asked for a tile that the core cannot hold."""
 
 
-@cache
-def _overlaid(register: str) -> frozenset[str]:
-    """A vector register is four single ones."""
-    return frozenset([f"s{4 * int(register[1:]) + n}" for n in range(4)] if register[0] == "q" else [register])
+def in_order(registers: Iterable[str]) -> list[str]:
+    """As LDM and STM move them."""
+    return sorted(registers, key=_BITS.__getitem__)
+
+
+def listed(registers: Iterable[str]) -> str:
+    return "{" + ", ".join(in_order(registers)) + "}"
+
+
+def moves(value: int) -> list[tuple[str, str]]:
+    """The mnemonics and immediates that put a word in a register."""
+    if -256 <= value < 0:
+        return [("mvn", f"#{~value}")]
+    low, high = value & 0xFFFF, value >> 16 & 0xFFFF
+    return [("movw", f"#{low}"), *[("movt", f"#{high}")] * bool(high)]
 
 
 class Assembly:
-    """One whole function. Being naked, it has every register whatever the compiler's options.
+    """One whole function in Thumb-2. Being naked, it has every register whatever the compiler's options.
 
     asm = Assembly(target, "KERNEL_tile", ["const int8_t *in", "int32_t count"])
     source, count = asm.arguments
@@ -42,26 +64,25 @@ class Assembly:
     """
 
     def __init__(self, target: Target, name: str, parameters: Sequence[str]) -> None:
-        self.target, self.name, self.parameters = target, name, parameters
-        self.arguments = BANKS["low"][: min(len(parameters), 4)]
-        self._taken = set(self.arguments)
-        self._touched = set(self.arguments)
+        self.target, self.name, self._parameters = target, name, parameters
+        self._taken = self._touched = 0
         self._body: list[Instruction] = []
         self._runs = 1.0
         self._frame = 0
         self._labels = 0
-        self._built: tuple[object, list[Instruction], int] = (None, [], 0)
+        self.arguments = self.take_many(min(len(parameters), 4), "low")
 
     def __call__(self, *lines: str, taken: float = 0) -> None:
         """Append instructions. `taken` is the share of a branch's runs in which it jumps."""
-        self._body += [Instruction(line, self._runs, taken) for line in lines]
+        for line in lines:
+            self._body.append((line, self._runs, taken))
 
     def take(self, bank: str = "core") -> str:
         """A free register of a bank, or the register of that name."""
-        for register in BANKS.get(bank, [bank]):
-            if register not in self._taken and self._taken.isdisjoint(parts := _overlaid(register)):
-                self._taken |= parts
-                self._touched |= parts
+        for register in BANKS.get(bank) or [bank]:
+            if not self._taken & (bits := _BITS[register]):
+                self._taken |= bits
+                self._touched |= bits
                 return register
         raise OutOfRegistersError(f"{self.name}: no {bank} register is free")
 
@@ -70,10 +91,10 @@ class Assembly:
 
     def release(self, *registers: str) -> None:
         for register in registers:
-            self._taken -= _overlaid(register)
+            self._taken &= ~_BITS[register]
 
     def free(self, bank: str = "core") -> int:
-        return sum(map(self._taken.isdisjoint, map(_overlaid, BANKS[bank])))
+        return len([register for register in BANKS.get(bank) or [bank] if not self._taken & _BITS[register]])
 
     @contextmanager
     def borrow(self, count: int, bank: str = "core") -> Iterator[list[str]]:
@@ -81,18 +102,53 @@ class Assembly:
         yield registers
         self.release(*registers)
 
+    @contextmanager
+    def holding(self, *registers: str) -> Iterator[None]:
+        """Borrow these very registers."""
+        for register in registers:
+            self.take(register)
+        yield
+        self.release(*registers)
+
     def reserve(self, size: int) -> int:
         """Room in the frame, as its offset from sp."""
-        offset, self._frame = self._frame, self._frame + -(-size // _WORD) * _WORD
+        offset, self._frame = self._frame, self._frame + -(-size // WORD) * WORD
         return offset
 
     def slot(self) -> str:
         """A word in the frame, as an address operand."""
-        return f"[sp, #{self.reserve(_WORD)}]"
+        return f"[sp, #{self.reserve(WORD)}]"
 
     def stacked_argument(self, index: int) -> str:
         """The address operand of a parameter from the fifth on."""
         return f"[sp, #<argument {index}>]"
+
+    def move(self, register: str, value: int) -> None:
+        self(*(f"{mnemonic} {register}, {immediate}" for mnemonic, immediate in moves(value)))
+
+    @contextmanager
+    def constant(self, value: int) -> Iterator[str]:
+        with self.borrow(1) as (register,):
+            self.move(register, value)
+            yield register
+
+    def with_constant(self, instruction: str, value: int) -> None:
+        """An instruction whose last operand is a register that holds the value."""
+        with self.constant(value) as register:
+            self(f"{instruction}, {register}")
+
+    def add(self, result: str, source: str, value: int) -> None:
+        """Leaves the flags alone."""
+        if abs(value) > MAX_OFFSET:
+            self.with_constant(f"add {result}, {source}", value)
+        elif value or result != source:
+            self(f"{'subw' if value < 0 else 'addw'} {result}, {source}, #{abs(value)}")
+
+    def compare(self, register: str, value: int) -> None:
+        if 0 <= value < 256:
+            self(f"cmp {register}, #{value}")
+        else:
+            self.with_constant(f"cmp {register}", value)
 
     def label(self) -> int:
         """A number to define as `3:` and to reach as `3f` or `3b`."""
@@ -117,58 +173,60 @@ class Assembly:
                 self(f"subs {counter}, #1")
             self(f"b{condition} {top}b", taken=1 - 1 / max(trips, 1))
 
-    def _function(self) -> tuple[list[Instruction], int]:
-        """The body between its prologue and epilogue, and the stack that they take."""
-        if (state := (len(self._body), len(self._touched), self._frame)) != self._built[0]:
-            self._built = (state, *self._build())
-        return self._built[1:]
+    @contextmanager
+    def repeat(self, trips: int, bank: str = "core") -> Iterator[None]:
+        """A loop with a counter of its own."""
+        if trips == 1:
+            yield
+            return
+        with self.borrow(1, bank) as (counter,):
+            self.move(counter, trips)
+            with self.loop(counter, trips):
+                yield
 
-    def _build(self) -> tuple[list[Instruction], int]:
-        saved = [register for register in _CALLEE_SAVED if register in self._touched]
-        singles = [int(register[1:]) for register in self._touched if re.fullmatch(r"s\d+", register)]
-        doubles = [f"d{n}" for n in range(8, max(singles, default=0) // 2 + 1)]
-        groups = [([f"push {{{', '.join([*saved, 'lr'])}}}"], [f"pop {{{', '.join([*saved, 'pc'])}}}"])]
-        if not self.target.has(Feature.THUMB2) and (high := [r for r in saved if r not in BANKS["low"]]):
-            # ARMv6-M pushes low registers only, so the high ones pass through them.
-            saved, carriers = [*_CALLEE_SAVED[:4], *high], _CALLEE_SAVED[: len(high)]
-            pairs, listed = list(zip(carriers, high, strict=True)), ", ".join(carriers)
-            groups = [
-                (["push {r4, r5, r6, r7, lr}"], ["pop {r4, r5, r6, r7, pc}"]),
-                (
-                    [*(f"mov {low}, {high}" for low, high in pairs), f"push {{{listed}}}"],
-                    [f"pop {{{listed}}}", *(f"mov {high}, {low}" for low, high in pairs)],
-                ),
-            ]
-        if doubles:
-            groups.append(([f"vpush {{{', '.join(doubles)}}}"], [f"vpop {{{', '.join(doubles)}}}"]))
+    def _save(self, registers: list[str]) -> list[Saving]:
+        """Of core registers and the return address."""
+        push, pop = (f"{{{', '.join([*registers, link])}}}" for link in ("lr", "pc"))
+        return [([f"push {push}"], [f"pop {pop}"], WORD * (len(registers) + 1))]
+
+    def _savings(self) -> list[Saving]:
+        savings = self._save([f"r{n}" for n in range(4, 12) if self._touched & _BITS[f"r{n}"]])
+        singles = (self._touched >> _FIRST_SINGLE).bit_length()
+        if doubles := [f"d{n}" for n in range(8, (singles + 1) // 2)]:
+            names = ", ".join(doubles)
+            savings.append(([f"vpush {{{names}}}"], [f"vpop {{{names}}}"], 2 * WORD * len(doubles)))
         if self._frame:
-            groups.append(([f"sub sp, #{self._frame}"], [f"add sp, #{self._frame}"]))
-        stack = _WORD * (len(saved) + 1 + 2 * len(doubles)) + self._frame
+            savings.append(([f"sub sp, #{self._frame}"], [f"add sp, #{self._frame}"], self._frame))
+        return savings
 
-        def resolved(instruction: Instruction) -> Instruction:
-            text = re.sub(r"<argument (\d+)>", lambda at: str(stack + _WORD * (int(at[1]) - 4)), instruction.text)
-            return instruction._replace(text=text)
+    def _function(self) -> list[Instruction]:
+        savings, stack = self._savings(), self.stack
 
-        prologue = [Instruction(line) for entry, _ in groups for line in entry]
-        epilogue = [Instruction(line) for _, leave in reversed(groups) for line in leave]
-        return [*prologue, *(resolved(i) if "<" in i.text else i for i in self._body), *epilogue], stack
+        def resolved(text: str) -> str:
+            return re.sub(r"<argument (\d+)>", lambda at: str(stack + WORD * (int(at[1]) - 4)), text)
+
+        return [
+            *((line, 1, 0) for entry, _, _ in savings for line in entry),
+            *[(resolved(line[0]), *line[1:]) if "<" in line[0] else line for line in self._body],
+            *((line, 1, 0) for _, leave, _ in reversed(savings) for line in leave),
+        ]
 
     @property
     def stack(self) -> int:
-        return self._function()[1]
+        return sum(size for _, _, size in self._savings())
 
     @property
     def size(self) -> int:
-        return code_size(self._function()[0], self.target)
+        return code_size(self._function(), self.target)
 
     @property
     def cycles(self) -> float:
         """Of one call."""
-        return cycles(self._function()[0], self.target)
+        return cycles(self._function(), self.target)
 
     def source(self) -> str:
-        lines = [".syntax unified", *(instruction.text for instruction in self._function()[0])]
+        lines = [".syntax unified", *(text for text, _, _ in self._function())]
         indented = (line if line.endswith(":") else f"  {line}" for line in lines)
         body = "\n".join(f'        "{line}\\n"' for line in indented)
-        parameters = ", ".join(f"{parameter} UNUSED" for parameter in self.parameters)
+        parameters = ", ".join(f"{parameter} UNUSED" for parameter in self._parameters)
         return f"NAKED static void {self.name}({parameters})\n{{\n    __asm__(\n{body});\n}}\n"

@@ -39,22 +39,19 @@ def stored_range(clamp: ops.Clamp, dtype: np.dtype[np.generic], scale: float, ze
     return stored(clamp.low), stored(clamp.high)
 
 
-def has_int8_operands(node: Node) -> bool:
-    """Whether a convolution or depthwise node has int8 data, and constant int8 weights with one zero point."""
-    data, weights, bias = node.inputs[:3]
-    return (
-        data.dtype == weights.dtype == node.output.dtype == np.int8
-        and not data.is_constant
-        and weights.is_constant
-        and bias.is_constant
-        and weights.quantization is not None
-        and len(set(weights.quantization.zero_points)) == 1
-    )
+def mean_scaling(node: Node) -> tuple[int, int]:
+    """The (multiplier, shift) that turn a sum into the mean."""
+    count = node.inputs[0].size // node.output.size
+    multiplier, shift = quantize_multiplier(node.inputs[0].scale / node.output.scale)
+    headroom = min(count.bit_length() - 1, 31 + shift)
+    return (multiplier << headroom) // count, shift - headroom
 
 
-def is_int8_layer(node: Node) -> bool:
-    """The same, where the weights are symmetric."""
-    return has_int8_operands(node) and not node.inputs[1].zero_point
+def sum_range(filters: Array, lowest: int, highest: int) -> tuple[Array, Array]:
+    """The least and the greatest sum of products of each filter with inputs from `lowest` to `highest`."""
+    flat = filters.reshape(len(filters), -1)
+    positive, negative = (part(flat, 0).sum(axis=1, dtype=np.int64) for part in (np.maximum, np.minimum))
+    return positive * lowest + negative * highest, positive * highest + negative * lowest
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,8 @@ _LOW = "r[0-7]"
 _SHORT = re.compile(rf"(movs|adds|subs|cmp) {_LOW}, #\d\d?$|cmp \w+, [rl]\w+$|(add|sub) sp, #\d\d?$")
 _WORD_ACCESS = re.compile(rf"(?:ldr|str) {_LOW}, \[(?:{_LOW}|sp), #(\d+)\]$")
 
-
-class Instruction(NamedTuple):
-    text: str
-    runs: float = 1
-    taken: float = 0
+Instruction = tuple[str, float, float]
+"""Its text, how often it runs, and the share of those runs in which it jumps."""
 
 
 class _Timing(NamedTuple):

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tvmicro.graph import Array, Graph, Node, Tensor, ops
-from tvmicro.kernels.fixed_point import Addition, Requantization, is_int8_layer, stored_range
+from tvmicro.kernels.fixed_point import Addition, Requantization, stored_range
+from tvmicro.kernels.nodes import is_int8_layer
 
 
 class Range(NamedTuple):

@@ -6,21 +6,20 @@ from typing import Self
 
 import numpy as np
 
-from tvmicro.graph import Node, ops
+from tvmicro.graph import Node
 from tvmicro.kernels.assembly import Assembly
 from tvmicro.kernels.base import Code, Cost
 from tvmicro.kernels.dsp.common import DRIVER_STACK, DspKernel, Routine, driver
 from tvmicro.kernels.dsp.epilogue import Epilogue
 from tvmicro.kernels.dsp.schedule import Schedule
 from tvmicro.kernels.fixed_point import Addition
+from tvmicro.kernels.nodes import adds_images
 from tvmicro.targets import Target
 
 
 def _form(node: Node) -> tuple[tuple[int, int, int], Epilogue] | None:
     """The two factors and the offset, and how to saturate."""
-    is_add = isinstance(node.op, ops.Binary) and node.op.kind == "add" and len(node.output.shape) == 4
-    tensors = (*node.inputs, node.output)
-    if not is_add or any(t.dtype != np.int8 or t.is_constant or t.shape != node.output.shape for t in tensors):
+    if not adds_images(node, np.int8):
         return None
     addition = Addition.of(node)
     if not (form := addition.affine()):

@@ -8,7 +8,8 @@ import numpy as np
 from tvmicro.graph import Array, Node, ops
 from tvmicro.kernels.dsp.epilogue import Epilogue
 from tvmicro.kernels.dsp.fitting import fit_single_product
-from tvmicro.kernels.fixed_point import Requantization, has_int8_operands
+from tvmicro.kernels.fixed_point import Requantization, sum_range
+from tvmicro.kernels.nodes import filters_of, has_int8_operands
 
 _MAX_SUM = 2**30  # leaves a bit for doubling
 _TIE_SAFE_SHIFTS = range(2, 13)  # in which one more in the second factor moves ties and nothing else
@@ -55,13 +56,9 @@ def arithmetic(node: Node) -> Arithmetic | None:
 def _analyse(layer: _Layer) -> Arithmetic | None:
     node = layer.node
     data, weights, bias = node.inputs[:3]
-    filters = weights.value if isinstance(node.op, ops.Conv) else weights.value.transpose(3, 1, 2, 0)
-    filters = filters.astype(np.int16) - weights.zero_point
+    filters = filters_of(node).astype(np.int16) - weights.zero_point
     scaling, biases = Requantization.of(node), bias.value.astype(np.int64)
-    flat = filters.reshape(len(filters), -1)
-    positive, negative = (part(flat, 0).sum(axis=1, dtype=np.int64) for part in (np.maximum, np.minimum))
-    lowest, highest = -128 - data.zero_point, 127 - data.zero_point
-    least, most = biases + positive * lowest + negative * highest, biases + positive * highest + negative * lowest
+    least, most = (biases + end for end in sum_range(filters, -128 - data.zero_point, 127 - data.zero_point))
     if (np.maximum(-least, most) >= 2**31 >> np.clip(scaling.shifts, 0, 31)).any():
         return None
 

@@ -13,6 +13,7 @@ from tvmicro.kernels.dsp.arithmetic import Arithmetic, arithmetic
 from tvmicro.kernels.dsp.common import DRIVER_STACK, DspKernel, Routine, driver, for_estimate
 from tvmicro.kernels.dsp.matmul import Matmul, can_stack
 from tvmicro.kernels.dsp.widening import Widening, word_order
+from tvmicro.kernels.nodes import window_of
 from tvmicro.targets import Target
 
 Source = Literal["strip", "patches", "wide", "direct"]
@@ -114,12 +115,12 @@ class DspConv(DspKernel):
 
     def _carries(self, node: Node) -> bool:
         """Whether a row's odd pixel waits for the first of the next row."""
-        apart = self.source == "patches" or (self.source == "strip" and _window(node).size[1] == 1)
+        apart = self.source == "patches" or (self.source == "strip" and window_of(node).size[1] == 1)
         return apart and self.pixels == 2 and node.output.shape[2] % 2 == 1 and node.output.shape[1] > 1
 
     def _layout(self, node: Node) -> tuple[int, int, int]:
         """In scratch: the elements of a column, the bytes from one patch to the next, and the bytes in all."""
-        window, depth = _window(node), node.inputs[0].shape[3]
+        window, depth = window_of(node), node.inputs[0].shape[3]
         if self.source in ("wide", "direct"):
             return depth, self.reads().strides(1, depth, 1)[0] * window.stride[1], 0
         column = window.size[0] * depth
@@ -130,7 +131,7 @@ class DspConv(DspKernel):
         return column, 2 * column * columns_apart, size + size % 4
 
     def _plan(self, node: Node, target: Target) -> _Plan:
-        numbers, window, data = arithmetic(node), _window(node), node.inputs[0]
+        numbers, window, data = arithmetic(node), window_of(node), node.inputs[0]
         assert numbers
         _, height, width, channels = node.output.shape
         column, patch_stride, scratch = self._layout(node)
@@ -180,7 +181,7 @@ class DspConv(DspKernel):
         return _Plan(numbers, matmul, widening, routines, calls, span, scratch)
 
     def cost(self, node: Node, target: Target) -> Cost:
-        plan, window, height = self._plan(for_estimate(node), target), _window(node), node.output.shape[1]
+        plan, window, height = self._plan(for_estimate(node), target), window_of(node), node.output.shape[1]
         cycles = sum(plan.calls[name] * (routine.cycles + _CALL_CYCLES) for name, routine in plan.routines.items())
         cycles += height * _FILL_CYCLES * (window.before[1] + window.after[1]) * self._layout(node)[0]
         flash = plan.matmul.stream_size + sum(routine.size + 50 for routine in plan.routines.values())
@@ -197,10 +198,5 @@ class DspConv(DspKernel):
         rows = np.pad(columns, [(0, 0), (0, 0), (0, column - columns.shape[2])]).reshape(len(filters), -1)
         rows = np.pad(rows, [(0, 0), (0, plan.matmul.depth - rows.shape[1])])
         weights = plan.matmul.pack(plan.numbers, rows, 0 if self.source == "wide" else data.zero_point)
-        values = {"kernel": self, "plan": plan, "window": _window(node), "data": data, "result": node.output}
+        values = {"kernel": self, "plan": plan, "window": window_of(node), "data": data, "result": node.output}
         return Code(driver("conv", list(plan.routines.values()), **values), (weights,))
-
-
-def _window(node: Node) -> ops.Window:
-    assert isinstance(node.op, ops.Conv)
-    return node.op.window

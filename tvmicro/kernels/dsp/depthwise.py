@@ -10,6 +10,7 @@ from tvmicro.kernels.base import Code, Cost
 from tvmicro.kernels.dsp.arithmetic import Arithmetic, arithmetic
 from tvmicro.kernels.dsp.common import DRIVER_STACK, DspKernel, driver, for_estimate
 from tvmicro.kernels.dsp.depthwise_row import ROWS_IN_REGISTERS, DepthwiseRow, free_registers
+from tvmicro.kernels.nodes import window_of
 from tvmicro.targets import Target
 
 _MAX_SUMS = 8
@@ -39,7 +40,7 @@ class DspDepthwise(DspKernel):
     def _favourites(cls, node: Node, dual_issue: bool) -> Iterator[Self]:
         if not (tiles := _tiles(node)):
             return
-        window, width = _window(node), node.output.shape[2]
+        window, width = window_of(node), node.output.shape[2]
         is_indexed = window.size[0] > ROWS_IN_REGISTERS
 
         def largest(planar: bool, packed: bool, unroll: int, most: int = _MAX_SUMS) -> Iterator[Self]:
@@ -71,7 +72,7 @@ class DspDepthwise(DspKernel):
         numbers, data = arithmetic(node), node.inputs[0]
         assert numbers
         row = DepthwiseRow(
-            _window(node),
+            window_of(node),
             data.shape[2:],
             node.output.shape[2:],
             self.reads().strides(data.shape[2], data.shape[3], 1)[:2],
@@ -88,12 +89,12 @@ class DspDepthwise(DspKernel):
 
     def _padding_size(self, node: Node) -> int:
         """Of the row in scratch that stands for padding."""
-        window, data = _window(node), node.inputs[0]
+        window, data = window_of(node), node.inputs[0]
         size = self.reads().strides(data.shape[2], data.shape[3], 1)[2]
         return -(-size // 16) * 16 if window.before[0] or window.after[0] else 0
 
     def cost(self, node: Node, target: Target) -> Cost:
-        row, window, scratch = self._row(for_estimate(node))[0], _window(node), self._padding_size(node)
+        row, window, scratch = self._row(for_estimate(node))[0], window_of(node), self._padding_size(node)
         routine = row.routine(target)
         cycles = node.output.shape[1] * (routine.cycles + 16 + 14 * window.size[0]) + scratch
         stack = DRIVER_STACK + 4 * window.size[0] + routine.stack
@@ -105,7 +106,7 @@ class DspDepthwise(DspKernel):
         text = driver(
             "depthwise",
             [row.routine(target)],
-            window=_window(node),
+            window=window_of(node),
             padding_words=self._padding_size(node) // 4,
             padding=(zero_point & 0xFF) * 0x01010101,
         )
@@ -120,8 +121,3 @@ def _tiles(node: Node) -> list[tuple[int, int]]:
     multiplier = channels // node.inputs[0].shape[3]
     counts = [count for count in range(multiplier, most + 1, multiplier) if channels % count == 0]
     return [(pixels, count) for count in counts for pixels in range(1, min(most // count, width) + 1)]
-
-
-def _window(node: Node) -> ops.Window:
-    assert isinstance(node.op, ops.Depthwise)
-    return node.op.window

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from tvmicro.kernels.assembly import Assembly, OutOfRegistersError
+from tvmicro.kernels.assembly import MAX_OFFSET, Assembly, OutOfRegistersError
 
 MOVE = "move"
 """A step that brings a pointer's register to the step's offset."""
 
-_SHORT_REACH, _LONG_REACH = 255, 4095  # of offsets: negative or with write-back, and positive
+_SHORT_REACH = 255  # of an offset that is negative, or written back
 _AT_OFFSET, _MOVE_BEFORE, _MOVE_AFTER = "[%s, #%d]", "[%s, #%d]!", "[%s], #%d"
 _LOAD_LEAD = 5  # instructions by which a dual-issue core may load early
 
@@ -133,7 +133,7 @@ def _resolve_addresses(steps: list[Step]) -> list[Step]:
         if step.offset is not None:
             pointer = step.operands[-1]
             step.offset -= places[pointer]
-            if step.mnemonic == MOVE or not -_SHORT_REACH <= step.offset <= _LONG_REACH:
+            if step.mnemonic == MOVE or not -_SHORT_REACH <= step.offset <= MAX_OFFSET:
                 if not _write_back(accesses.pop(pointer, []), step.offset):
                     result += [Step(name, None, (pointer, pointer, part)) for name, part in immediates(step.offset)]
                 places[pointer] += step.offset
@@ -154,7 +154,7 @@ def _write_back(accesses: list[Step], distance: int) -> bool:
             for access in accesses[index + 1 :]:
                 access.offset = (access.offset or 0) - distance
             return True
-        if not -_SHORT_REACH <= (mover.offset or 0) - distance <= _LONG_REACH:
+        if not -_SHORT_REACH <= (mover.offset or 0) - distance <= MAX_OFFSET:
             break
     return False
 

@@ -7,7 +7,7 @@ Cortex-M7 issues a load together with another instruction, so with `dual_issue` 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from tvmicro.kernels.assembly import Assembly
+from tvmicro.kernels.assembly import Assembly, moves
 from tvmicro.kernels.dsp.lowering import MOVE, Operand, Step, Value, immediates, lower
 
 
@@ -34,12 +34,10 @@ class Schedule:
 
     def constant(self, number: int) -> Value:
         if number not in self._constants:
-            if -256 <= number < 0:
-                value = self("mvn", f"#{~number}")
-            else:
-                value = self("movw", f"#{number & 0xFFFF}")
-                if upper := number >> 16 & 0xFFFF:
-                    self.do("movt", value, f"#{upper}")
+            first, *others = moves(number)
+            value = self(*first)
+            for mnemonic, immediate in others:
+                self.do(mnemonic, value, immediate)
             self._constants[number] = value
         return self._constants[number]
 

@@ -11,7 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from tvmicro.graph import Array
-from tvmicro.kernels.assembly import Assembly
+from tvmicro.kernels.assembly import MAX_OFFSET, Assembly
 from tvmicro.kernels.dsp.arithmetic import Arithmetic
 from tvmicro.kernels.dsp.common import Routine, Unrolling, halves, largest_divisor, stream
 from tvmicro.kernels.dsp.epilogue import Epilogue
@@ -22,7 +22,6 @@ from tvmicro.targets import Target
 
 SUMS = 8  # tiles × output channels in the core
 _HELD_IN_REGISTERS = 8
-_REACH = 4096
 
 _Places = Sequence[tuple[str, int]]  # pointers and offsets
 
@@ -137,7 +136,7 @@ class WinogradTiles:
         position = 2 * self.depth * self.channels
         row = (self.columns + 2) * position
         # Offsets have a limited reach, so far rows get pointers of their own.
-        shared = max(_REACH // row, 1)
+        shared = max((MAX_OFFSET + 1) // row, 1)
         pointers = [to, *code.asm.take_many((self.rows + 1) // shared, "low")]
         for index, pointer in enumerate(pointers[1:], 1):
             code.do("mov", pointer, code.add(to, index * shared * row))

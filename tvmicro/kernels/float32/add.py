@@ -9,6 +9,7 @@ import numpy as np
 from tvmicro.graph import Node, ops
 from tvmicro.kernels.base import Code, Cost, RowKernel
 from tvmicro.kernels.float32.common import FLOAT, clamp_steps, core, source, vector_type, vector_widths
+from tvmicro.kernels.nodes import adds_images
 from tvmicro.targets import Target
 
 
@@ -21,14 +22,8 @@ class FloatAdd(RowKernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        result = node.output
-        is_add = isinstance(node.op, ops.Binary) and node.op.kind == "add" and result.dtype == np.float32
-        if (
-            is_add
-            and len(result.shape) == 4
-            and all(t.shape == result.shape and not t.is_constant for t in node.inputs)
-        ):
-            length = result.strides[2] // FLOAT
+        if adds_images(node, np.float32):
+            length = node.output.strides[2] // FLOAT
             lanes = vector_widths(length, target)[0]
             yield from (cls(lanes, unroll) for unroll in (1, 4, 8) if length % (lanes * unroll) == 0)
 

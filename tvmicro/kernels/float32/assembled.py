@@ -9,11 +9,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from tvmicro.kernels.assembly import Assembly
+from tvmicro.kernels.assembly import Assembly, in_order, listed
 from tvmicro.kernels.base import Cost
 from tvmicro.kernels.float32.common import FLOAT, clamp_steps, source, vector_type
 from tvmicro.kernels.float32.product import Product, Shape, Tile, unrolls
-from tvmicro.kernels.helium.common import add, compare, constant, listed, repeat, with_scalar
 from tvmicro.targets import Target
 
 _PARAMETERS = ("const float *const *from", "float *const *to", "const float *weights", "int32_t tiles")
@@ -86,17 +85,17 @@ class _Assembled(Product):
         with asm.repeated(shape.groups):
             for channels, times in self.widths:
                 bank, count = "vector" if self.tile.lanes > 1 else "single", self.vectors(channels)
-                with repeat(asm, times), asm.borrow(self.tile.pixels * count, bank) as registers:
+                with asm.repeat(times), asm.borrow(self.tile.pixels * count, bank) as registers:
                     sums = [registers[at : at + count] for at in range(0, len(registers), count)]
                     self._sum(asm, sums, sources, weights, read)
                     with asm.borrow(self.tile.pixels) as registers:
                         pointers = _load(asm, registers, targets)
                         asm(*(f"add {pointer}, {written}" for pointer in pointers))
                         self._store(asm, sums, pointers, channels)
-                    add(asm, written, written, FLOAT * channels)
+                    asm.add(written, written, FLOAT * channels)
             if read:
-                add(asm, read, read, FLOAT * shape.depth)
-                compare(asm, read, FLOAT * shape.depth * shape.groups)
+                asm.add(read, read, FLOAT * shape.depth)
+                asm.compare(read, FLOAT * shape.depth * shape.groups)
                 asm(f"bne {top}b", taken=1 - 1 / shape.groups)
         return asm
 
@@ -104,12 +103,12 @@ class _Assembled(Product):
         shape, unroll, present, skipped = self.shape, self.tile.unroll, asm.label(), asm.label()
         if shape.biased:
             self._start(asm, sums, weights)
-        with repeat(asm, shape.runs), asm.borrow(self.tile.pixels) as registers:
+        with asm.repeat(shape.runs), asm.borrow(self.tile.pixels) as registers:
             sources = _load(asm, registers, table + "!" * (shape.runs > 1))
             if shape.skips:
                 asm(f"cmp {sources[0]}, #0", f"bne {present}f", taken=0.5)
                 with asm.repeated(0):
-                    add(asm, weights, weights, FLOAT * shape.depth * len(sums[0]) * self.tile.lanes)
+                    asm.add(weights, weights, FLOAT * shape.depth * len(sums[0]) * self.tile.lanes)
                     asm(f"b {skipped}f")
                 asm(f"{present}:")
             asm(*(f"add {pointer}, {read}" for pointer in sources if read))
@@ -117,11 +116,11 @@ class _Assembled(Product):
             trips = (shape.depth - (not shape.biased)) // unroll
             self._steps(asm, sums, sources, weights, shape.depth - trips * unroll, not shape.biased)
             if trips:
-                with repeat(asm, trips):
+                with asm.repeat(trips):
                     self._steps(asm, sums, sources, weights, unroll, False)
             asm(f"{skipped}:")
         if shape.runs > 1:
-            add(asm, table, table, -FLOAT * shape.runs * self.tile.pixels)
+            asm.add(table, table, -FLOAT * shape.runs * self.tile.pixels)
 
 
 @lru_cache(maxsize=1024)
@@ -133,7 +132,7 @@ def _cost(product: _Assembled) -> Cost:
 def _load(asm: Assembly, registers: list[str], table: str) -> list[str]:
     """Load a tile's pointers, in the order of their pixels."""
     asm(f"ldm {table}, {listed(registers)}")
-    return listed(registers)[1:-1].split(", ")
+    return in_order(registers)
 
 
 @dataclass(frozen=True)
@@ -172,7 +171,7 @@ class FpuProduct(_Assembled):
                     asm(*(f"vmul.f32 {product}, {x}, {w}" for product, (_, x, w) in pair))
                     asm(*(f"vadd.f32 {total}, {total}, {product}" for product, (total, _, _) in pair))
         for pointer, floats in ((weights, count * width), *((pointer, count) for pointer in sources)):
-            add(asm, pointer, pointer, FLOAT * floats)
+            asm.add(pointer, pointer, FLOAT * floats)
 
     def _store(self, asm: Assembly, sums: Sums, targets: list[str], channels: int) -> None:
         steps = clamp_steps(self.shape.clamp)
@@ -188,7 +187,7 @@ class FpuProduct(_Assembled):
             return
         for step, bound in steps:
             with asm.borrow(1, "single") as (limit,):
-                with_scalar(asm, f"vmov {limit}", _bits(bound))
+                asm.with_constant(f"vmov {limit}", _bits(bound))
                 beyond = "mi" if step == "MAX" else "gt"
                 for total, _ in places:
                     asm(f"vcmp.f32 {total}, {limit}", "vmrs APSR_nzcv, fpscr", f"it {beyond}")
@@ -223,10 +222,10 @@ class HeliumProduct(_Assembled):
     def _store(self, asm: Assembly, sums: Sums, targets: list[str], channels: int) -> None:
         for step, bound in clamp_steps(self.shape.clamp):
             with asm.borrow(1, "vector") as (limit,):
-                with_scalar(asm, f"vdup.32 {limit}", _bits(bound))
+                asm.with_constant(f"vdup.32 {limit}", _bits(bound))
                 asm(*(f"v{step.lower()}nm.f32 {total}, {total}, {limit}" for row in sums for total in row))
         if channels % 4:
-            with constant(asm, channels % 4) as lanes:
+            with asm.constant(channels % 4) as lanes:
                 asm(f"vctp.32 {lanes}")
         for row, to in zip(sums, targets, strict=True):
             for index, total in enumerate(row):

@@ -6,11 +6,12 @@ from collections.abc import Callable
 import numpy as np
 
 from tvmicro import te
-from tvmicro.graph import ops
+from tvmicro.graph import Node, ops
 from tvmicro.kernels.fixed_point import Addition, quantize_multiplier
 from tvmicro.kernels.generic import fixed, floats
 from tvmicro.kernels.generic.activations import round_to_steps
 from tvmicro.kernels.generic.operands import Format, Operands, table_of, widen
+from tvmicro.kernels.nodes import adds_images
 from tvmicro.te import Expr
 from tvmicro.te.arithmetic import FLOAT32
 from tvmicro.te.expr import call, is_const, substitute, walk
@@ -73,25 +74,23 @@ def _map(operands: Operands, function: Callable[..., Expr]) -> te.Tensor:
     return operands.elementwise(element)
 
 
+def _affine_sum(op: ops.Binary, node: Node) -> Callable[[Expr, Expr], Expr] | None:
+    """For the large int8 additions that no row kernel takes."""
+    is_large_sum = op.kind == "add" and node.output.dtype == np.int8 and node.output.size >= _AFFINE_FROM
+    if not is_large_sum or adds_images(node, np.int8) or not (form := (addition := Addition.of(node)).affine()):
+        return None
+
+    def affine(a: Expr, b: Expr) -> Expr:
+        total = widen(a) * form.first + widen(b) * form.second + form.offset
+        return te.clip(total >> form.shift, addition.low, addition.high).astype("int8")
+
+    return affine
+
+
 def binary(op: ops.Binary, operands: Operands) -> te.Tensor:
     (first, second), result = operands.formats, operands.result
-
-    shapes = {tensor.shape for tensor in operands.node.inputs}
-    has_row_kernel = len(shapes) == 1 and len(operands.node.output.shape) == 4
-    if (
-        op.kind == "add"
-        and result.dtype == np.int8
-        and operands.node.output.size >= _AFFINE_FROM
-        and not has_row_kernel
-    ):
-        addition = Addition.of(operands.node)
-        if form := addition.affine():
-
-            def affine(a: Expr, b: Expr) -> Expr:
-                total = widen(a) * form.first + widen(b) * form.second + form.offset
-                return te.clip(total >> form.shift, addition.low, addition.high).astype("int8")
-
-            return operands.elementwise(affine)
+    if affine := _affine_sum(op, operands.node):
+        return operands.elementwise(affine)
 
     def element(a: Expr, b: Expr) -> Expr:
         if not operands.node.output.quantization:

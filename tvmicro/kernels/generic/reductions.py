@@ -9,7 +9,7 @@ import numpy as np
 
 from tvmicro import te
 from tvmicro.graph import Array, ops
-from tvmicro.kernels.fixed_point import quantize_multiplier
+from tvmicro.kernels.fixed_point import mean_scaling, quantize_multiplier
 from tvmicro.kernels.generic import fixed, floats
 from tvmicro.kernels.generic.operands import Format, Operands, table_of, tiled, widen
 from tvmicro.te import Expr
@@ -40,12 +40,9 @@ def reduce(op: ops.Reduce, operands: Operands) -> te.Tensor:
         if not operands.node.output.quantization:
             total = te.prod(value, over) if op.kind == "prod" else te.sum(value, over)
             return total * (1 / count) if op.kind == "mean" else total
-        multiplier, shift = quantize_multiplier(source.scale / result.scale)
-        if op.kind == "mean":
-            gained = min(count.bit_length() - 1, 31 + shift)
-            multiplier, shift = (multiplier << gained) // count, shift - gained
+        scaling = mean_scaling(operands.node) if op.kind == "mean" else quantize_multiplier(source.scale / result.scale)
         total = te.sum(widen(value), over) - te.const(count, "int32") * source.zero_point
-        return result.store(fixed.multiply(total, multiplier, shift))
+        return result.store(fixed.multiply(total, *scaling))
 
     output = te.compute(kept, element, "output")
     return output if op.kind.startswith("arg") else tiled(output)

@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from tvmicro.graph import Node, ops
-from tvmicro.kernels.assembly import Assembly
+import numpy as np
+
+from tvmicro.graph import Node
+from tvmicro.kernels.assembly import WORD, Assembly
 from tvmicro.kernels.base import Code, Cost, RowKernel
 from tvmicro.kernels.fixed_point import Addition, AffineSum
-from tvmicro.kernels.helium.common import WORD, constant, cost_of, counted, fill, move, with_scalar
-from tvmicro.kernels.portable.common import is_all_int8
+from tvmicro.kernels.helium.common import cost_of, counted, fill
+from tvmicro.kernels.nodes import adds_images
 from tvmicro.targets import Feature, Target
 
 _PARAMETERS = ("uint8_t *arena", "const int32_t *first", "const int32_t *second", "const int32_t *out", "int32_t rows")
@@ -29,11 +31,11 @@ class _Arithmetic:
         self.lines = self._affine(affine) if affine and affine.shift > 1 else self._stepwise()
 
     def _scalar(self, value: int) -> str:
-        move(self.asm, register := self.asm.take(), value)
+        self.asm.move(register := self.asm.take(), value)
         return register
 
     def _vector(self, value: int) -> str:
-        with_scalar(self.asm, f"vdup.32 {(vector := self.asm.take('vector'))}", value)
+        self.asm.with_constant(f"vdup.32 {(vector := self.asm.take('vector'))}", value)
         return vector
 
     def _affine(self, affine: AffineSum) -> list[str]:
@@ -88,10 +90,8 @@ class HeliumAdd(RowKernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        shape = node.output.shape
-        is_add = isinstance(node.op, ops.Binary) and node.op.kind == "add" and is_all_int8(node)
-        if is_add and len(shape) == 4 and all(tensor.shape == shape for tensor in node.inputs):
-            yield from (cls(unroll) for unroll in (1, 2, 4, 8) if shape[2] * shape[3] // WORD % unroll == 0)
+        if adds_images(node, np.int8):
+            yield from (cls(unroll) for unroll in (1, 2, 4, 8) if node.output.strides[2] // WORD % unroll == 0)
 
     @property
     def name(self) -> str:
@@ -112,7 +112,7 @@ class HeliumAdd(RowKernel):
         asm.take("lr")
         arithmetic, (trips, rest) = _Arithmetic(asm, Addition.of(node)), divmod(node.output.strides[2], WORD)
         if rest:
-            with constant(asm, rest) as lanes:
+            with asm.constant(rest) as lanes:
                 asm(f"vctp.32 {lanes}")
         with asm.loop(None, node.output.shape[1]), asm.borrow(3, "low") as pointers:
             for pointer, table in zip(pointers, tables, strict=True):

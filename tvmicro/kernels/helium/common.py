@@ -1,76 +1,25 @@
 """Idioms of Helium assembly that the families share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from tvmicro.graph import Node, ops
-from tvmicro.kernels.assembly import Assembly
+from tvmicro.graph import Node
+from tvmicro.kernels.assembly import MAX_OFFSET, WORD, Assembly
 from tvmicro.kernels.base import Cost
-from tvmicro.kernels.fixed_point import is_int8_layer
+from tvmicro.kernels.nodes import is_int8_layer, window_of
 from tvmicro.targets import Target
 
 VECTOR = 16  # bytes
-WORD = 4
 ROW_PARAMETERS = ("uint8_t *arena", "const int32_t *in", "const int32_t *out", "int32_t rows")
 SUMS = ("r0", "r2", "r4", "r6", "r8", "r10", "r12", "lr")
 """VMLADAV accumulates in even registers only. This is the order in which LDM and STM move them."""
-
-_MAX_IMMEDIATE = 4095
-
-
-def window_of(node: Node) -> ops.Window:
-    assert isinstance(node.op, ops.Conv | ops.Depthwise | ops.Pool)
-    return node.op.window
 
 
 def is_supported(node: Node) -> bool:
     """Whether a convolution or depthwise node is int8, with its rows in the table within an offset's reach."""
     window = window_of(node)
-    return is_int8_layer(node) and WORD * max(window.extent(0), window.stride[0]) <= _MAX_IMMEDIATE
-
-
-def listed(registers: Sequence[str]) -> str:
-    return "{" + ", ".join(sorted(registers, key=lambda name: 14 if name == "lr" else int(name[1:]))) + "}"
-
-
-def move(asm: Assembly, register: str, value: int) -> None:
-    if -256 <= value < 0:
-        asm(f"mvn {register}, #{~value}")
-        return
-    asm(f"movw {register}, #{value & 0xFFFF}")
-    if high := value >> 16 & 0xFFFF:
-        asm(f"movt {register}, #{high}")
-
-
-@contextmanager
-def constant(asm: Assembly, value: int) -> Iterator[str]:
-    with asm.borrow(1) as (register,):
-        move(asm, register, value)
-        yield register
-
-
-def add(asm: Assembly, result: str, source: str, value: int) -> None:
-    """Leaves the flags alone."""
-    if abs(value) > _MAX_IMMEDIATE:
-        with constant(asm, value) as register:
-            asm(f"add {result}, {source}, {register}")
-    elif value or result != source:
-        asm(f"{'subw' if value < 0 else 'addw'} {result}, {source}, #{abs(value)}")
-
-
-def compare(asm: Assembly, register: str, value: int) -> None:
-    if 0 <= value < 256:
-        asm(f"cmp {register}, #{value}")
-    else:
-        with constant(asm, value) as other:
-            asm(f"cmp {register}, {other}")
-
-
-def with_scalar(asm: Assembly, instruction: str, value: int) -> None:
-    """An instruction whose last operand is a register that holds the value."""
-    with constant(asm, value) as register:
-        asm(f"{instruction}, {register}")
+    return is_int8_layer(node) and WORD * max(window.extent(0), window.stride[0]) <= MAX_OFFSET
 
 
 def fill(asm: Assembly, vector: str, byte: int) -> None:
@@ -91,31 +40,11 @@ def counted(asm: Assembly, trips: int) -> Iterator[None]:
     if trips == 1:
         yield
         return
-    move(asm, "lr", trips)
+    asm.move("lr", trips)
     asm(f"{(top := asm.label())}:")
     with asm.repeated(trips):
         yield
         asm(f"le lr, {top}b")
-
-
-@contextmanager
-def repeat(asm: Assembly, trips: int, bank: str = "core") -> Iterator[None]:
-    """A loop with a counter of its own."""
-    if trips == 1:
-        yield
-        return
-    with asm.borrow(1, bank) as (counter,):
-        move(asm, counter, trips)
-        with asm.loop(counter, trips):
-            yield
-
-
-@contextmanager
-def taken(asm: Assembly, *registers: str) -> Iterator[None]:
-    for register in registers:
-        asm.take(register)
-    yield
-    asm.release(*registers)
 
 
 def block_starts(length: int, block: int = VECTOR) -> list[int]:
@@ -142,7 +71,7 @@ class Pointer:
     position: int = 0
 
     def seek(self, position: int) -> None:
-        add(self.asm, self.register, self.register, position - self.position)
+        self.asm.add(self.register, self.register, position - self.position)
         self.position = position
 
     def load(self, vector: str, position: int) -> None:
@@ -156,7 +85,7 @@ class Pointer:
             self.asm(f"{load_mnemonic(self.aligned)} {vector}, [{self.register}], #{step}")
         else:
             self.asm(f"{load_mnemonic(self.aligned)} {vector}, [{self.register}]")
-            add(self.asm, self.register, self.register, step)
+            self.asm.add(self.register, self.register, step)
 
 
 @dataclass(frozen=True)

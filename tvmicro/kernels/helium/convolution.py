@@ -9,22 +9,9 @@ from typing import Self
 import numpy as np
 
 from tvmicro.graph import Node, ops
-from tvmicro.kernels.assembly import Assembly
+from tvmicro.kernels.assembly import WORD, Assembly
 from tvmicro.kernels.base import Code, Cost, RowKernel
-from tvmicro.kernels.helium.common import (
-    SUMS,
-    VECTOR,
-    WORD,
-    Pointer,
-    RowFrame,
-    cost_of,
-    is_supported,
-    load_mnemonic,
-    move,
-    reach,
-    repeat,
-    taken,
-)
+from tvmicro.kernels.helium.common import SUMS, VECTOR, Pointer, RowFrame, cost_of, is_supported, load_mnemonic, reach
 from tvmicro.kernels.helium.epilogue import HALVES, TileEpilogue, channel_groups
 from tvmicro.kernels.helium.patches import Patches
 from tvmicro.kernels.helium.products import loop_split, multiply
@@ -111,7 +98,7 @@ class HeliumConv(RowKernel):
             if self.unroll:
                 _transfer(asm, "str", pointers, saved)
             asm(f"ldr {weights}, {asm.stacked_argument(_WEIGHTS_ARGUMENT)}")
-            with self._groups(asm, tiles.node), taken(asm, *SUMS):
+            with self._groups(asm, tiles.node), asm.holding(*SUMS):
                 for half in range(len(HALVES)):
                     self._sum(asm, tiles, pointers, weights, held)
                     if self.unroll:
@@ -124,12 +111,12 @@ class HeliumConv(RowKernel):
         """The loop over groups of channels. Its counter moves to the frame if the sum's loop needs the register."""
         trips = len(channel_groups(node.output.shape[3]))
         if asm.free("odd") > bool(self.unroll):
-            with repeat(asm, trips, "odd"):
+            with asm.repeat(trips, "odd"):
                 yield
             return
         slot = asm.slot()
         with asm.borrow(1, "odd") as (counter,):
-            move(asm, counter, trips)
+            asm.move(counter, trips)
         with asm.loop(counter, trips):
             asm(f"str {counter}, {slot}")
             yield
@@ -160,7 +147,7 @@ class HeliumConv(RowKernel):
         head, trips = loop_split(tiles.steps, self.unroll or tiles.steps)
         emit(range(head))
         if trips:
-            with repeat(asm, trips, "odd"):
+            with asm.repeat(trips, "odd"):
                 emit(range(head, head + self.unroll))
 
 

@@ -7,28 +7,13 @@ from typing import Self
 import numpy as np
 
 from tvmicro.graph import Array, Node, ops
-from tvmicro.kernels.assembly import Assembly
+from tvmicro.kernels.assembly import WORD, Assembly, listed
 from tvmicro.kernels.base import Code, Cost, RowKernel
-from tvmicro.kernels.fixed_point import is_int8_layer
-from tvmicro.kernels.helium.common import (
-    SUMS,
-    VECTOR,
-    WORD,
-    Pointer,
-    RowFrame,
-    add,
-    block_starts,
-    cost_of,
-    listed,
-    load_mnemonic,
-    move,
-    reach,
-    repeat,
-    taken,
-)
+from tvmicro.kernels.helium.common import SUMS, VECTOR, Pointer, RowFrame, block_starts, cost_of, load_mnemonic, reach
 from tvmicro.kernels.helium.epilogue import collect, layer_scaling, stream
 from tvmicro.kernels.helium.products import multiply
 from tvmicro.kernels.helium.tiles import load_runs, split_runs
+from tvmicro.kernels.nodes import is_int8_layer
 from tvmicro.targets import Feature, Target
 
 _ORDER = [0, 2, 4, 6, 1, 3, 5, 7]  # narrowing interleaves the two vectors of sums
@@ -106,14 +91,14 @@ class HeliumDense(RowKernel):
                 for start, vector in held.items():
                     Pointer(asm, source, depth % WORD == 0).load(vector, start)
             asm(f"ldr {weights}, {asm.stacked_argument(_WEIGHTS_ARGUMENT)}")
-            move(asm, left, channels)
+            asm.move(left, channels)
             with asm.loop(None, len(_blocks(node)), "gt"):
-                with taken(asm, *SUMS):
+                with asm.holding(*SUMS):
                     asm(f"ldm {weights}!, {listed(SUMS)}")
                     self._sum(asm, depth, source, weights, held)
                     _finish(asm, node, weights, result, left)
                 if self.unroll:
-                    add(asm, source, source, -depth)
+                    asm.add(source, source, -depth)
                 asm(f"subs {left}, #{len(SUMS)}")
             asm(f"ldr {left}, {frame.rows}", f"subs {left}, #1", f"str {left}, {frame.rows}")
         return asm
@@ -136,7 +121,7 @@ class HeliumDense(RowKernel):
         trips = (len(starts) - bool(depth % VECTOR)) // self.unroll if self.unroll else 0
         emit(starts[: len(starts) - trips * self.unroll])
         if trips:
-            with repeat(asm, trips, "odd"):
+            with asm.repeat(trips, "odd"):
                 emit(starts[-self.unroll :])
 
 

@@ -13,28 +13,14 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from tvmicro.graph import Array, Node, ops
-from tvmicro.kernels.assembly import Assembly
+from tvmicro.kernels.assembly import WORD, Assembly
 from tvmicro.kernels.base import Code, Cost, RowKernel
-from tvmicro.kernels.helium.common import (
-    SUMS,
-    VECTOR,
-    WORD,
-    RowFrame,
-    add,
-    block_starts,
-    constant,
-    cost_of,
-    is_supported,
-    move,
-    reach,
-    taken,
-    window_of,
-    with_scalar,
-)
+from tvmicro.kernels.helium.common import SUMS, VECTOR, RowFrame, block_starts, cost_of, is_supported, reach
 from tvmicro.kernels.helium.epilogue import GROUP, HALVES, TileEpilogue, channel_groups
 from tvmicro.kernels.helium.interleave import Interleaved
 from tvmicro.kernels.helium.products import multiply
 from tvmicro.kernels.helium.tiles import PIXELS
+from tvmicro.kernels.nodes import window_of
 from tvmicro.targets import Feature, Target
 
 _WEIGHTS, _TABLE, _SCRATCH = 4, 5, 6  # arguments
@@ -177,10 +163,10 @@ def _assemble(plan: _Plan, target: Target) -> Assembly:
     with asm.loop(None, -(-height // staged.rows), "gt"), asm.borrow(2, "odd") as (channel, groups):
         with asm.borrow(2) as (weights, table):
             asm(f"ldrd {weights}, {table}, {asm.stacked_argument(_WEIGHTS)}")
-            add(asm, weights, weights, VECTOR - GROUP * VECTOR * plan.vectors)
-            add(asm, table, table, VECTOR * (2 + len(bases)))
+            asm.add(weights, weights, VECTOR - GROUP * VECTOR * plan.vectors)
+            asm.add(table, table, VECTOR * (2 + len(bases)))
             asm(f"strd {weights}, {table}, {constants}", f"mov {channel}, #0")
-        move(asm, groups, len(plan.channels) - (len(starts) - 1) * GROUP)
+        asm.move(groups, len(plan.channels) - (len(starts) - 1) * GROUP)
         top = asm.label()
         asm(f"{top}:")
         with asm.repeated(len(starts)):
@@ -193,11 +179,11 @@ def _assemble(plan: _Plan, target: Target) -> Assembly:
                     asm(f"cmp {channel}, #0", "it eq", f"subeq {channel}, #{VECTOR - starts[1]}")
                     asm(f"mov {groups}, #{GROUP}")
                 asm(f"add {channel}, #{VECTOR}")
-                with_scalar(asm, f"cmp {channel}", channels)
+                asm.with_constant(f"cmp {channel}", channels)
                 asm(f"blt {top}b")
         with asm.borrow(3) as (inputs, outputs, rows):
             asm(f"ldr {inputs}, {frame.inputs}", f"ldrd {outputs}, {rows}, {frame.outputs}")
-            add(asm, inputs, inputs, WORD * staged.rows * window_of(plan.node).stride[0])
+            asm.add(inputs, inputs, WORD * staged.rows * window_of(plan.node).stride[0])
             asm(f"add {outputs}, #{WORD * staged.rows}", f"subs {rows}, #{staged.rows}")
             asm(f"str {inputs}, {frame.inputs}", f"strd {outputs}, {rows}, {frame.outputs}")
     return asm
@@ -225,11 +211,11 @@ def _sweep(asm: Assembly, plan: _Plan, groups: str, constants: str, addresses: s
     epilogue, (_, _, width, channels) = TileEpilogue(plan.node), plan.node.output.shape
     tiles, top, done = -(-width // plan.columns), asm.label(), asm.label()
     with asm.borrow(4, "odd") as (weights, table, counter, left), asm.borrow(1, "vector") as (result,):
-        move(asm, left, width - plan.columns)
+        asm.move(left, width - plan.columns)
         asm(f"{top}:")
         with asm.repeated(tiles):
             asm(f"ldrd {weights}, {table}, {constants}", f"mov {counter}, {groups}")
-            with asm.loop(counter, len(plan.channels) / len(plan.starts)), taken(asm, *SUMS):
+            with asm.loop(counter, len(plan.channels) / len(plan.starts)), asm.holding(*SUMS):
                 for half in range(len(HALVES)):
                     _sum(asm, plan, half, weights, bases)
                     epilogue.emit(asm, half, table, result, addresses)
@@ -240,9 +226,9 @@ def _sweep(asm: Assembly, plan: _Plan, groups: str, constants: str, addresses: s
             pitches = [(channels, 2 if epilogue.stores_words else None, [addresses])]
             pitches.append((plan.staged.pitch * window_of(plan.node).stride[1], 4, list(bases.values())))
             for pitch, shift, vectors in pitches * (tiles > 1):
-                with constant(asm, pitch * plan.columns) as step:
+                with asm.constant(pitch * plan.columns) as step:
                     if width % plan.columns:
-                        with constant(asm, pitch * (width % plan.columns)) as last:
+                        with asm.constant(pitch * (width % plan.columns)) as last:
                             asm(f"cmp {left}, #{plan.columns}", "it lt", f"movlt {step}, {last}")
                     if shift:
                         asm(f"sub {step}, {step}, {groups}, lsl #{shift}")

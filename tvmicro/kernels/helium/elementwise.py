@@ -8,21 +8,21 @@ from typing import Self
 import numpy as np
 
 from tvmicro.graph import Node, ops
-from tvmicro.kernels.assembly import Assembly
+from tvmicro.kernels.assembly import WORD, Assembly
 from tvmicro.kernels.base import Code, Cost, Kernel, RowKernel
 from tvmicro.kernels.fixed_point import Requantization, quantize_multiplier, stored_range
 from tvmicro.kernels.generic.activations import byte_table
 from tvmicro.kernels.generic.operands import Format
-from tvmicro.kernels.helium.common import ROW_PARAMETERS, VECTOR, WORD, add, cost_of, move, repeat
+from tvmicro.kernels.helium.common import ROW_PARAMETERS, VECTOR, cost_of
 from tvmicro.kernels.helium.epilogue import Rescale
-from tvmicro.kernels.portable.common import is_all_int8
+from tvmicro.kernels.nodes import is_all_int8
 from tvmicro.targets import Feature, Target
 
 
 @contextmanager
 def _each_vector(asm: Assembly, length: int, lanes: int) -> Iterator[None]:
     """A loop whose last trip is predicated, for which the caller has taken lr."""
-    move(asm, "lr", length)
+    asm.move("lr", length)
     asm(f"dlstp.{8 * VECTOR // lanes} lr, lr", f"{(top := asm.label())}:")
     with asm.repeated(-(-length // lanes)):
         yield
@@ -103,9 +103,9 @@ class HeliumMul(Kernel):
         numbers = [first.zero_point, second.zero_point, result.zero_point, *(int(n[0]) for _, n in rescale.steps)]
         registers, vectors = asm.take_many(len(numbers)), asm.take_many(2, "vector")
         for register, number in zip(registers, numbers, strict=True):
-            move(asm, register, number)
+            asm.move(register, number)
         product, other = vectors
-        with repeat(asm, result.size // length):
+        with asm.repeat(result.size // length):
             with _each_vector(asm, length, WORD):
                 for vector, pointer, zero_point in zip(vectors, asm.arguments, registers, strict=False):
                     asm(f"vldrb.s32 {vector}, [{pointer}], #{WORD}", f"vsub.i32 {vector}, {vector}, {zero_point}")
@@ -115,5 +115,5 @@ class HeliumMul(Kernel):
                 rescale.to_bottom_bytes(asm, product, other, registers[2])
                 asm(f"vstrb.32 {product}, [{asm.arguments[2]}], #{WORD}")
             for pointer, tensor in zip(asm.arguments, (first, second, result), strict=True):
-                add(asm, pointer, pointer, -(-length % WORD) - length * (tensor.size < result.size))
+                asm.add(pointer, pointer, -(-length % WORD) - length * (tensor.size < result.size))
         return asm

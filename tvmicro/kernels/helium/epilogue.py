@@ -6,10 +6,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from tvmicro.graph import Array, Node, ops
-from tvmicro.kernels.assembly import Assembly
+from tvmicro.graph import Array, Node
+from tvmicro.kernels.assembly import WORD, Assembly, listed
 from tvmicro.kernels.fixed_point import Requantization
-from tvmicro.kernels.helium.common import SUMS, VECTOR, WORD, clamp, listed
+from tvmicro.kernels.helium.common import SUMS, VECTOR, clamp
+from tvmicro.kernels.nodes import filters_of
 
 GROUP = 4  # channels that share a stored word
 HALVES = ((0, 2), (1, 3))
@@ -84,8 +85,8 @@ class Rescale:
 @lru_cache(maxsize=256)
 def layer_scaling(node: Node) -> tuple[Array, Rescale]:
     """The bias with the input's zero point folded in, which makes padding read as that zero point."""
-    data, weights, bias = node.inputs[:3]
-    sums = weights.value.sum(axis=(1, 2, 3) if isinstance(node.op, ops.Conv) else (0, 1, 2), dtype=np.int64)
+    data, _, bias = node.inputs
+    sums = filters_of(node).sum(axis=(1, 2, 3), dtype=np.int64)
     return bias.value - data.zero_point * sums, Rescale.of(Requantization.of(node))
 
 

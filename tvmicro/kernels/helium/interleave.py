@@ -5,20 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from tvmicro.graph import Node
-from tvmicro.kernels.assembly import Assembly
-from tvmicro.kernels.helium.common import (
-    VECTOR,
-    WORD,
-    Pointer,
-    RowFrame,
-    add,
-    counted,
-    fill,
-    listed,
-    repeat,
-    taken,
-    window_of,
-)
+from tvmicro.kernels.assembly import WORD, Assembly, listed
+from tvmicro.kernels.helium.common import VECTOR, Pointer, RowFrame, counted, fill
+from tvmicro.kernels.nodes import window_of
 
 
 @dataclass(frozen=True)
@@ -56,24 +45,24 @@ class Interleaved:
         margins = [(0, window.before[1]), (window.before[1] + data.shape[2], window.after[1])]
         if not (margins := [(first, count) for first, count in margins if count]):
             return
-        with taken(asm, "lr"), asm.borrow(2) as (line, to), asm.borrow(1, "vector") as (zero,):
+        with asm.holding("lr"), asm.borrow(2) as (line, to), asm.borrow(1, "vector") as (zero,):
             fill(asm, zero, data.zero_point)
             asm(f"ldr {line}, {scratch}")
-            with repeat(asm, self.rows * self.layers):
+            with asm.repeat(self.rows * self.layers):
                 for first, count in margins:
-                    add(asm, to, line, first * self.pitch)
+                    asm.add(to, line, first * self.pitch)
                     with counted(asm, -(-count * self.pitch // VECTOR)):
                         asm(f"vstrw.32 {zero}, [{to}], #{VECTOR}")
-                add(asm, line, line, self._line)
+                asm.add(line, line, self._line)
 
     def copy(self, frame: RowFrame, channel: str, scratch: str) -> None:
         """The last row of a call stands in for those after it."""
         asm, window = frame.asm, window_of(self.node)
-        with taken(asm, "lr"), asm.borrow(4) as (base, table, to, left):
+        with asm.holding("lr"), asm.borrow(4) as (base, table, to, left):
             asm(f"ldrd {base}, {table}, {frame.arena}", f"ldr {to}, {scratch}")
             asm(*[f"add {base}, {channel}"] * (not self.whole), *[f"ldr {left}, {frame.rows}"] * (self.rows > 1))
-            add(asm, to, to, window.before[1] * self.pitch)
-            with repeat(asm, self.rows):
+            asm.add(to, to, window.before[1] * self.pitch)
+            with asm.repeat(self.rows):
                 for first in range(0, window.size[0], WORD):
                     self._copy_layer(asm, range(window.size[0])[first : first + WORD], base, table, to)
                 if self.rows > 1:
@@ -101,7 +90,7 @@ class Interleaved:
                 asm(*(f"add {line}, {base}" for line in lines))
                 self._interleave(asm, lines, vectors, to, skips=False)
             asm(f"{done}:")
-        add(asm, to, to, self._line - data.shape[2] * self.pitch)
+        asm.add(to, to, self._line - data.shape[2] * self.pitch)
 
     def _interleave(self, asm: Assembly, lines: list[str], vectors: list[str], to: str, skips: bool) -> None:
         """With `skips`, a null line leaves its vector as it is."""
@@ -118,6 +107,6 @@ class Interleaved:
 
         if rest:
             block(rest)
-            add(asm, to, to, WORD * (rest - VECTOR))
+            asm.add(to, to, WORD * (rest - VECTOR))
         with counted(asm, trips):
             block(VECTOR if self.whole else channels)

@@ -9,21 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tvmicro.graph import Array, Node
-from tvmicro.kernels.helium.common import (
-    VECTOR,
-    WORD,
-    RowFrame,
-    add,
-    compare,
-    constant,
-    counted,
-    fill,
-    reach,
-    repeat,
-    taken,
-    window_of,
-)
+from tvmicro.kernels.assembly import WORD
+from tvmicro.kernels.helium.common import VECTOR, RowFrame, counted, fill, reach
 from tvmicro.kernels.helium.tiles import PIXELS, SCRATCH_ARGUMENT, Place, Tiles
+from tvmicro.kernels.nodes import window_of
 
 _MAX_QUICK_VECTORS = 40
 
@@ -60,25 +49,25 @@ class Patches(Tiles):
         asm, window, pitch = frame.asm, window_of(self.node), VECTOR * self.steps
         places = asm.reserve(2 * VECTOR)
         with self._any_four(frame, addresses) as (y, x):
-            with taken(asm, "lr"), asm.borrow(3, "low") as (cursor, patch, start):
+            with asm.holding("lr"), asm.borrow(3, "low") as (cursor, patch, start):
                 asm(f"ldr {cursor}, {frame.inputs}", f"vshl.i32 {y}, {y}, #2", f"vadd.i32 {y}, {y}, {cursor}")
                 asm(f"add {cursor}, sp, #{places}", f"vstrw.32 {y}, [{cursor}]", f"vstrw.32 {x}, [{cursor}, #{VECTOR}]")
                 asm(f"ldr {patch}, {asm.stacked_argument(SCRATCH_ARGUMENT)}")
-                with repeat(asm, PIXELS):
+                with asm.repeat(PIXELS):
                     asm(f"ldr {start}, [{cursor}, #{VECTOR}]")
-                    add(asm, start, start, -window.before[1] * self.node.inputs[0].shape[3])
+                    asm.add(start, start, -window.before[1] * self.node.inputs[0].shape[3])
                     careful, done = asm.label(), asm.label()
                     share = self._copy_quickly(frame, cursor, patch, start, x, careful, done)
                     asm(f"{careful}:")
                     with asm.repeated(1 - share):
                         self._copy_carefully(frame, cursor, patch, start, x)
                     asm(f"{done}:", f"add {cursor}, #{WORD}")
-                    add(asm, patch, patch, pitch)
+                    asm.add(patch, patch, pitch)
             asm.release(y, x)
             with asm.borrow(PIXELS, "odd") as pointers:
                 asm(f"ldr {pointers[0]}, {asm.stacked_argument(SCRATCH_ARGUMENT)}")
                 for previous, pointer in itertools.pairwise(pointers):
-                    add(asm, pointer, previous, pitch)
+                    asm.add(pointer, previous, pitch)
                 yield pointers
 
     def _shares(self, last_start: int) -> tuple[float, float]:
@@ -100,7 +89,7 @@ class Patches(Tiles):
         is_dense = window.dilation[1] == 1 or window.size[1] == 1
         if not (is_dense and columns and rows and len(offsets) * height <= _MAX_QUICK_VECTORS):
             return 0
-        compare(asm, start, last_start)
+        asm.compare(start, last_start)
         asm(f"bhi {careful}f")
         with asm.borrow(5, "low") as (table, base, row, bottom, to), asm.repeated(columns):
             entries = [f"[{table}, #{WORD * window.dilation[0] * ky}]" for ky in range(height)]
@@ -116,7 +105,7 @@ class Patches(Tiles):
                     asm(f"add {row}, {base}, {bottom if ky == height - 1 else row}")
                     for offset in offsets:
                         if ky * run + offset - position > reach(aligned=False):
-                            add(asm, to, patch, position := ky * run + offset)
+                            asm.add(to, patch, position := ky * run + offset)
                             target = to
                         asm(f"vldrb.u{bits} {vector}, [{row}], #{lanes}")
                         asm(f"vstrb.{bits} {vector}, [{target}, #{ky * run + offset - position}]")
@@ -134,15 +123,15 @@ class Patches(Tiles):
                 asm(f"mov {to}, {patch}")
                 with counted(asm, self.steps):
                     asm(f"vstrw.32 {vector}, [{to}], #{VECTOR}")
-        with repeat(asm, runs), asm.borrow(4, "low first") as (first, count, line, table):
+        with asm.repeat(runs), asm.borrow(4, "low first") as (first, count, line, table):
             outside, padding, top = asm.label(), asm.label(), asm.label()
             asm(f"bic {first}, {start}, {start}, asr #31")
-            add(asm, count, start, length)
-            with constant(asm, data.strides[2]) as end:
+            asm.add(count, start, length)
+            with asm.constant(data.strides[2]) as end:
                 asm(f"cmp {count}, {end}", "it gt", f"movgt {count}, {end}")
             asm(f"subs {count}, {first}", f"ble {outside}f", f"sub {line}, {first}, {start}", f"add {line}, {patch}")
             asm(f"ldr {table}, {frame.arena}", f"add {first}, {table}", f"ldr {table}, [{cursor}]")
-            with repeat(asm, window.size[0]):
+            with asm.repeat(window.size[0]):
                 with asm.borrow(2, "low first") as (source, to):
                     asm(f"ldr {source}, [{table}]")
                     if window.before[0] or window.after[0]:
@@ -151,11 +140,11 @@ class Patches(Tiles):
                     with asm.repeated(-(-length // VECTOR)):
                         asm(f"vldrb.8 {vector}, [{source}], #{VECTOR}", f"vstrb.8 {vector}, [{to}], #{VECTOR}")
                         asm(f"letp lr, {top}b", f"{padding}:")
-                add(asm, table, table, WORD * window.dilation[0])
-                add(asm, line, line, self._run)
+                asm.add(table, table, WORD * window.dilation[0])
+                asm.add(line, line, self._run)
             asm(f"{outside}:")
             if runs > 1:
-                add(asm, start, start, window.dilation[1] * length)
-                add(asm, patch, patch, length)
+                asm.add(start, start, window.dilation[1] * length)
+                asm.add(patch, patch, length)
         if runs > 1:
-            add(asm, patch, patch, -self._run)
+            asm.add(patch, patch, -self._run)

@@ -9,13 +9,12 @@ from typing import Self
 import numpy as np
 
 from tvmicro.graph import Node, ops
-from tvmicro.kernels.assembly import Assembly
+from tvmicro.kernels.assembly import WORD, Assembly
 from tvmicro.kernels.base import Code, Cost, Kernel, RowKernel
-from tvmicro.kernels.fixed_point import Requantization, stored_range
-from tvmicro.kernels.helium.common import VECTOR, WORD, add, block_starts, clamp, constant, fill, move, repeat
+from tvmicro.kernels.fixed_point import Requantization, mean_scaling, stored_range
+from tvmicro.kernels.helium.common import VECTOR, block_starts, clamp, fill
 from tvmicro.kernels.helium.epilogue import Rescale
-from tvmicro.kernels.portable.common import is_all_int8
-from tvmicro.kernels.portable.mean import folded_shape, mean_scaling
+from tvmicro.kernels.nodes import is_all_int8, mean_shape
 from tvmicro.resources import render
 from tvmicro.targets import Feature, Target
 
@@ -50,8 +49,8 @@ class Reduction:
             asm.take_many(1 + self.vectors, "vector"),
         )
         if len(starts) > 1:
-            move(asm, step, starts[1])
-        with repeat(asm, len(starts), "low first"):
+            asm.move(step, starts[1])
+        with asm.repeat(len(starts), "low first"):
             for total in totals:
                 fill(asm, total, -128 * is_max)
             asm(f"mov {table}, {rows}", f"mov {left}, {height}")
@@ -62,7 +61,7 @@ class Reduction:
                     for index, total in enumerate(totals):
                         asm(f"vldrb.s{bits} {spare}, [{source}, #{index * self.lanes}]")
                         asm(f"{'vmax' if is_max else 'vadd'}.s{bits} {total}, {total}, {spare}")
-                    add(asm, source, source, channels)
+                    asm.add(source, source, channels)
                     asm(f"le lr, {top}b")
             self._finish(asm, node, totals, spare)
             asm(*(f"vstrb.{bits} {total}, [{to}, #{index * self.lanes}]" for index, total in enumerate(totals)))
@@ -119,7 +118,7 @@ class HeliumMean(Reduction, Kernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        if shape := folded_shape(node):
+        if shape := mean_shape(node):
             yield from cls.choices(shape[2], WORD)
 
     @property
@@ -133,15 +132,15 @@ class HeliumMean(Reduction, Kernel):
         )
         start = np.array([-data.zero_point * (data.size // node.output.size)])
         for mnemonic, values in (("vadd", start), *rescale.steps):
-            with constant(asm, int(values[0])) as operand:
+            with asm.constant(int(values[0])) as operand:
                 for total in totals:
                     rescale.apply(asm, mnemonic, total, operand)
-        with constant(asm, rescale.zero_point) as zero_point:
+        with asm.constant(rescale.zero_point) as zero_point:
             for total in totals:
                 rescale.to_bottom_bytes(asm, total, spare, zero_point)
 
     def _window(self, node: Node, target: Target) -> tuple[Assembly, tuple[int, int, int]]:
-        shape = folded_shape(node)
+        shape = mean_shape(node)
         assert shape
         return self._assemble(node, target, shape[2], (1, shape[1])), shape
 

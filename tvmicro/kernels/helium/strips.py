@@ -6,24 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tvmicro.graph import Array, Node
-from tvmicro.kernels.helium.common import (
-    VECTOR,
-    WORD,
-    Pointer,
-    RowFrame,
-    add,
-    block_starts,
-    compare,
-    constant,
-    counted,
-    fill,
-    repeat,
-    taken,
-    window_of,
-    with_scalar,
-)
+from tvmicro.kernels.assembly import WORD
+from tvmicro.kernels.helium.common import VECTOR, Pointer, RowFrame, block_starts, counted, fill
 from tvmicro.kernels.helium.epilogue import TileEpilogue
 from tvmicro.kernels.helium.tiles import PIXELS, SCRATCH_ARGUMENT, Place, Tiles, split_runs
+from tvmicro.kernels.nodes import window_of
 
 _MAX_TAPS = 11
 
@@ -79,21 +66,21 @@ class Strips(Tiles):
             with asm.borrow(2) as (table, arena):
                 asm(f"ldr {table}, {frame.outputs}", f"ldr {line}, [{table}], #4", f"str {table}, {frame.outputs}")
                 asm(f"ldr {arena}, {frame.arena}", f"add {line}, {arena}", f"mov {x}, #0")
-                add(asm, line, line, -TileEpilogue(self.node).lead)
+                asm.add(line, line, -TileEpilogue(self.node).lead)
             with asm.loop(None, len(starts), "lt"):
                 if width % PIXELS:
-                    with constant(asm, starts[-1]) as last:
+                    with asm.constant(starts[-1]) as last:
                         asm(f"cmp {x}, {last}", "it gt", f"movgt {x}, {last}")
                 with asm.borrow(1, "even") as (first,):
                     asm(f"mov {first}, {x}", f"vidup.u32 {addresses}, {first}, #1")
-                with_scalar(asm, f"vmul.i32 {addresses}, {addresses}", channels)
+                asm.with_constant(f"vmul.i32 {addresses}, {addresses}", channels)
                 asm(f"vadd.i32 {addresses}, {addresses}, {line}")
                 self._copy(frame, x, starts)
                 with asm.borrow(1, "odd") as pointers:
                     asm(f"ldr {pointers[0]}, {asm.stacked_argument(SCRATCH_ARGUMENT)}")
                     yield pointers
                 asm(f"add {x}, #{PIXELS}")
-                compare(asm, x, width)
+                asm.compare(x, width)
             asm(f"ldr {x}, {frame.inputs}", f"add {x}, #{WORD * window.stride[0]}", f"str {x}, {frame.inputs}")
             asm(f"ldr {x}, {frame.rows}", f"subs {x}, #1", f"str {x}, {frame.rows}")
 
@@ -106,21 +93,21 @@ class Strips(Tiles):
             kinds.setdefault(tuple(0 <= left + column < data.shape[2] for column in self._columns), []).append(start)
         cases, done = sorted(kinds.items(), key=lambda kind: -len(kind[1])), asm.label()
         labels = [asm.label() for _ in cases]
-        with taken(asm, "lr"), asm.borrow(3) as (table, base, to), asm.borrow(1, "vector") as (zero,):
+        with asm.holding("lr"), asm.borrow(3) as (table, base, to), asm.borrow(1, "vector") as (zero,):
             asm(f"ldrd {base}, {table}, {frame.arena}", f"ldr {to}, {asm.stacked_argument(SCRATCH_ARGUMENT)}")
-            with constant(asm, window.stride[1] * data.shape[3]) as pitch:
+            with asm.constant(window.stride[1] * data.shape[3]) as pitch:
                 asm(f"mla {base}, {x}, {pitch}, {base}")
-            add(asm, base, base, -window.before[1] * data.shape[3])
+            asm.add(base, base, -window.before[1] * data.shape[3])
             if any(window.before + window.after):
                 fill(asm, zero, data.zero_point)
             for label, (_, places) in zip(labels[1:], cases[1:], strict=True):
                 for start in places:
-                    compare(asm, x, start)
+                    asm.compare(x, start)
                     asm(f"beq {label}f")
             for label, (inside, places) in zip(labels, cases, strict=True):
                 asm(f"{label}:")
                 with asm.repeated(len(places) / len(starts)):
-                    with repeat(asm, window.size[0]):
+                    with asm.repeat(window.size[0]):
                         self._copy_row(frame, inside, table, base, to, zero)
                     if label != labels[-1]:
                         asm(f"b {done}f")

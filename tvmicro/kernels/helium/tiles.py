@@ -9,18 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tvmicro.graph import Array, Node
-from tvmicro.kernels.assembly import Assembly
-from tvmicro.kernels.helium.common import (
-    VECTOR,
-    WORD,
-    RowFrame,
-    add,
-    block_starts,
-    constant,
-    window_of,
-    with_scalar,
-)
+from tvmicro.kernels.assembly import WORD, Assembly
+from tvmicro.kernels.helium.common import VECTOR, RowFrame, block_starts
 from tvmicro.kernels.helium.epilogue import TileEpilogue
+from tvmicro.kernels.nodes import window_of
 
 PIXELS = 4
 SCRATCH_ARGUMENT = 5
@@ -40,7 +32,7 @@ def split_runs(weights: Array) -> Array:
 
 def load_runs(asm: Assembly, vectors: list[str], pointers: list[str], length: int) -> None:
     """Load runs that are shorter than a vector."""
-    with constant(asm, length) as register:
+    with asm.constant(length) as register:
         asm(f"vctp.8 {register}", "vps" + "t" * len(vectors))
     asm(*(f"vldrbt.8 {vector}, [{pointer}]" for vector, pointer in zip(vectors, pointers, strict=True)))
 
@@ -93,27 +85,27 @@ class Tiles(ABC):
         state = f"[sp, #{asm.reserve(2 * WORD)}]"
         with asm.borrow(2, "even") as (index, last):
             asm(f"ldr {last}, {frame.rows}")
-            with_scalar(asm, f"mul {last}, {last}", width)
+            asm.with_constant(f"mul {last}, {last}", width)
             asm(f"sub {last}, #1", f"mov {index}, #0")
         with asm.loop(None, -(-height * width // PIXELS), "le"):
             y, x = asm.take_many(2, "vector")
             asm(f"vidup.u32 {x}, {index}, #1", f"vdup.32 {y}, {last}", f"strd {index}, {last}, {state}")
             asm(f"vmin.u32 {x if width > 1 else y}, {x}, {y}")
             if width > 1:
-                with_scalar(asm, f"vqdmulh.s32 {y}, {x}", -(-(2**31) // width))
-                with_scalar(asm, f"vmla.s32 {x}, {y}", -width)
+                asm.with_constant(f"vqdmulh.s32 {y}, {x}", -(-(2**31) // width))
+                asm.with_constant(f"vmla.s32 {x}, {y}", -width)
             else:
                 asm(f"vmov.i32 {x}, #0")
             with asm.borrow(2) as (base, table):
                 asm(f"ldr {table}, {frame.outputs}", f"vldrw.u32 {addresses}, [{table}, {y}, uxtw #2]")
                 asm(f"ldr {base}, {frame.arena}")
-                add(asm, base, base, -TileEpilogue(self.node).lead)
+                asm.add(base, base, -TileEpilogue(self.node).lead)
                 asm(f"vadd.i32 {addresses}, {addresses}, {base}")
             if width > 1:
-                with_scalar(asm, f"vmla.s32 {addresses}, {x}", channels)
-                with_scalar(asm, f"vmul.i32 {x}, {x}", window.stride[1] * self.node.inputs[0].shape[3])
+                asm.with_constant(f"vmla.s32 {addresses}, {x}", channels)
+                asm.with_constant(f"vmul.i32 {x}, {x}", window.stride[1] * self.node.inputs[0].shape[3])
             if window.stride[0] > 1:
-                with_scalar(asm, f"vmul.i32 {y}, {y}", window.stride[0])
+                asm.with_constant(f"vmul.i32 {y}, {y}", window.stride[0])
             yield y, x
             asm(f"ldrd {index}, {last}, {state}", f"cmp {index}, {last}")
 

@@ -4,10 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from tvmicro.graph import Node, ops
+import numpy as np
+
+from tvmicro.graph import Node
 from tvmicro.kernels.base import Code, Cost, RowKernel
 from tvmicro.kernels.fixed_point import Addition
-from tvmicro.kernels.portable.common import helpers, is_all_int8, rescale_cycles, slowdown, source
+from tvmicro.kernels.nodes import adds_images
+from tvmicro.kernels.portable.common import helpers, rescale_cycles, slowdown, source
 from tvmicro.targets import Target
 
 
@@ -19,10 +22,8 @@ class PortableAdd(RowKernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        shape = node.output.shape
-        is_add = isinstance(node.op, ops.Binary) and node.op.kind == "add" and is_all_int8(node)
-        if is_add and len(shape) == 4 and all(tensor.shape == shape for tensor in node.inputs):
-            yield from (cls(unroll) for unroll in (1, 2, 4, 8) if shape[2] * shape[3] % unroll == 0)
+        if adds_images(node, np.int8):
+            yield from (cls(unroll) for unroll in (1, 2, 4, 8) if node.output.strides[2] % unroll == 0)
 
     @property
     def name(self) -> str:

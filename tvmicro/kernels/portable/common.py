@@ -3,9 +3,6 @@
 from functools import cache
 from importlib.resources import files
 
-import numpy as np
-
-from tvmicro.graph import Node
 from tvmicro.resources import render
 from tvmicro.targets import Feature, Target
 
@@ -17,11 +14,6 @@ def source(template: str, **values: object) -> str:
 @cache
 def helpers(*names: str) -> tuple[str, ...]:
     return tuple((files(__package__) / f"{name}.h").read_text(encoding="utf-8") for name in names)
-
-
-def is_all_int8(node: Node) -> bool:
-    """Whether every operand is int8, and known only at run time."""
-    return all(tensor.dtype == np.int8 and not tensor.is_constant for tensor in (*node.inputs, *node.outputs))
 
 
 def _is_armv6m(target: Target) -> bool:

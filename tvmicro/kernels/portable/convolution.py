@@ -7,20 +7,16 @@ from typing import Self
 
 import numpy as np
 
-from tvmicro.graph import Array, Node, ops
+from tvmicro.graph import Node, ops
 from tvmicro.kernels.base import Code, Cost, RowKernel
-from tvmicro.kernels.fixed_point import Requantization, has_int8_operands
+from tvmicro.kernels.fixed_point import Requantization
+from tvmicro.kernels.nodes import filters_of, has_int8_operands, window_of
 from tvmicro.kernels.portable.common import helpers, rescale_cycles, slowdown, source
 from tvmicro.targets import Target
 
 _TILES = (1, 2, 4, 8)
 _REGISTER_TILE = 4  # more sums than this spill on a Cortex-M
 _MAX_UNROLLED = 8
-
-
-def _window(node: Node) -> ops.Window:
-    assert isinstance(node.op, ops.Conv | ops.Depthwise)
-    return node.op.window
 
 
 def _group(node: Node) -> tuple[int, int]:
@@ -39,7 +35,7 @@ class _Convolution(RowKernel):
 
     @classmethod
     def _choices(cls, node: Node, channels: int) -> Iterator[Self]:
-        unrolls = (False, True) if 1 < _window(node).size[1] <= _MAX_UNROLLED else (False,)
+        unrolls = (False, True) if 1 < window_of(node).size[1] <= _MAX_UNROLLED else (False,)
         return (cls(tile, unroll) for tile in _TILES if channels % tile == 0 for unroll in unrolls)
 
     @property
@@ -47,7 +43,7 @@ class _Convolution(RowKernel):
         return f"{self.family}_{self.tile}{'_unrolled' * self.unroll}"
 
     def cost(self, node: Node, target: Target) -> Cost:
-        (depth, outputs), window = _group(node), _window(node)
+        (depth, outputs), window = _group(node), window_of(node)
         shares_input = outputs % self.tile == 0
         spills = 2 if self.tile > _REGISTER_TILE else 0
         product = 3 + spills + (3 / self.tile if shares_input else 2) + (depth > 1) * 4 / self.tile
@@ -58,14 +54,9 @@ class _Convolution(RowKernel):
         stack = 176 + 8 * self.tile + 24 * window.size[1] * self.unroll  # at -O0 each variable has a place of its own
         return Cost(cycles, code + node.inputs[1].nbytes + 9 * node.output.shape[3], stack=stack, call_cycles=40)
 
-    def _filters(self, node: Node) -> Array:
-        """As OHWI."""
-        weights = node.inputs[1].value
-        return weights if isinstance(node.op, ops.Conv) else weights.transpose(3, 1, 2, 0)
-
     def generate(self, node: Node, target: Target) -> Code:
         data, weights, bias = node.inputs
-        window, filters, scaling = _window(node), self._filters(node), Requantization.of(node)
+        window, filters, scaling = window_of(node), filters_of(node), Requantization.of(node)
         depth, outputs = _group(node)
         # Padding counts as the zero point, so only without it can that move into the bias.
         folded = 0 if any(window.before + window.after) else data.zero_point

@@ -1,35 +1,17 @@
 """The mean over neighbouring axes, such as an image's height and width."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from tvmicro.graph import Node, ops
+from tvmicro.graph import Node
 from tvmicro.kernels.base import Code, Cost, Kernel
-from tvmicro.kernels.fixed_point import quantize_multiplier
-from tvmicro.kernels.portable.common import helpers, is_all_int8, rescale_cycles, slowdown, source
+from tvmicro.kernels.fixed_point import mean_scaling
+from tvmicro.kernels.nodes import mean_shape
+from tvmicro.kernels.portable.common import helpers, rescale_cycles, slowdown, source
 from tvmicro.targets import Target
 
 _RUN = 256  # values that are summed in 16 bits
-
-
-def folded_shape(node: Node) -> tuple[int, int, int] | None:
-    """The elements before, along and after the reduced axes, if those stand together."""
-    if not (isinstance(node.op, ops.Reduce) and node.op.kind == "mean" and node.op.axes and is_all_int8(node)):
-        return None
-    shape, first, last = node.inputs[0].shape, min(node.op.axes), max(node.op.axes) + 1
-    if len(set(node.op.axes)) < last - first or not node.inputs[0].size:
-        return None
-    return math.prod(shape[:first]), math.prod(shape[first:last]), math.prod(shape[last:])
-
-
-def mean_scaling(node: Node) -> tuple[int, int]:
-    """The (multiplier, shift) that turn a sum into the mean."""
-    count = node.inputs[0].size // node.output.size
-    multiplier, shift = quantize_multiplier(node.inputs[0].scale / node.output.scale)
-    headroom = min(count.bit_length() - 1, 31 + shift)
-    return (multiplier << headroom) // count, shift - headroom
 
 
 @dataclass(frozen=True)
@@ -41,7 +23,7 @@ class PortableMean(Kernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        if shape := folded_shape(node):
+        if shape := mean_shape(node):
             for lanes in (1, 4) if shape[2] % 4 == 0 else (1,):
                 yield from (cls(lanes, unroll) for unroll in range(1, 9) if shape[1] % unroll == 0)
 
@@ -57,7 +39,7 @@ class PortableMean(Kernel):
         )
 
     def generate(self, node: Node, target: Target) -> Code:
-        shape = folded_shape(node)
+        shape = mean_shape(node)
         assert shape
         (data,), (batches, count, channels) = node.inputs, shape
         multiplier, shift = mean_scaling(node)

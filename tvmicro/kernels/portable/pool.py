@@ -8,7 +8,8 @@ from typing import Self
 from tvmicro.graph import Node, ops
 from tvmicro.kernels.base import Code, Cost, RowKernel
 from tvmicro.kernels.fixed_point import stored_range
-from tvmicro.kernels.portable.common import helpers, is_all_int8, slowdown, source
+from tvmicro.kernels.nodes import is_all_int8
+from tvmicro.kernels.portable.common import helpers, slowdown, source
 from tvmicro.targets import Feature, Target
 
 _LANE_CAPACITY = 257  # bytes that a 16-bit sum holds

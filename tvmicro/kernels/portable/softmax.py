@@ -9,7 +9,8 @@ import numpy as np
 from tvmicro.graph import Array, Node, ops
 from tvmicro.kernels.base import Code, Cost, Kernel
 from tvmicro.kernels.fixed_point import quantize_multiplier, rescale
-from tvmicro.kernels.portable.common import helpers, is_all_int8, rescale_cycles, source
+from tvmicro.kernels.nodes import is_all_int8
+from tvmicro.kernels.portable.common import helpers, rescale_cycles, source
 from tvmicro.targets import Target
 
 _ONE = 2**31

@@ -26,15 +26,15 @@ class ChannelLanes(DirectKernel):
     family = "conv_thumb_channels"
 
     @classmethod
-    def configurations(cls, layer: Layer, wide: bool) -> Iterator[Self]:
+    def configurations(cls, layer: Layer, thumb2: bool) -> Iterator[Self]:
         return (cls(lanes, unroll) for lanes in _lane_counts(layer) for unroll in unrolls(layer.depth, _MAX_UNROLL))
 
     @classmethod
-    def favourites(cls, layer: Layer, wide: bool) -> Iterator[Self]:
+    def favourites(cls, layer: Layer, thumb2: bool) -> Iterator[Self]:
         def work(lanes: int) -> float:
             runs = [(count, Packing(size, layer.bits).size) for _, count, size in tiles(layer.channels, lanes)]
             return sum(
-                count * (layer.depth * (tap_instructions(words, wide) + (not wide)) + 12) for count, words in runs
+                count * (layer.depth * (tap_instructions(words, thumb2) + (not thumb2)) + 12) for count, words in runs
             )
 
         if layer.filters.size * layer.bits // 8 <= _CACHED_BYTES:

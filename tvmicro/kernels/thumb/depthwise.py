@@ -8,7 +8,8 @@ from typing import Self
 import numpy as np
 
 from tvmicro.graph import ops
-from tvmicro.kernels.thumb.emitter import WORD, Cursor, Thumb
+from tvmicro.kernels.assembly import WORD
+from tvmicro.kernels.thumb.emitter import Cursor, Thumb
 from tvmicro.kernels.thumb.epilogue import Epilogue
 from tvmicro.kernels.thumb.family import Built, ThumbKernel, as_words, by_tile, split, tiles
 from tvmicro.kernels.thumb.layer import Layer
@@ -38,20 +39,20 @@ class ThumbDepthwise(ThumbKernel):
         return isinstance(op, ops.Depthwise)
 
     @classmethod
-    def configurations(cls, layer: Layer, wide: bool) -> Iterator[Self]:
-        sizes = [size for size in range(1, _MAX_SUMS[wide] + 1) if size * layer.window.size[1] <= _MAX_ROW_PRODUCTS]
+    def configurations(cls, layer: Layer, thumb2: bool) -> Iterator[Self]:
+        sizes = [size for size in range(1, _MAX_SUMS[thumb2] + 1) if size * layer.window.size[1] <= _MAX_ROW_PRODUCTS]
         shapes = [(size, 1) for size in sizes if size <= layer.result.shape[2]]
         shapes += [(1, size) for size in sizes[1:] if size <= layer.channels and _multiplier(layer) == 1]
         formats = (True,) if layer.weight_zero else (True, False)
         return (cls(pixels, channels, widened) for pixels, channels in shapes for widened in formats)
 
     @classmethod
-    def favourites(cls, layer: Layer, wide: bool) -> Iterator[Self]:
-        kernels, width = list(cls.configurations(layer, wide)), layer.result.shape[2]
+    def favourites(cls, layer: Layer, thumb2: bool) -> Iterator[Self]:
+        kernels, width = list(cls.configurations(layer, thumb2)), layer.result.shape[2]
         if width == 1:
             best = max(kernels, key=lambda k: (k.channels <= 4, k.channels), default=None)
         else:
-            fitting = [k for k in kernels if not wide or k.pixels + min(layer.window.size[1], 5) <= 10]
+            fitting = [k for k in kernels if not thumb2 or k.pixels + min(layer.window.size[1], 5) <= 10]
             best = min(fitting, key=lambda k: (-(-width // k.pixels), width % k.pixels > 0, k.pixels), default=None)
         if best:
             yield best
@@ -122,7 +123,7 @@ class ThumbDepthwise(ThumbKernel):
     ) -> None:
         """Hold as many weights as fit, and load each input once for all of them."""
         shares_inputs = len(uses[0]) > 1
-        with asm.temporaries(1 if asm.wide or not shares_inputs else 2) as (value, *copy):
+        with asm.temporaries(1 if asm.thumb2 or not shares_inputs else 2) as (value, *copy):
             batches = -(-len(uses) // asm.spare)
             size = -(-len(uses) // batches)
             for first in range(0, len(uses), size):

@@ -3,24 +3,13 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from tvmicro.kernels.assembly import BANKS, Assembly
+from tvmicro.kernels.assembly import BANKS, MAX_OFFSET, WORD, Assembly, Saving, in_order, listed
 from tvmicro.targets import Feature, Target
 
-WORD = 4
 _EXTRA_CYCLES = {"mla": 1, "smlal": 4}  # on a Cortex-M3, beyond the one of a Cortex-M4
 _FETCH_CYCLES = 0.25  # one wait state for a line of four instructions
 _BYTE_MAX = 255
-_WIDE_OFFSET_MAX = 4095
 _NEAR, _FAR = 120, 1000  # instructions that ARMv6-M's conditional and plain branches reach back over
-
-
-def in_order(registers: Sequence[str]) -> list[str]:
-    """As LDM and STM fill them."""
-    return sorted(registers, key=lambda name: 14 if name == "lr" else int(name[1:]))
-
-
-def listed(registers: Sequence[str]) -> str:
-    return "{" + ", ".join(registers) + "}"
 
 
 class Thumb(Assembly):
@@ -28,68 +17,79 @@ class Thumb(Assembly):
 
     def __init__(self, target: Target, name: str, parameters: Sequence[str]) -> None:
         super().__init__(target, name, parameters)
-        self.wide = target.has(Feature.THUMB2)
+        self.thumb2 = target.has(Feature.THUMB2)
         self.cursors: list[Cursor] = []
 
     @property
     def cycles(self) -> float:
         """With these cores' slower multiplications, and their wait for code from flash."""
-        lines = (line for line in self._body if not line.text.endswith(":"))
-        extra = (line.runs * (_FETCH_CYCLES + _EXTRA_CYCLES.get(line.text.partition(" ")[0], 0)) for line in lines)
-        return super().cycles + sum(extra)
+        lines = ((text.partition(" ")[0], runs) for text, runs, _ in self._body if not text.endswith(":"))
+        return super().cycles + sum(runs * (_FETCH_CYCLES + _EXTRA_CYCLES.get(mnemonic, 0)) for mnemonic, runs in lines)
+
+    def _save(self, registers: list[str]) -> list[Saving]:
+        high = [register for register in registers if register not in BANKS["low"]]
+        if self.thumb2 or not high:
+            return super()._save(registers)
+        # ARMv6-M pushes low registers only, so the high ones pass through them.
+        low = BANKS["low"][4:]
+        pairs, carriers = list(zip(low, high, strict=False)), listed(low[: len(high)])
+        entry = [*(f"mov {carrier}, {saved}" for carrier, saved in pairs), f"push {carriers}"]
+        leave = [f"pop {carriers}", *(f"mov {saved}, {carrier}" for carrier, saved in pairs)]
+        return [*super()._save(low), (entry, leave, WORD * len(high))]
 
     @property
     def spare(self) -> int:
-        return self.free("core" if self.wide else "low")
+        return self.free("core" if self.thumb2 else "low")
 
     @contextmanager
     def temporaries(self, count: int) -> Iterator[list[str]]:
-        with self.borrow(count, "low first" if self.wide else "low") as registers:
+        with self.borrow(count, "low first" if self.thumb2 else "low") as registers:
             yield in_order(registers)
 
     @contextmanager
     def sums(self, count: int) -> Iterator[list[str]]:
-        with self.borrow(count, "core" if self.wide else "high") as registers:
+        with self.borrow(count, "core" if self.thumb2 else "high") as registers:
             yield in_order(registers)
 
     @contextmanager
     def editing(self, total: str) -> Iterator[str]:
         """The value of a sum, in a register that every instruction accepts."""
-        with self.temporaries(not self.wide) as copy:
+        with self.temporaries(not self.thumb2) as copy:
             self(*(f"mov {register}, {total}" for register in copy))
             yield copy[0] if copy else total
 
-    def set(self, register: str, value: int) -> None:
+    def move(self, register: str, value: int) -> None:
+        """May change the flags."""
         word = value % 2**32
         if word <= _BYTE_MAX:
             self(f"movs {register}, #{word}")
-        elif self.wide:
-            self(f"movw {register}, #{word & 0xFFFF}", *[f"movt {register}, #{word >> 16}"] * (word > 0xFFFF))
+        elif self.thumb2:
+            super().move(register, word)
         elif value < 0:
-            self.set(register, ~value)
+            self.move(register, ~value)
             self(f"mvns {register}, {register}")
         else:
             rest = word & _BYTE_MAX if word // (word & -word) > _BYTE_MAX else 0
             zeros = ((word - rest) & (rest - word)).bit_length() - 1
-            self.set(register, (word - rest) >> zeros)
+            self.move(register, (word - rest) >> zeros)
             self(f"lsls {register}, {register}, #{zeros}", *[f"adds {register}, #{rest}"] * (rest > 0))
 
     def add_constant(self, register: str, value: int, dead: str | None = None) -> None:
         """`dead` is a register that may be overwritten, for when none is free."""
         operation, size = ("add" if value > 0 else "sub"), abs(value)
-        if self.wide and _BYTE_MAX < size <= _WIDE_OFFSET_MAX:
+        if self.thumb2 and _BYTE_MAX < size <= MAX_OFFSET:
             self(f"{operation}w {register}, {register}, #{size}")
         elif size <= 3 * _BYTE_MAX:
             self(*(f"{operation}s {register}, #{min(left, _BYTE_MAX)}" for left in range(size, 0, -_BYTE_MAX)))
         else:
             with self.temporaries(dead is None) as borrowed:
                 amount = dead or borrowed[0]
-                self.set(amount, size)
+                self.move(amount, size)
                 self(f"{operation}s {register}, {register}, {amount}")
 
     def add_shifted(self, total: str, value: str, shift: int, operation: str = "add") -> None:
         """total ± (value << shift), for any two registers."""
-        if self.wide:
+        if self.thumb2:
             self(f"{operation} {total}, {total}, {value}, lsl #{shift}")
             return
         with self.temporaries(1) as (shifted,):
@@ -105,17 +105,17 @@ class Thumb(Assembly):
         above = 32 - position - width
         if not above:
             self(f"lsrs {field}, {word}, #{position}")
-        elif self.wide:
+        elif self.thumb2:
             self(f"ubfx {field}, {word}, #{position}, #{width}")
         else:
             self(f"lsls {field}, {word}, #{above}", f"lsrs {field}, {field}, #{32 - width}")
 
     def multiply(self, product: str, factor: str) -> None:
-        self(f"mul{'s' * (not self.wide)} {product}, {factor}, {product}")
+        self(f"mul{'s' * (not self.thumb2)} {product}, {factor}, {product}")
 
     def multiply_add(self, total: str, spent: str, kept: str, first: bool = False) -> None:
         """total += spent × kept, or only the product if it is the `first`. ARMv6-M overwrites `spent`."""
-        if self.wide:
+        if self.thumb2:
             self(f"mul {total}, {spent}, {kept}" if first else f"mla {total}, {spent}, {kept}, {total}")
         else:
             self(f"muls {spent}, {kept}, {spent}", f"{'mov' if first else 'add'} {total}, {spent}")
@@ -132,10 +132,10 @@ class Thumb(Assembly):
         with self.repeated(trips):
             yield
             length = len(self._body) - start
-            if self.wide or length < _NEAR:
+            if self.thumb2 or length < _NEAR:
                 self(f"bne {top}b", taken=again)
                 return
-            assert length < _FAR or "lr" not in self._taken
+            assert length < _FAR or self.free("lr")
             done = self.label()
             self(f"beq {done}f")
             self(f"{'b' if length < _FAR else 'bl'} {top}b", f"{done}:", taken=again)
@@ -159,7 +159,7 @@ class Cursor:
         self._lag = -offset
 
     def _within(self, offset: int, narrow_reach: int, dead: str | None) -> int:
-        least, most = (-_BYTE_MAX, _WIDE_OFFSET_MAX) if self._asm.wide else (0, narrow_reach)
+        least, most = (-_BYTE_MAX, MAX_OFFSET) if self._asm.thumb2 else (0, narrow_reach)
         if not least <= self._lag + offset <= most:
             self.settle(offset, dead)
         return self._lag + offset
@@ -173,7 +173,7 @@ class Cursor:
         return f"[{self.register}, #{self._within(offset, 31 * size, dead)}]"
 
     def load_byte(self, register: str, offset: int, signed: bool = True) -> None:
-        if self._asm.wide or not signed:
+        if self._asm.thumb2 or not signed:
             self._asm(f"ldr{'s' * signed}b {register}, {self.address(offset, 1, register)}")
         else:
             self._asm(f"movs {register}, #{self._within(offset, _BYTE_MAX, register)}")
@@ -185,7 +185,7 @@ class Cursor:
     def load_words(self, registers: Sequence[str]) -> None:
         """Read on, into registers that are in order."""
         self.settle(dead=registers[0])
-        if self._asm.wide and len(registers) == 1:
+        if self._asm.thumb2 and len(registers) == 1:
             self._asm(f"ldr {registers[0]}, [{self.register}], #{WORD}")
         else:
             self._asm(f"ldm {self.register}!, {listed(registers)}")
@@ -197,7 +197,7 @@ class Cursor:
             yield from registers[:left]
 
     def load_sums(self, sums: Sequence[str]) -> None:
-        if self._asm.wide:
+        if self._asm.thumb2:
             self.load_words(sums)
             return
         with self._asm.temporaries(self._asm.spare) as carriers:
@@ -214,7 +214,7 @@ class Cursor:
         asm.settle()
         slot = asm.slot()
         with asm.temporaries(1) as (end,):
-            asm.set(end, trips * step)
+            asm.move(end, trips * step)
             asm(f"add {end}, {self.register}", f"str {end}, {slot}")
         with asm.until_equal(trips):
             yield

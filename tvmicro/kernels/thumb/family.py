@@ -44,12 +44,11 @@ class ThumbKernel(RowKernel):
 
     @classmethod
     @abstractmethod
-    def configurations(cls, layer: Layer, wide: bool) -> Iterator[Self]:
-        """`wide` says that the core has Thumb-2."""
+    def configurations(cls, layer: Layer, thumb2: bool) -> Iterator[Self]: ...
 
     @classmethod
     @abstractmethod
-    def favourites(cls, layer: Layer, wide: bool) -> Iterator[Self]:
+    def favourites(cls, layer: Layer, thumb2: bool) -> Iterator[Self]:
         """The few configurations that an untuned compile weighs."""
 
     @abstractmethod
@@ -152,9 +151,9 @@ def multiply_packed(
                     asm.multiply_add(total, word, factor)
 
 
-def tap_instructions(words: int, wide: bool) -> float:
+def tap_instructions(words: int, thumb2: bool) -> float:
     """Of `multiply_packed`, for one set of sums."""
-    return 1 + words * ((1 if wide else 2) + 1 / (11 - words if wide else 5))
+    return 1 + words * ((1 if thumb2 else 2) + 1 / (11 - words if thumb2 else 5))
 
 
 def split(registers: Sequence[str], size: int) -> list[Sequence[str]]:

@@ -6,7 +6,8 @@ from functools import lru_cache
 import numpy as np
 
 from tvmicro.graph import Array, Node, Tensor, ops
-from tvmicro.kernels.fixed_point import Requantization, has_int8_operands
+from tvmicro.kernels.fixed_point import Requantization, sum_range
+from tvmicro.kernels.nodes import filters_of, has_int8_operands
 
 _LEAST_BITS, _MOST_BITS = 16, 29
 
@@ -45,13 +46,10 @@ def layer_of(node: Node) -> Layer | None:
 
 @lru_cache(maxsize=256)
 def _analyse(op: ops.Conv | ops.Depthwise, inputs: tuple[Tensor, ...], result: Tensor) -> Layer | None:
-    data, weights, biases = inputs
-    stored = weights.value if isinstance(op, ops.Conv) else np.moveaxis(weights.value, 3, 0)
-    filters = stored.reshape(len(stored), -1).astype(np.int32) - weights.zero_point
-    positive, negative = np.maximum(filters, 0).sum(1, np.int64), np.minimum(filters, 0).sum(1, np.int64)
-    least, most = 127 * negative - 128 * positive, 127 * positive - 128 * negative
-    bias = biases.value.astype(np.int64) - data.zero_point * (positive + negative)
-    scaling = Requantization.of(Node(op, inputs, (result,)))
+    node, (data, weights, biases) = Node(op, inputs, (result,)), inputs
+    filters = filters_of(node).reshape(result.shape[3], -1).astype(np.int32) - weights.zero_point
+    scaling, (least, most) = Requantization.of(node), sum_range(filters, -128, 127)
+    bias = biases.value.astype(np.int64) - data.zero_point * filters.sum(axis=1, dtype=np.int64)
     layer = Layer(data, result, op.window, filters, weights.zero_point, bias, scaling, least, most)
     overflows = np.maximum(-(bias + least), bias + most) >= 2**31 >> np.maximum(scaling.shifts, 0)
     return None if overflows.any() or scaling.low == scaling.high or layer.bits > _MOST_BITS else layer

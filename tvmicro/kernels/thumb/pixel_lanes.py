@@ -8,8 +8,9 @@ from typing import Self
 
 import numpy as np
 
+from tvmicro.kernels.assembly import WORD
 from tvmicro.kernels.base import Cost
-from tvmicro.kernels.thumb.emitter import WORD, Cursor, Thumb
+from tvmicro.kernels.thumb.emitter import Cursor, Thumb
 from tvmicro.kernels.thumb.epilogue import Epilogue
 from tvmicro.kernels.thumb.family import (
     Built,
@@ -38,8 +39,8 @@ def _lane_counts(layer: Layer) -> range:
     return range(2, min(32 * MAX_WORDS // layer.bits, layer.result.shape[1] * layer.result.shape[2]) + 1)
 
 
-def _most_channels(layer: Layer, lanes: int, wide: bool) -> int:
-    return min(MAX_WORDS // Packing(lanes, layer.bits).size, layer.channels, _MAX_CHANNELS) if wide else 1
+def _most_channels(layer: Layer, lanes: int, thumb2: bool) -> int:
+    return min(MAX_WORDS // Packing(lanes, layer.bits).size, layer.channels, _MAX_CHANNELS) if thumb2 else 1
 
 
 @dataclass(frozen=True)
@@ -53,23 +54,23 @@ class PixelLanes(ThumbKernel):
     unroll: int
 
     @classmethod
-    def configurations(cls, layer: Layer, wide: bool) -> Iterator[Self]:
+    def configurations(cls, layer: Layer, thumb2: bool) -> Iterator[Self]:
         for lanes in _lane_counts(layer):
-            for channels in range(1, _most_channels(layer, lanes, wide) + 1):
+            for channels in range(1, _most_channels(layer, lanes, thumb2) + 1):
                 yield from (cls(lanes, channels, unroll) for unroll in unrolls(layer.depth, _MAX_UNROLL // channels))
 
     @classmethod
-    def favourites(cls, layer: Layer, wide: bool) -> Iterator[Self]:
+    def favourites(cls, layer: Layer, thumb2: bool) -> Iterator[Self]:
         pixels = layer.result.shape[1] * layer.result.shape[2]
 
         def work(lanes: int) -> float:
-            tile = layer.depth * tap_instructions(Packing(lanes, layer.bits).size, wide) + 12 * lanes + 16
+            tile = layer.depth * tap_instructions(Packing(lanes, layer.bits).size, thumb2) + 12 * lanes + 16
             return -(-pixels // lanes) * tile
 
         if counts := _lane_counts(layer):
             best, frugal = min(counts, key=work), min(counts[:3], key=work)
             for lanes, length in ((best, -1), (best, 0), (frugal, -1)):
-                channels = _most_channels(layer, lanes, wide)
+                channels = _most_channels(layer, lanes, thumb2)
                 yield cls(lanes, channels, unrolls(layer.depth, _MAX_UNROLL // channels)[length])
 
     def offset(self, layer: Layer) -> int:
@@ -80,7 +81,7 @@ class PixelLanes(ThumbKernel):
         asm = Thumb(target, "KERNEL_tile", ["uint32_t *scratch", "const uint32_t *table"])
         packed, table = map(asm.cursor, asm.arguments)
         # ARMv6-M loads unsigned bytes faster, and weights with a zero point fit a byte only with one.
-        signed = asm.wide and not layer.weight_zero
+        signed = asm.thumb2 and not layer.weight_zero
         zero = 0 if signed else 128 + layer.weight_zero
         epilogue.begin(asm, table)
         if zero:
@@ -91,7 +92,7 @@ class PixelLanes(ThumbKernel):
             weights = as_words(by_tile(layer.filters[first:end] + zero, channels).reshape(count, -1))
             parts.append(np.hstack([weights, epilogue.rows[first:end].reshape(count, -1)]).ravel())
             with asm.temporaries(1) as (channel,):
-                asm.set(channel, first)
+                asm.move(channel, first)
                 asm(f"str {channel}, {position}")
             with table.loop(count, parts[-1].nbytes // count), asm.sums(channels * packing.size) as registers:
                 sums = split(registers, packing.size)
@@ -132,7 +133,7 @@ class PixelLanes(ThumbKernel):
             packed.advance(-WORD * size * (1 + depth))
             packed.settle()
             with asm.temporaries(2) as (factor, first):
-                asm.set(factor, zero)
+                asm.move(factor, zero)
                 for index, total in enumerate(sums):
                     with asm.editing(total) as inputs:
                         place = packed.address(WORD * index)
@@ -142,7 +143,7 @@ class PixelLanes(ThumbKernel):
     def _cost(self, layer: Layer, packing: Packing, asm: Thumb, table_size: int) -> Cost:
         batch, height, width, _ = layer.result.shape
         taps = layer.window.size[0] * layer.window.size[1]
-        gather = self.lanes * (20 + 18 * taps + layer.depth * (5 if asm.wide else 10))
+        gather = self.lanes * (20 + 18 * taps + layer.depth * (5 if asm.thumb2 else 10))
         tile = asm.cycles + gather
 
         def tiles_per_row(rows: int) -> float:

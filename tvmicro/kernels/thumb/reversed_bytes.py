@@ -80,14 +80,14 @@ class ReversedBytes(DirectKernel):
     family = "conv_thumb_bytes"
 
     @classmethod
-    def configurations(cls, layer: Layer, wide: bool) -> Iterator[Self]:
+    def configurations(cls, layer: Layer, thumb2: bool) -> Iterator[Self]:
         if _fits(layer) or (layer.window.size == (1, 1) and layer.depth <= _MAX_RUNS * _RUN):
             sizes = (4, 8) if layer.channels > 4 else (4,)
             yield from (cls(lanes, unroll) for lanes in sizes for unroll in unrolls(layer.depth, _MAX_UNROLL))
 
     @classmethod
-    def favourites(cls, layer: Layer, wide: bool) -> Iterator[Self]:
-        if all_of_them := list(cls.configurations(layer, wide)):
+    def favourites(cls, layer: Layer, thumb2: bool) -> Iterator[Self]:
+        if all_of_them := list(cls.configurations(layer, thumb2)):
             yield from (all_of_them[-1], all_of_them[0])
 
     def offset(self, layer: Layer) -> int:
@@ -111,12 +111,12 @@ class ReversedBytes(DirectKernel):
                     patch.inputs.load_byte(value, offset)
                     asm(f"adds {total}, {total}, {value}")
 
-            asm.set(total, 0)
+            asm.move(total, 0)
             walk(patch.inputs, patch.axes, self.unroll, add)
-            asm.set(value, -(128 + patch.layer.weight_zero))
+            asm.move(value, -(128 + patch.layer.weight_zero))
             asm.multiply(total, value)
             if _fits(patch.layer):
-                asm.set(value, _EVERY_BYTE)
+                asm.move(value, _EVERY_BYTE)
                 asm.multiply(total, value)
                 asm.add_constant(total, _MIDDLE * _EVERY_BYTE % 2**32, dead=value)
             asm(f"str {total}, {patch.slot}")
@@ -137,7 +137,7 @@ class ReversedBytes(DirectKernel):
         for _, trips, size in tiles(depth, _RUN):
             with patch.inputs.loop(trips, size):
                 with asm.temporaries(1) as (start,):
-                    asm.set(start, _MIDDLE * _EVERY_BYTE)
+                    asm.move(start, _MIDDLE * _EVERY_BYTE)
                     asm(*(f"mov {total}, {start}" for total in sums))
                 walk(patch.inputs, [(size, 1)], self.unroll, partial(_multiply, patch, sums))
                 for value, total in zip(_unpack(asm, sums, lanes), totals, strict=True):

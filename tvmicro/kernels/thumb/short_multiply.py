@@ -9,8 +9,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from tvmicro.graph import Array
+from tvmicro.kernels.assembly import WORD
 from tvmicro.kernels.fixed_point import Requantization
-from tvmicro.kernels.thumb.emitter import WORD, Cursor, Thumb
+from tvmicro.kernels.thumb.emitter import Cursor, Thumb
 from tvmicro.kernels.thumb.epilogue import Epilogue
 from tvmicro.kernels.thumb.layer import Layer
 from tvmicro.kernels.thumb.staircase import Staircase

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from tvmicro.graph import Array
+from tvmicro.kernels.assembly import WORD, listed
 from tvmicro.kernels.base import Cost
-from tvmicro.kernels.thumb.emitter import WORD, Thumb, listed
+from tvmicro.kernels.thumb.emitter import Thumb
 from tvmicro.kernels.thumb.family import Axis, Built, tiles
 from tvmicro.kernels.thumb.layer import Layer
 from tvmicro.resources import render
@@ -57,7 +58,7 @@ class Staging:
         asm = Thumb(target, "KERNEL_copy", ["int8_t *to", "const uint8_t *from"])
         to, source = asm.arguments
         reader, words = asm.cursor(source), self.length // WORD
-        batch = min(asm.spare - 2 * asm.wide, words)
+        batch = min(asm.spare - 2 * asm.thumb2, words)
         for _, trips, size in tiles(words, batch * _COPIES_IN_A_TRIP):
             with reader.loop(trips, size * WORD), asm.temporaries(batch) as carriers:
                 for left in range(size, 0, -batch):

@@ -1,0 +1,59 @@
+"""What several families ask about a node."""
+
+import math
+
+import numpy as np
+
+from tvmicro.graph import Array, Node, ops
+
+
+def window_of(node: Node) -> ops.Window:
+    assert isinstance(node.op, ops.Conv | ops.Depthwise | ops.Pool)
+    return node.op.window
+
+
+def filters_of(node: Node) -> Array:
+    """The stored weights of a convolution or depthwise node, as OHWI."""
+    weights = node.inputs[1].value
+    return weights if isinstance(node.op, ops.Conv) else weights.transpose(3, 1, 2, 0)
+
+
+def is_all_int8(node: Node) -> bool:
+    """Whether every operand is int8, and known only at run time."""
+    return all(tensor.dtype == np.int8 and not tensor.is_constant for tensor in (*node.inputs, *node.outputs))
+
+
+def has_int8_operands(node: Node) -> bool:
+    """Whether a convolution or depthwise node has int8 data, and constant int8 weights with one zero point."""
+    data, weights, bias = node.inputs[:3]
+    return (
+        data.dtype == weights.dtype == node.output.dtype == np.int8
+        and not data.is_constant
+        and weights.is_constant
+        and bias.is_constant
+        and weights.quantization is not None
+        and len(set(weights.quantization.zero_points)) == 1
+    )
+
+
+def is_int8_layer(node: Node) -> bool:
+    """The same, where the weights are symmetric."""
+    return has_int8_operands(node) and not node.inputs[1].zero_point
+
+
+def adds_images(node: Node, dtype: type[np.generic]) -> bool:
+    """Whether the node is the sum of two NHWC activations of this type and of one shape."""
+    shape = node.output.shape
+    if not (isinstance(node.op, ops.Binary) and node.op.kind == "add" and len(shape) == 4):
+        return False
+    return all(t.dtype == dtype and t.shape == shape and not t.is_constant for t in (*node.inputs, node.output))
+
+
+def mean_shape(node: Node) -> tuple[int, int, int] | None:
+    """For an int8 mean over neighbouring axes: the elements before, along and after them."""
+    if not (isinstance(node.op, ops.Reduce) and node.op.kind == "mean" and node.op.axes and is_all_int8(node)):
+        return None
+    shape, first, last = node.inputs[0].shape, min(node.op.axes), max(node.op.axes) + 1
+    if len(set(node.op.axes)) < last - first or not node.inputs[0].size:
+        return None
+    return math.prod(shape[:first]), math.prod(shape[first:last]), math.prod(shape[last:])
