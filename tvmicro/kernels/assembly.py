@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 
-from tvmicro.kernels.timing import Instruction, code_size, cycles
+from tvmicro.kernels.base import Cost
+from tvmicro.kernels.timing import Instruction, cycles_and_size
 from tvmicro.targets import Target
 
 WORD = 4
@@ -35,6 +37,11 @@ Saving = tuple[list[str], list[str], int]
 
 class OutOfRegistersError(Exception):
     """A generator asked for a tile that the core cannot hold."""
+
+
+@cache
+def _free(bank: str, taken: int) -> tuple[str, ...]:
+    return tuple(register for register in BANKS.get(bank, [bank]) if not taken & _BITS[register])
 
 
 def in_order(registers: Iterable[str]) -> list[str]:
@@ -79,12 +86,11 @@ class Assembly:
 
     def take(self, bank: str = "core") -> str:
         """A free register of a bank, or the register of that name."""
-        for register in BANKS.get(bank) or [bank]:
-            if not self._taken & (bits := _BITS[register]):
-                self._taken |= bits
-                self._touched |= bits
-                return register
-        raise OutOfRegistersError(f"{self.name}: no {bank} register is free")
+        if not (free := _free(bank, self._taken)):
+            raise OutOfRegistersError(f"{self.name}: no {bank} register is free")
+        self._taken |= _BITS[free[0]]
+        self._touched |= self._taken
+        return free[0]
 
     def take_many(self, count: int, bank: str = "core") -> list[str]:
         return [self.take(bank) for _ in range(count)]
@@ -94,7 +100,7 @@ class Assembly:
             self._taken &= ~_BITS[register]
 
     def free(self, bank: str = "core") -> int:
-        return len([register for register in BANKS.get(bank) or [bank] if not self._taken & _BITS[register]])
+        return len(_free(bank, self._taken))
 
     @contextmanager
     def borrow(self, count: int, bank: str = "core") -> Iterator[list[str]]:
@@ -199,33 +205,25 @@ class Assembly:
             savings.append(([f"sub sp, #{self._frame}"], [f"add sp, #{self._frame}"], self._frame))
         return savings
 
-    def _function(self) -> list[Instruction]:
-        savings, stack = self._savings(), self.stack
+    def _function(self) -> tuple[list[Instruction], int]:
+        """The body between its prologue and epilogue, and the stack that they take."""
+        savings = self._savings()
+        stack = sum(size for _, _, size in savings)
 
         def resolved(text: str) -> str:
             return re.sub(r"<argument (\d+)>", lambda at: str(stack + WORD * (int(at[1]) - 4)), text)
 
-        return [
-            *((line, 1, 0) for entry, _, _ in savings for line in entry),
-            *[(resolved(line[0]), *line[1:]) if "<" in line[0] else line for line in self._body],
-            *((line, 1, 0) for _, leave, _ in reversed(savings) for line in leave),
-        ]
+        prologue: list[Instruction] = [(line, 1, 0) for entry, _, _ in savings for line in entry]
+        body = [(resolved(line[0]), *line[1:]) if "<" in line[0] else line for line in self._body]
+        return prologue + body + [(line, 1, 0) for _, leave, _ in reversed(savings) for line in leave], stack
 
-    @property
-    def stack(self) -> int:
-        return sum(size for _, _, size in self._savings())
-
-    @property
-    def size(self) -> int:
-        return code_size(self._function(), self.target)
-
-    @property
-    def cycles(self) -> float:
+    def cost(self) -> Cost:
         """Of one call."""
-        return cycles(self._function(), self.target)
+        instructions, stack = self._function()
+        return Cost(*cycles_and_size(instructions, self.target), stack=stack)
 
     def source(self) -> str:
-        lines = [".syntax unified", *(text for text, _, _ in self._function())]
+        lines = [".syntax unified", *(text for text, _, _ in self._function()[0])]
         indented = (line if line.endswith(":") else f"  {line}" for line in lines)
         body = "\n".join(f'        "{line}\\n"' for line in indented)
         parameters = ", ".join(f"{parameter} UNUSED" for parameter in self._parameters)

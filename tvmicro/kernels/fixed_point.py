@@ -71,7 +71,7 @@ class Requantization:
         data, weights = node.inputs[:2]
         result = getattr(node.op, "residual", None) or node.output
         scales = np.broadcast_to(weights.quantization.scales if weights.quantization else 1.0, node.output.shape[-1])
-        pairs = np.array([quantize_multiplier(data.scale * scale / result.scale) for scale in scales.tolist()])
+        pairs = np.array(list(map(quantize_multiplier, (data.scale * scales / result.scale).tolist())))
         low, high = stored_range(node.op.clamp, node.output.dtype, result.scale, result.zero_point)
         return cls(pairs[:, 0], pairs[:, 1], result.zero_point, low, high)
 
@@ -148,7 +148,7 @@ class Addition:
 @cache
 def _affine_sum(addition: Addition) -> AffineSum | None:
     a, b = (axis.ravel() for axis in np.mgrid[-128:128, -128:128])
-    wanted = addition.apply(a, b)
+    wanted = addition.apply(*np.ogrid[-128:128, -128:128]).ravel()
     slopes = [
         math.ldexp(m * addition.multiplier, s + addition.shift + Addition.LEFT_SHIFT - 62) for m, s in addition.scalings
     ]
@@ -156,7 +156,8 @@ def _affine_sum(addition: Addition) -> AffineSum | None:
     real = np.asarray(real + addition.zero_point + 0.5)
     widest = 30 - math.floor(math.log2(max(np.abs(real).max(), 128 * sum(slopes)) + 1))
     # Only pairs that come close to a step can decide, so the search looks at those and the last check at all.
-    near = np.argsort(np.abs(real - np.round(real)) + (real < addition.low + 0.5) + (real > addition.high + 0.5))[:512]
+    distances = np.abs(real - np.round(real)) + (real < addition.low + 0.5) + (real > addition.high + 0.5)
+    near = np.argpartition(distances, 512)[:512]
     nudges = sorted(itertools.product(range(-3, 4), repeat=2), key=lambda pair: math.hypot(*pair))
     for shift, nudge in itertools.product(range(widest, max(widest - 2, 0), -1), nudges):
         first, second = (round(math.ldexp(slope, shift)) + n for slope, n in zip(slopes, nudge, strict=True))

@@ -1,10 +1,34 @@
 """What several families ask about a node."""
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import lru_cache, wraps
+from typing import TypeVar
 
 import numpy as np
 
 from tvmicro.graph import Array, Node, ops
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class _Numbers:
+    identity: tuple[object, ...]
+    node: Node = field(compare=False)
+
+
+def per_layer(analyse: Callable[[Node], Result]) -> Callable[[Node], Result]:
+    """Caches what follows from a layer's weights and quantisation alone, whatever its activations' layouts."""
+    cached = lru_cache(maxsize=512)(lambda numbers: analyse(numbers.node))
+
+    @wraps(analyse)
+    def lookup(node: Node) -> Result:
+        data, *constants = node.inputs
+        return cached(_Numbers((node.op, *constants, data.quantization, node.output.quantization), node))
+
+    return lookup
 
 
 def window_of(node: Node) -> ops.Window:

@@ -17,7 +17,6 @@ from tvmicro.kernels.dsp.add import DspAdd
 from tvmicro.kernels.dsp.arithmetic import arithmetic
 from tvmicro.kernels.dsp.conv import DspConv
 from tvmicro.kernels.dsp.depthwise import DspDepthwise
-from tvmicro.kernels.dsp.matmul import can_stack
 from tvmicro.kernels.dsp.winograd import DspWinograd
 from tvmicro.targets import find_target
 
@@ -58,7 +57,7 @@ def test_stacked_weights_up_to_their_limit_and_past_it():
     for depth, least, stacks in [(516, -127, True), (520, -127, False), (16, -128, False)]:
         weights = np.where(signs > 0, 127, least) * np.ones(depth, int)
         node = layer(ops.Conv(), (1, 3, depth), weights, 0.9 / (128 * depth))
-        assert can_stack(arithmetic(node)) == stacks
+        assert arithmetic(node).can_stack == stacks
         trials.append((node, fastest(DspConv, node), np.array([-128, 127, -128])[:, None]))
     check(trials)
 
@@ -123,7 +122,7 @@ def test_weights_with_a_zero_point():
 def test_a_dead_channel_does_not_slow_its_layer():
     weights = np.random.default_rng(2).integers(-127, 128, (4, 1, 1, 8))
     node = layer(ops.Conv(clamp=ops.Clamp(0)), (1, 2, 8), weights, 0.004, [0, 2**30, -(2**30), 5], (0, -128))
-    assert can_stack(arithmetic(node))
+    assert arithmetic(node).can_stack
     assert arithmetic(node).epilogue.method == "fitted"
     check([(node, fastest(DspConv, node), np.arange(16).reshape(2, 8) * 16 - 128)])
 

@@ -1,7 +1,7 @@
 """What is proven about a layer from its weights, and the constants that follow."""
 
-from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from tvmicro.graph import Array, Node, ops
 from tvmicro.kernels.dsp.epilogue import Epilogue
 from tvmicro.kernels.dsp.fitting import fit_single_product
 from tvmicro.kernels.fixed_point import Requantization, sum_range
-from tvmicro.kernels.nodes import filters_of, has_int8_operands
+from tvmicro.kernels.nodes import filters_of, has_int8_operands, per_layer
 
 _MAX_SUM = 2**30  # leaves a bit for doubling
 _TIE_SAFE_SHIFTS = range(2, 13)  # in which one more in the second factor moves ties and nothing else
@@ -27,6 +27,16 @@ class Arithmetic:
     factors: Array
     epilogue: Epilogue
 
+    @cached_property
+    def widened(self) -> "Arithmetic":
+        """For an output of int16."""
+        return replace(self, epilogue=replace(self.epilogue, wide=True))
+
+    @cached_property
+    def can_stack(self) -> bool:
+        """Whether 256 × one weight + another fits an int16, and 256 × any sum an int32."""
+        return bool(self.filters.min() + self.weight_zero > -128 and 256 * self.reach.max() < 2**31)
+
     def constants(self, scaled: Array | int = 0) -> Array:
         """What `Epilogue.requantize` reads for each channel."""
         factors, epilogue = self.factors.copy(), self.epilogue
@@ -35,27 +45,17 @@ class Arithmetic:
         return factors
 
 
-@dataclass(frozen=True)
-class _Layer:
-    """Equal for nodes that differ only in their layouts."""
-
-    identity: tuple[object, ...]
-    node: Node = field(compare=False)
-
-
 def arithmetic(node: Node) -> Arithmetic | None:
     """For a convolution or depthwise node, unless its types or the size of its sums rule these kernels out."""
-    if not isinstance(node.op, ops.Conv | ops.Depthwise) or not has_int8_operands(node):
+    found = _analyse(node) if isinstance(node.op, ops.Conv | ops.Depthwise) else None
+    return found.widened if found and node.output.layout.wide else found
+
+
+@per_layer
+def _analyse(node: Node) -> Arithmetic | None:
+    if not has_int8_operands(node):
         return None
-    data, weights, bias = node.inputs[:3]
-    found = _analyse(_Layer((node.op, weights, bias, data.quantization, node.output.quantization), node))
-    return found and replace(found, epilogue=replace(found.epilogue, wide=node.output.layout.wide))
-
-
-@lru_cache(maxsize=512)
-def _analyse(layer: _Layer) -> Arithmetic | None:
-    node = layer.node
-    data, weights, bias = node.inputs[:3]
+    data, weights, bias = node.inputs
     filters = filters_of(node).astype(np.int16) - weights.zero_point
     scaling, biases = Requantization.of(node), bias.value.astype(np.int64)
     least, most = (biases + end for end in sum_range(filters, -128 - data.zero_point, 127 - data.zero_point))
@@ -79,14 +79,8 @@ def _analyse(layer: _Layer) -> Arithmetic | None:
     bounds = scaling.zero_point, scaling.low, scaling.high
     if fit := fit_single_product(scaling, least, most):
         factors = np.stack([fit.factors, fit.addends], axis=1)
-        return Arithmetic(
-            filters,
-            weights.zero_point,
-            biases + fit.nudges,
-            reach + fit.nudges,
-            factors,
-            Epilogue("fitted", *bounds, fit.shift),
-        )
+        epilogue = Epilogue("fitted", *bounds, fit.shift)
+        return Arithmetic(filters, weights.zero_point, biases + fit.nudges, reach + fit.nudges, factors, epilogue)
     right, doubled = np.maximum(-scaling.shifts, 0), 2 * scaling.multipliers
     rounds_negatives = scaling.low < scaling.zero_point
     if np.isin(right, _TIE_SAFE_SHIFTS).all() if rounds_negatives else right.all():

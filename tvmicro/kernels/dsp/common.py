@@ -32,7 +32,8 @@ class Routine(NamedTuple):
     @classmethod
     def of(cls, code: Schedule) -> Self:
         code.flush()
-        return cls(code.asm, code.asm.cycles, code.asm.size, code.asm.stack)
+        cost = code.asm.cost()
+        return cls(code.asm, cost.cycles, cost.flash, cost.stack)
 
 
 @dataclass(frozen=True)

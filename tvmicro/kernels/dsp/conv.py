@@ -11,7 +11,7 @@ from tvmicro.graph import Layout, Node, ops
 from tvmicro.kernels.base import Code, Cost
 from tvmicro.kernels.dsp.arithmetic import Arithmetic, arithmetic
 from tvmicro.kernels.dsp.common import DRIVER_STACK, DspKernel, Routine, driver, for_estimate
-from tvmicro.kernels.dsp.matmul import Matmul, can_stack
+from tvmicro.kernels.dsp.matmul import Matmul
 from tvmicro.kernels.dsp.widening import Widening, word_order
 from tvmicro.kernels.nodes import window_of
 from tvmicro.targets import Target
@@ -143,7 +143,7 @@ class DspConv(DspKernel):
             channels,
             depth + depth % 2,
             self.unroll,
-            stacked=can_stack(numbers),
+            stacked=numbers.can_stack,
             weight_zero=numbers.weight_zero,
             narrow=self.source == "direct",
             patch_stride=patch_stride,

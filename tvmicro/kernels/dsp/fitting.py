@@ -32,9 +32,7 @@ def fit_single_product(scaling: Requantization, least: Array, most: Array) -> Fi
     if scaling.low < scaling.zero_point or scaling.low == scaling.high or right.min() < 1:
         return None
     shift = min(int(right.min()) - 1, _MAX_SHIFT)
-    levels = np.arange(scaling.low + 1, scaling.high + 1)
-    products = np.minimum(((levels - scaling.zero_point) << right) - (1 << (right - 1)), 2**31)
-    thresholds = -((2**30 - (products << 31)) // scaling.multipliers[:, None])
+    levels, thresholds = np.arange(scaling.low + 1, scaling.high + 1), scaling.thresholds().T
     least, most, steps = least[:, None], most[:, None], levels << (32 + shift)
     first_at, last_below = np.clip(thresholds, least, most), np.clip(thresholds - 1, least, most)
 

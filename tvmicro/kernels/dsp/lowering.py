@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 from tvmicro.kernels.assembly import MAX_OFFSET, Assembly, OutOfRegistersError
 
@@ -35,6 +36,7 @@ class Step:
     is_load: bool = False
     address: str = _AT_OFFSET
     dying: tuple[Value, ...] = ()  # the operands that nothing needs afterwards
+    growth: int = 0  # in live values
 
 
 def immediates(number: int) -> Iterator[tuple[str, str]]:
@@ -47,37 +49,24 @@ def lower(asm: Assembly, steps: list[Step], live: list[Value], keep: list[Value]
     """Emit the steps. The values in `live` have registers before them, and those in `keep` after."""
     needed = _mark_last_uses(steps, keep)
     asm.release(*(value.register for value in live if value not in needed))
-    if _peak(steps) > asm.free():
+    if max(accumulate([step.growth for step in steps]), default=0) > asm.free():
         steps = _with_reloads(steps, keep, asm.free())
         _mark_last_uses(steps, keep)
     _assign_registers(asm, _hoist_loads(_resolve_addresses(steps), asm.free(), dual_issue), keep)
 
 
-def _mark_last_uses(steps: list[Step], keep: list[Value]) -> set[Value]:
+def _mark_last_uses(steps: list[Step], keep: list[Value]) -> set[Value | None]:
     """Also gives the values that are needed before the first step."""
-    needed = set(keep)
+    needed: set[Value | None] = set(keep)
     for step in reversed(steps):
-        if step.result:
-            needed.discard(step.result)
-        step.dying = ()
+        needed.discard(step.result)
+        dying: tuple[Value, ...] = ()
         for operand in step.operands:
-            if isinstance(operand, Value) and operand not in needed:
+            if type(operand) is Value and operand not in needed:
                 needed.add(operand)
-                step.dying += (operand,)
+                dying += (operand,)
+        step.dying, step.growth = dying, (step.result is not None) - len(dying)
     return needed
-
-
-def _growth(step: Step) -> int:
-    """In live values."""
-    return (step.result is not None) - len(step.dying)
-
-
-def _peak(steps: list[Step]) -> int:
-    level = peak = 0
-    for step in steps:
-        level += _growth(step)
-        peak = max(peak, level)
-    return peak
 
 
 def _with_reloads(steps: list[Step], keep: list[Value], free: int) -> list[Step]:
@@ -113,7 +102,7 @@ def _with_reloads(steps: list[Step], keep: list[Value], free: int) -> list[Step]
                 loads[operand] = dropped.pop(operand)
                 result.append(replace(loads[operand]))
             uses[operand].pop()
-        free -= _growth(step)
+        free -= step.growth
         make_room(())
         is_repeatable = (
             step.is_load and isinstance(step.operands[0], str) and (step.operands[0], step.offset) not in stored
@@ -165,7 +154,7 @@ def _hoist_loads(steps: list[Step], free: int, dual_issue: bool) -> list[Step]:
     between: list[Step] = []  # since the last load
     spare = [free]  # free registers after that load, and after each step since
     for step in steps:
-        free -= _growth(step)
+        free -= step.growth
         if not step.is_load:
             between.append(step)
             spare.append(free)
@@ -174,10 +163,13 @@ def _hoist_loads(steps: list[Step], free: int, dual_issue: bool) -> list[Step]:
         earliest = max(place - _LOAD_LEAD, 1) if dual_issue else 0
         while place > earliest and spare[place] > 0 < spare[place - 1] and not _holds_back(between[place - 1], step):
             place -= 1
-        if place and not dual_issue:
-            place = len(between)
-        ordered += [*between[:place], step]
-        between, spare = between[place:], [*(count - 1 for count in spare[place:-1]), free]
+        if place == len(between) or (place and not dual_issue):
+            ordered += between
+            between, spare = [], [free]
+        else:
+            ordered += between[:place]
+            between, spare = between[place:], [count - 1 for count in spare[place:-1]] + [free]
+        ordered.append(step)
     return ordered + between
 
 

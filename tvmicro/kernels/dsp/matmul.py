@@ -18,11 +18,6 @@ _LANE_BITS = 8
 _EPILOGUE_STEPS = 3  # about as much code as an epilogue
 
 
-def can_stack(numbers: Arithmetic) -> bool:
-    """Whether 256 × one weight + another fits an int16, and 256 × any sum an int32."""
-    return bool(numbers.filters.min() + numbers.weight_zero > -128 and numbers.reach.max() < 2 ** (31 - _LANE_BITS))
-
-
 @dataclass(frozen=True)
 class Matmul:
     """A word of weights holds two taps of two channels, as bytes.

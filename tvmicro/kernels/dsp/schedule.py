@@ -25,12 +25,14 @@ class Schedule:
     def __call__(self, mnemonic: str, *operands: Operand, into: Value | None = None) -> Value:
         """An instruction with a result, which `into` makes overwrite a value that a loop carries."""
         result = into or Value()
-        self._append(Step(mnemonic, result, operands))
+        self._prepare(operands)
+        self._steps.append(Step(mnemonic, result, operands))
         return result
 
     def do(self, mnemonic: str, *operands: Operand) -> None:
         """An instruction that makes no new value."""
-        self._append(Step(mnemonic, None, operands))
+        self._prepare(operands)
+        self._steps.append(Step(mnemonic, None, operands))
 
     def constant(self, number: int) -> Value:
         if number not in self._constants:
@@ -54,7 +56,9 @@ class Schedule:
         return value
 
     def store(self, value: Operand, base: Operand, offset: int = 0, kind: str = "str") -> None:
-        self._append(Step(kind, None, (value, base), offset + self._places.setdefault(base, 0)))
+        step = Step(kind, None, (value, base), offset + self._places.setdefault(base, 0))
+        self._prepare([value])
+        self._access(step)
 
     def advance(self, pointer: Operand, distance: int) -> None:
         """Later offsets count from the new place. The register itself moves as late as it can."""
@@ -110,19 +114,16 @@ class Schedule:
         self._steps, self._live = [], keep
         self._unused_loads, self._constants, self._places = {}, {}, {}
 
-    def _append(self, step: Step) -> None:
-        if step.offset is None:
-            self._prepare(step.operands)
-        else:
-            self._prepare(step.operands[:-1])
-            if load := self._unused_loads.pop(step.operands[-1], None):
-                self._append(load)
+    def _access(self, step: Step) -> None:
+        """A load or a store, whose pointer may itself be a load that still waits."""
+        if load := self._unused_loads.pop(step.operands[-1], None):
+            self._access(load)
         self._steps.append(step)
 
     def _prepare(self, operands: Iterable[Operand]) -> None:
         """Load what is not yet loaded, and move pointers to where they are meant to be."""
         for operand in operands:
             if operand in self._unused_loads:
-                self._append(self._unused_loads.pop(operand))
+                self._access(self._unused_loads.pop(operand))
             if operand in self._places:
                 self._steps.append(Step(MOVE, None, (operand,), self._places[operand]))

@@ -3,7 +3,7 @@
 import itertools
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import ClassVar
 
@@ -125,8 +125,8 @@ class _Assembled(Product):
 
 @lru_cache(maxsize=1024)
 def _cost(product: _Assembled) -> Cost:
-    asm = product.assemble()
-    return Cost(asm.cycles, asm.size, stack=max(asm.stack, _SOFT_STACK))
+    cost = product.assemble().cost()
+    return replace(cost, stack=max(cost.stack, _SOFT_STACK))
 
 
 def _load(asm: Assembly, registers: list[str], table: str) -> list[str]:

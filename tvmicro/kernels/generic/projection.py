@@ -55,14 +55,15 @@ def _sums(vector: te.Tensor, start: int, matrix: Array, target: Target) -> te.Te
     if not has_vectors:  # the first words of the four rows, then their second words
         packed = packed.reshape(blocks, steps, _ROWS, 2, 4).swapaxes(2, 3)
     weights = te.constant(packed.reshape(-1), name="weights")
-    routine = _routine(target)
+    name, source, size = _routine(target)
     cycles = blocks * (20 + steps * (11 if has_vectors else 50))
-    call = Routine(routine.name, routine.source(), (vector[start], weights[0]), (blocks, steps), cycles, routine.size)
+    call = Routine(name, source, (vector[start], weights[0]), (blocks, steps), cycles, size)
     return with_routine((len(matrix),), "int32", call, "sums")
 
 
 @cache
-def _routine(target: Target) -> Assembly:
+def _routine(target: Target) -> tuple[str, str, int]:
+    """Its name, source and size."""
     has_vectors = target.has(Feature.HELIUM)
     asm = Assembly(target, f"project_{'helium' if has_vectors else 'dsp'}", _PARAMETERS)
     vector, weights, sums, blocks = asm.arguments
@@ -79,7 +80,7 @@ def _routine(target: Target) -> Assembly:
         with asm.borrow(2) as (sums, blocks):
             asm(f"ldr {sums}, {place}", f"ldr {blocks}, {left}", *(f"str {total}, [{sums}], #4" for total in totals))
             asm(f"subs {blocks}, #1", f"str {sums}, {place}", f"str {blocks}, {left}")
-    return asm
+    return asm.name, asm.source(), asm.cost().flash
 
 
 def _dsp_step(asm: Assembly, vector: str, weights: str, totals: list[str]) -> None:

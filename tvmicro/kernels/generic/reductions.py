@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -74,10 +74,20 @@ def softmax(op: ops.Softmax, operands: Operands) -> te.Tensor:
     return _by_rows(operands, element)
 
 
+def softmax_scaling(scale: float) -> tuple[int, int]:
+    """The (multiplier, shift) that turn a distance between int8 values into Q26."""
+    return quantize_multiplier(min(scale * 2**26, fixed.INT32_MAX))
+
+
+@lru_cache(256)
+def exponentials(multiplier: int, shift: int) -> Array:
+    """In Q31, by the distance below a row's maximum, as far as TFLM looks."""
+    return table_of(lambda gap: fixed.exp(fixed.multiply(-gap, multiplier, shift), 26), 0, min(31 << 26 >> shift, 255))
+
+
 def _softmax8(op: ops.Softmax, below: Row, k: te.Axis, c: Expr, scale: float, result: Format) -> Expr:
-    multiplier, shift = quantize_multiplier(min(scale * 2**26, fixed.INT32_MAX))
-    radius = min((31 << 26) >> shift, 255)
-    powers = table_of(lambda gap: fixed.exp(fixed.multiply(-gap, multiplier, shift), 26), 0, radius)
+    multiplier, shift = softmax_scaling(scale)
+    powers = exponentials(multiplier, shift)
     table = te.constant(np.append(np.trim_zeros(powers, "b"), 0), "int32", "powers")
 
     def power(index: Expr) -> Expr:
@@ -89,7 +99,7 @@ def _softmax8(op: ops.Softmax, below: Row, k: te.Axis, c: Expr, scale: float, re
         log_total = fixed.log(total)
         least = fixed.rescale(log_total + -(2**31), 2 ** (31 - shift) / multiplier)
         steps = fixed.round_shift(fixed.multiply(below(c), multiplier, shift) - log_total, 22)
-        return result.store(te.select((below(c) >= -radius) & (below(c) > least), steps, -255))
+        return result.store(te.select((below(c) >= 1 - len(powers)) & (below(c) > least), steps, -255))
     zeros = fixed.leading_zeros(total)
     share = fixed.multiply_high(fixed.reciprocal((total << zeros) & fixed.INT32_MAX), power(c))
     excess = 43 - 8 * result.dtype.itemsize - zeros

@@ -110,5 +110,5 @@ class RowFrame:
 
 def cost_of(asm: Assembly, node: Node, constant_bytes: int, scratch: int = 0, band: int = 1) -> Cost:
     """Of a row kernel whose estimate covers one image."""
-    batch, height = node.output.shape[:2]
-    return Cost(batch * asm.cycles, asm.size + constant_bytes, scratch, asm.stack, 30, min(band, height))
+    (batch, height), image = node.output.shape[:2], asm.cost()
+    return Cost(batch * image.cycles, image.flash + constant_bytes, scratch, image.stack, 30, min(band, height))

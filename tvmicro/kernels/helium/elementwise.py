@@ -86,8 +86,7 @@ class HeliumMul(Kernel):
         return True
 
     def cost(self, node: Node, target: Target) -> Cost:
-        asm = self._assemble(node, target)
-        return Cost(asm.cycles, asm.size, stack=asm.stack)
+        return self._assemble(node, target).cost()
 
     def generate(self, node: Node, target: Target) -> Code:
         return Code(self._assemble(node, target).source())

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from tvmicro.graph import Array, Node
 from tvmicro.kernels.assembly import WORD, Assembly, listed
 from tvmicro.kernels.fixed_point import Requantization
 from tvmicro.kernels.helium.common import SUMS, VECTOR, clamp
-from tvmicro.kernels.nodes import filters_of
+from tvmicro.kernels.nodes import filters_of, per_layer
 
 GROUP = 4  # channels that share a stored word
 HALVES = ((0, 2), (1, 3))
@@ -82,7 +81,7 @@ class Rescale:
         self.finish(asm, values, spare, zero_point)
 
 
-@lru_cache(maxsize=256)
+@per_layer
 def layer_scaling(node: Node) -> tuple[Array, Rescale]:
     """The bias with the input's zero point folded in, which makes padding read as that zero point."""
     data, _, bias = node.inputs

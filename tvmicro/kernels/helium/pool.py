@@ -103,8 +103,8 @@ class HeliumPool(Reduction, RowKernel):
         return self._assemble(node, target, node.output.shape[3], node.op.window.size, *extra)
 
     def cost(self, node: Node, target: Target) -> Cost:
-        asm, pixels = self._window(node, target), math.prod(node.output.shape[:3])
-        return Cost(pixels * (asm.cycles + _DRIVER_CYCLES), asm.size + 200, stack=asm.stack + 96, call_cycles=20)
+        one, pixels = self._window(node, target).cost(), math.prod(node.output.shape[:3])
+        return Cost(pixels * (one.cycles + _DRIVER_CYCLES), one.flash + 200, stack=one.stack + 96, call_cycles=20)
 
     def generate(self, node: Node, target: Target) -> Code:
         driver = render("kernels/helium/pool.c.j2", op=node.op, data=node.inputs[0], result=node.output)
@@ -146,7 +146,8 @@ class HeliumMean(Reduction, Kernel):
 
     def cost(self, node: Node, target: Target) -> Cost:
         asm, (batches, _, _) = self._window(node, target)
-        return Cost(batches * (asm.cycles + _DRIVER_CYCLES), asm.size + 64, stack=asm.stack + 64)
+        one = asm.cost()
+        return Cost(batches * (one.cycles + _DRIVER_CYCLES), one.flash + 64, stack=one.stack + 64)
 
     def generate(self, node: Node, target: Target) -> Code:
         asm, (batches, count, channels) = self._window(node, target)

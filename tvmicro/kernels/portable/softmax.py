@@ -8,45 +8,22 @@ import numpy as np
 
 from tvmicro.graph import Array, Node, ops
 from tvmicro.kernels.base import Code, Cost, Kernel
-from tvmicro.kernels.fixed_point import quantize_multiplier, rescale
+from tvmicro.kernels.generic.reductions import exponentials, softmax_scaling
 from tvmicro.kernels.nodes import is_all_int8
 from tvmicro.kernels.portable.common import helpers, rescale_cycles, source
 from tvmicro.targets import Target
 
-_ONE = 2**31
-_FRACTION_BITS = 26  # of the exponential's argument
 _NEGLIGIBLE = 2**11  # a smaller exponential adds nothing to the sum, and its own share rounds to zero
 _MAX_DEPTH = 2**13 - 1  # the sum fits 32 bits
 
 
-def _multiply(a: Array, b: Array | int) -> Array:
-    return rescale(a, b, 0)
-
-
-def _exponential(x: Array) -> Array:
-    """gemmlowp's, of x ≤ 0: a Taylor series around -1/8 for the last quarter, times a factor for each bit above."""
-    quarter = 1 << (_FRACTION_BITS - 2)
-    rest = x % quarter - quarter
-    t = (rest << (31 - _FRACTION_BITS)) + _ONE // 8
-    square = _multiply(t, t)
-    higher = _multiply(((_multiply(square, square) + 2) >> 2) + _multiply(square, t), round(_ONE / 3))
-    centre = round(_ONE * np.exp(-1 / 8))
-    result = centre + _multiply(t + ((higher + square + 1) >> 1), centre)
-    for bit in range(7):
-        factor = round(_ONE * np.exp(-(2.0 ** (bit - 2))))
-        result = np.where((rest - x) & (quarter << bit), _multiply(result, factor), result)
-    return np.where(x == 0, _ONE - 1, result)
-
-
 def _scaling(node: Node) -> tuple[int, int]:
     assert isinstance(node.op, ops.Softmax)
-    return quantize_multiplier(min(node.op.beta * node.inputs[0].scale * 2**_FRACTION_BITS, _ONE - 1))
+    return softmax_scaling(node.op.beta * node.inputs[0].scale)
 
 
 def _table(node: Node) -> Array:
-    multiplier, shift = _scaling(node)
-    radius = min((31 << _FRACTION_BITS) >> shift, 255)
-    values = _exponential(rescale(-np.arange(radius + 1), multiplier, shift))
+    values = exponentials(*_scaling(node))
     return values[: np.flatnonzero(values >= _NEGLIGIBLE)[-1] + 1].astype(np.int32)
 
 

@@ -6,8 +6,6 @@ from contextlib import contextmanager
 from tvmicro.kernels.assembly import BANKS, MAX_OFFSET, WORD, Assembly, Saving, in_order, listed
 from tvmicro.targets import Feature, Target
 
-_EXTRA_CYCLES = {"mla": 1, "smlal": 4}  # on a Cortex-M3, beyond the one of a Cortex-M4
-_FETCH_CYCLES = 0.25  # one wait state for a line of four instructions
 _BYTE_MAX = 255
 _NEAR, _FAR = 120, 1000  # instructions that ARMv6-M's conditional and plain branches reach back over
 
@@ -19,12 +17,6 @@ class Thumb(Assembly):
         super().__init__(target, name, parameters)
         self.thumb2 = target.has(Feature.THUMB2)
         self.cursors: list[Cursor] = []
-
-    @property
-    def cycles(self) -> float:
-        """With these cores' slower multiplications, and their wait for code from flash."""
-        lines = ((text.partition(" ")[0], runs) for text, runs, _ in self._body if not text.endswith(":"))
-        return super().cycles + sum(runs * (_FETCH_CYCLES + _EXTRA_CYCLES.get(mnemonic, 0)) for mnemonic, runs in lines)
 
     def _save(self, registers: list[str]) -> list[Saving]:
         high = [register for register in registers if register not in BANKS["low"]]

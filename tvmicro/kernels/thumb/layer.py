@@ -1,7 +1,7 @@
 """A convolution as the assembly sees it: sums of stored inputs times weights, whose range is known."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class Layer:
     def depth(self) -> int:
         return int(self.filters.shape[1])
 
-    @property
+    @cached_property
     def bits(self) -> int:
         """That hold any sum, with its sign. Not even the negated sum overflows."""
         return max(int(max(-self.least.min(), self.most.max())).bit_length() + 1, _LEAST_BITS)

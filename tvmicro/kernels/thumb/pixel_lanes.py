@@ -144,7 +144,8 @@ class PixelLanes(ThumbKernel):
         batch, height, width, _ = layer.result.shape
         taps = layer.window.size[0] * layer.window.size[1]
         gather = self.lanes * (20 + 18 * taps + layer.depth * (5 if asm.thumb2 else 10))
-        tile = asm.cycles + gather
+        core = asm.cost()
+        tile = core.cycles + gather
 
         def tiles_per_row(rows: int) -> float:
             return -(-rows * width // self.lanes) / rows
@@ -152,9 +153,9 @@ class PixelLanes(ThumbKernel):
         band = next(rows for rows in range(1, height + 1) if tiles_per_row(rows) <= _BAND_WASTE * tiles_per_row(height))
         return Cost(
             cycles=batch * height * tiles_per_row(height) * tile,
-            flash=table_size + asm.size + 250 + 40 * self.lanes + layer.data.shape[3],
+            flash=table_size + core.flash + 250 + 40 * self.lanes + layer.data.shape[3],
             scratch=WORD * (packing.size * (1 + layer.depth) + self.lanes),
-            stack=asm.stack + 128 + 16 * self.lanes,
+            stack=core.stack + 128 + 16 * self.lanes,
             call_cycles=60 + tile * (band * tiles_per_row(band) - band * width / self.lanes),
             band=band,
         )

@@ -69,13 +69,13 @@ class Staging:
     def around(self, row: Thumb, table: Array) -> Built:
         """The whole kernel, given its row function."""
         layer, copier = self.layer, self._copier(row.target)
-        staged = layer.window.size[0] * self.is_needed
-        copy = copier.cycles + 15 if copier else 30 + 4 * self.length
+        staged, one = layer.window.size[0] * self.is_needed, row.cost()
+        copy = copier.cost() if copier else Cost(15 + 4 * self.length, 0)
         cost = Cost(
-            cycles=layer.result.shape[0] * layer.result.shape[1] * (row.cycles + 15 + staged * copy),
-            flash=table.nbytes + row.size + 60 + (120 + (copier.size if copier else 0)) * self.is_needed,
+            cycles=layer.result.shape[0] * layer.result.shape[1] * (one.cycles + 15 + staged * (copy.cycles + 15)),
+            flash=table.nbytes + one.flash + 60 + (120 + copy.flash) * self.is_needed,
             scratch=(self.margin + staged * self.pitch) * self.is_needed,
-            stack=max(row.stack, 48) + 64,
+            stack=max(one.stack, 48) + 64,
             call_cycles=40 + (staged + 1) * (40 + self.margin / 2) * (self.margin > 0),
         )
 
