@@ -11,7 +11,7 @@ import pytest
 
 import tvmicro
 from tests.projects.helpers import DIGITS, EXAMPLE, cli, dense_model, program_for
-from tvmicro.boards import all_boards, find_board
+from tvmicro.boards import BuildError, all_boards, find_board
 from tvmicro.errors import ModelError, UsageError
 from tvmicro.graph.builder import Builder
 from tvmicro.projects import console, open_project, write_project
@@ -53,6 +53,18 @@ def test_a_program_that_has_ended_is_still_heard(digits, tmp_path):
             assert [line.partition(":")[0] for line in lines] == ["output0", "largest", "time"]
             with pytest.raises(DeviceError, match="its program has ended"):
                 link.read()
+
+
+def test_a_failed_link_keeps_the_image_and_endless_output_is_cut_short(tmp_path):
+    write_project(program_for(dense_model(8, 2), "host"), find_board("host"), tmp_path, "standalone")
+    main = tmp_path / "src/main.c"
+    main.write_text('#include <stdio.h>\nvoid tvmicro_main(void) { for (;;) puts("again"); }\n')
+    assert output_of(tmp_path)[:1000] == ["again"] * 1000
+    image = (tmp_path / "build/firmware.elf").read_bytes()
+    main.write_text("")
+    with pytest.raises(BuildError, match="undefined reference"):
+        open_project(tmp_path).build()
+    assert (tmp_path / "build/firmware.elf").read_bytes() == image
 
 
 def test_a_moved_project_builds_with_make_alone(digits, tmp_path):

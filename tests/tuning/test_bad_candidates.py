@@ -109,6 +109,19 @@ def test_what_fails_only_in_the_whole_model_is_rejected_there_and_at_replay(monk
     assert "untuned kernels stay" in caplog.text
 
 
+def test_a_full_disk_is_blamed_on_no_candidate(monkeypatch, tmp_path):
+    compiler, path = tmp_path / "cc", tmp_path / "records.jsonl"
+    compiler.write_text(
+        '#!/bin/sh\ncase "$*" in *trials.c*) echo "ld: No space left on device"; exit 1;; esac\nexec cc "$@"\n'
+    )
+    compiler.chmod(0o755)
+    with pytest.raises(boards.BuildError, match=r"No space left on device\. Make room"):
+        tvmicro.tune(
+            plant(monkeypatch, ["none"]), boards.find_board("host").changed(compiler=str(compiler)), records=path
+        )
+    assert lines(path) == []
+
+
 def test_a_broken_toolchain_is_blamed_on_no_candidate(monkeypatch, tmp_path):
     board, path = boards.find_board("host").changed(cflags=["--no-such-flag"]), tmp_path / "records.jsonl"
     with pytest.raises(boards.BuildError, match="no-such-flag"):

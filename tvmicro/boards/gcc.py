@@ -54,8 +54,9 @@ class GccPlatform(Platform[G]):
         runtime = _sources(folder, "runtime")
         if workspace:
             runtime = list(self._cached_objects(folder, board, runtime, workspace))
-        run_logged([*compiler, *runtime, *_sources(folder, "src"), "@link_flags.txt", "-o", _IMAGE], folder, board)
-        return folder / _IMAGE
+        partial = f"{_IMAGE}.partial"  # others may be running the image, or reading it
+        run_logged([*compiler, *runtime, *_sources(folder, "src"), "@link_flags.txt", "-o", partial], folder, board)
+        return (folder / partial).replace(folder / _IMAGE)
 
     def _cached_objects(self, folder: Path, board: G, sources: Sequence[str], workspace: Path) -> Iterator[str]:
         """The runtime includes nothing from src/, so firmware with other functions shares its objects."""

@@ -21,6 +21,10 @@ class BuildError(Error):
     """Firmware could not be built."""
 
 
+class DiskFullError(BuildError):
+    """A build ran out of room for its files, which says nothing of its sources."""
+
+
 class TooLargeError(BuildError):
     """Firmware needs more of a memory, "flash" or "RAM", than its board has."""
 

@@ -1,5 +1,6 @@
 """Runs compilers and other tools, and explains their failures."""
 
+import os
 import re
 import shlex
 import shutil
@@ -9,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from tvmicro.boards.board import Board
-from tvmicro.boards.platform import BuildError, Finding, TooLargeError
+from tvmicro.boards.platform import BuildError, DiskFullError, Finding, TooLargeError
 
 _BUILD_SECONDS = 1800
 _PACKAGES = {
@@ -23,6 +24,7 @@ _PACKAGES = {
     "ssh": "openssh-client",
 }
 _OVERFLOW = re.compile(r"region .(\w+). overflowed by (\d+) bytes")
+_DISK_FULL = re.compile("No space left on device|Disk quota exceeded|File size limit exceeded")
 _REAL_ERROR = re.compile(r"\berror\b[: ]|undefined reference|multiple definition|cannot find", re.IGNORECASE)
 
 
@@ -56,7 +58,7 @@ def _first_error(output: str) -> str:
     return next((line for line in lines if _REAL_ERROR.search(line)), lines[-1])[:500]
 
 
-def run_logged(command: Sequence[str | Path], folder: Path, board: Board, env: Mapping[str, str] | None = None) -> None:
+def run_logged(command: Sequence[str | Path], folder: Path, board: Board, env: Mapping[str, str] = {}) -> None:
     """Run one step of a build in the project's folder, and add what it prints to build/build.log."""
     words = list(map(str, command))
     log = folder / "build" / "build.log"
@@ -65,7 +67,7 @@ def run_logged(command: Sequence[str | Path], folder: Path, board: Board, env: M
         result = subprocess.run(
             words,
             cwd=folder,
-            env=env,
+            env={**os.environ, **env, "LANGUAGE": "C"},  # its messages are read below
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -80,6 +82,8 @@ def run_logged(command: Sequence[str | Path], folder: Path, board: Board, env: M
         file.write(f"$ {shlex.join(words)}\n{output}")
     if result.returncode == 0:
         return
+    if full := _DISK_FULL.search(output):
+        raise DiskFullError(f"the build for {board.name} failed: {full[0]}. Make room in {folder} and in TMPDIR.")
     if overflow := _OVERFLOW.search(output):
         memory, size = ("flash", board.flash) if overflow[1].lower() in ("flash", "rom") else ("RAM", board.ram)
         raise TooLargeError(board.name, memory, size + int(overflow[2]), size)

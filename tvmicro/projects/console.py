@@ -17,6 +17,7 @@ from tvmicro.rpc.errors import DeviceError, LinkError
 from tvmicro.rpc.transport import Transport
 
 _LONGEST_SECONDS = 120.0
+_MOST_BYTES = 1 << 16
 
 
 @contextmanager
@@ -26,10 +27,10 @@ def started(firmware: Firmware, port: str | None, probe_serial: str | None) -> I
 
 
 def _listen(link: Transport, finished: Callable[[str], bool]) -> list[str]:
-    """The lines up to one that is `finished`, or else all until the firmware ends or falls silent."""
+    """The lines up to one that is `finished`, or else all until the firmware ends, falls silent or has said plenty."""
     received, start = b"", time.monotonic()
     deadline = start + _LONGEST_SECONDS
-    while time.monotonic() < deadline:
+    while time.monotonic() < deadline and len(received) < _MOST_BYTES:
         try:
             data = link.read()
         except LinkError:

@@ -7,6 +7,7 @@ import numpy as np
 
 from tvmicro import boards, ctext
 from tvmicro.boards import Board, Firmware, TooLargeError
+from tvmicro.boards.platform import DiskFullError
 from tvmicro.errors import Error
 from tvmicro.module import Function, Module, Parameter
 from tvmicro.resources import render
@@ -78,7 +79,7 @@ def _build_apart(candidates: Sequence[Candidate], board: Board, reject: Reject) 
     """Halves a set that fails until the culprits stand alone."""
     try:
         return [_build(candidates, board)]
-    except OSError:
+    except (OSError, DiskFullError):
         raise
     except Exception as error:
         if len(candidates) == 1:

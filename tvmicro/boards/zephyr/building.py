@@ -1,6 +1,5 @@
 """Builds an application with west."""
 
-import os
 import re
 import shutil
 from contextlib import suppress
@@ -9,7 +8,7 @@ from pathlib import Path
 import filelock
 
 from tvmicro.boards.cache import cache_folder
-from tvmicro.boards.platform import BuildError, TooLargeError
+from tvmicro.boards.platform import BuildError, DiskFullError, TooLargeError
 from tvmicro.boards.tools import find_tool, run_logged
 from tvmicro.boards.zephyr.board import MAIN_RAM, ZephyrBoard
 from tvmicro.boards.zephyr.workspace import find_toolchain, find_workspace, west_command
@@ -64,8 +63,8 @@ def _west_build(source: Path, board: ZephyrBoard, project: Path) -> None:
     for stale in (log, source / IMAGE, *([source / "build" / "CMakeCache.txt"] if fresh else [])):
         stale.unlink(missing_ok=True)
     try:
-        run_logged([*command, source], project, main_ram, os.environ | workspace.environment())
-    except TooLargeError:
+        run_logged([*command, source], project, main_ram, workspace.environment())
+    except (DiskFullError, TooLargeError):
         raise
     except BuildError as error:
         raise _explained(error, log, board) from None
