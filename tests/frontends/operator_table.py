@@ -7,7 +7,7 @@ import jinja2
 
 from tvmicro.frontends import onnx, tflite
 from tvmicro.graph import limits
-from tvmicro.graph.signatures import SIGNATURES
+from tvmicro.graph.signatures import SIGNATURES, TYPES
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
 QUANTIZED = {"q8": "int8", "q16": "int16"}
@@ -18,7 +18,7 @@ def types(key):
     if not key:
         return ""
     found = list(dict.fromkeys(signature[key == "select"] for signature in SIGNATURES[key]))
-    if set(found) == {signature[0] for signature in SIGNATURES["reshape"]}:
+    if set(found) == set(TYPES):
         return "any"
     return ", ".join(
         QUANTIZED.get(name, name) for name in found if name in (*QUANTIZED, "float32", "int32", "int64", "bool")

@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 from scipy.signal import correlate
 
+import tvmicro
+from tvmicro import te
 from tvmicro.errors import ModelError, UnsupportedError, UsageError
-from tvmicro.graph import Builder, ops
+from tvmicro.graph import Builder, constant, custom, ops
 from tvmicro.reference import Interpreter
 
 
@@ -50,6 +52,24 @@ def test_bias_of_a_channel_without_weights_survives_quantisation():
     assert Interpreter(graph).run(np.int8([[5, 5]]))[0].tolist() == [[10, -10, 0]]
 
 
+def test_registered_operators_run_on_a_board(monkeypatch):
+    def pairs(node, x):
+        return te.compute(node.output.shape, lambda i: x[2 * i] + x[2 * i + 1])
+
+    def scaled(node, x, gain):
+        return te.compute(x.shape, lambda i: x[i] * gain[i] + node.op.attributes["plus"])
+
+    monkeypatch.setattr(custom, "_registered", {})
+    tvmicro.register_operator("Pairs", implementation=pairs, reference=lambda node, x: x[::2] + x[1::2])
+    tvmicro.register_operator("Scaled", implementation=scaled, reference=lambda node, x, gain: x * gain + 0.5)
+    net = Builder()
+    x = net.apply(ops.Custom("Pairs"), net.input((4,)), shape=(2,))
+    graph = net.build(net.apply(ops.Custom("Scaled", {"plus": 0.5}), x, constant("gain", np.float32([2, -1]))))
+    sample = np.float32([1, 2, 3, 4])
+    with tvmicro.connect(tvmicro.build(graph, "host")) as session:
+        assert session.run(sample)[0].tolist() == Interpreter(graph).run(sample)[0].tolist() == [6.5, -6.5]
+
+
 @pytest.mark.parametrize(
     ("mistake", "error", "words"),
     [
@@ -62,6 +82,12 @@ def test_bias_of_a_channel_without_weights_survives_quantisation():
         (lambda net, x: net.add(x, x, scale=0.1), ModelError, "float32 and has a scale"),
         (lambda net, x: net.add(x, net.quantize(x, 0.1)), UnsupportedError, "float32, quantised int8"),
         (lambda net, x: net.apply(ops.Binary("add"), x), ModelError, "has 1 inputs"),
+        (lambda net, x: net.apply(ops.Unary("swish"), x), UnsupportedError, "no operator 'swish'"),
+        (lambda net, x: net.apply(ops.Custom("Mine"), x), UnsupportedError, "not registered"),
+        (lambda net, x: net.add(x, np.ones(3)), ModelError, "tvmicro.graph.constant"),
+        (lambda net, x: net.input((None, 3)), ModelError, "1 for the batch"),
+        (lambda net, x: net.quantize(x, 0), ModelError, "not positive"),
+        (lambda net, x: net.concat([]), ModelError, "at least one"),
         (lambda net, x: net.build(net.relu(Builder().input((1,)))), ModelError, "nothing has written"),
     ],
 )

@@ -42,7 +42,9 @@ class Builder:
 
     def input(self, shape: Sequence[int], dtype: DTypeLike = "float32", **output: Unpack[Output]) -> Tensor:
         name = output.get("name", f"input{len(self._inputs)}")
-        self._inputs.append(Tensor(name, tuple(shape), np.dtype(dtype), _quantization(output)))
+        is_fixed = all(isinstance(length, int | np.integer) and length > 0 for length in shape)
+        require(is_fixed, f"{name!r} has the shape {tuple(shape)}. Give every axis a length, such as 1 for the batch.")
+        self._inputs.append(Tensor(name, tuple(map(int, shape)), np.dtype(dtype), _quantization(output)))
         return self._inputs[-1]
 
     def build(self, *outputs: Tensor) -> Graph:
@@ -58,7 +60,9 @@ class Builder:
         dtype: DTypeLike | None = None,
         **output: Unpack[Output],
     ) -> Tensor:
-        """Any built-in operator. `shape` and `dtype` are for those whose inputs leave them open."""
+        """Any operator's first result. `shape` and `dtype` are for those whose inputs leave them open."""
+        are_tensors = all(isinstance(tensor, Tensor) for tensor in inputs)
+        require(are_tensors, f"{op.name} takes tensors. Make one of an array with tvmicro.graph.constant(name, array).")
         layer = Layer(len(self._nodes), op.name.upper(), output.get("name", f"{op.name}{len(self._nodes)}"))
         quantization = _quantization(output)
         if not quantization and inputs and inputs[0].quantization:
@@ -149,6 +153,7 @@ class Builder:
         return self.apply(ops.Reshape(), data, shape=fill_in(shape, data.size))
 
     def concat(self, parts: Sequence[Tensor], axis: int = -1) -> Tensor:
+        require(parts, "concat needs at least one tensor")
         return self.apply(ops.Concat(axis_of(axis, len(parts[0].shape))), *parts)
 
     def quantize(self, data: Tensor, scale: float, zero_point: int = 0) -> Tensor:
@@ -183,6 +188,7 @@ def _quantization(output: Output) -> Quantization | None:
     if "scale" not in output:
         require("zero_point" not in output, "a zero point needs a scale")
         return None
+    require(output["scale"] > 0, f"the scale {output['scale']} is not positive")
     return Quantization((float(np.float32(output["scale"])),), (int(output.get("zero_point", 0)),))
 
 

@@ -30,15 +30,17 @@ class CustomOperator:
     def probe(self, op: ops.Custom, inputs: Sequence[Tensor]) -> list[Array]:
         """Outputs for some input, which show their shapes and types where the model file does not."""
         arrays = [tensor.value if tensor.is_constant else np.ones(tensor.shape, tensor.dtype) for tensor in inputs]
-        results = self.call("reference", self.numpy_function, Node(op, tuple(inputs), ()), arrays)
-        return [array.astype(np.float32) if array.dtype.kind == "f" else array for array in map(np.asarray, results)]
+        return self._evaluate(Node(op, tuple(inputs), ()), arrays)
 
     def reference(self, node: Node, inputs: Sequence[Array]) -> list[Array]:
-        copies = [np.array(array) for array in inputs]
-        results = [np.asarray(result) for result in self.call("reference", self.numpy_function, node, copies)]
-        results = [array.astype(np.float32) if array.dtype.kind == "f" else array for array in results]
+        results = self._evaluate(node, inputs)
         self.check_outputs("reference", node, results)
         return results
+
+    def _evaluate(self, node: Node, inputs: Sequence[Array]) -> list[Array]:
+        """On copies, since the function may write to them."""
+        results = self.call("reference", self.numpy_function, node, [np.array(array) for array in inputs])
+        return [array.astype(np.float32) if array.dtype.kind == "f" else array for array in map(np.asarray, results)]
 
     def check_outputs(self, role: str, node: Node, results: Sequence[Any]) -> None:
         given, wanted = (", ".join(f"{x.dtype}{list(x.shape)}" for x in xs) for xs in (results, node.outputs))

@@ -14,20 +14,20 @@ ACTIVATION_BYTES = 1 << 30  # of all layers together, so that any offset fits 32
 FOLDED_BYTES = 256 << 20  # read and written while constants are computed at load time
 NODES = 20_000
 TENSORS = 3 * NODES  # in a TFLite file
-RANK = 6
+ENTRIES = 10 * NODES  # nodes, weights and declarations at the top of an ONNX file
+RANK = 6  # of a tensor that a kernel sees
+NUMPY_RANK = 32  # of any shape, since NumPy broadcasts no more
 WINDOW = 32_767  # a window's extent, stride or padding along one axis
 
 
 def require_within(amount: int, limit: int, what: str) -> None:
     if amount > limit:
-        raise ModelError(
-            f"{what} is {amount:,}, past the limit of {limit:,}. If the file is sound, use a smaller model."
-        )
+        raise ModelError(f"{what} is {amount:,}, past the limit of {limit:,}. Check the file, or use a smaller model.")
 
 
 def check_tensor(name: str, shape: Sequence[int], dtype: DTypeLike) -> None:
     """Call this before anything of that shape is allocated."""
-    require_within(len(shape), 32, f"the rank of {name!r}")
+    require_within(len(shape), NUMPY_RANK, f"the rank of {name!r}")
     if any(length < 0 for length in shape):
         raise ModelError(f"{name!r} has the shape {tuple(shape)}, with a negative length")
     size = math.prod(max(length, 1) for length in shape) * np.dtype(dtype).itemsize

@@ -7,7 +7,6 @@ from numpy.typing import DTypeLike
 
 from tvmicro.graph import limits, ops, shapes
 from tvmicro.graph.ir import Layer, Node, Quantization, Tensor
-from tvmicro.graph.verify import carried_states
 
 
 def make_node(
@@ -25,8 +24,8 @@ def make_node(
     """
     name = layer.name if name is None else name
     wanted = None if shape is None else tuple(map(int, shape))
-    if wanted is not None:
-        limits.check_tensor(name, wanted, np.int8)
+    if wanted is not None and inputs:
+        limits.check_tensor(name, wanted, dtype or inputs[0].dtype)
     first = shapes.infer(op, inputs, wanted)[0]
     if dtype is None and isinstance(op, ops.Compare):
         dtype = np.bool
@@ -34,5 +33,5 @@ def make_node(
         data = inputs[{ops.Select: 1, ops.Lstm: 4}.get(type(op), 0)]
         dtype, quantization = data.dtype, quantization or data.quantization
     limits.check_tensor(name, first, dtype)
-    states = [Tensor(f"{t.name}/next", t.shape, t.dtype, t.quantization) for t in carried_states(op, inputs)]
+    states = [Tensor(f"{t.name}/next", t.shape, t.dtype, t.quantization) for t in shapes.carried_states(op, inputs)]
     return Node(op, tuple(inputs), (Tensor(name, first, np.dtype(dtype), quantization), *states), (layer,))

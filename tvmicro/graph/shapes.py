@@ -34,7 +34,7 @@ def axis_of(axis: int, rank: int) -> int:
 
 def fill_in(shape: Sequence[int], size: int) -> Shape:
     """Replaces a single -1 by the length that gives `size` elements."""
-    limits.require_within(len(shape), 32, "the number of axes")
+    limits.require_within(len(shape), limits.NUMPY_RANK, "the number of axes")
     known = math.prod(length for length in shape if length != -1)
     is_open = list(shape).count(-1) == 1 and known > 0
     return tuple(size // known if length == -1 and is_open else length for length in shape)
@@ -48,13 +48,20 @@ def pad_same(window: ops.Window, lengths: Sequence[int]) -> ops.Window:
     return replace(window, before=(rows // 2, columns // 2), after=(rows - rows // 2, columns - columns // 2))
 
 
+def carried_states(op: ops.Op, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    """The inputs whose next values are the outputs after the first."""
+    return inputs[-2:] if isinstance(op, ops.Lstm) else inputs[-1:] if isinstance(op, ops.Gru | ops.Svdf) else ()
+
+
 def infer(op: ops.Op, inputs: Sequence[Tensor], wanted: Shape | None = None) -> list[Shape]:
     """The outputs' shapes, or a ModelError.
 
     `wanted` is the output's shape where the inputs leave it open: for Reshape, Broadcast, Slice, Resize and
-    TransposedConv, and for a Reduce that drops its axes.
+    TransposedConv, for a Reduce that drops its axes, and for a Custom whose result is not shaped like its data.
     """
     shapes = [tensor.shape for tensor in inputs]
+    if isinstance(op, ops.Custom) and shapes:
+        return [shapes[0] if wanted is None else wanted]
     count = _INPUT_COUNTS.get(type(op), 1) + bool(isinstance(op, ops.Conv) and op.residual)
     require(len(shapes) == count or (shapes and isinstance(op, ops.Concat)), f"{op.name} has {len(shapes)} inputs")
     if isinstance(op, ops.Lstm | ops.Gru | ops.Svdf):
@@ -75,6 +82,7 @@ def _settings(op: ops.Op) -> str:
 
 
 def broadcast(*shapes: Shape) -> Shape | None:
+    limits.require_within(max(map(len, shapes)), limits.NUMPY_RANK, "the number of axes")
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:

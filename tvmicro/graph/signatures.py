@@ -15,7 +15,7 @@ Signature = tuple[str, ...]
 
 _QUANTIZED = {"int8": "q8", "uint8": "qu8", "int16": "q16", "int32": "q32"}
 _PLAIN = ("float32", "bool", "int8", "uint8", "int16", "int32", "int64")
-_ALL = (*_PLAIN, *_QUANTIZED.values())
+TYPES = (*_PLAIN, *_QUANTIZED.values())
 _INDICES = ("int32", "int64")
 _NUMBERS = ("float32", "q8", "q16")
 MOVING = (ops.Reshape, ops.Transpose, ops.Slice, ops.Broadcast, ops.Gather, ops.Concat, ops.Pad, ops.Select)
@@ -63,10 +63,10 @@ SIGNATURES: dict[str, list[Signature]] = {
     **_each("max min", 2, *_NUMBERS, *_INDICES, "bool"),
     **{name: list(product((*_NUMBERS, *_INDICES), _INDICES)) for name in ("argmax", "argmin")},
     "convert": [pair for pair in product(("float32", *_QUANTIZED.values()), repeat=2) if pair != ("float32", "q32")],
-    "cast": list(product(_ALL, repeat=2)),
-    **_each("reshape transpose slice broadcast concat pad", 2, *_ALL),
-    "gather": [(type_, index, type_) for type_ in _ALL for index in ("int16", *_INDICES)],
-    "select": [("bool", type_, type_, type_) for type_ in _ALL],
+    "cast": list(product(TYPES, repeat=2)),
+    **_each("reshape transpose slice broadcast concat pad", 2, *TYPES),
+    "gather": [(type_, index, type_) for type_ in TYPES for index in ("int16", *_INDICES)],
+    "select": [("bool", type_, type_, type_) for type_ in TYPES],
 }
 
 # The inputs that must be constants, and the axis of the weights that may have a scale for each index.
@@ -85,12 +85,12 @@ def type_name(tensor: Tensor) -> str:
     return _QUANTIZED.get(tensor.dtype.name, tensor.dtype.name) if tensor.quantization else tensor.dtype.name
 
 
-def spell(type_: str) -> str:
+def _spell(type_: str) -> str:
     """A signature's type as a user knows it."""
     return {short: f"quantised {name}" for name, short in _QUANTIZED.items()}.get(type_, type_)
 
 
-def signature_key(op: ops.Op) -> str:
+def _key(op: ops.Op) -> str:
     return "log_softmax" if isinstance(op, ops.Softmax) and op.log else op.name
 
 
@@ -111,12 +111,14 @@ def problems(node: Node) -> list[str]:
     """Why no kernel can run a node whose shapes are sound. Each reason ends with what to do."""
     if isinstance(node.op, ops.Custom):
         return [] if custom.find(node.op.name) else ["it is not registered. Call tvmicro.register_operator() first."]
-    key, signature = signature_key(node.op), _signature(node)
+    key, signature = _key(node.op), _signature(node)
+    if key not in SIGNATURES:
+        return [f"there is no operator {key!r}. See tvmicro.graph.ops for those that there are."]
     if signature not in SIGNATURES[key]:
-        inputs = ", ".join(map(spell, signature[:-1]))
-        known = dict.fromkeys(spell(option[0]) for option in SIGNATURES[key])
+        inputs = ", ".join(map(_spell, signature[:-1]))
+        known = dict.fromkeys(_spell(option[0]) for option in SIGNATURES[key])
         return [
-            f"there is no {key} from ({inputs}) to {spell(signature[-1])}. "
+            f"there is no {key} from ({inputs}) to {_spell(signature[-1])}. "
             f"Convert the model so that this layer computes in {' or '.join(known)}."
         ]
     found = [
@@ -184,7 +186,7 @@ def _sharing_quantization(node: Node) -> tuple[Tensor, ...]:
 
 def fixed_output(op: ops.Op, source: Tensor, dtype: np.dtype[np.generic]) -> tuple[float, int] | None:
     """The scale and zero point that an operator's arithmetic dictates, if it does."""
-    match signature_key(op), dtype.name:
+    match _key(op), dtype.name:
         case "softmax", "int8":
             return 1 / 256, -128
         case "softmax", "int16":

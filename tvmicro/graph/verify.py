@@ -1,7 +1,6 @@
 """The verifier. A graph that passes has a kernel for every node, and none of them leaves its tensors."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -48,15 +47,10 @@ def check_node(node: Node) -> None:
         found, expected = [t.shape for t in node.outputs], shapes.infer(node.op, node.inputs, node.output.shape)
         require(found == expected, f"{node.op.name} gives shapes {expected}, not {found}")
         _check_numbers(node)
-    for before, after in zip(carried_states(node.op, node.inputs), node.outputs[1:], strict=False):
+    for before, after in zip(shapes.carried_states(node.op, node.inputs), node.outputs[1:], strict=False):
         require((before.dtype, before.quantization) == (after.dtype, after.quantization), "a state changes its type")
     if unsupported := unsupported or signatures.problems(node):
         raise UnsupportedError(unsupported)
-
-
-def carried_states(op: ops.Op, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-    """The inputs whose next values are the outputs after the first."""
-    return inputs[-2:] if isinstance(op, ops.Lstm) else inputs[-1:] if isinstance(op, ops.Gru | ops.Svdf) else ()
 
 
 def check_quantization(tensor: Tensor) -> None:
@@ -82,7 +76,7 @@ def _storage_problems(tensor: Tensor) -> list[str]:
         require(
             (tensor.data.shape, tensor.data.dtype) == (tensor.shape, tensor.dtype), f"{tensor.name!r} has wrong data"
         )
-    if (signatures.type_name(tensor),) * 2 not in signatures.SIGNATURES["reshape"]:
+    if signatures.type_name(tensor) not in signatures.TYPES:
         return [f"{tensor.name!r} has the type {tensor.dtype}. Export the model with float32 or integer tensors."]
     if tensor.size == 0:
         return [
