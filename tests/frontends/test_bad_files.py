@@ -4,13 +4,12 @@ import gzip
 import io
 import pickle
 import re
-import time
-import tracemalloc
 import zipfile
 
 import numpy as np
 import pytest
 
+from tests.frontends.refusals import assert_refused_cheaply
 from tests.frontends.tflite_writer import Writer
 from tvmicro import frontends
 from tvmicro.errors import ModelError, UsageError
@@ -114,6 +113,10 @@ def huge_window(m):
     return m.op("MAX_POOL_2D", [m.input([1, 2, 2, 1])], m.tensor([]), "Pool2D", **options)
 
 
+def many_axes(m):
+    return m.op("BROADCAST_ARGS", [m.constant([1] * 40), m.constant([1])], m.tensor([], "int32"))
+
+
 def long_fold(m):
     x = m.op("FILL", [m.constant([2**22]), m.constant(np.float32(1))], m.tensor([]))
     for _ in range(500):
@@ -143,6 +146,7 @@ def many_operators(m):
         huge_range,
         huge_resize,
         huge_window,
+        many_axes,
         long_fold,
         large_activations,
         many_operators,
@@ -159,15 +163,3 @@ def test_a_file_past_the_limit_is_not_read(tmp_path):
         file.write(small_model())
         file.truncate(limits.FILE_BYTES + 1)
     assert_refused_cheaply(path)
-
-
-def assert_refused_cheaply(path):
-    tracemalloc.start()
-    start = time.process_time()
-    try:
-        with pytest.raises(ModelError, match="past the limit of"):
-            frontends.load(path)
-        assert tracemalloc.get_traced_memory()[1] < 512 << 20
-    finally:
-        tracemalloc.stop()
-    assert time.process_time() - start < 2

@@ -79,9 +79,9 @@ def keras_conv1d():
     return m.finish(m.op("RESHAPE", [x, flat], m.tensor(**dynamic(1, 32))))
 
 
-@pytest.mark.parametrize("batch", [None, 3])
-def test_shape_arithmetic_folds_for_any_batch(batch, load):
-    graph = load(keras_conv1d(), batch and {"signal": (batch, 10, 3)})
+@pytest.mark.parametrize(("name", "batch"), [(None, None), ("signal", 3), ("", 2)])
+def test_shape_arithmetic_folds_for_any_batch(name, batch, load):
+    graph = load(keras_conv1d(), batch and {name: (batch, 10, 3)})
     assert [type(node.op) for node in computing(graph)] == [ops.Conv]
     sample = np.random.default_rng(1).normal(size=(batch or 1, 10, 3)).astype(np.float32)
     assert_runs_agree([Interpreter(graph).run(sample)], run_litert(keras_conv1d(), [[sample]]))
@@ -90,7 +90,7 @@ def test_shape_arithmetic_folds_for_any_batch(batch, load):
 @pytest.mark.parametrize(
     ("shapes", "words"),
     [
-        ({"sound": (1, 10, 3)}, "no input named 'sound'. Its inputs are 'signal'"),
+        ({"sound": (1, 10, 3)}, "no input named 'sound'. The model's inputs are 'signal'"),
         ({"signal": (10, 3)}, r"\(10, 3\) cannot replace the shape \(1, 10, 3\)"),
         ({"signal": (0, 10, 3)}, "cannot replace"),
         ({"signal": (1, 11, 3)}, r"layer 5 \(RESHAPE.*\(1, 1, 9, 4\) to \(1, 32\)"),
@@ -99,6 +99,13 @@ def test_shape_arithmetic_folds_for_any_batch(batch, load):
 def test_input_shapes_that_do_not_suit(shapes, words, load):
     with pytest.raises(UsageError, match=words):
         load(keras_conv1d(), shapes)
+
+
+def test_a_range_of_floats_is_counted_in_float32(load):
+    """In float64, 1 / float32(0.01) is just above 100."""
+    m = Writer()
+    content = m.finish(m.op("RANGE", [m.constant(np.float32(bound)) for bound in (0, 1, 0.01)], m.tensor([100])))
+    assert_runs_agree([Interpreter(load(content)).run()], run_litert(content, [[]]))
 
 
 def test_legacy_uint8_keeps_its_type_at_the_edges_only(load):

@@ -15,7 +15,7 @@ __all__ = ["load"]
 def load(path: str | os.PathLike[str], input_shapes: Mapping[str, Sequence[int]] | None = None) -> Graph:
     """Reads a .tflite or .onnx file, whatever its name. `input_shapes` gives inputs, by name, other shapes."""
     path = Path(path)
-    shapes = {name: tuple(shape) for name, shape in (input_shapes or {}).items()}
+    shapes = {name: tuple(map(int, shape)) for name, shape in (input_shapes or {}).items()}
     try:
         content = _read(path)
         graph: Graph = import_module(f"{__name__}.{identify(content, path.suffix)}").read(path, content, shapes)

@@ -6,8 +6,10 @@ import pytest
 from onnx import TensorProto, helper
 
 from tests.frontends.onnx.models import Net, assert_close, load, oracle
+from tests.frontends.refusals import assert_refused_cheaply
 from tvmicro import frontends, reference
 from tvmicro.errors import ModelError, UnsupportedError, UsageError
+from tvmicro.graph import limits
 
 
 def dense_model():
@@ -107,6 +109,7 @@ HUGE = 1 << 36
         lambda net, x: net.ConstantOfShape([HUGE]),
         lambda net, x: net.Range(0, HUGE, 1),
         lambda net, x: net.Expand(x, [HUGE, 1, 1]),
+        lambda net, x: net.Expand(x, [1] * 40),
         lambda net, x: net.Tile(x, [1, 1, HUGE]),
         lambda net, x: net.Pad(x, [0, 0, 0, 0, 0, HUGE]),
         lambda net, x: net.Pad(x, [0, 0, 0, 0, 0, HUGE], mode="wrap"),
@@ -120,6 +123,38 @@ def test_a_tiny_file_cannot_ask_for_much(build, tmp_path):
     net = Net(19)
     with pytest.raises(ModelError, match="past the limit"):
         load(net.model(build(net, net.input(1, 3, 4))), tmp_path)
+
+
+def filled(net, value, *shape):
+    return net.ConstantOfShape(list(shape), value=onnx.numpy_helper.from_array(np.array([value])))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda net, x: net.DequantizeLinear(filled(net, np.int8(1), 1 << 26), np.float32(1)),
+        lambda net, x: net.Pow(np.float32(2), filled(net, np.int8(1), 1 << 26)),
+        lambda net, x: net.GatherElements(x, filled(net, np.int8(0), 1, 1, 1 << 26)),
+        lambda net, x: net.GatherND(x, filled(net, np.int8(0), 1 << 26, 1)),
+        lambda net, x: net.Unsqueeze(x, filled(net, np.int8(0), 1 << 26)),
+        lambda net, x: net.Resize(x, None, filled(net, np.float32(1), 1 << 24)),
+    ],
+)
+def test_a_constant_within_the_limit_does_not_grow_past_it(build, tmp_path):
+    net = Net(19)
+    (path := tmp_path / "greedy.onnx").write_bytes(net.model(build(net, net.input(1, 3, 4))).SerializeToString())
+    assert_refused_cheaply(path)
+
+
+def test_too_many_nodes_are_refused_before_they_are_parsed(tmp_path, monkeypatch):
+    """The last of them is damaged, which parsing would find."""
+    monkeypatch.setattr(limits, "ENTRIES", 100)
+    _, model = dense_model()
+    model.graph.node.extend([onnx.NodeProto()] * limits.ENTRIES)
+    model.graph.node.add(op_type="Last")
+    (tmp_path / "long.onnx").write_bytes(model.SerializeToString().replace(b"\x04Last", b"\x7fLast"))
+    with pytest.raises(ModelError, match="declarations is past the limit"):
+        frontends.load(tmp_path / "long.onnx")
 
 
 def with_functions(*bodies):
@@ -206,9 +241,21 @@ def test_open_dimensions_are_fixed(given, expected, tmp_path):
     [
         ({}, "leaves dimension 'time' open. Fix it with --input-shape x0=1,N,3"),
         ({"x0": (1, 7, 4)}, r"\(batch, time, 3\), which cannot become \(1, 7, 4\)"),
-        ({"x": (1, 7, 3)}, "no input 'x'. Its inputs are 'x0', 'x1', 'x2'"),
+        ({"x": (1, 7, 3)}, "no input named 'x'. The model's inputs are 'x0', 'x1', 'x2'"),
+        ({"": (1, 7, 3)}, "needs the name of its input"),
     ],
 )
 def test_a_dimension_left_open_or_set_wrongly(given, message, tmp_path):
     with pytest.raises(UsageError, match=message):
         load(open_model(), tmp_path, given)
+
+
+def test_an_odd_name_stays_on_one_line_and_one_word_for_the_shell(tmp_path):
+    net = Net()
+    net.inputs.append(helper.make_tensor_value_info("a b\n$(c)", TensorProto.FLOAT, [1, "ti\nme"]))
+    model = net.model(net.Relu("a b\n$(c)"))
+    with pytest.raises(UsageError) as raised:
+        load(model, tmp_path)
+    assert "\n" not in str(raised.value)
+    assert r"--input-shape 'a b\n$(c)=1,N'," in str(raised.value)
+    assert load(model, tmp_path, {"": (1, 5)}).inputs[0].shape == (1, 5)

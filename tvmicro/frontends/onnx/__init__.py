@@ -4,10 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-import onnx
-from google.protobuf.message import DecodeError
 
-from tvmicro.errors import ModelError
+from tvmicro.frontends.onnx import file
 from tvmicro.frontends.onnx.fusion import fuse
 from tvmicro.frontends.onnx.importer import Importer
 from tvmicro.frontends.onnx.integers import lower_to_integers
@@ -23,11 +21,7 @@ OPERATORS: Mapping[str, str] = {name: CONVERTERS[name].remark for name in sorted
 
 
 def read(path: Path, content: bytes, input_shapes: Mapping[str, tuple[int, ...]]) -> Graph:
-    try:
-        model = onnx.ModelProto.FromString(content)
-    except (DecodeError, UnicodeDecodeError):
-        raise ModelError("the file is cut short or damaged: it is not ONNX. Export or download it again.") from None
-    importer = Importer(model, path.parent)
+    importer = Importer(file.parse(content), path.parent)
     scales = importer.assembler.constant_scales
     with np.errstate(all="ignore"):  # constants may hold infinities
         graph = fuse(push_transposes(importer.graph(path.stem, input_shapes)), scales)

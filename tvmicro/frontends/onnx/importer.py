@@ -14,12 +14,12 @@ from tvmicro.errors import ModelError, UnsupportedError
 from tvmicro.frontends.assembler import Refusal
 from tvmicro.frontends.onnx import unsupported
 from tvmicro.frontends.onnx.assembler import OnnxAssembler, check_attributes
-from tvmicro.frontends.onnx.inputs import Shape, fix_shapes
+from tvmicro.frontends.onnx.inputs import fix_shapes
 from tvmicro.frontends.onnx.operators import CONVERTERS
 from tvmicro.frontends.onnx.tensors import element_type, read_array
 from tvmicro.graph import Array, Graph, Layer, Node, Tensor, constant, custom, limits, ops
 from tvmicro.graph.rewrite import substitute
-from tvmicro.graph.shapes import require
+from tvmicro.graph.shapes import Shape, require
 
 # None stands for what a refused node would have given.
 Scope = MutableMapping[str, Tensor | None]

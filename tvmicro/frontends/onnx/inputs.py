@@ -1,27 +1,28 @@
 """Gives a model's inputs fixed shapes."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 
 import onnx
 
 from tvmicro.errors import UsageError
+from tvmicro.frontends.input_shapes import by_name
+from tvmicro.graph.shapes import Shape
 
-Shape = tuple[int, ...]
 Declared = list[int | str]  # a name, maybe empty, stands for each open length
 
 
 def fix_shapes(inputs: Sequence[onnx.ValueInfoProto], given: Mapping[str, Shape]) -> dict[str, Shape]:
     """An open length takes what `given` says of it, there or wherever else its name stands. A leading one is else 1."""
     declared = {info.name: declared_shape(info) for info in inputs}
+    given = by_name(given, list(declared))
     lengths: dict[str, int] = {}
     for name, shape in given.items():
-        if name not in declared:
-            raise UsageError(f"the model has no input {name!r}. Its inputs are {', '.join(map(repr, declared))}.")
         _bind(name, declared[name], shape, lengths)
     for dimensions in declared.values():
         if dimensions and isinstance(dimensions[0], str) and dimensions[0]:
             lengths.setdefault(dimensions[0], 1)
-    return {name: tuple(given[name]) if name in given else _fill(name, declared[name], lengths) for name in declared}
+    return {name: given[name] if name in given else _fill(name, declared[name], lengths) for name in declared}
 
 
 def declared_shape(info: onnx.ValueInfoProto) -> Declared | None:
@@ -45,7 +46,7 @@ def _bind(name: str, declared: Declared | None, shape: Shape, lengths: dict[str,
 
 def _fill(name: str, declared: Declared | None, lengths: Mapping[str, int]) -> Shape:
     if declared is None:
-        raise UsageError(f"input {name!r} has no shape. Give it one with --input-shape {name}=1,...")
+        raise UsageError(f"input {name!r} has no shape. Give it one with {_option(name, '1,...')}")
     filled = [lengths.get(axis, axis) if isinstance(axis, str) else axis for axis in declared]
     if filled and filled[0] == "":
         filled[0] = 1
@@ -56,10 +57,18 @@ def _fill(name: str, declared: Declared | None, lengths: Mapping[str, int]) -> S
         example = ",".join("N" if isinstance(axis, str) else str(axis) for axis in filled)
         raise UsageError(
             f"input {name!r} has the shape {_text(declared)}, which leaves dimension {' and '.join(still_open)} open. "
-            f"Fix it with --input-shape {name}={example}, with a length for N."
+            f"Fix it with {_option(name, example)}, with a length for N."
         )
     return tuple(map(int, filled))
 
 
+def _option(name: str, shape: str) -> str:
+    return f"--input-shape {shlex.quote(f'{_escaped(name)}={shape}')}"
+
+
 def _text(shape: Sequence[int | str]) -> str:
-    return f"({', '.join(str(axis) or '?' for axis in shape)})"
+    return f"({', '.join(_escaped(str(axis)) or '?' for axis in shape)})"
+
+
+def _escaped(name: str) -> str:
+    return repr(name)[1:-1]

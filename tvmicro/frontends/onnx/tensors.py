@@ -58,13 +58,13 @@ def _external_bytes(tensor: onnx.TensorProto, most: int, folder: Path) -> bytes:
         if not path.is_relative_to(folder.resolve()):
             raise ModelError(f"{place} lies outside the model's folder. Save the model again, with its data beside it.")
         if not path.is_file():
-            raise ModelError(f"{place} is missing. Copy it into {folder}, beside the model.")
+            raise ModelError(f"{place} is missing. Copy it into the model's folder.")
         length = min(int(entries.get("length", 0)) or most, most)
         with path.open("rb") as file:
             file.seek(int(entries.get("offset", 0)))
             content = file.read(max(length, 0))
     except (OSError, RuntimeError) as error:
-        raise ModelError(f"{place} cannot be read: {error}") from None
+        raise ModelError(f"{place} cannot be read: {error}. Copy it again.") from None
     if len(content) < length and "length" in entries:
         raise ModelError(f"{place} ends too soon. Copy it again.")
     return content

@@ -9,7 +9,7 @@ from tvmicro.frontends import composites
 from tvmicro.frontends.assembler import Refusal
 from tvmicro.frontends.tflite import tensors
 from tvmicro.frontends.tflite.call import Call, converts
-from tvmicro.graph import Tensor, constant, ops
+from tvmicro.graph import Tensor, constant, limits, ops
 from tvmicro.graph.shapes import axis_of, require
 
 
@@ -26,7 +26,7 @@ def _slice(call: Call) -> Tensor:
 def _strided_slice(call: Call) -> Tensor:
     data, starts = call.input(0), call.integers(1)
     stops, steps = call.integers(2, len(starts)), call.integers(3, len(starts))
-    require(all(steps) and len(starts) <= 32, "a stride is zero, or there are too many")
+    require(all(steps) and len(starts) <= limits.NUMPY_RANK, "a stride is zero, or there are too many")
 
     def flagged(mask: str, position: int) -> bool:
         return bool(call.options[f"{mask}Mask"] >> position & 1)

@@ -7,12 +7,13 @@ import numpy as np
 
 from tvmicro.errors import UsageError
 from tvmicro.frontends.assembler import Assembler
+from tvmicro.frontends.input_shapes import by_name
 from tvmicro.frontends.tflite import tensors
 from tvmicro.frontends.tflite.call import OPERATORS, Call
 from tvmicro.frontends.tflite.file import FileOperator, Subgraph
 from tvmicro.frontends.tflite.unknown import convert_unknown
 from tvmicro.graph import Array, Graph, Layer, State, Tensor, limits, ops
-from tvmicro.graph.shapes import require
+from tvmicro.graph.shapes import Shape, require
 
 
 @dataclass
@@ -50,7 +51,7 @@ class Reader:
         self._results: dict[int, Tensor] = {}
         self._trusts_shapes = True
 
-    def read(self, name: str, input_shapes: Mapping[str, tuple[int, ...]]) -> Graph:
+    def read(self, name: str, input_shapes: Mapping[str, Shape]) -> Graph:
         inputs = self._inputs(input_shapes)
         self.convert_operators()
         outputs: list[Tensor] = []
@@ -91,19 +92,18 @@ class Reader:
             self._values[index] = tensors.convert(self.assembler, tensor, tensors.signed(tensor))
         return self._values[index]
 
-    def _inputs(self, shapes: Mapping[str, tuple[int, ...]]) -> list[Tensor]:
-        names = [self.subgraph.tensors[index].name for index in self.subgraph.inputs]
-        if unknown := [name for name in shapes if name not in names]:
-            raise UsageError(
-                f"the model has no input named {unknown[0]!r}. Its inputs are {', '.join(map(repr, names))}."
-            )
+    def _inputs(self, given: Mapping[str, Shape]) -> list[Tensor]:
+        shapes = by_name(given, [self.subgraph.tensors[index].name for index in self.subgraph.inputs])
         inputs = []
         for index in self.subgraph.inputs:
             with self.assembler.converting(Layer(0, "input", self.subgraph.tensors[index].name)):
                 tensor = self.declared(index)
                 shape = shapes.get(tensor.name, tensor.shape)
                 if len(shape) != len(tensor.shape) or (tensor.name in shapes and min(shape, default=1) < 1):
-                    raise UsageError(f"{shape} cannot replace the shape {tensor.shape} of the input {tensor.name!r}")
+                    raise UsageError(
+                        f"{shape} cannot replace the shape {tensor.shape} of the input {tensor.name!r}. "
+                        f"Give {len(tensor.shape)} lengths of at least 1."
+                    )
                 limits.check_tensor(tensor.name, shape, tensor.dtype)
                 self._trusts_shapes &= shape == tensor.shape
                 inputs.append(self._values.setdefault(index, replace(tensor, shape=shape)))

@@ -95,6 +95,7 @@ def mod(g: OnnxAssembler, a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
 @converts("Pow")
 def power(g: OnnxAssembler, x: Tensor, exponent: Tensor) -> Tensor:
     if x.is_constant and exponent.is_constant and x.size == 1:
+        g.reserve(exponent.size)
         return g.constant(np.asarray(x.value.astype(float) ** exponent.value).astype(x.dtype))
     if exponent.is_constant and exponent.size == 1 and len(exponent.shape) <= len(x.shape):
         match exponent.value.item():  # powf takes hundreds of cycles

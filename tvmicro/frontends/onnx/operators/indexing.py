@@ -52,15 +52,16 @@ def reverse_sequence(
 def gather(g: OnnxAssembler, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     axis = axis_of(axis, len(x.shape))
     if indices.is_constant:
-        return g.take(x, _positions(indices.value, x.shape[axis]), axis)
+        return g.take(x, _positions(g, indices.value, x.shape[axis]), axis)
     return g.apply(ops.Gather(axis), x, indices)
 
 
 @converts("GatherElements", remark="constant indices")
 def gather_elements(g: OnnxAssembler, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     axis = axis_of(axis, len(x.shape))
+    positions = _positions(g, known(indices, "indices"), x.shape[axis])
     coordinates = list(np.indices(indices.shape, sparse=True))
-    coordinates[axis] = _positions(known(indices, "indices"), x.shape[axis])
+    coordinates[axis] = positions
     return g.take(g.reshape(x, (x.size,)), np.ravel_multi_index(coordinates, x.shape), 0)
 
 
@@ -69,7 +70,7 @@ def gather_nd(g: OnnxAssembler, x: Tensor, indices: Tensor, *, batch_dims: int =
     one_of("batch_dims", batch_dims, 0)
     depth = indices.shape[-1]
     rows = g.reshape(x, (math.prod(x.shape[:depth]), *x.shape[depth:]))
-    return g.take(rows, _flat_positions(known(indices, "indices"), x.shape[:depth]), 0)
+    return g.take(rows, _flat_positions(g, known(indices, "indices"), x.shape[:depth]), 0)
 
 
 @converts("ScatterND", remark="constant indices, no reduction")
@@ -84,7 +85,7 @@ def scatter_nd(g: OnnxAssembler, x: Tensor, indices: Tensor, updates: Tensor, *,
     if not depth:
         require(updates.size == x.size, "it writes an element twice")
         return g.reshape(updates, x.shape)
-    targets = _flat_positions(known(indices, "indices"), outer).ravel()
+    targets = _flat_positions(g, known(indices, "indices"), outer).ravel()
     box = [range(int(axis.min()), int(axis.max()) + 1) for axis in np.unravel_index(targets, outer)]
     if math.prod(map(len, box)) == len(targets) and (np.diff(targets) > 0).all():
         return composites.paste(g, x, g.reshape(updates, (*map(len, box), *inner)), box)
@@ -96,14 +97,16 @@ def scatter_nd(g: OnnxAssembler, x: Tensor, indices: Tensor, updates: Tensor, *,
     return g.reshape(g.take(rows, sources, 0), x.shape)
 
 
-def _positions(indices: Array, length: int) -> Array:
+def _positions(g: OnnxAssembler, indices: Array, length: int) -> Array:
+    g.reserve(indices.size)
     require(indices.dtype.kind == "i", "its indices are not integers")
     require(((-length <= indices) & (indices < length)).all(), f"an index lies outside its axis of {length}")
     return np.asarray(indices % length)
 
 
-def _flat_positions(coordinates: Array, shape: Sequence[int]) -> Array:
+def _flat_positions(g: OnnxAssembler, coordinates: Array, shape: Sequence[int]) -> Array:
+    g.reserve(math.prod(coordinates.shape[:-1]))
     flat = np.zeros(coordinates.shape[:-1], np.int64)
     for axis, length in enumerate(shape):
-        flat = flat * length + _positions(coordinates[..., axis], length)
+        flat = flat * length + _positions(g, coordinates[..., axis], length)
     return np.asarray(flat)

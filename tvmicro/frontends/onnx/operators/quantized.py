@@ -39,7 +39,7 @@ def quantize(
     dtype = zero_point.dtype if zero_point else element_type(output_dtype) if output_dtype else np.dtype(np.uint8)
     _check_storage(dtype, _STORED)
     if x.is_constant:
-        scales, zeros = _spread(x, scale, zero_point, axis, block_size)
+        scales, zeros = _spread(g, x, scale, zero_point, axis, block_size)
         stored = np.clip(np.rint(x.value / scales) + zeros, np.iinfo(dtype).min, np.iinfo(dtype).max)
         return g.constant(stored.astype(dtype), x.name)
     return g.convert(g.cast(x, FLOAT32), dtype, _whole(scale, zero_point))
@@ -58,9 +58,10 @@ def dequantize(
 ) -> Tensor:
     one_of("output_dtype", output_dtype, 0, 1)
     if x.is_constant:
-        scales, zeros = _spread(x, scale, zero_point, axis, block_size)
+        scales, zeros = _spread(g, x, scale, zero_point, axis, block_size)
         g.constant_scales[x.name] = scale.value.ravel()
-        return g.constant(((x.value.astype(float) - zeros) * scales).astype(np.float32), x.name)
+        exact = x.value.astype(np.float64 if x.dtype.itemsize > 2 else np.float32)
+        return g.constant(((exact - zeros) * scales).astype(np.float32, copy=False), x.name)
     _check_storage(x.dtype, (*_STORED, "int32"))
     return g.convert(g.relabel(x, _whole(scale, zero_point)), FLOAT32)
 
@@ -78,8 +79,11 @@ def _whole(scale: Tensor, zero_point: Optional) -> Quantization:
     return Quantization((float(scales.item()),), (int(zeros.item()),))
 
 
-def _spread(x: Tensor, scale: Tensor, zero_point: Optional, axis: int, block_size: int) -> tuple[Array, Array]:
-    """The scales and zero points, ready to broadcast over `x`."""
+def _spread(
+    g: OnnxAssembler, x: Tensor, scale: Tensor, zero_point: Optional, axis: int, block_size: int
+) -> tuple[Array, Array]:
+    """The scales and zero points, ready to broadcast over the constant `x`."""
+    g.charge(max(x.nbytes, x.size * FLOAT32.itemsize))
 
     def spread(values: Array) -> Array:
         if values.size == 1:
@@ -91,7 +95,7 @@ def _spread(x: Tensor, scale: Tensor, zero_point: Optional, axis: int, block_siz
             values = values.reshape((-1,) + (1,) * (len(x.shape) - along - 1))
         return np.broadcast_to(values, x.shape)
 
-    zeros = known(zero_point, "zero point").astype(float) if zero_point else np.zeros(())
+    zeros = known(zero_point, "zero point").astype(np.float32) if zero_point else np.zeros((), np.float32)
     return spread(known(scale, "scale").astype(np.float32)), spread(zeros)
 
 

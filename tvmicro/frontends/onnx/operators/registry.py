@@ -6,10 +6,10 @@ attribute that the signature does not name is refused, so none can be overlooked
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tvmicro.frontends.assembler import Refusal
-from tvmicro.graph import Array, Tensor
+from tvmicro.graph import Array, Tensor, limits
 from tvmicro.graph.shapes import axis_of, require
 
 Convert = Callable[..., Tensor | Sequence[Tensor]]
@@ -44,10 +44,17 @@ def known(tensor: Tensor, role: str) -> Array:
     return tensor.value
 
 
+def settings(tensor: Tensor, role: str) -> list[Any]:
+    """A constant input that holds axes, lengths, factors or the like."""
+    values = known(tensor, role)
+    limits.require_within(values.size, limits.NODES, f"the length of its {role}")
+    return list(values.ravel().tolist())
+
+
 def integers(values: Tensor | Iterable[int] | None, role: str) -> list[int]:
     """Of an attribute, or of the input that a later opset has in its place."""
     if isinstance(values, Tensor):
-        values = known(values, role).ravel()
+        values = settings(values, role)
     return [] if values is None else [int(value) for value in values]
 
 

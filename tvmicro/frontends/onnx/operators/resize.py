@@ -7,7 +7,7 @@ import numpy as np
 
 from tvmicro.frontends.assembler import Refusal
 from tvmicro.frontends.onnx.assembler import OnnxAssembler
-from tvmicro.frontends.onnx.operators.registry import axes_of, converts, integers, known, one_of
+from tvmicro.frontends.onnx.operators.registry import axes_of, converts, integers, one_of, settings
 from tvmicro.graph import Array, Tensor, ops
 from tvmicro.graph.shapes import require
 
@@ -55,7 +55,7 @@ def resize(
             factors = [(min if keep_aspect_ratio_policy == "not_larger" else max)(factors)] * len(factors)
             lengths = [math.floor(x.shape[axis] * factors[0] + 0.5) for axis in resized]
     else:
-        factors = known(scales, "scales").tolist() if scales else []
+        factors = settings(scales, "scales") if scales else []
         lengths = _scaled(x, resized, factors)
     return _resample(g, x, resized, lengths, factors, mode, coordinates, nearest_mode)
 
@@ -64,7 +64,7 @@ def resize(
 def upsample(
     g: OnnxAssembler, x: Tensor, listed: Tensor | None = None, *, mode: str = "nearest", scales: Sequence[float] = ()
 ) -> Tensor:
-    factors = known(listed, "scales").tolist() if listed else scales
+    factors = settings(listed, "scales") if listed else scales
     if mode == "nearest" and min(factors) < 1:
         raise Refusal("shrinking has no agreed meaning before opset 11", "Export with a later opset.")
     axes = range(len(x.shape))

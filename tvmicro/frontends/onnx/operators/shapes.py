@@ -11,7 +11,7 @@ from tvmicro.frontends import composites
 from tvmicro.frontends.onnx.assembler import OnnxAssembler
 from tvmicro.frontends.onnx.operators.registry import axes_of, converts, integers, known, one_of
 from tvmicro.graph import Tensor, ops
-from tvmicro.graph.shapes import axis_of, require
+from tvmicro.graph.shapes import axis_of, broadcast, require
 
 Integers = Sequence[int] | None
 
@@ -74,7 +74,8 @@ def split_(
 
 @converts("Expand")
 def expand(g: OnnxAssembler, x: Tensor, shape: Tensor) -> Tensor:
-    return g.broadcast(x, np.broadcast_shapes(x.shape, integers(shape, "shape")))
+    asked = tuple(integers(shape, "shape"))
+    return g.broadcast(x, broadcast(x.shape, asked) or asked)
 
 
 @converts("Tile")
@@ -140,5 +141,6 @@ def space_to_depth(g: OnnxAssembler, x: Tensor, *, blocksize: int, mode: str = "
 @converts("Trilu")
 def trilu(g: OnnxAssembler, x: Tensor, diagonal: Tensor | None = None, *, upper: int = 1) -> Tensor:
     offset = known(diagonal, "diagonal").item() if diagonal else 0
+    g.charge(math.prod(x.shape[-2:]))
     kept = (np.triu if upper else np.tril)(np.ones(x.shape[-2:], bool), offset)
     return g.apply(ops.Select(), g.constant(kept), x, g.scalar(0, x))
