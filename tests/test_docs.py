@@ -11,7 +11,7 @@ import pytest
 
 from tests.conftest import DIGITS, ROOT
 from tests.kernels.harness import STRICT
-from tvmicro import ctext
+from tvmicro import boards, ctext, projects, rpc, te
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -53,6 +53,14 @@ def test_the_c_example_reads_a_seven(folder):
     (folder / "main.c").write_text(blocks(page, "c")[0] + main)
     subprocess.run(["cc", *STRICT, *folder.glob("*.c")], cwd=folder, check=True)
     assert subprocess.run([folder / "a.out"]).returncode == 7
+
+
+@pytest.mark.parametrize(
+    ("package", "page"), [(boards, "boards.md"), (projects, "projects.md"), (rpc, "runtime.md"), (te, "kernels.md")]
+)
+def test_every_exported_name_is_documented(package, page):
+    code = " ".join(re.findall(r"```.*?```|`[^`]+`", (ROOT / "docs" / page).read_text("utf-8"), re.S))
+    assert set(package.__all__) <= set(re.findall(r"\w+", code))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

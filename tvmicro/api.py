@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 
 from tvmicro import boards, te
 from tvmicro.boards import Board, Firmware
+from tvmicro.boards.connection import attach_session, open_session
+from tvmicro.boards.firmware import build_firmware
 from tvmicro.codegen import Options, Program
 from tvmicro.deploy import ModelFirmware, ModelSession, open_model
 from tvmicro.errors import UsageError
@@ -63,7 +65,7 @@ def build(
         source = replay_functions(source, RecordFile(Path(records)), boards.find_board(board))
     modules = [te.lower(name, definition) for name, definition in source.items()]
     files = {name: text for module in modules for name, text in module.files.items()}
-    return boards.build_firmware(Module(files, tuple(f for module in modules for f in module.functions)), board)
+    return build_firmware(Module(files, tuple(f for module in modules for f in module.functions)), board)
 
 
 @overload
@@ -74,12 +76,12 @@ def connect(firmware: Firmware, port: str | None = None, probe_serial: str | Non
     """Flashes or starts the firmware, and opens a session on it."""
     if isinstance(firmware, ModelFirmware):
         return open_model(firmware, port, probe_serial)
-    return boards.open_session(firmware, port, probe_serial)
+    return open_session(firmware, port, probe_serial)
 
 
 def attach(port_or_url: PathLike, firmware: Firmware | None = None, baud: int | None = None) -> Session:
     """Joins a running board. Given its firmware, the build is checked, and a model can be run."""
-    session = boards.attach(port_or_url, firmware, baud)
+    session = attach_session(port_or_url, firmware, baud)
     return ModelSession(session.device, firmware.program) if isinstance(firmware, ModelFirmware) else session
 
 

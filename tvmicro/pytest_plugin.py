@@ -51,7 +51,7 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.fixture
 def firmware(board: "Board") -> "Firmware":
     """What `session` runs: no functions at all, until a test module defines a `firmware` of its own."""
-    from tvmicro.boards import build_firmware
+    from tvmicro.boards.firmware import build_firmware
     from tvmicro.module import Module
 
     return build_firmware(Module({}, ()), board)

@@ -9,6 +9,8 @@ import pytest
 from tests.device.functions import MODULE, add_works, c_function
 from tvmicro import boards, rpc
 from tvmicro.boards import cache
+from tvmicro.boards.connection import open_session
+from tvmicro.boards.firmware import build_firmware, check_fit, room
 from tvmicro.errors import UsageError
 from tvmicro.module import Function, Module, Parameter
 
@@ -19,7 +21,7 @@ def module(body="", top="", stack=512):
 
 
 def result(firmware):
-    with boards.open_session(firmware) as session:
+    with open_session(firmware) as session:
         out = session.zeros(1, "int32")
         session.function("f")(out)
         return out.numpy()[0]
@@ -36,23 +38,23 @@ def fresh_cache(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", ["host", "qemu_m4"])
 def test_builds_are_cached_under_any_path(name, fresh_cache):
-    first = boards.build_firmware(module("*out = 1;"), name)
+    first = build_firmware(module("*out = 1;"), name)
     built = first.path.stat().st_mtime_ns
-    assert boards.build_firmware(module("*out = 1;"), name) == first
+    assert build_firmware(module("*out = 1;"), name) == first
     assert first.path.stat().st_mtime_ns == built
-    second = boards.build_firmware(module("*out = 2;", stack=900), name)
+    second = build_firmware(module("*out = 2;", stack=900), name)
     assert len(log(second)) == 1 < len(log(first))
     assert all(line.startswith("$ ") for line in log(first)), "the runtime has warnings"
     assert (result(first), result(second)) == (1, 2)
     assert first.build_id != second.build_id
     second.path.unlink()
     with pytest.raises(UsageError, match="is gone"):
-        boards.open_session(second)
-    assert boards.build_firmware(module("*out = 2;", stack=900), name).path.exists()
+        open_session(second)
+    assert build_firmware(module("*out = 2;", stack=900), name).path.exists()
 
 
 def test_processes_share_the_cache(fresh_cache):
-    script = "from tests.boards.test_build import *; print(result(boards.build_firmware(module('*out = 5;'), 'host')))"
+    script = "from tests.boards.test_build import *; print(result(build_firmware(module('*out = 5;'), 'host')))"
     root = Path(__file__).parents[2]
     runs = [subprocess.Popen([sys.executable, "-c", script], cwd=root, stdout=subprocess.PIPE) for _ in range(2)]
     assert [run.communicate()[0] for run in runs] == [b"5\n", b"5\n"]
@@ -74,24 +76,24 @@ def test_only_old_builds_are_pruned(fresh_cache, monkeypatch):
 )
 def test_a_failed_build_shows_the_first_error_and_the_log(body, error):
     with pytest.raises(boards.BuildError, match=error) as caught:
-        boards.build_firmware(module(body), "qemu_m4")
+        build_firmware(module(body), "qemu_m4")
     assert "unused" in Path(str(caught.value).partition("The whole log is ")[2]).read_text()
 
 
 def test_a_missing_tool_says_how_to_get_it(fresh_cache, monkeypatch):
-    firmware = boards.build_firmware(module(), "qemu_m4")
+    firmware = build_firmware(module(), "qemu_m4")
     monkeypatch.setenv("PATH", "")
     with pytest.raises(boards.BuildError, match="apt install gcc-arm-none-eabi"):
-        boards.build_firmware(module("*out = 3;"), "qemu_m4")
+        build_firmware(module("*out = 3;"), "qemu_m4")
     with pytest.raises(rpc.LinkError, match="cannot start qemu-system-arm"):
-        boards.open_session(firmware)
+        open_session(firmware)
 
 
 @pytest.mark.parametrize(("memory", "qualifier"), [("flash", "const"), ("RAM", "")])
 def test_too_large_gives_both_sizes(memory, qualifier):
     big = module("*out = big[*out];", f"{qualifier} uint8_t big[5 << 20]{' = {1}' if qualifier else ''};")
     with pytest.raises(boards.TooLargeError) as caught:
-        boards.build_firmware(big, "qemu_m4")
+        build_firmware(big, "qemu_m4")
     assert (caught.value.memory, caught.value.available) == (memory, 4 << 20)
     assert 0 < caught.value.needed - (5 << 20) < 10_000
 
@@ -99,27 +101,27 @@ def test_too_large_gives_both_sizes(memory, qualifier):
 @pytest.mark.parametrize("name", ["qemu_m0", "qemu_m55"])
 def test_what_the_static_check_passes_does_fit(name):
     board = boards.find_board(name).changed(ram="16K", flash="32K")
-    room = boards.room(board, stack=512)
-    flash, array = room.flash - 100, room.ram - 112
-    boards.check_fit(board, flash, [array], stack=512)
-    firmware = boards.build_firmware(module("*out = big[*out];", f"const uint8_t big[{flash}] = {{1}};"), board)
-    with boards.open_session(firmware) as session:
+    left = room(board, stack=512)
+    flash, array = left.flash - 100, left.ram - 112
+    check_fit(board, flash, [array], stack=512)
+    firmware = build_firmware(module("*out = big[*out];", f"const uint8_t big[{flash}] = {{1}};"), board)
+    with open_session(firmware) as session:
         assert session.zeros(array, "uint8").alive
     with pytest.raises(boards.TooLargeError, match=f"16,385 bytes of RAM, and {name} has 16,384"):
-        boards.check_fit(board, flash, [array + 1], stack=512)
+        check_fit(board, flash, [array + 1], stack=512)
 
 
 def test_the_stack_follows_the_declared_need():
     body = "volatile uint8_t big[50000]; for (int i = 0; i < 50000; i++) big[i] = 1; *out = big[*out];"
-    assert result(boards.build_firmware(module(body, stack=50100), "qemu_m4")) == 1
+    assert result(build_firmware(module(body, stack=50100), "qemu_m4")) == 1
     with pytest.raises(rpc.StackOverflowError):
-        result(boards.build_firmware(module(body), "qemu_m4"))
+        result(build_firmware(module(body), "qemu_m4"))
 
 
 @pytest.mark.parametrize("flags", [["-O0"], pytest.param(["-Os", "-flto"], marks=pytest.mark.long)])
 @pytest.mark.parametrize("name", ["host", "qemu_m0"])
 def test_other_compiler_flags(name, flags):
-    with boards.open_session(boards.build_firmware(MODULE, name, flags)) as session:
+    with open_session(build_firmware(MODULE, boards.find_board(name).changed(cflags=flags))) as session:
         assert 1000 <= session.function("use_stack")().stack < 1200
         with pytest.raises(rpc.StackOverflowError):
             session.function("recurse")(10**8)
@@ -130,20 +132,20 @@ def test_other_compiler_flags(name, flags):
 def test_a_float_abi_in_cflags_replaces_the_boards_own(abi):
     halves = module("volatile float x = 9; *out = x / 2 * 10;", "#ifdef __ARM_PCS_VFP\n#error hard floats\n#endif")
     board = boards.find_board("qemu_m4").changed(cflags=f"-mfloat-abi={abi}")
-    assert result(boards.build_firmware(halves, board)) == 45
+    assert result(build_firmware(halves, board)) == 45
     with pytest.raises(boards.BuildError, match=f"both -mfloat-abi=hard and -mfloat-abi={abi}"):
-        boards.build_firmware(halves, board.changed(cflags=["-mfloat-abi=hard", *board.cflags]))
+        build_firmware(halves, board.changed(cflags=["-mfloat-abi=hard", *board.cflags]))
 
 
 @pytest.mark.parametrize("compiler", ["cc", pytest.param("clang", marks=pytest.mark.long)])
 def test_flags_reach_the_compiler_whole(compiler):
-    board = boards.find_board("host").changed(compiler=compiler)
-    firmware = boards.build_firmware(module("*out = sizeof TEXT;"), board, [r'''-DTEXT="it's a \\ $x"''', "-Werror"])
+    board = boards.find_board("host").changed(compiler=compiler, cflags=[r'''-DTEXT="it's a \\ $x"''', "-Werror"])
+    firmware = build_firmware(module("*out = sizeof TEXT;"), board)
     assert result(firmware) == 12
 
 
 def test_address_sanitizer_sees_a_read_past_an_argument():
-    firmware = boards.build_firmware(module("*out = out[1];"), "host", ["-fsanitize=address"])
+    firmware = build_firmware(module("*out = out[1];"), boards.find_board("host").changed(cflags="-fsanitize=address"))
     with pytest.raises(rpc.ResetError, match=r"(?s)AddressSanitizer.*READ of size 4"):
         result(firmware)
 
@@ -151,7 +153,7 @@ def test_address_sanitizer_sees_a_read_past_an_argument():
 def test_names_stay_text():
     name, parameter = 'é "*/ ??/ \\', Parameter("%s\n", np.dtype("int32"), (1,))
     odd = Module(module("*out = 1;").files, (Function(name, "f", (parameter,)),))
-    with boards.open_session(boards.build_firmware(odd, "host")) as session:
+    with open_session(build_firmware(odd, "host")) as session:
         assert session.signature(name).parameters == (parameter,)
 
 
@@ -166,4 +168,4 @@ def test_names_stay_text():
 )
 def test_bad_modules_are_refused(bad, message):
     with pytest.raises(UsageError, match=message):
-        boards.build_firmware(bad, "host")
+        build_firmware(bad, "host")

@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 
 from tests.device.functions import MODULE, add_works
-from tvmicro import boards, rpc
+from tvmicro import rpc
+from tvmicro.boards.connection import open_session
+from tvmicro.boards.firmware import build_firmware
 from tvmicro.rpc.transport import Transport
 
 TVMICRO = [sys.executable, "-m", "tvmicro"]
@@ -55,13 +57,13 @@ def test_doctor_says_what_is_missing():
 @pytest.mark.parametrize("name", ["host", "qemu_m4", pytest.param("linux_aarch64", marks=pytest.mark.long)])
 def test_a_session_works_under_gdb(name, monkeypatch):
     monkeypatch.setattr(Transport, "patience", 120)
-    firmware = boards.build_firmware(MODULE, name)
+    firmware = build_firmware(MODULE, name)
     script = ["break accumulate", "continue", "print step", "list", "delete", "break spin", "continue", "kill"]
     command = [*TVMICRO, "debug", firmware.path, "--board", name, "--", "-batch", *(f"-ex={line}" for line in script)]
     with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as gdb:
         try:
             port = re.search(r"attach\('(.*)'\)", gdb.stderr.readline())[1]
-            with boards.open_session(firmware, port) as session:
+            with open_session(firmware, port) as session:
                 total = session.zeros(2, "int32")
                 session.function("accumulate")(total, 1234)
                 assert total.numpy().tolist() == [1234, 1]

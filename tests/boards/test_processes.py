@@ -10,13 +10,16 @@ import pytest
 
 from tests.device.functions import MODULE, add_works
 from tvmicro import boards, rpc
+from tvmicro.boards.connection import launch, open_session
+from tvmicro.boards.firmware import build_firmware
 from tvmicro.errors import UsageError
 
 HANGS = """
 import sys
 from tests.device.functions import MODULE
-from tvmicro import boards
-session = boards.open_session(boards.build_firmware(MODULE, sys.argv[1]))
+from tvmicro import connect
+from tvmicro.boards.firmware import build_firmware
+session = connect(build_firmware(MODULE, sys.argv[1]))
 print(session.device.link.transport.process.pid, flush=True)
 session.function("hang", timeout=1000)()
 """
@@ -49,8 +52,8 @@ def test_firmware_dies_with_python(name, how):
 
 
 def test_firmware_dies_with_its_session():
-    firmware = boards.build_firmware(MODULE, "qemu_m4")
-    closed, dropped = boards.open_session(firmware), boards.open_session(firmware)
+    firmware = build_firmware(MODULE, "qemu_m4")
+    closed, dropped = open_session(firmware), open_session(firmware)
     groups = [group_of(closed), group_of(dropped)]
     closed.close()
     del dropped
@@ -59,7 +62,7 @@ def test_firmware_dies_with_its_session():
 
 def test_a_session_outlives_the_thread_that_opened_it():
     opened = []
-    thread = threading.Thread(target=lambda: opened.append(boards.open_session(boards.build_firmware(MODULE, "host"))))
+    thread = threading.Thread(target=lambda: opened.append(open_session(build_firmware(MODULE, "host"))))
     thread.start()
     thread.join()
     with opened[0] as session:
@@ -67,7 +70,7 @@ def test_a_session_outlives_the_thread_that_opened_it():
 
 
 def test_a_killed_emulator_is_started_again():
-    with boards.open_session(boards.build_firmware(MODULE, "qemu_m4")) as session:
+    with open_session(build_firmware(MODULE, "qemu_m4")) as session:
         os.kill(session.device.link.transport.process.pid, signal.SIGKILL)
         with pytest.raises(rpc.ResetError, match="was lost"):
             session.zeros(1, "int8")
@@ -77,21 +80,32 @@ def test_a_killed_emulator_is_started_again():
 def test_an_emulator_that_cannot_start_is_quoted():
     board = boards.find_board("qemu_m4").changed(emulator="qemu-system-arm -M nonesuch")
     with pytest.raises(rpc.LinkError, match="unsupported machine type"):
-        boards.open_session(boards.build_firmware(MODULE, board))
+        open_session(build_firmware(MODULE, board))
 
 
 def test_a_remote_board_is_reached_through_a_command(tmp_path):
     board = boards.find_board("host").changed(remote=["env", f"TMPDIR={tmp_path}", "sh", "-c"])
-    with boards.open_session(boards.build_firmware(MODULE, board)) as session:
+    with open_session(build_firmware(MODULE, board)) as session:
         with pytest.raises(rpc.HardFaultError, match="in bad_instruction at"):
             session.function("bad_instruction")()
         assert add_works(session)
         assert list(tmp_path.iterdir()) == []
     refusing = board.changed(remote=["sh", "-c", "echo Permission denied >&2; exit 255"])
     with pytest.raises(rpc.LinkError, match="Permission denied"):
-        boards.open_session(boards.build_firmware(MODULE, refusing))
+        open_session(build_firmware(MODULE, refusing))
 
 
-def test_an_emulator_has_no_probe():
+def test_boards_load_without_terminals_as_on_windows(monkeypatch):
+    script = "import sys; sys.modules['tty'] = None; from tvmicro import boards, projects; boards.all_boards()"
+    subprocess.run([sys.executable, "-c", script], check=True)
+    monkeypatch.delattr(os, "openpty")
+    with pytest.raises(UsageError, match="Use WSL"):
+        launch(build_firmware(MODULE, "host"))
+
+
+def test_an_emulator_has_no_probe_and_no_port(tmp_path):
+    firmware = build_firmware(MODULE, "qemu_m4")
     with pytest.raises(UsageError, match="no debug probe"):
-        boards.open_session(boards.build_firmware(MODULE, "qemu_m4"), probe_serial="123")
+        open_session(firmware, probe_serial="123")
+    with pytest.raises(UsageError, match="no port"):
+        launch(firmware, str(tmp_path / "port"))

@@ -1,18 +1,18 @@
 import pytest
 
 from tests.device.functions import MODULE
-from tvmicro import boards
+from tvmicro.boards.connection import launch
+from tvmicro.boards.firmware import build_firmware
 
 
 @pytest.fixture(scope="session")
 def firmware(board):
-    return boards.build_firmware(MODULE, board)
+    return build_firmware(MODULE, board)
 
 
 @pytest.fixture
 def transport(firmware, pytestconfig):
     """The board's bare serial link."""
-    platform = boards.platform.find_platform(firmware.board.platform)
-    link = platform.launch(firmware, pytestconfig.getoption("port"), pytestconfig.getoption("probe_serial"))
-    yield link
-    link.close()
+    link = map(pytestconfig.getoption, ["port", "probe_serial"]) if firmware.board.physical else ()
+    with launch(firmware, *link) as transport:
+        yield transport

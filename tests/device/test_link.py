@@ -7,7 +7,8 @@ import pytest
 
 from tests.device.functions import add_works
 from tests.device.relay import Damage, Relay
-from tvmicro import boards, rpc
+from tvmicro import rpc
+from tvmicro.boards.connection import attach_session
 from tvmicro.rpc import framing
 from tvmicro.rpc.link import Link
 from tvmicro.rpc.protocol import HEADER, Kind, words
@@ -16,7 +17,7 @@ from tvmicro.rpc.transport import Transport
 
 def test_a_damaged_link_changes_no_byte_and_repeats_no_call(transport):
     up, down = Damage(1000, seed=1), Damage(1000, seed=2)
-    with Relay(transport, up, down) as relay, boards.attach(relay.url) as session:
+    with Relay(transport, up, down) as relay, attach_session(relay.url) as session:
         total = session.zeros(2, "int32")
         for step in range(500):
             session.function("accumulate")(total, step)
@@ -28,7 +29,7 @@ def test_a_damaged_link_changes_no_byte_and_repeats_no_call(transport):
 
 
 def test_faults_are_recovered_from_over_a_damaged_link(transport, firmware):
-    with Relay(transport, Damage(100, seed=3), Damage(100, seed=4)) as relay, boards.attach(relay.url) as session:
+    with Relay(transport, Damage(100, seed=3), Damage(100, seed=4)) as relay, attach_session(relay.url) as session:
         for name, error in [("bad_instruction", rpc.HardFaultError), ("restart", rpc.ResetError)] * 2:
             with pytest.raises(error, match=name):
                 session.function(name)()
@@ -54,7 +55,7 @@ def test_echoes_of_old_requests_do_nothing(transport):
         history.append(framing.encode(message))
         return [history[-1], history[0], *history[-3:]]
 
-    with Relay(transport, Frames(echo)) as relay, boards.attach(relay.url) as session:
+    with Relay(transport, Frames(echo)) as relay, attach_session(relay.url) as session:
         total = session.zeros(2, "int32")
         for _ in range(5):
             session.function("accumulate")(total, 2)
@@ -71,7 +72,7 @@ def test_a_call_whose_reply_is_lost_runs_once(transport):
         return [b"*** Booting ***\r\n", framing.encode(message)]
 
     armed = False
-    with Relay(transport, to_host=Frames(lose_one_result)) as relay, boards.attach(relay.url) as session:
+    with Relay(transport, to_host=Frames(lose_one_result)) as relay, attach_session(relay.url) as session:
         total = session.zeros(2, "int32")
         armed = True
         session.function("accumulate")(total, 2)
@@ -82,17 +83,17 @@ def test_a_call_whose_reply_is_lost_runs_once(transport):
 
 def test_attach_learns_the_firmware_from_the_board(transport, firmware):
     with Relay(transport) as relay:
-        with boards.attach(relay.url) as session:
+        with attach_session(relay.url) as session:
             assert (session.build_id, session.board_name) == (firmware.build_id, firmware.board.name)
             assert session.unit == firmware.board.unit
             free = session.free_memory
             abandoned = session.zeros(100, "int8")
-        with boards.attach(relay.url, firmware) as session:
+        with attach_session(relay.url, firmware) as session:
             assert session.free_memory == free
             assert not abandoned.alive
             assert add_works(session)
         with pytest.raises(rpc.MismatchError, match=f"runs build {firmware.build_id}, and 0123 was expected"):
-            boards.attach(relay.url, replace(firmware, build_id="0123"))
+            attach_session(relay.url, replace(firmware, build_id="0123"))
 
 
 def test_attach_recovers_a_board_that_was_left_faulted(transport, firmware):
@@ -100,7 +101,7 @@ def test_attach_recovers_a_board_that_was_left_faulted(transport, firmware):
     link.request(Kind.HELLO)
     index = list(firmware.symbols).index("bad_instruction")
     assert link.request(Kind.CALL, words(index, 1, 1000)).kind == Kind.FAULT
-    with Relay(transport) as relay, boards.attach(relay.url) as session:
+    with Relay(transport) as relay, attach_session(relay.url) as session:
         assert add_works(session)
 
 
@@ -109,7 +110,7 @@ def test_another_protocol_version_is_named(transport):
         return [framing.encode(message[: HEADER.size] + struct.pack("<I", 2) + b"laid out differently")]
 
     with Relay(transport, to_host=Frames(newer)) as relay, pytest.raises(rpc.MismatchError, match="speaks version 2"):
-        boards.attach(relay.url)
+        attach_session(relay.url)
 
 
 @pytest.fixture
@@ -123,7 +124,7 @@ def terminal(monkeypatch):
 
 def test_a_silent_port_says_what_to_check(terminal):
     with pytest.raises(rpc.LinkError, match=r"not one byte came.*baud rate"):
-        boards.attach(terminal[1])
+        attach_session(terminal[1])
 
 
 def test_other_firmware_is_quoted(terminal):
@@ -132,10 +133,10 @@ def test_other_firmware_is_quoted(terminal):
     with pytest.raises(rpc.LinkError, match=r"19 bytes came.*Hello from blinky"):
         Link(transport).request(Kind.HELLO)
     with pytest.raises(rpc.LinkError, match="busy"):
-        boards.attach(terminal[1])
+        attach_session(terminal[1])
     transport.close()
 
 
 def test_a_missing_port_is_named(tmp_path):
     with pytest.raises(rpc.LinkError, match=r"cannot open .*ttyACM9.*tvmicro boards"):
-        boards.attach(tmp_path / "ttyACM9")
+        attach_session(tmp_path / "ttyACM9")

@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from tests.kernels import cases
-from tvmicro import boards, reference
+from tvmicro import reference
+from tvmicro.boards.connection import open_session
+from tvmicro.boards.firmware import build_firmware
 from tvmicro.codegen.bench import Bench
 from tvmicro.codegen.plan import DRIVER_STACK
 from tvmicro.codegen.selection import with_layouts
@@ -40,7 +42,7 @@ def _on_host(bench, jobs, flags):
 
 def _on_board(bench, jobs, board, flags):
     board = board.changed(cflags=[*board.cflags, *STRICT, *flags])
-    with boards.open_session(boards.build_firmware(bench.module, board)) as session:
+    with open_session(build_firmware(bench.module, board)) as session:
         memory, run_step = session.zeros(bench.size, np.uint8), session.function("run_step")
         for index, arena, calls in jobs:
             memory.write(arena, 0)

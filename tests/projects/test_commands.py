@@ -12,6 +12,7 @@ import pytest
 import tvmicro
 from tests.projects.helpers import DIGITS, EXAMPLE, cli, dense_model, program_for
 from tvmicro.boards import BuildError, all_boards, find_board
+from tvmicro.boards.connection import launch
 from tvmicro.errors import ModelError, UsageError
 from tvmicro.graph.builder import Builder
 from tvmicro.projects import console, open_project, write_project
@@ -25,7 +26,7 @@ SEVEN = EXAMPLE / "seven.npy"
 def output_of(folder):
     firmware = open_project(folder).build()
     assert "warning" not in (folder / "build" / "build.log").read_text()
-    with console.started(firmware, None, None) as link:
+    with launch(firmware) as link:
         return console.greet(link, firmware, "standalone")
 
 
@@ -45,7 +46,7 @@ def test_a_program_that_has_ended_is_still_heard(digits, tmp_path):
     write_project(program_for(digits, "host"), find_board("host"), tmp_path, "standalone")
     built = open_project(tmp_path).build()
     for firmware in built, replace(built, board=built.board.changed(remote="sh -c")):
-        with console.started(firmware, None, None) as link:
+        with launch(firmware) as link:
             while link.process.running:
                 time.sleep(0.01)
             link.write(bytes(1 << 20))

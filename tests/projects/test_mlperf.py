@@ -7,8 +7,9 @@ import tvmicro
 from tests.projects.helpers import dense_model, program_for
 from tests.projects.runner import Runner, scores, whole_exchange
 from tvmicro.boards import find_board
+from tvmicro.boards.connection import launch
 from tvmicro.errors import UsageError
-from tvmicro.projects import console, open_project, write_project
+from tvmicro.projects import open_project, write_project
 
 RNG = np.random.default_rng(1)
 
@@ -18,7 +19,7 @@ def running(model, board, folder):
     write_project(program_for(model, board), find_board(board), folder, "mlperf-tiny")
     firmware = open_project(folder).build()
     assert "warning" not in (folder / "build" / "build.log").read_text()
-    with console.started(firmware, None, None) as link:
+    with launch(firmware) as link:
         yield link
 
 

@@ -1,7 +1,6 @@
 import pytest
 
-from tvmicro.rpc import Timing, format_time
-from tvmicro.rpc.timing import Batch, Clock
+from tvmicro.rpc.timing import Batch, Clock, Timing, format_time
 
 
 def test_overhead_is_taken_off():

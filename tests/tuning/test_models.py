@@ -7,6 +7,7 @@ import tvmicro
 from benchmarks import depthwise
 from tests.tuning.helpers import chosen, float_conv, separable, trials
 from tvmicro import boards, kernels
+from tvmicro.boards.firmware import room
 from tvmicro.errors import UsageError
 from tvmicro.graph import Builder
 from tvmicro.tuning.lab import Station, stations
@@ -51,7 +52,7 @@ def test_a_small_board_gets_several_images_and_a_model_that_fits():
     board = boards.find_board("qemu_m4").changed(flash="28K", ram="24K")
     result = tvmicro.tune(separable(1), board, trials=12)
     assert result.search.flashes > 1 and result.search.outcomes["ok"] > 6
-    assert result.program.flash <= boards.room(board).flash
+    assert result.program.flash <= room(board).flash
 
 
 def test_layers_too_large_to_run_alone_keep_their_estimates(caplog):

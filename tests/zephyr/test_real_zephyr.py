@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +15,8 @@ from tests.projects.helpers import EXAMPLE, needs_zephyr, program_for
 from tests.projects.runner import whole_exchange
 from tests.zephyr.stack import stack_bounds
 from tests.zephyr.usb_bus import DAP_LINK, J_LINK, ST_LINK
-from tvmicro.boards import Firmware, find_board, qemu
+from tvmicro.boards import Firmware, find_board
+from tvmicro.boards.connection import launch
 from tvmicro.boards.probes import choose_probe
 from tvmicro.boards.zephyr import PLATFORM
 from tvmicro.boards.zephyr.building import plain_path
@@ -114,7 +114,7 @@ def test_real_west_hands_the_serial_number_on_and_erases_nothing_else(
 
 @pytest.mark.parametrize("name", ["zephyr_qemu_m33"])
 def test_a_whole_runner_exchange(keywords, models, name, folder):
-    with console.started(built(keywords, name, folder, "mlperf-tiny"), None, None) as link:
+    with launch(built(keywords, name, folder, "mlperf-tiny")) as link:
         whole_exchange(link, keywords, np.load(models / "mlperf_kws_int8.npz")["input0"])
 
 
@@ -122,7 +122,7 @@ def test_a_whole_runner_exchange(keywords, models, name, folder):
 def test_a_standalone_project_reads_the_seven(name, folder):
     model = tvmicro.load(EXAMPLE / "digits.tflite")
     firmware = built(model, name, folder, "standalone", [np.load(EXAMPLE / "seven.npy")])
-    with console.started(firmware, None, None) as link:
+    with launch(firmware) as link:
         assert "largest: 7" in console.greet(link, firmware, "standalone")
 
 
@@ -200,5 +200,5 @@ def test_an_existing_application_takes_a_model_in(name, folder, before, after):
     subprocess.run(command, env=os.environ | workspace.environment(), check=True)
     (expected,) = Interpreter(model).run(seven.reshape(model.inputs[0].shape))
     firmware = Firmware(board, folder, folder / "build/zephyr/zephyr.elf")
-    with closing(qemu.launch(firmware)) as link:
+    with launch(firmware) as link:
         assert f"score {expected[0, 7]}" in console.greet(link, firmware, "standalone")

@@ -7,7 +7,8 @@ from contextlib import closing
 import pytest
 
 from tests.zephyr.usb_bus import DAP_LINK, J_LINK, ST_LINK
-from tvmicro.boards import BuildError, TooLargeError, build_application
+from tvmicro.boards import BuildError, TooLargeError
+from tvmicro.boards.firmware import build_application
 from tvmicro.boards.platform import Application
 from tvmicro.boards.probes import ProbeError
 from tvmicro.boards.process import Terminal
@@ -25,7 +26,7 @@ def cable():
 
 
 def launch(installation, board, port=None):
-    return closing(PLATFORM.launch(build_application(APPLICATION, installation.board(board)), port, None))
+    return PLATFORM.launch(build_application(APPLICATION, installation.board(board)), port, None)
 
 
 @pytest.mark.parametrize(

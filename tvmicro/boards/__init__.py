@@ -1,21 +1,7 @@
-"""Boards, and firmware for them."""
+"""Boards, and firmware for them. See docs/boards.md."""
 
 from tvmicro.boards.board import Board
 from tvmicro.boards.catalog import all_boards, find_board
-from tvmicro.boards.firmware import attach, build_application, build_firmware, check_fit, open_session, room
 from tvmicro.boards.platform import BuildError, Firmware, TooLargeError
 
-__all__ = [
-    "Board",
-    "BuildError",
-    "Firmware",
-    "TooLargeError",
-    "all_boards",
-    "attach",
-    "build_application",
-    "build_firmware",
-    "check_fit",
-    "find_board",
-    "open_session",
-    "room",
-]
+__all__ = ["Board", "BuildError", "Firmware", "TooLargeError", "all_boards", "find_board"]

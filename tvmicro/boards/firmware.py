@@ -1,6 +1,5 @@
-"""From a module to firmware, and from firmware to a session."""
+"""From a module to firmware, and whether it will fit."""
 
-import os
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,13 +9,8 @@ from tvmicro.boards.board import Board
 from tvmicro.boards.catalog import find_board
 from tvmicro.boards.platform import Application, Firmware, Memory, TooLargeError, find_platform
 from tvmicro.boards.server import SERVER_STACK, server_application
-from tvmicro.boards.symbols import ElfSymbols
 from tvmicro.digest import digest
-from tvmicro.errors import UsageError
 from tvmicro.module import Module
-from tvmicro.rpc.device import Device
-from tvmicro.rpc.session import Session
-from tvmicro.rpc.transport import Transport
 
 ARRAY_OVERHEAD = 112  # at most, for an array's header, guards and alignment
 
@@ -55,42 +49,8 @@ def build_application(application: Application, board: Board) -> Firmware:
     return Firmware(board, folder, image)
 
 
-def build_firmware(module: Module, board: Board | str, cflags: Sequence[str] = ()) -> Firmware:
-    """Host-driven firmware that serves the module's functions. `cflags` come after the default -O2."""
+def build_firmware(module: Module, board: Board | str) -> Firmware:
+    """Host-driven firmware that serves the module's functions."""
     board = find_board(board)
-    if cflags:
-        board = board.changed(cflags=(*board.cflags, *board.changed(cflags=cflags).cflags))
     server = server_application(module, board)
     return replace(build_application(server, board), build_id=server.build_id, symbols=server.symbols)
-
-
-def _session(transport: Transport, firmware: Firmware | None) -> Session:
-    try:
-        if firmware is None:
-            return Session(Device(transport, None, None))
-        symbols = ElfSymbols(firmware.path, firmware.folder, firmware.symbols)
-        return Session(Device(transport, firmware.build_id, symbols))
-    except BaseException:
-        transport.close()
-        raise
-
-
-def open_session(firmware: Firmware, port: str | None = None, probe_serial: str | None = None) -> Session:
-    """Flash or start the firmware, and connect to it.
-
-    A port of a board that is not physical is where the firmware already runs, as under `tvmicro debug`.
-    """
-    board = firmware.board
-    if probe_serial and not board.physical:
-        raise UsageError(f"{board.name} has no debug probe. Leave out the probe's serial number.")
-    if port and not board.physical:
-        return attach(port, firmware)
-    if not firmware.path.is_file():
-        raise UsageError(f"{firmware.path} is gone. Build the firmware again.")
-    return _session(find_platform(board.platform).launch(firmware, port, probe_serial), firmware)
-
-
-def attach(port_or_url: str | os.PathLike[str], firmware: Firmware | None = None, baud: int | None = None) -> Session:
-    """Join a board that is already running. Given its firmware, the build is checked and faults get source lines."""
-    rate = baud or (firmware.board.baud if firmware else Board.model_fields["baud"].default)
-    return _session(Transport(os.fspath(port_or_url), rate), firmware)

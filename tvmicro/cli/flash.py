@@ -3,12 +3,12 @@ from pathlib import Path
 
 import click
 
+from tvmicro.boards.connection import launch
 from tvmicro.cli.build import build, project_argument
 from tvmicro.cli.display import progress
 from tvmicro.cli.options import link_options
 from tvmicro.cli.output import json_option, note, print_json, say
 from tvmicro.projects import console, open_project
-from tvmicro.projects.kinds import is_physical
 
 
 @click.command("flash")
@@ -34,9 +34,9 @@ def command(folder: Path, port: str | None, probe_serial: str | None, serve: boo
 
     with ExitStack() as stack:
         with progress(f"Starting {board.name}"):
-            link = stack.enter_context(console.started(firmware, port, probe_serial))
+            link = stack.enter_context(launch(firmware, port, probe_serial))
             lines = console.greet(link, firmware, project.kind)
-        if is_physical(board):
+        if board.physical:
             report(link.name)
         elif serve:
             note("Ctrl-C ends it.")

@@ -12,7 +12,8 @@ from tvmicro.cli.output import json_option, note, print_json, say
 from tvmicro.deploy.samples import as_samples, read_inputs
 from tvmicro.errors import UsageError
 from tvmicro.job import Job
-from tvmicro.projects import Kind, write_project
+from tvmicro.projects import write_project
+from tvmicro.projects.manifest import Kind
 
 
 def _text(path: Path) -> str:

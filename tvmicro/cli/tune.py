@@ -16,7 +16,7 @@ from tvmicro.cli.options import Command, job_options
 from tvmicro.cli.output import json_option, note, print_json, say
 from tvmicro.errors import UsageError
 from tvmicro.job import Job
-from tvmicro.rpc import format_time
+from tvmicro.rpc.timing import format_time
 from tvmicro.tuning.lab import stations
 from tvmicro.tuning.models import TunedModel, tune_model
 from tvmicro.tuning.records import RecordFile

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass, field, fields, replace
 
-from tvmicro import boards
 from tvmicro.boards import Board, Firmware
-from tvmicro.boards.firmware import ARRAY_OVERHEAD
+from tvmicro.boards.firmware import ARRAY_OVERHEAD, build_firmware, room
 from tvmicro.codegen import Options, Program
 
 
@@ -15,8 +14,8 @@ class ModelFirmware(Firmware):
 
 def within_board(options: Options, board: Board) -> Options:
     """The options, with budgets no larger than what the board has left beside its own firmware."""
-    room = boards.room(board)
-    ram, flash = room.ram - ARRAY_OVERHEAD, room.flash
+    left = room(board)
+    ram, flash = left.ram - ARRAY_OVERHEAD, left.flash
     return replace(
         options,
         ram=ram if options.ram is None else min(options.ram, ram),
@@ -25,5 +24,5 @@ def within_board(options: Options, board: Board) -> Options:
 
 
 def build_model(program: Program, board: Board) -> ModelFirmware:
-    firmware = boards.build_firmware(program.module, board)
+    firmware = build_firmware(program.module, board)
     return ModelFirmware(**{part.name: getattr(firmware, part.name) for part in fields(firmware)}, program=program)

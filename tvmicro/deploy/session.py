@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tvmicro import boards
+from tvmicro.boards.connection import open_session
 from tvmicro.codegen import Program
 from tvmicro.deploy.arena import Arena, Progress
 from tvmicro.deploy.check import CheckReport, check
@@ -63,4 +63,4 @@ class ModelSession(Session):
 
 
 def open_model(firmware: ModelFirmware, port: str | None = None, probe_serial: str | None = None) -> ModelSession:
-    return ModelSession(boards.open_session(firmware, port, probe_serial).device, firmware.program)
+    return ModelSession(open_session(firmware, port, probe_serial).device, firmware.program)

@@ -1,7 +1,6 @@
-"""Firmware projects that their owners keep."""
+"""Firmware projects that their owners keep. See docs/projects.md."""
 
 from tvmicro.projects.generate import write_project
-from tvmicro.projects.manifest import Kind
 from tvmicro.projects.project import Project, open_project
 
-__all__ = ["Kind", "Project", "open_project", "write_project"]
+__all__ = ["Project", "open_project", "write_project"]

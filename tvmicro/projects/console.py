@@ -1,16 +1,14 @@
-"""Starts a project's firmware, and listens to it."""
+"""Listens to a project's firmware."""
 
 import os
 import select
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 
 from tvmicro.boards import Firmware
-from tvmicro.boards.platform import find_platform
 from tvmicro.boards.process import Terminal
-from tvmicro.projects.kinds import is_physical
 from tvmicro.projects.manifest import Kind
 from tvmicro.rpc.device import Device
 from tvmicro.rpc.errors import DeviceError, LinkError
@@ -18,12 +16,6 @@ from tvmicro.rpc.transport import Transport
 
 _LONGEST_SECONDS = 120.0
 _MOST_BYTES = 1 << 16
-
-
-@contextmanager
-def started(firmware: Firmware, port: str | None, probe_serial: str | None) -> Iterator[Transport]:
-    with closing(find_platform(firmware.board.platform).launch(firmware, port, probe_serial)) as link:
-        yield link
 
 
 def _listen(link: Transport, finished: Callable[[str], bool]) -> list[str]:
@@ -59,7 +51,7 @@ def greet(link: Transport, firmware: Firmware, kind: Kind) -> list[str]:
         link.write(b"%name%profile%")
         lines = _listen(link, lambda line: line.startswith(("m-model-", "fault: ")))
         return [line for line in lines if line.startswith(("m-name-", "m-model-"))] or lines
-    if is_physical(firmware.board):
+    if firmware.board.physical:
         link.write(b"\n")  # what it printed at boot came before the port was open
     return _listen(link, lambda line: line.startswith(("time: ", "fault: ")))
 

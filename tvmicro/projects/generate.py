@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tvmicro.boards import Board, TooLargeError, check_fit, room
+from tvmicro.boards import Board, TooLargeError
+from tvmicro.boards.firmware import check_fit, room
 from tvmicro.boards.platform import Application, find_platform
 from tvmicro.boards.server import Server, server_application
 from tvmicro.boards.zephyr.board import ZephyrBoard

@@ -62,11 +62,6 @@ def find_benchmark(model: Graph) -> Benchmark:
     )
 
 
-def is_physical(board: Board) -> bool:
-    """Whether firmware stays on it, and runs, when tvmicro has ended."""
-    return board.platform != "posix" and not board.emulated
-
-
 def check_name(name: str) -> None:
     if name.lower() in ("main", "sample", "mlperf_runner", "tvmicro") or name.lower().startswith("tvmicro_"):
         raise UsageError(f"a project has files of its own named like {name!r}. Choose another --name.")

@@ -1,4 +1,4 @@
-"""The link to a device, and sessions over it."""
+"""The link to a device, and sessions over it. See docs/runtime.md."""
 
 from tvmicro.rpc.array import DeviceArray
 from tvmicro.rpc.errors import (
@@ -16,7 +16,7 @@ from tvmicro.rpc.errors import (
     StackOverflowError,
 )
 from tvmicro.rpc.session import Session
-from tvmicro.rpc.timing import Call, Timing, format_time
+from tvmicro.rpc.timing import Call, Timing
 
 __all__ = [
     "ArgumentError",
@@ -35,5 +35,4 @@ __all__ = [
     "Session",
     "StackOverflowError",
     "Timing",
-    "format_time",
 ]

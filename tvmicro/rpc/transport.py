@@ -2,6 +2,7 @@
 
 import errno
 import select
+from typing import Self
 
 import serial
 from serial.urlhandler import protocol_socket
@@ -28,6 +29,12 @@ class Transport:
         self.name = port
         self.baud = baud
         self.open(port)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def open(self, port: str) -> None:
         try:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tvmicro import boards, ctext
+from tvmicro import ctext
 from tvmicro.boards import Board, Firmware, TooLargeError
+from tvmicro.boards.firmware import build_firmware, check_fit
 from tvmicro.boards.platform import DiskFullError
 from tvmicro.errors import Error
 from tvmicro.module import Function, Module, Parameter
@@ -47,7 +48,7 @@ def _check_fit(candidates: Sequence[Candidate], board: Board) -> None:
     stack = max(need.stack for need in needs) + TRIAL_STACK
     if board.stack and stack > board.stack:
         raise TooLargeError(board.name, "stack", stack, board.stack)
-    boards.check_fit(board, _flash(candidates), [max(need.ram for need in needs), 4 * FINDINGS], stack)
+    check_fit(board, _flash(candidates), [max(need.ram for need in needs), 4 * FINDINGS], stack)
 
 
 def _fit_together(candidates: Sequence[Candidate], board: Board) -> bool:
@@ -71,7 +72,7 @@ def _build(candidates: Sequence[Candidate], board: Board) -> Image:
         Function(name, f"trial_{name}", (arena, number, number, *more), stack)
         for name, more in (("prepare", ()), ("run", ()), ("judge", (findings,)))
     )
-    firmware = boards.build_firmware(Module({**code.files, "trials.c": judge}, functions), board)
+    firmware = build_firmware(Module({**code.files, "trials.c": judge}, functions), board)
     return Image(firmware, list(zip(candidates, exams, strict=True)), size)
 
 
@@ -83,7 +84,7 @@ def _build_apart(candidates: Sequence[Candidate], board: Board, reject: Reject) 
         raise
     except Exception as error:
         if len(candidates) == 1:
-            boards.build_firmware(Module({}, ()), board)  # if even this fails, the candidate is not to blame
+            build_firmware(Module({}, ()), board)  # if even this fails, the candidate is not to blame
             reject(candidates[0], *_failure(error))
             return []
     middle = len(candidates) // 2

@@ -9,6 +9,8 @@ from typing import Any
 
 from tvmicro import boards, rpc
 from tvmicro.boards import Board
+from tvmicro.boards.connection import open_session
+from tvmicro.boards.firmware import build_firmware
 from tvmicro.errors import UsageError
 from tvmicro.module import Module
 from tvmicro.tuning.images import Image, build_images
@@ -66,7 +68,7 @@ class Lab:
         shares_cpu = self.board.platform == "posix" and not getattr(self.board, "remote", ())
         self.workers = 1 if shares_cpu else len(stations) + 1
         if (compiler := compiler_of(self.board)) is None:
-            boards.build_firmware(Module({}, ()), self.board)  # which says what is missing
+            build_firmware(Module({}, ()), self.board)  # which says what is missing
         self.origin: dict[str, Any] = {"board": self.board.name, "cpu": self.board.cpu, "compiler": compiler or ""}
 
     def _record(self, candidate: Candidate, outcome: Outcome, cause: str | None, time: float | None = None) -> None:
@@ -106,7 +108,7 @@ class Lab:
     def _run(self, image: Image, station: Station) -> list[Candidate]:
         """Returns the candidates if together their static data leaves no room for the arena."""
         firmware = replace(image.firmware, board=station.board)
-        with boards.open_session(firmware, station.port, station.probe_serial) as session:
+        with open_session(firmware, station.port, station.probe_serial) as session:
             with self._counting:
                 self.flashes += 1
             try:

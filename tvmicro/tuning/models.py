@@ -6,15 +6,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from tvmicro import boards, reference
+from tvmicro import reference
 from tvmicro.boards import TooLargeError
+from tvmicro.boards.firmware import check_fit
 from tvmicro.codegen import Options, Program
 from tvmicro.codegen.summary import StepSummary
 from tvmicro.deploy import Profile, build_model, open_model, within_board
 from tvmicro.deploy.samples import random_samples
 from tvmicro.errors import Error
 from tvmicro.graph import Array, Graph, Tensor
-from tvmicro.rpc import FaultError, format_time
+from tvmicro.rpc import FaultError
+from tvmicro.rpc.timing import format_time
 from tvmicro.tuning.lab import Station
 from tvmicro.tuning.layers import LayerTask
 from tvmicro.tuning.records import RecordFile, Verdict
@@ -58,7 +60,7 @@ class _Surveyor:
 
     def _if_it_fits(self, task: LayerTask) -> LayerTask | None:
         try:
-            boards.check_fit(self._board, task.data_bytes, [task.data_bytes])
+            check_fit(self._board, task.data_bytes, [task.data_bytes])
         except TooLargeError as error:
             log.warning("%s is not tuned: on its own, its tensors do not fit the %s.", task.name, error.memory)
             return None
