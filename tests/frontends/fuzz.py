@@ -149,10 +149,14 @@ def mutant(seed):
     return suffix, content
 
 
+class Hang(BaseException):
+    """No Exception, so that the code under test cannot turn it into a refusal."""
+
+
 @contextmanager
 def time_limit(seconds):
     def stop(*_):
-        raise TimeoutError(f"still running after {seconds} s")
+        raise Hang(f"still running after {seconds} s")
 
     previous = signal.signal(signal.SIGPROF, stop)
     signal.setitimer(signal.ITIMER_PROF, seconds)
@@ -197,7 +201,7 @@ def run_survivors(survivors):
                 Interpreter(graph).run(*inputs)
             run_compiled(jobs, "address")
         return
-    except Exception:
+    except (Exception, Hang):
         failure = traceback.format_exc()
     if len(survivors) == 1:
         yield f"seed {survivors[0][0]}: {failure}"
@@ -213,7 +217,7 @@ def fuzz(seeds, counts):
         for seed in seeds:
             try:
                 graph = load(seed, Path(folder))
-            except Exception:
+            except (Exception, Hang):
                 yield f"seed {seed}: {traceback.format_exc()}"
                 continue
             fate = "refused" if graph is None else "too large to run" if work(graph) > MOST_WORK else "run"

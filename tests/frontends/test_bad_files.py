@@ -75,6 +75,12 @@ def test_folders_and_missing_files(tmp_path):
         frontends.load(tmp_path)
 
 
+def test_a_line_break_in_the_name_does_not_break_the_message(tmp_path):
+    (path := tmp_path / "two\nlines").touch()
+    with pytest.raises(ModelError, match=r"two\\nlines: the file is empty"):
+        frontends.load(path)
+
+
 def test_the_content_decides_and_not_the_name(tmp_path):
     (path := tmp_path / "mon modèle.onnx").write_bytes(small_model())
     assert frontends.load(str(path)).outputs[0].shape == (1, 3)

@@ -24,8 +24,12 @@ def load(path: str | os.PathLike[str], input_shapes: Mapping[str, Sequence[int]]
     except ModelError as error:
         has_advice = str(error).endswith(".")  # a broken rule of the graph is only a clause
         advice = "" if has_advice else ". Check any input shapes that you gave, or export the model again."
-        raise ModelError(f"{path}: {error}{advice}") from None
+        raise ModelError(f"{_one_line(path)}: {error}{advice}") from None
     return graph
+
+
+def _one_line(path: Path) -> str:
+    return str(path).replace("\n", "\\n")
 
 
 def _read(path: Path) -> bytes:
@@ -40,6 +44,6 @@ def _read(path: Path) -> bytes:
         with path.open("rb") as file:
             content = file.read(limits.FILE_BYTES + 1)  # a pipe has no size
     except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+        raise UsageError(f"cannot read {_one_line(path)}: {error.strerror}. Check the path.") from None
     limits.require_within(len(content), limits.FILE_BYTES, "the file's size in bytes")
     return content
