@@ -10,6 +10,7 @@ import jinja2
 import numpy as np
 
 from tvmicro.codegen import compile_model
+from tvmicro.graph import Graph
 from tvmicro.targets import find_target
 
 
@@ -17,6 +18,12 @@ def _with_own_names(source, prefix):
     """Starting the C compiler costs more than a small model does, so all models share one file."""
     private = set(re.findall(r"\bstatic [\w *]*?(\w+)[(\[]", source))
     return re.sub(r"\w+", lambda word: f"{prefix}_{word[0]}" if word[0] in private else word[0], source)
+
+
+def side_by_side(graphs):
+    """One graph, so that the C compiler runs once."""
+    parts = ("inputs", "outputs", "nodes", "states")
+    return Graph("all", *(tuple(item for graph in graphs for item in getattr(graph, part)) for part in parts))
 
 
 def run_compiled(jobs, sanitizers="address,undefined"):

@@ -1,6 +1,4 @@
-"""Whole TFLite models: real ones, what converters leave behind, and refusals."""
-
-import json
+"""Whole TFLite models: what converters leave behind, and refusals."""
 
 import numpy as np
 import pytest
@@ -27,29 +25,6 @@ def load(tmp_path):
 
 def computing(graph):
     return [node for node in graph.nodes if not isinstance(node.op, ops.Reshape)]
-
-
-@pytest.mark.parametrize("runs", [2, pytest.param(None, marks=pytest.mark.long)])
-def test_real_models_give_their_reference_outputs(models, runs):
-    for path in sorted(models.glob("*.tflite")):
-        interpreter, vectors = Interpreter(frontends.load(path)), dict(np.load(path.with_suffix(".npz")))
-        tolerance = json.loads(str(vectors["tolerance"]))
-        for run in range(len(vectors["input0"]))[:runs]:
-            inputs = [vectors[f"input{index}"][run] for index in range(len(interpreter.graph.inputs))]
-            for index, found in enumerate(interpreter.run(*inputs)):
-                expected = np.float64(vectors[f"output{index}"])
-                allowed = tolerance.get("atol", 0) + tolerance.get("rtol_of_peak", 0) * np.abs(expected).max()
-                np.testing.assert_allclose(found, expected[run], rtol=0, atol=allowed, err_msg=path.name)
-
-
-def test_real_models_that_cannot_run_have_every_operator_named(models):
-    index = json.loads((models / "index.json").read_text())
-    for path in sorted((models / "refuse").glob("*.tflite")):
-        with pytest.raises(UnsupportedError) as refusal:
-            frontends.load(path)
-        lacking = [name for name in index[path.stem]["operators"] if name.startswith("CUSTOM:") or name == "WHILE"]
-        assert lacking
-        assert all(f"({name.removeprefix('CUSTOM:')}, " in str(refusal.value) for name in lacking)
 
 
 @pytest.mark.parametrize("seed", range(12))

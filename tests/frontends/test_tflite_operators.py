@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 
 from tests.frontends import tflite_arithmetic_cases, tflite_layer_cases, tflite_movement_cases  # noqa: F401
-from tests.frontends.host import run_compiled
+from tests.frontends.host import run_compiled, side_by_side
 from tests.frontends.tflite_cases import CASES, assert_runs_agree
 from tests.frontends.tflite_writer import Writer, run_tflm
 from tvmicro.frontends import tflite
-from tvmicro.graph import Graph
 from tvmicro.reference import Interpreter
 
 GROUPS = 6
@@ -18,12 +17,6 @@ GROUPS = 6
 
 def read(content):
     return tflite.read(Path("model.tflite"), content, {})
-
-
-def side_by_side(graphs):
-    """One graph, so that the C compiler runs once."""
-    parts = ("inputs", "outputs", "nodes", "states")
-    return Graph("all", *(tuple(item for graph in graphs for item in getattr(graph, part)) for part in parts))
 
 
 def test_every_operator_has_a_case():

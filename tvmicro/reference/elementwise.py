@@ -42,14 +42,10 @@ _PLAIN: dict[str, Callable[[Array, Array], Array]] = {
 
 
 def binary(op: ops.Binary, node: Node, left: Array, right: Array) -> Array:
-    return arithmetic(op.kind, node, left, right, op.clamp)
-
-
-def arithmetic(kind: str, node: Node, left: Array, right: Array, clamp: ops.Clamp) -> Array:
     if node.output.quantization:
-        return store(_quantized(kind, node, left, right), node.output, clamp)
-    result = _PLAIN[kind](left, right)
-    return result if clamp == ops.Clamp() else store(result, node.output, clamp)
+        return store(_quantized(op.kind, node, left, right), node.output, op.clamp)
+    result = _PLAIN[op.kind](left, right)
+    return result if op.clamp == ops.Clamp() else store(result, node.output, op.clamp)
 
 
 def _quantized(kind: str, node: Node, left: Array, right: Array) -> Array:

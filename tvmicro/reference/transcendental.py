@@ -48,7 +48,7 @@ def _two_over_one_plus(values: Array) -> Array:
     return x
 
 
-def one_over_one_plus(values: Array) -> Array:
+def _one_over_one_plus(values: Array) -> Array:
     """Q31 to Q31."""
     return _shift_left(_two_over_one_plus(values), 1)
 
@@ -56,12 +56,12 @@ def one_over_one_plus(values: Array) -> Array:
 def reciprocal(values: Array) -> tuple[Array, Array]:
     """Of positive whole numbers: a Q31 mantissa, and the shift to the right that goes with it."""
     zeros = leading_zeros(values)
-    return one_over_one_plus((values << zeros) - 2**31), 31 - zeros
+    return _one_over_one_plus((values << zeros) - 2**31), 31 - zeros
 
 
 def sigmoid(values: Array) -> Array:
     """Q27 to Q31."""
-    positive = one_over_one_plus(exp_of_negative(-np.abs(values), 27))
+    positive = _one_over_one_plus(exp_of_negative(-np.abs(values), 27))
     return np.select([values > 0, values < 0], [positive, INT32_MAX - positive], 1 << 30)
 
 
@@ -83,7 +83,7 @@ def log(values: Array) -> Array:
     square, k = high_product(q, q), 2**0.25
     numerator = high_product(q, r) + high_product(high_product(q, square), _fixed(11 / 240 * k))
     inner = _fixed(2 / k - k) + q + high_product(_fixed(k / 20), square)
-    inverse = one_over_one_plus(high_product(p, inner) + high_product(_fixed(k / 4), q))
+    inverse = _one_over_one_plus(high_product(p, inner) + high_product(_fixed(k / 4), q))
     total = high_product(octaves, _fixed(math.log(2))) + high_product(shift_right(numerator, 6), inverse)
     return _shift_left(total, 1)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from tvmicro.graph import Array, Node, Quantization, Tensor, ops
-from tvmicro.reference.elementwise import arithmetic
+from tvmicro.reference.elementwise import binary
 from tvmicro.reference.quantized import centred, rescale, rescale_wide, scales, store, wrap
 from tvmicro.reference.spatial import windows
 
@@ -43,8 +43,8 @@ def conv(op: ops.Conv, node: Node, data: Array, weights: Array, bias: Array, add
     own = node.output
     if own.quantization:
         own = replace(own, quantization=Quantization((op.residual.scale,), (op.residual.zero_point,)))
-    addition = Node(ops.Binary("add", op.residual.clamp), (own, node.inputs[3]), node.outputs)
-    return arithmetic("add", addition, _finish(node, sums, bias, own, op.clamp), addend, op.residual.clamp)
+    add, convolved = ops.Binary("add", op.residual.clamp), _finish(node, sums, bias, own, op.clamp)
+    return binary(add, Node(add, (own, node.inputs[3]), node.outputs), convolved, addend)
 
 
 def depthwise(op: ops.Depthwise, node: Node, data: Array, weights: Array, bias: Array) -> Array:

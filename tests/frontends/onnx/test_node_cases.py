@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import tvmicro
+from tests.frontends.host import side_by_side
 from tests.frontends.onnx.models import load
 from tests.frontends.onnx.node_cases import cases, prepared
 from tvmicro import reference
 from tvmicro.errors import UnsupportedError
 from tvmicro.frontends.onnx import OPERATORS
-from tvmicro.graph import Graph
 
 STANDARD = [name for name in OPERATORS if "." not in name]
 
@@ -63,8 +63,8 @@ def test_in_compiled_c(tmp_path):
     entries = [entry for operator in STANDARD for entry in accepted(operator, tmp_path)]
     for first in range(0, len(entries), 64):
         batch = entries[first : first + 64]
-        parts = (sum((getattr(graph, part) for _, graph, _, _ in batch), ()) for part in ("inputs", "outputs", "nodes"))
-        with tvmicro.connect(tvmicro.build(Graph("cases", *parts), board="host")) as session:
+        graph = side_by_side([graph for _, graph, _, _ in batch])
+        with tvmicro.connect(tvmicro.build(graph, board="host")) as session:
             results = iter(session.run(*(array for _, _, inputs, _ in batch for array in inputs)))
         for case, _, _, outputs in batch:
             assert_outputs(case, [next(results) for _ in outputs], outputs)

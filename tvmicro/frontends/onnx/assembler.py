@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -17,14 +18,21 @@ FLOAT32 = np.dtype(np.float32)
 T = TypeVar("T")
 
 
-def check_attributes(convert: Callable[..., object], names: Iterable[str]) -> None:
-    """Refuses those that the converter's signature does not name, unless it hands them on."""
+@cache
+def _attributes_taken(convert: Callable[..., object]) -> set[str] | None:
+    """None for a converter that hands them on."""
     parameters = inspect.signature(convert).parameters.values()
-    if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters):
-        taken = {parameter.name for parameter in parameters if parameter.kind == parameter.KEYWORD_ONLY}
-        if unknown := [name for name in names if name not in taken]:
-            advice = "Export the layer without it."
-            raise UnsupportedError(f"the attribute {name!r} is not implemented. {advice}" for name in unknown)
+    if any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters):
+        return None
+    return {parameter.name for parameter in parameters if parameter.kind == parameter.KEYWORD_ONLY}
+
+
+def check_attributes(convert: Callable[..., object], names: Iterable[str]) -> None:
+    """Refuses those that the converter's signature does not name."""
+    taken = _attributes_taken(convert)
+    if taken is not None and (unknown := [name for name in names if name not in taken]):
+        advice = "Export the layer without it."
+        raise UnsupportedError(f"the attribute {name!r} is not implemented. {advice}" for name in unknown)
 
 
 class OnnxAssembler(Assembler):

@@ -7,6 +7,7 @@ import numpy as np
 
 from tvmicro.graph import Array, Graph, Node, Tensor, ops
 
+WEIGHTED = ops.Conv | ops.Depthwise | ops.Dense | ops.TransposedConv
 _ARITHMETIC = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
 
 
@@ -47,7 +48,7 @@ def _followers(graph: Graph, node: Node) -> Iterator[Node]:
 
 def _absorb(node: Node, channels: tuple[int, ...], follower: Node, constant_scales: dict[str, Array]) -> Node | None:
     op = node.op
-    is_weighted = isinstance(op, ops.Conv | ops.Depthwise | ops.Dense | ops.TransposedConv)
+    is_weighted = isinstance(op, WEIGHTED)
     if getattr(op, "clamp", None) != ops.Clamp():
         return None
     match follower.op:

@@ -11,13 +11,12 @@ from dataclasses import replace
 import numpy as np
 
 from tvmicro.errors import ModelError
-from tvmicro.frontends.onnx.fusion import channel_axis
+from tvmicro.frontends.onnx.fusion import WEIGHTED, channel_axis
 from tvmicro.graph import Array, Graph, Layer, Node, Quantization, Tensor, constant, ops
 from tvmicro.graph.rewrite import prune, substitute
 from tvmicro.graph.verify import check_node
 
-INT8 = np.dtype(np.int8)
-_WEIGHTED = ops.Conv | ops.Depthwise | ops.Dense | ops.TransposedConv
+_INT8 = np.dtype(np.int8)
 
 
 def lower_to_integers(graph: Graph, constant_scales: Mapping[str, Array]) -> Graph:
@@ -73,7 +72,7 @@ def _positive_factor(node: Node) -> float | None:
 
 
 def _data_inputs(node: Node) -> tuple[Tensor, ...]:
-    return node.inputs[:1] if isinstance(node.op, _WEIGHTED | ops.Gather) else node.inputs
+    return node.inputs[:1] if isinstance(node.op, WEIGHTED | ops.Gather) else node.inputs
 
 
 class _Lowering:
@@ -103,7 +102,7 @@ class _Lowering:
 
     def restore(self, tensor: Tensor) -> None:
         if (layers := self.unwritten.pop(tensor, None)) is not None:
-            op = ops.Reshape() if tensor.dtype == INT8 else ops.Convert()
+            op = ops.Reshape() if tensor.dtype == _INT8 else ops.Convert()
             self.nodes.append(Node(op, (self.twins[tensor],), (tensor,), layers))
 
     def twin(self, tensor: Tensor, node: Node) -> Tensor | None:
@@ -114,14 +113,14 @@ class _Lowering:
         return self.twins.get(tensor)
 
     def converted(self, tensor: Tensor, grid: Quantization, node: Node) -> Tensor:
-        if (tensor.dtype, tensor.quantization) == (INT8, grid):
+        if (tensor.dtype, tensor.quantization) == (_INT8, grid):
             return tensor
-        output = Tensor(node.output.name, tensor.shape, INT8, grid)
+        output = Tensor(node.output.name, tensor.shape, _INT8, grid)
         self.nodes.append(Node(ops.Convert(), (tensor,), (output,), node.layers))
         return output
 
     def emit(self, node: Node, op: ops.Op, inputs: Sequence[Tensor], grid: Quantization | None) -> Tensor | None:
-        lowered = Node(op, tuple(inputs), (replace(node.output, dtype=INT8, quantization=grid),), node.layers)
+        lowered = Node(op, tuple(inputs), (replace(node.output, dtype=_INT8, quantization=grid),), node.layers)
         try:
             check_node(lowered)
         except ModelError:
@@ -150,7 +149,7 @@ class _Lowering:
             return self.emit(node, ops.Reshape(), data[:1], rescaled)
         if not grid or node.output.dtype.kind != "f":
             return None
-        if isinstance(op, _WEIGHTED):
+        if isinstance(op, WEIGHTED):
             parameters = self.parameters(node, data[0])
             return self.emit(node, op, [*data, *parameters], grid) if parameters else None
         if isinstance(op, ops.Pool) and op.kind == "average_pool" and grid != data[0].quantization:
@@ -173,7 +172,7 @@ class _Lowering:
         if window.size == data.shape[1:3] and op.clamp == ops.Clamp():
             return self.emit(node, ops.Reduce("mean", (1, 2)), [data], grid)
         share = Quantization((1 / math.prod(window.size),), (0,))
-        ones = constant(f"{data.name}/ones", np.ones((1, *window.size, channels), INT8), share)
+        ones = constant(f"{data.name}/ones", np.ones((1, *window.size, channels), _INT8), share)
         zeros = constant(f"{data.name}/zeros", np.zeros(channels, np.int32))
         return self.emit(node, ops.Depthwise(window, op.clamp), [data, ones, zeros], grid)
 
@@ -194,4 +193,4 @@ def _on_grid(real: Tensor, scales: Array | None, axis: int | None) -> Tensor | N
         return None
     zero_point = int(np.clip(0, -128 - steps.min(), 127 - steps.max()))
     quantization = Quantization(tuple(scales.tolist()), (zero_point,) * scales.size, axis)
-    return constant(real.name, np.asarray(steps + zero_point, INT8), quantization)
+    return constant(real.name, np.asarray(steps + zero_point, _INT8), quantization)

@@ -13,6 +13,7 @@ from tvmicro.graph import Array, Tensor, limits
 from tvmicro.graph.shapes import axis_of, require
 
 Convert = Callable[..., Tensor | Sequence[Tensor]]
+Integers = Sequence[int] | None  # an attribute that may be left out
 F = TypeVar("F", bound=Convert)
 
 

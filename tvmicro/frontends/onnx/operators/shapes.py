@@ -2,18 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
 from tvmicro.frontends import composites
 from tvmicro.frontends.onnx.assembler import OnnxAssembler
-from tvmicro.frontends.onnx.operators.registry import axes_of, converts, integers, known, one_of
+from tvmicro.frontends.onnx.operators.registry import Integers, axes_of, converts, integers, known, one_of
 from tvmicro.graph import Tensor, ops
 from tvmicro.graph.shapes import axis_of, broadcast, require
-
-Integers = Sequence[int] | None
 
 
 @converts("Reshape")

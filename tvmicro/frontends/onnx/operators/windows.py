@@ -5,11 +5,10 @@ from dataclasses import replace
 
 from tvmicro.frontends.assembler import Refusal
 from tvmicro.frontends.onnx.assembler import OnnxAssembler
-from tvmicro.frontends.onnx.operators.registry import converts, one_of
+from tvmicro.frontends.onnx.operators.registry import Integers, converts, one_of
 from tvmicro.graph import Tensor, ops
 from tvmicro.graph.shapes import pad_same, require
 
-Integers = Sequence[int] | None
 Pair = tuple[int, int]
 REMARK = "1-D and 2-D"
 
