@@ -11,8 +11,8 @@ from tvmicro import reference
 from tvmicro.boards.connection import open_session
 from tvmicro.boards.firmware import build_firmware
 from tvmicro.codegen.bench import Bench
+from tvmicro.codegen.estimator import with_layouts
 from tvmicro.codegen.plan import DRIVER_STACK
-from tvmicro.codegen.selection import with_layouts
 from tvmicro.codegen.steps import Step
 from tvmicro.files import write_files
 from tvmicro.graph import Layout

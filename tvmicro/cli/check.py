@@ -14,7 +14,8 @@ from tvmicro.job import Job
 
 _ADVICE = {
     "the reference": "Compile again without --records or custom kernels; if it still differs, please report it.",
-    "the vectors": "The board agrees with tvmicro's reference. Check which model and runtime made the vectors.",
+    "the vectors": "The board agrees with tvmicro's reference. Check which model made the vectors and, if its "
+    "runtime rounds in another way, give them a `tolerance`.",
 }
 
 

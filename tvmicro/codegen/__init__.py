@@ -3,12 +3,12 @@
 import re
 
 from tvmicro import ctext
+from tvmicro.codegen.estimator import Estimator
 from tvmicro.codegen.options import Options
 from tvmicro.codegen.passes import lower
 from tvmicro.codegen.plan import Plan
 from tvmicro.codegen.program import Program
 from tvmicro.codegen.search import BudgetError, Search
-from tvmicro.codegen.selection import Estimator
 from tvmicro.codegen.verify import verify
 from tvmicro.errors import UsageError
 from tvmicro.graph import Graph

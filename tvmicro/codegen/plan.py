@@ -7,7 +7,7 @@ from functools import cached_property
 from tvmicro.codegen.liveness import Liveness
 from tvmicro.codegen.memory import Memory, plan_memory
 from tvmicro.codegen.schedule import Schedule
-from tvmicro.codegen.selection import kernel_flash
+from tvmicro.codegen.sharing import kernel_flash
 from tvmicro.codegen.steps import Step, row_count
 from tvmicro.graph import Graph
 

@@ -6,11 +6,12 @@ from dataclasses import replace
 from itertools import compress, pairwise, takewhile
 
 from tvmicro.codegen import interpreter
+from tvmicro.codegen.estimator import Estimator
 from tvmicro.codegen.liveness import Liveness
 from tvmicro.codegen.options import Options
 from tvmicro.codegen.plan import Plan, cycles_of, flash_of
 from tvmicro.codegen.schedule import Interleavings, Scheduler
-from tvmicro.codegen.selection import Estimator, Prices, Selector
+from tvmicro.codegen.selection import Prices, Selector
 from tvmicro.codegen.steps import Step
 from tvmicro.errors import UsageError
 from tvmicro.graph import Graph

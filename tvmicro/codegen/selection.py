@@ -2,47 +2,19 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
-from tvmicro import kernels
 from tvmicro.codegen.aliasing import Aliasing
+from tvmicro.codegen.estimator import Estimator, stored_in, with_layouts
+from tvmicro.codegen.sharing import bulk_of, work_of
 from tvmicro.codegen.steps import Step
 from tvmicro.errors import UnsupportedError
 from tvmicro.graph import Graph, Layout, Node, Tensor
-from tvmicro.graph.rewrite import derived
-from tvmicro.kernels import Cost, Kernel
-from tvmicro.targets import Target
 
 _PLAIN = Layout()
 _PROHIBITIVE = 1e9
 _PRICE_SPREAD = 0.05  # so that equal layers change their minds one at a time
-
-
-class Estimator:
-    """Which kernels to weigh for a node, and what each costs. This one trusts their static estimates."""
-
-    def __init__(self, target: Target) -> None:
-        self.target = target
-        self._shortlists: dict[Hashable, Sequence[Kernel]] = {}
-        self._costs: dict[Hashable, Cost] = {}
-
-    def kernels(self, node: Node) -> Sequence[Kernel]:
-        """`node` has plain layouts."""
-        if (work := _work(node)) not in self._shortlists:
-            self._shortlists[work] = kernels.shortlist(node, self.target)
-        return self._shortlists[work]
-
-    def cost(self, node: Node, kernel: Kernel) -> Cost | None:
-        """`node` has the layouts that the kernel would get. None rules the kernel out."""
-        if (key := (_work(node), kernel)) not in self._costs:
-            self._costs[key] = kernel.cost(node, self.target)
-        return self._costs[key]
-
-    def least_cycles(self, node: Node) -> float:
-        costs = (self.cost(with_layouts(node, kernel.reads(), _PLAIN), kernel) for kernel in self.kernels(node))
-        return min((cost.cycles for cost in costs if cost), default=math.inf)
 
 
 @dataclass(frozen=True)
@@ -60,34 +32,11 @@ class Prices:
     plain: bool = False
 
 
-def _stored_as(tensor: Tensor, layout: Layout) -> Tensor:
-    return tensor if layout == tensor.layout else derived(tensor, layout=layout)
-
-
-def with_layouts(
-    node: Node, reads: Layout, writes: Layout, stored_as: Callable[[Tensor, Layout], Tensor] = _stored_as
-) -> Node:
-    inputs = (*(stored_as(tensor, reads) for tensor in node.inputs[:1]), *node.inputs[1:])
-    return replace(node, inputs=inputs, outputs=(stored_as(node.output, writes), *node.outputs[1:]))
-
-
 def _least_ram(step: Step) -> int:
     """Roughly what the step needs when its output takes the place of its input as early as it can."""
     sizes = [tensor.nbytes for tensor in step.operands]
     tensors = max(sizes) + 2 * step.cost.band * step.node.output.strides[2] if step.by_rows else sum(sizes)
     return min(tensors, sum(sizes)) + step.cost.scratch + step.cost.stack
-
-
-def _work(node: Node) -> Hashable:
-    """Nodes that agree in this have the same choices, and share their code and constants."""
-    operands = (
-        t if t.is_constant else (t.shape, t.dtype, t.quantization, t.layout) for t in (*node.inputs, *node.outputs)
-    )
-    return (node.op, *operands)
-
-
-def _bulk(node: Node) -> Tensor | None:
-    return max((tensor for tensor in node.inputs if tensor.is_constant), key=lambda tensor: tensor.nbytes, default=None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,11 +53,11 @@ class Selector:
         self._graph, self._estimator = graph, estimator
         views = Aliasing(graph).views
         nodes = [node for node in graph.nodes if node.output not in views]
-        self._twins, self._sharers = Counter(map(_work, nodes)), Counter(map(_bulk, nodes))
+        self._twins, self._sharers = Counter(map(work_of, nodes)), Counter(map(bulk_of, nodes))
         self._spread = {work: 1 + _PRICE_SPREAD * index / len(self._twins) for index, work in enumerate(self._twins)}
-        self._laid_out = cache(_stored_as)
-        by_work = {work: estimator.kernels(node) for work, node in {_work(node): node for node in nodes}.items()}
-        self._kernels = {node: by_work[_work(node)] for node in nodes}
+        self._laid_out = cache(stored_in)
+        by_work = {work: estimator.kernels(node) for work, node in {work_of(node): node for node in nodes}.items()}
+        self._kernels = {node: by_work[work_of(node)] for node in nodes}
         # Only a tensor that passes from one kernel to one other may leave the model's layout.
         self._feeder = {
             reader: node
@@ -128,7 +77,7 @@ class Selector:
     def _list_choices(self, node: Node) -> list[_Choice]:
         reader = self._graph.sole_consumer(node.output)
         wanted = [k.reads() for k in self._kernels[reader]] if reader and self._feeder.get(reader) is node else []
-        choices, work, bulk = [], _work(node), _bulk(node)
+        choices, work, bulk = [], work_of(node), bulk_of(node)
         for kernel in self._kernels[node]:
             if kernel.reads() != _PLAIN and node not in self._feeder:
                 continue
@@ -167,15 +116,3 @@ class Selector:
                 layouts[node.inputs[0]] = choice.reads
             steps.append(choice.step)
         return steps[::-1]
-
-
-def kernel_flash(steps: Sequence[Step]) -> int:
-    """Estimated, with what several steps share counted once."""
-    total, seen = 0, set[Hashable]()
-    for step in steps:
-        if step.kernel:
-            work, bulk = (_work(step.node), step.kernel), _bulk(step.node)
-            shared = bulk.nbytes if bulk and step.kernel.keeps_weights_apart and (bulk, step.kernel) in seen else 0
-            total += 0 if work in seen else max(step.cost.flash - shared, 0)
-            seen.update((work, (bulk, step.kernel)))
-    return total

@@ -9,8 +9,8 @@ import numpy as np
 
 from tvmicro import kernels, reference
 from tvmicro.codegen.bench import GUARD, Bench
+from tvmicro.codegen.estimator import with_layouts
 from tvmicro.codegen.plan import DRIVER_STACK
-from tvmicro.codegen.selection import with_layouts
 from tvmicro.codegen.steps import Step
 from tvmicro.codegen.storage import encode
 from tvmicro.codegen.summary import macs

@@ -1,5 +1,6 @@
 """Passes, each graph -> graph, that suit a model to the kernels and the planner without changing an output bit."""
 
+from tvmicro.codegen.estimator import Estimator
 from tvmicro.codegen.passes.channels import drop_dead_channels
 from tvmicro.codegen.passes.convolutions import as_convolutions, fold_padding
 from tvmicro.codegen.passes.copies import merge_reshapes, store_results
@@ -7,7 +8,6 @@ from tvmicro.codegen.passes.order import order_for_memory
 from tvmicro.codegen.passes.residuals import fuse_residuals
 from tvmicro.codegen.passes.sequences import HEIGHT, WIDTH, turn_sequences
 from tvmicro.codegen.passes.transposed import expand_transposed
-from tvmicro.codegen.selection import Estimator
 from tvmicro.graph import Graph
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tvmicro.codegen.selection import Estimator
+from tvmicro.codegen.estimator import Estimator
 from tvmicro.graph import Graph, Node, ops
 from tvmicro.graph.rewrite import rewrite
 

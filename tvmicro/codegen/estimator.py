@@ -1,0 +1,48 @@
+"""The kernels that could compute a node, and their costs."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+
+from tvmicro import kernels
+from tvmicro.codegen.sharing import work_of
+from tvmicro.graph import Layout, Node, Tensor
+from tvmicro.graph.rewrite import derived
+from tvmicro.kernels import Cost, Kernel
+from tvmicro.targets import Target
+
+
+def stored_in(tensor: Tensor, layout: Layout) -> Tensor:
+    return tensor if layout == tensor.layout else derived(tensor, layout=layout)
+
+
+def with_layouts(
+    node: Node, reads: Layout, writes: Layout, stored_as: Callable[[Tensor, Layout], Tensor] = stored_in
+) -> Node:
+    inputs = (*(stored_as(tensor, reads) for tensor in node.inputs[:1]), *node.inputs[1:])
+    return replace(node, inputs=inputs, outputs=(stored_as(node.output, writes), *node.outputs[1:]))
+
+
+class Estimator:
+    """Which kernels to weigh for a node, and what each costs. This one trusts their static estimates."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._shortlists: dict[Hashable, Sequence[Kernel]] = {}
+        self._costs: dict[Hashable, Cost] = {}
+
+    def kernels(self, node: Node) -> Sequence[Kernel]:
+        """`node` has plain layouts."""
+        if (work := work_of(node)) not in self._shortlists:
+            self._shortlists[work] = kernels.shortlist(node, self.target)
+        return self._shortlists[work]
+
+    def cost(self, node: Node, kernel: Kernel) -> Cost | None:
+        """`node` has the layouts that the kernel would get. None rules the kernel out."""
+        if (key := (work_of(node), kernel)) not in self._costs:
+            self._costs[key] = kernel.cost(node, self.target)
+        return self._costs[key]
+
+    def least_cycles(self, node: Node) -> float:
+        costs = (self.cost(with_layouts(node, kernel.reads(), Layout()), kernel) for kernel in self.kernels(node))
+        return min((cost.cycles for cost in costs if cost), default=math.inf)
