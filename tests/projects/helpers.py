@@ -2,16 +2,15 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tvmicro
+from tests.conftest import DIGITS
 from tvmicro.graph.builder import Builder
 
-EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "digits"
-DIGITS = EXAMPLE / "digits.tflite"
+EXAMPLE = DIGITS.parent
 
 needs_zephyr = pytest.mark.skipif(not os.environ.get("ZEPHYR_BASE"), reason="ZEPHYR_BASE is not set")
 

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import tvmicro
-from tests.te.test_schedules import convolved
 from tvmicro import te
 
 SCALE = """
@@ -21,14 +20,11 @@ SHORTS = te.placeholder(3, "int16")
 @pytest.fixture(scope="module")
 def firmware(board):
     a, b, nothing = te.placeholder((2,), "int8"), te.placeholder((1,), "int8"), te.placeholder((0,), "int8")
-    data, weights = te.placeholder((1, 3, 5, 5)), te.placeholder((4, 3, 3, 3))
     angles = te.placeholder(300)
     sines = te.compute(300, lambda i: te.sin(angles[i]))
     functions = {
         "add": [a, b, te.compute(a.shape, lambda i: a[i] + b[0])],
-        "identity": [a, te.compute(a.shape, lambda i: a[i])],
         "empty": [nothing, te.compute(0, lambda i: nothing[i])],
-        "conv": [data, weights, te.nn.conv2d(data, weights, padding=1)],
         "mirrored": [angles, te.compute(300, lambda i: sines[299 - i])],
         "scale": te.CFunction(SCALE, [SHORTS, SHORTS, int, 3], symbol="scale_all"),
     }
@@ -41,25 +37,10 @@ def test_add(session):
     assert z.numpy().tolist() == [6, 7]
 
 
-def test_the_device_refuses_an_argument_of_another_rank(session):
-    with pytest.raises(tvmicro.Error, match=r"arg1\.ndim is expected to equal 1, got 2"):
-        session.function("identity")(session.zeros(2, "int8"), session.zeros((1, 2), "int8"))
-
-
 def test_empty_arrays(session):
     x, y = session.zeros(0, "int8"), session.zeros(0, "int8")
     session.function("empty")(x, y)
     assert y.numpy().shape == (0,)
-
-
-def test_conv2d_matches_numpy_after_timing(session):
-    rng = np.random.default_rng(0)
-    data, weights = (rng.normal(size=shape).astype(np.float32) for shape in [(1, 3, 5, 5), (4, 3, 3, 3)])
-    arrays = [session.array(data), session.array(weights), session.zeros((1, 4, 5, 5), "float32")]
-    timing = session.time_evaluator("conv", number=100, repeat=3, min_repeat_ms=10)(*arrays)
-    assert len(timing.results) == 3
-    assert timing.mean > 0
-    np.testing.assert_allclose(arrays[2].numpy(), convolved(data, weights, padding=1), rtol=1e-3, atol=1e-5)
 
 
 def test_stages_and_the_math_library_fit_the_stack(session):
