@@ -52,8 +52,9 @@ def test_a_program_that_has_ended_is_still_heard(digits, tmp_path):
             link.write(bytes(1 << 20))
             lines = console.greet(link, firmware, "standalone")
             assert [line.partition(":")[0] for line in lines] == ["output0", "largest", "time"]
-            with pytest.raises(DeviceError, match="its program has ended"):
+            with pytest.raises(DeviceError, match="its program has ended with status 0"):
                 link.read()
+            console.serve(link, print)  # which has nothing left to offer, and returns
 
 
 def test_a_failed_link_keeps_the_image_and_endless_output_is_cut_short(tmp_path):

@@ -49,8 +49,12 @@ class Process:
         self.pid = self._program.pid
 
     @property
+    def status(self) -> int | None:
+        return self._program.poll()
+
+    @property
     def running(self) -> bool:
-        return self._program.poll() is None
+        return self.status is None
 
     def errors(self) -> str:
         """What is new on its standard error."""
@@ -84,6 +88,10 @@ class Terminal:
             close()
 
 
+class FinishedError(LinkError):
+    """The program has ended without a failure, and all of its output has been read."""
+
+
 class ProcessTransport(Transport):
     """The serial link of a program that has it on its standard input and output.
 
@@ -103,10 +111,11 @@ class ProcessTransport(Transport):
         self.process = Process(self.command, self._terminal.far)
 
     def read(self) -> bytes:
-        had_ended = not self.process.running
+        status = self.process.status  # first, so that its last bytes cannot come after the read
         data = super().read()
-        if had_ended and not data:
-            raise self._lost("its program has ended")
+        if status is not None and not data:
+            error = self._lost(f"its program has ended with status {status}")
+            raise error if status else FinishedError(str(error))
         return data
 
     def write(self, data: bytes) -> None:

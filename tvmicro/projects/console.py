@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 
 from tvmicro.boards import Firmware
-from tvmicro.boards.process import Terminal
+from tvmicro.boards.process import FinishedError, Terminal
 from tvmicro.projects.manifest import Kind
 from tvmicro.rpc.device import Device
 from tvmicro.rpc.errors import DeviceError, LinkError
@@ -57,8 +57,8 @@ def greet(link: Transport, firmware: Firmware, kind: Kind) -> list[str]:
 
 
 def serve(link: Transport, announce: Callable[[str], None]) -> None:
-    """Offers the link as a serial port, for ever."""
-    with closing(Terminal()) as terminal:
+    """Offers the link as a serial port, for as long as the firmware runs."""
+    with closing(Terminal()) as terminal, suppress(FinishedError):
         announce(terminal.port)
 
         def to_firmware() -> None:
