@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tvmicro.files import write_file
+from tvmicro.files import write_file, write_files
 from tvmicro.sizes import parse_size
 
 
@@ -10,6 +10,12 @@ def test_a_link_is_followed(tmp_path):
     (tmp_path / "link").symlink_to("target")
     write_file(tmp_path / "link", "text")
     assert (tmp_path / "target").read_text() == "text"
+
+
+def test_a_failed_write_leaves_no_file_and_no_folder(tmp_path):
+    with pytest.raises(UnicodeEncodeError):
+        write_files(tmp_path / "new" / "project", {"src/good": "text", "bad": "\ud800"})
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_pipe_is_written_to_and_stays(tmp_path):

@@ -11,13 +11,14 @@ def _encoded(content: str | bytes) -> bytes:
 
 
 def write_files(folder: Path, files: Mapping[str, str | bytes]) -> None:
-    """Nothing in `folder` changes until every file has been written in full beside it."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".partial-") as staging:
+    """Nothing in `folder` changes, nor is it made, until every file has been written in full on the same disk."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    with tempfile.TemporaryDirectory(dir=nearest, prefix=".partial-") as staging:
         staged = {folder / name: Path(staging, str(index)) for index, name in enumerate(files)}
-        for (target, path), content in zip(staged.items(), files.values(), strict=True):
-            target.parent.mkdir(parents=True, exist_ok=True)
+        for path, content in zip(staged.values(), files.values(), strict=True):
             path.write_bytes(_encoded(content))
+        for target in staged:
+            target.parent.mkdir(parents=True, exist_ok=True)
         for target, path in staged.items():
             path.replace(target)
 

@@ -44,9 +44,20 @@ TARGETS = {
         "aarch64": Feature.VECTOR,
     }.items()
 }
+_RUNS_CODE_FOR = {
+    "cortex-m0": "cortex-m0plus",
+    "cortex-m23": "cortex-m0plus",
+    "cortex-m4f": "cortex-m4",
+    "cortex-m35p": "cortex-m33",
+    "cortex-m52": "cortex-m55",
+    "cortex-m85": "cortex-m55",
+}
 
 
 def find_target(cpu: str) -> Target:
-    if cpu.lower() not in TARGETS:
+    name = cpu.lower().replace("+", "plus")
+    if name in _RUNS_CODE_FOR:
+        raise UsageError(f"nothing is tuned for {cpu}, but it runs the code for {_RUNS_CODE_FOR[name]}. Choose that.")
+    if name not in TARGETS:
         raise UsageError(f"unknown CPU {cpu!r}. Choose one of {', '.join(TARGETS)}.")
-    return TARGETS[cpu.lower()]
+    return TARGETS[name]

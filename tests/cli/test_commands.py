@@ -21,7 +21,7 @@ def tvmicro(*arguments, status=0):
 
 
 def test_help_lists_every_command_without_loading_any():
-    assert set(COMMANDS) <= set(tvmicro("--help").split())
+    assert set(COMMANDS) <= set(tvmicro("-h").split())
     loaded = subprocess.check_output([sys.executable, "-c", "import sys, tvmicro.cli; print(*sys.modules)"], text=True)
     assert {"numpy", "rich", "jinja2", "pydantic"}.isdisjoint(loaded.split())
 
@@ -42,6 +42,10 @@ def test_compile_in_a_path_with_spaces_and_accents(tmp_path):
     assert f"#define MON_MOD_LE_ARENA_SIZE {result['arena']}\n" in (tmp_path / "ça va" / "mon_mod_le.h").read_text()
 
 
+def test_a_cpu_as_arm_spells_it():
+    assert tvmicro("inspect", DIGITS, "--cpu", "Cortex-M0+", "--json")["cpu"] == "cortex-m0plus"
+
+
 def test_a_refused_compile_writes_nothing(tmp_path):
     assert (
         "needs at least"
@@ -56,6 +60,8 @@ def test_a_refused_compile_writes_nothing(tmp_path):
         (["inspect", "absent.tflite"], "Check the path"),
         (["inspect", "\x1b]0;title\x07.tflite"], r"\x1b]0;title\x07"),
         (["inspect", DIGITS, "--cpu", "m4"], "cortex-m4"),
+        (["inspect", DIGITS, "--cpu", "Cortex-M85"], "runs the code for cortex-m55"),
+        (["debug", sys.executable, "--board", "qemu_m4", "--port", "COM3"], "has no port"),
         (["inspect", DIGITS, "--ram", "lots"], "64K"),
         (["check", DIGITS, "--board", "qemu-m4"], "qemu_m4"),
         (["check", DIGITS, "--board", "qemu_m3", "--cpu", "cortex-m4"], "cannot run code for cortex-m4"),
@@ -80,6 +86,12 @@ def test_run_reads_the_digit_from_floats(tmp_path):
     assert "Quantised the floats" in text
     assert "largest at index 7" in text
     assert np.load(tmp_path / "y.npz")["output0"].tolist() == [[-128] * 7 + [127, -128, -128]]
+
+
+def test_a_raw_file_that_could_hold_floats_says_how_it_was_read(tmp_path):
+    np.load(SEVEN).astype(np.float32).tofile(tmp_path / "x.bin")
+    text = tvmicro("run", DIGITS, "--board", "host", "--input", tmp_path / "x.bin")
+    assert "as 4 samples of int8. If it holds floats" in text
 
 
 def test_check_passes_and_fails(tmp_path):

@@ -1,9 +1,10 @@
 """From firmware to its serial link, and to a session."""
 
 import os
+from contextlib import AbstractContextManager
 
 from tvmicro.boards.board import Board
-from tvmicro.boards.platform import Firmware, find_platform
+from tvmicro.boards.platform import Debugger, Firmware, find_platform
 from tvmicro.boards.symbols import ElfSymbols
 from tvmicro.errors import UsageError
 from tvmicro.rpc.device import Device
@@ -11,15 +12,25 @@ from tvmicro.rpc.session import Session
 from tvmicro.rpc.transport import Transport
 
 
-def launch(firmware: Firmware, port: str | None = None, probe_serial: str | None = None) -> Transport:
-    """Flash or start the firmware, and open its serial link."""
+def _require_startable(firmware: Firmware, port: str | None, probe_serial: str | None) -> None:
     board = firmware.board
     if (port or probe_serial) and not board.physical:
         missing = "debug probe" if probe_serial else "port"
         raise UsageError(f"{board.name} is started as a program, so it has no {missing}. Leave that out.")
     if not firmware.path.is_file():
         raise UsageError(f"{firmware.path} is gone. Build the firmware again.")
-    return find_platform(board.platform).launch(firmware, port, probe_serial)
+
+
+def launch(firmware: Firmware, port: str | None = None, probe_serial: str | None = None) -> Transport:
+    """Flash or start the firmware, and open its serial link."""
+    _require_startable(firmware, port, probe_serial)
+    return find_platform(firmware.board.platform).launch(firmware, port, probe_serial)
+
+
+def debug(firmware: Firmware, port: str | None, probe_serial: str | None) -> AbstractContextManager[Debugger]:
+    """Flash or start the firmware, stopped for GDB."""
+    _require_startable(firmware, port, probe_serial)
+    return find_platform(firmware.board.platform).debug(firmware, port, probe_serial)
 
 
 def _session(transport: Transport, firmware: Firmware | None) -> Session:

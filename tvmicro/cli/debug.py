@@ -3,8 +3,8 @@ from pathlib import Path
 import click
 
 from tvmicro.boards import Firmware, find_board
+from tvmicro.boards.connection import debug
 from tvmicro.boards.gdb import run_debugger
-from tvmicro.boards.platform import find_platform
 from tvmicro.cli.options import link_options
 from tvmicro.cli.output import note
 from tvmicro.errors import UsageError
@@ -38,8 +38,7 @@ def command(
 
     The serial link stays free, so a Python session can attach and call the functions that you break in.
     """
-    firmware = _firmware(path, board)
-    with find_platform(firmware.board.platform).debug(firmware, port, probe_serial) as debugger:
+    with debug(_firmware(path, board), port, probe_serial) as debugger:
         if debugger.port:
             note(f"Set breakpoints and `continue`. Then, from Python: tvmicro.attach({debugger.port!r})")
         return 1 if run_debugger(debugger, gdb_arguments) else 0

@@ -112,7 +112,9 @@ def _raw(path: Path, tensor: Tensor) -> Array:
         )
     values = np.frombuffer(content, tensor.dtype).reshape(-1, *tensor.shape)
     if len(values) > 1:
-        log.warning("Read %s as %d samples of %s.", path, len(values), tensor.dtype)
+        could_be_floats = tensor.quantization and len(content) % (4 * tensor.size) == 0
+        advice = " If it holds floats, save them with numpy.save instead." if could_be_floats else ""
+        log.warning("Read %s as %d samples of %s.%s", path, len(values), tensor.dtype, advice)
     return values if len(values) > 1 else values[0]
 
 
