@@ -83,6 +83,14 @@ def test_a_range_of_floats_is_counted_in_float32(load):
     assert_runs_agree([Interpreter(load(content)).run()], run_litert(content, [[]]))
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_signalling_nan_among_the_constants_loads_quietly(load):
+    m, bias = Writer(), np.uint32([0x7FA00000, 0]).view(np.float32)
+    inputs = [m.input([1, 2]), m.constant(np.eye(2, dtype=np.float32)), m.constant(bias)]
+    graph = load(m.finish(m.op("FULLY_CONNECTED", inputs, m.tensor([1, 2]), "FullyConnected")))
+    np.testing.assert_array_equal(Interpreter(graph).run(np.float32([[1, 2]]))[0], [[np.nan, 2]])
+
+
 def test_legacy_uint8_keeps_its_type_at_the_edges_only(load):
     m = Draft("CONV_2D", "uint8", 0)
     graph = load(m.finish(layers.convolution(m)))

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 
+import numpy as np
+
 from tvmicro.errors import ModelError, UnsupportedError, UsageError
 from tvmicro.frontends.formats import identify
 from tvmicro.graph import Graph, limits
@@ -18,7 +20,9 @@ def load(path: str | os.PathLike[str], input_shapes: Mapping[str, Sequence[int]]
     shapes = {name: tuple(map(int, shape)) for name, shape in (input_shapes or {}).items()}
     try:
         content = _read(path)
-        graph: Graph = import_module(f"{__name__}.{identify(content, path.suffix)}").read(path, content, shapes)
+        frontend = import_module(f"{__name__}.{identify(content, path.suffix)}")
+        with np.errstate(all="ignore"):  # constants may hold infinities and NaNs
+            graph: Graph = frontend.read(path, content, shapes)
     except UnsupportedError:
         raise
     except ModelError as error:

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-import numpy as np
-
 from tvmicro.frontends.onnx import file
 from tvmicro.frontends.onnx.fusion import fuse
 from tvmicro.frontends.onnx.importer import Importer
@@ -23,8 +21,7 @@ OPERATORS: Mapping[str, str] = {name: CONVERTERS[name].remark for name in sorted
 def read(path: Path, content: bytes, input_shapes: Mapping[str, tuple[int, ...]]) -> Graph:
     importer = Importer(file.parse(content), path.parent)
     scales = importer.assembler.constant_scales
-    with np.errstate(all="ignore"):  # constants may hold infinities
-        graph = fuse(push_transposes(importer.graph(path.stem, input_shapes)), scales)
-        graph = fuse(lower_to_integers(graph, scales), scales)  # again, for clamps that conversions kept apart
+    graph = fuse(push_transposes(importer.graph(path.stem, input_shapes)), scales)
+    graph = fuse(lower_to_integers(graph, scales), scales)  # again, for clamps that conversions kept apart
     verify(graph)
     return graph

@@ -39,8 +39,8 @@ def _range(call: Call) -> Tensor:
     require(all(bound.size == 1 and np.isfinite(bound.value).all() for bound in bounds), "its bounds are not numbers")
     start, stop, step = (bound.value.item() for bound in bounds)
     require(step, "its step is zero")
-    with np.errstate(all="ignore"):  # LiteRT counts floats in float32
-        steps = np.ceil(np.float32(stop - start) / step) if isinstance(step, float) else -((start - stop) // step)
+    # LiteRT counts floats in float32.
+    steps = np.ceil(np.float32(stop - start) / step) if isinstance(step, float) else -((start - stop) // step)
     count = int(min(steps, 2**62)) if steps > 0 else 0
     call.graph.charge(24 * count)
     return constant(call.output.name, (start + np.arange(count) * step).astype(call.output.dtype))
