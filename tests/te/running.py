@@ -5,7 +5,6 @@ import subprocess
 import numpy as np
 
 from tvmicro import te
-from tvmicro.ctext import c_type
 
 FLAGS = ["-std=c99", "-O0", "-Wall", "-Wextra", "-Werror", "-fno-sanitize-recover=all"]
 SANITIZERS = "-fsanitize=address,undefined,float-cast-overflow"
@@ -21,7 +20,7 @@ def run_all(folder, jobs):
         layouts.append([tensor for tensor in tensors if not tensor.is_placeholder])
         main += "{"
         for i, tensor in enumerate(tensors):
-            main += f"{c_type(tensor.dtype)} *a{i} = malloc({tensor.nbytes});"
+            main += f"void *a{i} = malloc({tensor.nbytes});"
             main += f"if (fread(a{i}, 1, {tensor.nbytes}, stdin) != {tensor.nbytes}) abort();\n" * tensor.is_placeholder
         main += f"te_f{n}({', '.join(f'a{i}' for i in range(len(tensors)))});"
         for i, tensor in enumerate(tensors):
