@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import cache
 
 from tvmicro.kernels.base import Cost
+from tvmicro.kernels.source import parameters
 from tvmicro.kernels.timing import Instruction, cycles_and_size
 from tvmicro.targets import Target
 
@@ -64,20 +65,20 @@ def moves(value: int) -> list[tuple[str, str]]:
 class Assembly:
     """One whole function in Thumb-2. Being naked, it has every register whatever the compiler's options.
 
-    asm = Assembly(target, "KERNEL_tile", ["const int8_t *in", "int32_t count"])
+    asm = Assembly(target, "KERNEL_tile", ["const int8_t *in", "int32_t count"], "Reads `count` words.")
     source, count = asm.arguments
     with asm.loop(count, trips=8), asm.borrow(1) as (value,):
         asm(f"ldr {value}, [{source}], #4")
     """
 
-    def __init__(self, target: Target, name: str, parameters: Sequence[str]) -> None:
-        self.target, self.name, self._parameters = target, name, parameters
+    def __init__(self, target: Target, name: str, declarations: Sequence[str], purpose: str) -> None:
+        self.target, self.name, self._declarations, self._purpose = target, name, declarations, purpose
         self._taken = self._touched = 0
         self._body: list[Instruction] = []
         self._runs = 1.0
         self._frame = 0
         self._labels = 0
-        self.arguments = self.take_many(min(len(parameters), 4), "low")
+        self.arguments = self.take_many(min(len(declarations), 4), "low")
 
     def __call__(self, *lines: str, taken: float = 0) -> None:
         """Append instructions. `taken` is the share of a branch's runs in which it jumps."""
@@ -224,7 +225,8 @@ class Assembly:
 
     def source(self) -> str:
         lines = [".syntax unified", *(text for text, _, _ in self._function()[0])]
-        indented = (line if line.endswith(":") else f"  {line}" for line in lines)
-        body = "\n".join(f'        "{line}\\n"' for line in indented)
-        parameters = ", ".join(f"{parameter} UNUSED" for parameter in self._parameters)
-        return f"NAKED static void {self.name}({parameters})\n{{\n    __asm__(\n{body});\n}}\n"
+        reached = {f"{label}:" for label in re.findall(r" (\d+)[bf]$", "\n".join(lines), re.MULTILINE)}
+        shown = (line if line in reached else f"  {line}" for line in lines if line in reached or line[-1] != ":")
+        body = "\n".join(f'        "{line}\\n"' for line in shown)
+        head = f"{self.name}({parameters(*(f'{declaration} UNUSED' for declaration in self._declarations))})"
+        return f"/* {self._purpose} */\nNAKED static void {head}\n{{\n    __asm__(\n{body});\n}}\n"

@@ -11,11 +11,11 @@ M4 = find_target("cortex-m4")
 
 def emitted(write, free=8, dual_issue=False):
     """The instructions between the prologue and the epilogue."""
-    asm = Assembly(M4, "f", ["int32_t *from", "int32_t *to"])
+    asm = Assembly(M4, "f", ["int32_t *from", "int32_t *to"], "A test.")
     asm.take_many(asm.free() - free)
     write(code := Schedule(asm, dual_issue), *asm.arguments)
     code.flush()
-    return [line.strip(' "').split("\\n")[0] for line in asm.source().splitlines()[5:-2]]
+    return [line.strip(' "').split("\\n")[0] for line in asm.source().splitlines()[6:-2]]
 
 
 def mnemonics(lines):

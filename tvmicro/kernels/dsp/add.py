@@ -52,7 +52,8 @@ class DspAdd(DspKernel):
     def _routine(self, node: Node, target: Target) -> Routine:
         form = _form(node)
         assert form
-        asm = Assembly(target, "KERNEL_row", ["const uint8_t *first", "const uint8_t *second", "uint8_t *out"])
+        parameters = ["const uint8_t *first", "const uint8_t *second", "uint8_t *out"]
+        asm = Assembly(target, "KERNEL_row", parameters, "Adds one row to another.")
         code, (first, second, out) = Schedule(asm, self.dual_issue), asm.arguments
         constants, epilogue = [code.constant(number) for number in form[0]], form[1]
 

@@ -14,8 +14,8 @@ from tvmicro.kernels.base import RowKernel
 from tvmicro.kernels.dsp.arithmetic import arithmetic
 from tvmicro.kernels.dsp.lowering import Value
 from tvmicro.kernels.dsp.schedule import Schedule
+from tvmicro.kernels.source import c_source
 from tvmicro.kernels.timing import is_dual_issue
-from tvmicro.resources import render
 from tvmicro.targets import Feature, Target
 
 DRIVER_STACK = 112  # the frames of the C around the assembly
@@ -74,9 +74,7 @@ def for_estimate(node: Node) -> Node:
 
 def driver(template: str, routines: Sequence[Routine], **values: object) -> str:
     """The assembly, and the C that calls it."""
-    return "\n".join(
-        [*(routine.asm.source() for routine in routines), render(f"kernels/dsp/{template}.c.j2", **values)]
-    )
+    return "\n".join([*(routine.asm.source() for routine in routines), c_source(f"dsp/{template}", **values)])
 
 
 class Unrolling(NamedTuple):

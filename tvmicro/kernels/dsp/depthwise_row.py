@@ -121,7 +121,8 @@ class DepthwiseRow:
 
     @lru_cache(maxsize=1024)  # noqa: B019
     def routine(self, target: Target) -> Routine:
-        asm = Assembly(target, "KERNEL_row", ["const void *const *taps", "const int32_t *weights", "uint8_t *out"])
+        parameters = ["const void *const *taps", "const int32_t *weights", "uint8_t *out"]
+        asm = Assembly(target, "KERNEL_row", parameters, "One row of the output, from the rows under its windows.")
         code, (table, weights, out) = Schedule(asm, self.dual_issue), asm.arguments
         unrolling, together = self._loops()
         trips, (pixel_stride, channel_stride) = self.shape[1] // self.channels // together, self.data_strides

@@ -70,9 +70,10 @@ class Matmul:
 
     @lru_cache(maxsize=1024)  # noqa: B019
     def routine(self, name: str, target: Target) -> Routine:
-        """Computes `count` groups of pixels; the estimate is for one."""
+        """The estimate is for a `count` of one."""
         parameters = ["const void *patches", "const int32_t *weights", "uint8_t *out", "int32_t count"]
-        asm = Assembly(target, name, parameters + ["int32_t apart"] * self.scattered)
+        purpose = f"All output channels of `count` {'pairs of ' * (self.pixels == 2)}pixels, from their patches."
+        asm = Assembly(target, name, parameters + ["int32_t apart"] * self.scattered, purpose)
         code = Schedule(asm, self.dual_issue)
         patch, weights, *spilled = asm.arguments
         out, count = (code.spill(register) for register in spilled)

@@ -41,10 +41,9 @@ class Widening:
 
     @lru_cache(maxsize=1024)  # noqa: B019
     def routine(self, target: Target, columns: int) -> Routine:
-        """Copies `count` columns from `arena + in[row]`; the estimate is for `columns`."""
-        asm = Assembly(
-            target, "KERNEL_widen", ["const uint8_t *arena", "const int32_t *in", "int16_t *to", "int32_t count"]
-        )
+        """The estimate is for a `count` of `columns`."""
+        parameters = ["const uint8_t *arena", "const int32_t *in", "int16_t *to", "int32_t count"]
+        asm = Assembly(target, "KERNEL_widen", parameters, "Copies `count` columns of the rows in `in`, as int16.")
         code = Schedule(asm, self.dual_issue)
         arena, table, top, count = asm.arguments
         if self.rows == 1 and self.padding is None:

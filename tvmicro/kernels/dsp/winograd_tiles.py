@@ -22,6 +22,18 @@ from tvmicro.targets import Target
 
 SUMS = 8  # tiles × output channels in the core
 _HELD_IN_REGISTERS = 8
+_FUNCTIONS = {
+    "inputs": (["void *columns", "int32_t *to"], "Transforms one tile's widened columns, which are overwritten."),
+    "filters": (["const int32_t *weights", "int32_t *to"], "Transforms the filters of the next few output channels."),
+    "multiply": (
+        ["const int32_t *inputs", "const int32_t *filters", "int32_t *products"],
+        "Sums over the input channels, at each position of a few tiles and for a few output channels.",
+    ),
+    "finish": (
+        ["int32_t *products", "const int32_t *constants", "uint8_t **out", "int32_t tiles"],
+        "Transforms the products back, and stores them. `out` has a pointer for each row of a tile, which moves on.",
+    ),
+}
 
 _Places = Sequence[tuple[str, int]]  # pointers and offsets
 
@@ -87,19 +99,12 @@ class WinogradTiles:
 
     @lru_cache(maxsize=256)  # noqa: B019
     def routines(self, target: Target) -> dict[str, Routine]:
-        parts = {
-            "inputs": (self._transform_inputs, ["void *columns", "int32_t *to"]),
-            "multiply": (self._multiply, ["const int32_t *inputs", "const int32_t *filters", "int32_t *products"]),
-            "finish": (
-                self._finish,
-                ["int32_t *products", "const int32_t *constants", "uint8_t **out", "int32_t tiles"],
-            ),
-        }
+        writers = {"inputs": self._transform_inputs, "multiply": self._multiply, "finish": self._finish}
         if not self.stored:
-            parts["filters"] = self._transform_filters, ["const int32_t *weights", "int32_t *to"]
+            writers["filters"] = self._transform_filters
         routines = {}
-        for name, (write, parameters) in parts.items():
-            write(code := Schedule(Assembly(target, f"KERNEL_{name}", parameters), self.dual_issue))
+        for name, write in writers.items():
+            write(code := Schedule(Assembly(target, f"KERNEL_{name}", *_FUNCTIONS[name]), self.dual_issue))
             routines[name] = Routine.of(code)
         return routines
 
@@ -116,7 +121,6 @@ class WinogradTiles:
                     code.advance(pointer, distance)
 
     def _transform_inputs(self, code: Schedule) -> None:
-        """From one tile's widened columns, which are overwritten."""
         (columns, to), height, width = code.asm.arguments, self.rows + 2, self.columns + 2
         row, words = 2 * self.depth, self.depth // 2
         down = [(columns, at * row) for at in range(height)]
@@ -193,7 +197,6 @@ class WinogradTiles:
             code.store(to, "sp", products)
 
     def _finish(self, code: Schedule) -> None:
-        """`out` has a pointer for each row of each tile, and each moves on by the channels that are stored."""
         products, constants, out, tiles = code.asm.arguments
         counter = code.spill(tiles)
         code.flush()

@@ -16,6 +16,7 @@ from tvmicro.kernels.float32.product import Product, Shape, Tile, unrolls
 from tvmicro.targets import Target
 
 _PARAMETERS = ("const float *const *from", "float *const *to", "const float *weights", "int32_t tiles")
+_PURPOSE = "All output channels of one tile of pixels. `from` has a pointer for each run of inputs and pixel."
 _MAX_LOOP = 280  # instructions: about 1 KiB, which a flash accelerator holds
 _SOFT_STACK = 128
 
@@ -72,13 +73,14 @@ class _Assembled(Product):
         return (vector_type(1),)
 
     def source(self) -> str:
-        return source("assembled", 1, assembly=self.assemble().source(), product=self, shape=self.shape, tile=self.tile)
+        otherwise = source("assembled", 1, product=self, shape=self.shape, tile=self.tile)
+        return f"#if {self.available}\n{self.assemble().source()}{otherwise}"
 
     def _code_cost(self) -> Cost:
         return _cost(self)
 
     def assemble(self) -> Assembly:
-        asm, shape = Assembly(self.target, "KERNEL_multiply", _PARAMETERS), self.shape
+        asm, shape = Assembly(self.target, "KERNEL_multiply", _PARAMETERS, _PURPOSE), self.shape
         sources, targets, weights, written = asm.arguments
         read = asm.take() if shape.groups > 1 else None
         asm(f"mov {written}, #0", *[f"mov {read}, #0"] * bool(read), f"{(top := asm.label())}:")

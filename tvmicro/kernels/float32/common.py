@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
 from tvmicro.ctext import literal
 from tvmicro.graph import Node, ops
-from tvmicro.resources import render
+from tvmicro.kernels.source import Term, c_source
 from tvmicro.targets import Feature, Target
 
 FLOAT = 4
@@ -62,17 +62,25 @@ def clamp_steps(clamp: ops.Clamp) -> list[tuple[str, float]]:
 
 
 def source(template: str, lanes: int, **values: object) -> str:
-    """Render a template, which gets the vector type as `vector`, and `clamped(variable, clamp)`."""
-    vector = f"f32x{lanes}"
+    """A template computes with the type `vector` of so many lanes, through the functions below."""
+    vector, prefix = ("float", "F32") if lanes == 1 else (f"f32x{lanes}", f"F32X{lanes}")
+
+    def place(pointer: str, index: Term | int, qualifier: str = "") -> str:
+        return f"{pointer}[{index}]" if lanes == 1 else f"*({qualifier}{vector} *)&{pointer}[{index}]"
+
+    def spread(value: str) -> str:
+        return value if lanes == 1 else f"{prefix}_ALL({value})"
 
     def clamped(name: str, clamp: ops.Clamp) -> str:
-        bounds = ((step, f"{vector.upper()}_ALL({literal(float(bound))})") for step, bound in clamp_steps(clamp))
-        return " ".join(f"{name} = {vector.upper()}_{step}({name}, {bound});" for step, bound in bounds)
+        bounds = ((step, spread(literal(float(bound)))) for step, bound in clamp_steps(clamp))
+        return "\n".join(f"{name} = {prefix}_{step}({name}, {bound});" for step, bound in bounds)
 
-    text = render(f"kernels/float32/{template}.c.j2", lanes=lanes, vector=vector, clamped=clamped, **values)
-    return "".join(line for line in text.splitlines(keepends=True) if line == "\n" or line.strip())
+    names = {"lanes": lanes, "vector": vector, "prefix": prefix, "zero": "0" if lanes == 1 else "{0}"}
+    tools = {"place": place, "load": partial(place, qualifier="const "), "spread": spread, "clamped": clamped}
+    return c_source(f"float32/{template}", **names, **tools, **values)
 
 
 @cache
 def vector_type(lanes: int) -> str:
+    """Its definition and macros."""
     return source("vector", lanes)

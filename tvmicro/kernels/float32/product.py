@@ -67,8 +67,8 @@ class Product(ABC):
         """Of one tile."""
 
     @property
-    def helpers(self) -> tuple[str, ...]:
-        return ()
+    @abstractmethod
+    def helpers(self) -> tuple[str, ...]: ...
 
     @property
     def widths(self) -> list[tuple[int, int]]:

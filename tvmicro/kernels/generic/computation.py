@@ -11,6 +11,7 @@ from tvmicro.ctext import c_type
 from tvmicro.graph import Array
 from tvmicro.kernels.base import Code, Cost
 from tvmicro.kernels.generic.estimate import estimate
+from tvmicro.kernels.source import parameters
 from tvmicro.resources import render
 from tvmicro.targets import Target
 from tvmicro.te.loops import stack_bound, temporaries, write_body
@@ -49,13 +50,13 @@ class Computation:
                 place = f"({c_type(tensor.dtype)} *)scratch + {offset // tensor.dtype.itemsize}"
                 lines.append(f"{body.pointer(tensor)} = {place};")
             offset += _room(tensor)
-        parameters = [*map(body.pointer, [*self.inputs, *self.outputs, *constants]), *["void *scratch"] * (offset > 0)]
+        pointers = [*map(body.pointer, [*self.inputs, *self.outputs, *constants]), *["void *scratch"] * (offset > 0)]
         helpers = dict.fromkeys(tensor.routine.source for tensor in ancestry(self.outputs) if tensor.routine)
-        return Code(kernel_source(parameters, [*lines, *body.lines]), stored(constants), tuple(helpers))
+        return Code(kernel_source(pointers, [*lines, *body.lines]), stored(constants), tuple(helpers))
 
 
-def kernel_source(parameters: Sequence[str], lines: Sequence[str]) -> str:
-    return render("kernels/generic/kernel.c.j2", parameters=parameters, lines=lines)
+def kernel_source(declarations: Sequence[str], lines: Sequence[str]) -> str:
+    return render("kernels/generic/kernel.c.j2", parameters=parameters(*declarations), lines=lines)
 
 
 def stored(constants: Sequence[te.Tensor]) -> tuple[Array, ...]:

@@ -65,7 +65,8 @@ def _sums(vector: te.Tensor, start: int, matrix: Array, target: Target) -> te.Te
 def _routine(target: Target) -> tuple[str, str, int]:
     """Its name, source and size."""
     has_vectors = target.has(Feature.HELIUM)
-    asm = Assembly(target, f"project_{'helium' if has_vectors else 'dsp'}", _PARAMETERS)
+    purpose = f"A vector times a packed matrix, of `blocks` times {_ROWS} rows and `steps` times {_STEP} columns."
+    asm = Assembly(target, f"project_{'helium' if has_vectors else 'dsp'}", _PARAMETERS, purpose)
     vector, weights, sums, blocks = asm.arguments
     first, place, left = asm.slot(), asm.slot(), asm.slot()
     asm(f"str {vector}, {first}", f"str {sums}, {place}", f"str {blocks}, {left}")

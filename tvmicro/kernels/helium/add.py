@@ -12,9 +12,8 @@ from tvmicro.kernels.base import Code, Cost, RowKernel
 from tvmicro.kernels.fixed_point import Addition, AffineSum
 from tvmicro.kernels.helium.common import cost_of, counted, fill
 from tvmicro.kernels.nodes import adds_images
+from tvmicro.kernels.source import ADD_PARAMETERS
 from tvmicro.targets import Feature, Target
-
-_PARAMETERS = ("uint8_t *arena", "const int32_t *first", "const int32_t *second", "const int32_t *out", "int32_t rows")
 
 
 class _Arithmetic:
@@ -107,7 +106,7 @@ class HeliumAdd(RowKernel):
         return Code(self._assemble(node, target).source())
 
     def _assemble(self, node: Node, target: Target) -> Assembly:
-        asm = Assembly(target, "KERNEL", _PARAMETERS)
+        asm = Assembly(target, "KERNEL", ADD_PARAMETERS, "Adds rows, four elements at a time.")
         (arena, *tables), rows = asm.arguments, asm.stacked_argument(4)
         asm.take("lr")
         arithmetic, (trips, rest) = _Arithmetic(asm, Addition.of(node)), divmod(node.output.strides[2], WORD)

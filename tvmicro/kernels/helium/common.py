@@ -8,10 +8,10 @@ from tvmicro.graph import Node
 from tvmicro.kernels.assembly import MAX_OFFSET, WORD, Assembly
 from tvmicro.kernels.base import Cost
 from tvmicro.kernels.nodes import is_int8_layer, window_of
+from tvmicro.kernels.source import ROW_PARAMETERS
 from tvmicro.targets import Target
 
 VECTOR = 16  # bytes
-ROW_PARAMETERS = ("uint8_t *arena", "const int32_t *in", "const int32_t *out", "int32_t rows")
 SUMS = ("r0", "r2", "r4", "r6", "r8", "r10", "r12", "lr")
 """VMLADAV accumulates in even registers only. This is the order in which LDM and STM move them."""
 
@@ -99,8 +99,8 @@ class RowFrame:
     rows: str
 
     @classmethod
-    def open(cls, target: Target, *parameters: str) -> "RowFrame":
-        asm = Assembly(target, "KERNEL", [*ROW_PARAMETERS, *parameters])
+    def open(cls, target: Target, purpose: str, *parameters: str) -> "RowFrame":
+        asm = Assembly(target, "KERNEL", [*ROW_PARAMETERS, *parameters], purpose)
         asm.reserve(WORD * len(SUMS))
         frame = cls(asm, *(asm.slot() for _ in ROW_PARAMETERS))
         asm(f"strd r0, r1, {frame.arena}", f"strd r2, r3, {frame.outputs}")

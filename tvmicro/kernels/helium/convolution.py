@@ -78,7 +78,8 @@ class HeliumConv(RowKernel):
         return Code(self._assemble(tiles, target).source(), (np.concatenate(parts, axis=1).ravel(),))
 
     def _assemble(self, tiles: Tiles, target: Target) -> Assembly:
-        frame = RowFrame.open(target, "const int8_t *weights", *["void *scratch"] * bool(tiles.scratch))
+        purpose = "Rows of a convolution, in tiles of four pixels by two channels."
+        frame = RowFrame.open(target, purpose, "const int8_t *weights", *["void *scratch"] * bool(tiles.scratch))
         asm, epilogue = frame.asm, TileEpilogue(tiles.node)
         addresses, result = asm.take_many(2, "vector")
         saved = asm.reserve(WORD * PIXELS)

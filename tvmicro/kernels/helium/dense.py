@@ -73,7 +73,7 @@ class HeliumDense(RowKernel):
         return Code(self._assemble(node, target).source(), (np.hstack(parts).ravel(),))
 
     def _assemble(self, node: Node, target: Target) -> Assembly:
-        frame = RowFrame.open(target, "const int8_t *weights")
+        frame = RowFrame.open(target, "A dense layer on each row, eight channels at a time.", "const int8_t *weights")
         asm, (_, height, _, channels), depth = frame.asm, node.output.shape, node.inputs[0].shape[3]
         source, result, weights, left = asm.take_many(4, "odd")
         starts = block_starts(depth)

@@ -155,7 +155,8 @@ class HeliumDepthwise(RowKernel):
 
 
 def _assemble(plan: _Plan, target: Target) -> Assembly:
-    frame = RowFrame.open(target, "const int8_t *weights", "const int32_t *table", "void *scratch")
+    purpose = "Rows of a depthwise convolution. Scratch interleaves the input, so that a gather gives a window."
+    frame = RowFrame.open(target, purpose, "const int8_t *weights", "const int32_t *table", "void *scratch")
     asm, staged, (_, height, _, channels) = frame.asm, plan.staged, plan.node.output.shape
     starts, bases = plan.starts, list(dict.fromkeys(plan.bases.values()))
     constants = f"[sp, #{asm.reserve(2 * WORD)}]"

@@ -13,9 +13,10 @@ from tvmicro.kernels.base import Code, Cost, Kernel, RowKernel
 from tvmicro.kernels.fixed_point import Requantization, quantize_multiplier, stored_range
 from tvmicro.kernels.generic.activations import byte_table
 from tvmicro.kernels.generic.operands import Format
-from tvmicro.kernels.helium.common import ROW_PARAMETERS, VECTOR, cost_of
+from tvmicro.kernels.helium.common import VECTOR, cost_of
 from tvmicro.kernels.helium.epilogue import Rescale
 from tvmicro.kernels.nodes import is_all_int8
+from tvmicro.kernels.source import ROW_PARAMETERS
 from tvmicro.targets import Feature, Target
 
 
@@ -52,7 +53,7 @@ class HeliumTable(RowKernel):
         return Code(self._assemble(node, target).source(), (table.astype(np.int8),))
 
     def _assemble(self, node: Node, target: Target) -> Assembly:
-        asm = Assembly(target, "KERNEL", [*ROW_PARAMETERS, "const int8_t *table"])
+        asm = Assembly(target, "KERNEL", [*ROW_PARAMETERS, "const int8_t *table"], "Looks up each byte.")
         arena, inputs, outputs, rows = asm.arguments
         asm.take("lr")
         (table, source, result), (indices, values) = asm.take_many(3), asm.take_many(2, "vector")
@@ -93,7 +94,8 @@ class HeliumMul(Kernel):
 
     def _assemble(self, node: Node, target: Target) -> Assembly:
         assert isinstance(node.op, ops.Binary)
-        asm = Assembly(target, "KERNEL", ["const int8_t *first", "const int8_t *second", "int8_t *out"])
+        parameters = ["const int8_t *first", "const int8_t *second", "int8_t *out"]
+        asm = Assembly(target, "KERNEL", parameters, "Multiplies, four elements at a time.")
         (first, second), result, length = node.inputs, node.output, min(tensor.size for tensor in node.inputs)
         multiplier, shift = np.array([quantize_multiplier(first.scale * second.scale / result.scale)]).T
         limits = stored_range(node.op.clamp, result.dtype, result.scale, result.zero_point)

@@ -15,7 +15,7 @@ from tvmicro.kernels.fixed_point import Requantization, mean_scaling, stored_ran
 from tvmicro.kernels.helium.common import VECTOR, block_starts, clamp, fill
 from tvmicro.kernels.helium.epilogue import Rescale
 from tvmicro.kernels.nodes import is_all_int8, mean_shape
-from tvmicro.resources import render
+from tvmicro.kernels.source import c_source
 from tvmicro.targets import Feature, Target
 
 _MAX_AVERAGED = 2896  # while 128 × count² < 2^30, a product with the reciprocal rounds as the division does
@@ -25,7 +25,7 @@ _PARAMETERS = ("const int8_t *base", "const int32_t *rows", "int8_t *to", "int32
 
 @dataclass(frozen=True)
 class Reduction:
-    """KERNEL_window reduces `width` pixels from each of `height` rows, which start at `base + rows[y]`."""
+    """What pooling and the mean share: the function for one window."""
 
     lanes: int
     vectors: int
@@ -40,7 +40,8 @@ class Reduction:
         """Leave each result in the bottom byte of its lane."""
 
     def _assemble(self, node: Node, target: Target, channels: int, size: tuple[int, int], *extra: str) -> Assembly:
-        asm = Assembly(target, "KERNEL_window", [*_PARAMETERS, *extra])
+        purpose = "Reduces `width` pixels from each of `height` rows, which start at `base + rows[y]`."
+        asm = Assembly(target, "KERNEL_window", [*_PARAMETERS, *extra], purpose)
         (base, rows, to, height), bits, block = asm.arguments, 8 * VECTOR // self.lanes, self.lanes * self.vectors
         is_max, starts = node.op.name == "max_pool", block_starts(channels, block)
         asm.take("lr")
@@ -107,7 +108,7 @@ class HeliumPool(Reduction, RowKernel):
         return Cost(pixels * (one.cycles + _DRIVER_CYCLES), one.flash + 200, stack=one.stack + 96, call_cycles=20)
 
     def generate(self, node: Node, target: Target) -> Code:
-        driver = render("kernels/helium/pool.c.j2", op=node.op, data=node.inputs[0], result=node.output)
+        driver = c_source("helium/pool", op=node.op, data=node.inputs[0], result=node.output)
         return Code(f"{self._window(node, target).source()}\n{driver}")
 
 
@@ -151,5 +152,5 @@ class HeliumMean(Reduction, Kernel):
 
     def generate(self, node: Node, target: Target) -> Code:
         asm, (batches, count, channels) = self._window(node, target)
-        driver = render("kernels/helium/mean.c.j2", batches=batches, count=count, channels=channels)
+        driver = c_source("helium/mean", batches=batches, count=count, channels=channels)
         return Code(f"{asm.source()}\n{driver}")

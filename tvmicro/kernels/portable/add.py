@@ -10,7 +10,8 @@ from tvmicro.graph import Node
 from tvmicro.kernels.base import Code, Cost, RowKernel
 from tvmicro.kernels.fixed_point import Addition
 from tvmicro.kernels.nodes import adds_images
-from tvmicro.kernels.portable.common import helpers, rescale_cycles, slowdown, source
+from tvmicro.kernels.portable.common import helpers, rescale_cycles, slowdown
+from tvmicro.kernels.source import c_source
 from tvmicro.targets import Target
 
 
@@ -38,5 +39,5 @@ class PortableAdd(RowKernel):
 
     def generate(self, node: Node, target: Target) -> Code:
         addition = Addition.of(node)
-        text = source("add", unroll=self.unroll, length=node.output.strides[2], addition=addition)
+        text = c_source("portable/add", unroll=self.unroll, length=node.output.strides[2], addition=addition)
         return Code(text, helpers=() if addition.affine() else helpers("rescale"))

@@ -3,12 +3,7 @@
 from functools import cache
 from importlib.resources import files
 
-from tvmicro.resources import render
 from tvmicro.targets import Feature, Target
-
-
-def source(template: str, **values: object) -> str:
-    return render(f"kernels/portable/{template}.c.j2", **values)
 
 
 @cache

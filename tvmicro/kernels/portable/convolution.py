@@ -11,7 +11,8 @@ from tvmicro.graph import Node, ops
 from tvmicro.kernels.base import Code, Cost, RowKernel
 from tvmicro.kernels.fixed_point import Requantization
 from tvmicro.kernels.nodes import filters_of, has_int8_operands, window_of
-from tvmicro.kernels.portable.common import helpers, rescale_cycles, slowdown, source
+from tvmicro.kernels.portable.common import helpers, rescale_cycles, slowdown
+from tvmicro.kernels.source import c_source
 from tvmicro.targets import Target
 
 _TILES = (1, 2, 4, 8)
@@ -69,8 +70,8 @@ class _Convolution(RowKernel):
             scaling.multipliers[kept].astype(np.int32),
             scaling.shifts[kept].astype(np.int8),
         )
-        text = source(
-            "convolution",
+        text = c_source(
+            "portable/convolution",
             kernel=self,
             window=window,
             data=data,

@@ -8,7 +8,8 @@ from tvmicro.graph import Node
 from tvmicro.kernels.base import Code, Cost, Kernel
 from tvmicro.kernels.fixed_point import mean_scaling
 from tvmicro.kernels.nodes import mean_shape
-from tvmicro.kernels.portable.common import helpers, rescale_cycles, slowdown, source
+from tvmicro.kernels.portable.common import helpers, rescale_cycles, slowdown
+from tvmicro.kernels.source import c_source
 from tvmicro.targets import Target
 
 _RUN = 256  # values that are summed in 16 bits
@@ -43,8 +44,8 @@ class PortableMean(Kernel):
         assert shape
         (data,), (batches, count, channels) = node.inputs, shape
         multiplier, shift = mean_scaling(node)
-        text = source(
-            "mean",
+        text = c_source(
+            "portable/mean",
             kernel=self,
             batches=batches,
             count=count,

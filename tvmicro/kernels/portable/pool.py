@@ -9,7 +9,8 @@ from tvmicro.graph import Node, ops
 from tvmicro.kernels.base import Code, Cost, RowKernel
 from tvmicro.kernels.fixed_point import stored_range
 from tvmicro.kernels.nodes import is_all_int8
-from tvmicro.kernels.portable.common import helpers, slowdown, source
+from tvmicro.kernels.portable.common import helpers, slowdown
+from tvmicro.kernels.source import c_source
 from tvmicro.targets import Feature, Target
 
 _LANE_CAPACITY = 257  # bytes that a 16-bit sum holds
@@ -52,8 +53,8 @@ class PortablePool(RowKernel):
         assert isinstance(node.op, ops.Pool)
         result, window = node.output, node.op.window
         low, high = stored_range(node.op.clamp, result.dtype, result.scale, result.zero_point)
-        text = source(
-            "pool",
+        text = c_source(
+            "portable/pool",
             kernel=self,
             unroll_rows=self._unrolls_rows(window),
             is_max=node.op.kind == "max_pool",

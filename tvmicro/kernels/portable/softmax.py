@@ -10,7 +10,8 @@ from tvmicro.graph import Array, Node, ops
 from tvmicro.kernels.base import Code, Cost, Kernel
 from tvmicro.kernels.generic.reductions import exponentials, softmax_scaling
 from tvmicro.kernels.nodes import is_all_int8
-from tvmicro.kernels.portable.common import helpers, rescale_cycles, source
+from tvmicro.kernels.portable.common import helpers, rescale_cycles
+from tvmicro.kernels.source import c_source
 from tvmicro.targets import Target
 
 _NEGLIGIBLE = 2**11  # a smaller exponential adds nothing to the sum, and its own share rounds to zero
@@ -49,5 +50,5 @@ class PortableSoftmax(Kernel):
 
     def generate(self, node: Node, target: Target) -> Code:
         table, depth = _table(node), node.output.shape[-1]
-        text = source("softmax", rows=node.output.size // depth, depth=depth, entries=len(table))
+        text = c_source("portable/softmax", rows=node.output.size // depth, depth=depth, entries=len(table))
         return Code(text, (table,), helpers("rescale"))

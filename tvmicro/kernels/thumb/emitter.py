@@ -13,8 +13,8 @@ _NEAR, _FAR = 120, 1000  # instructions that ARMv6-M's conditional and plain bra
 class Thumb(Assembly):
     """On ARMv6-M, sums live in the high registers, which can only add, and all else in the low ones."""
 
-    def __init__(self, target: Target, name: str, parameters: Sequence[str]) -> None:
-        super().__init__(target, name, parameters)
+    def __init__(self, target: Target, name: str, declarations: Sequence[str], purpose: str) -> None:
+        super().__init__(target, name, declarations, purpose)
         self.thumb2 = target.has(Feature.THUMB2)
         self.cursors: list[Cursor] = []
 

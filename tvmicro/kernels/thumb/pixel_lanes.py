@@ -10,6 +10,7 @@ import numpy as np
 
 from tvmicro.kernels.assembly import WORD
 from tvmicro.kernels.base import Cost
+from tvmicro.kernels.source import c_source
 from tvmicro.kernels.thumb.emitter import Cursor, Thumb
 from tvmicro.kernels.thumb.epilogue import Epilogue
 from tvmicro.kernels.thumb.family import (
@@ -26,7 +27,6 @@ from tvmicro.kernels.thumb.family import (
 )
 from tvmicro.kernels.thumb.layer import Layer
 from tvmicro.kernels.thumb.packing import MAX_WORDS, Packing
-from tvmicro.resources import render
 from tvmicro.targets import Target
 
 _MAX_UNROLL = 32
@@ -78,7 +78,8 @@ class PixelLanes(ThumbKernel):
 
     def build(self, layer: Layer, epilogue: Epilogue, target: Target) -> Built:
         packing = Packing(self.lanes, layer.bits)
-        asm = Thumb(target, "KERNEL_tile", ["uint32_t *scratch", "const uint32_t *table"])
+        purpose = f"All output channels of the {self.lanes} pixels whose patches are packed in scratch."
+        asm = Thumb(target, "KERNEL_tile", ["uint32_t *scratch", "const uint32_t *table"], purpose)
         packed, table = map(asm.cursor, asm.arguments)
         # ARMv6-M loads unsigned bytes faster, and weights with a zero point fit a byte only with one.
         signed = asm.thumb2 and not layer.weight_zero
@@ -116,7 +117,7 @@ class PixelLanes(ThumbKernel):
                 packed.advance(-WORD * packing.size * (1 + layer.depth))
 
         def source() -> str:
-            return asm.source() + render("kernels/thumb/pixel_lanes.c.j2", layer=layer, packing=packing)
+            return asm.source() + c_source("thumb/pixel_lanes", layer=layer, packing=packing)
 
         words = np.concatenate(parts)
         return Built(self._cost(layer, packing, asm, words.nbytes), words, source)

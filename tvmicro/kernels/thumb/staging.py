@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from tvmicro.graph import Array
 from tvmicro.kernels.assembly import WORD, listed
 from tvmicro.kernels.base import Cost
+from tvmicro.kernels.source import c_source
 from tvmicro.kernels.thumb.emitter import Thumb
 from tvmicro.kernels.thumb.family import Axis, Built, tiles
 from tvmicro.kernels.thumb.layer import Layer
-from tvmicro.resources import render
 from tvmicro.targets import Target
 
 _COPIES_IN_A_TRIP = 4
 
 
 def row_function(target: Target) -> Thumb:
-    """Computes one row of the output. `in` is the top left tap of its first window."""
-    return Thumb(target, "KERNEL_row", ["const int8_t *in", "int8_t *out", "const uint32_t *table"])
+    purpose = "One row of the output. `in` is the top left tap of its first window."
+    return Thumb(target, "KERNEL_row", ["const int8_t *in", "int8_t *out", "const uint32_t *table"], purpose)
 
 
 def _whole_words(size: int) -> int:
@@ -55,7 +55,7 @@ class Staging:
     def _copier(self, target: Target) -> Thumb | None:
         if not self.is_needed or self.length % WORD:
             return None
-        asm = Thumb(target, "KERNEL_copy", ["int8_t *to", "const uint8_t *from"])
+        asm = Thumb(target, "KERNEL_copy", ["int8_t *to", "const uint8_t *from"], f"Copies {self.length} bytes.")
         to, source = asm.arguments
         reader, words = asm.cursor(source), self.length // WORD
         batch = min(asm.spare - 2 * asm.thumb2, words)
@@ -80,7 +80,7 @@ class Staging:
         )
 
         def source() -> str:
-            driver = render("kernels/thumb/staging.c.j2", staging=self, layer=layer, copies_words=bool(copier))
+            driver = c_source("thumb/staging", staging=self, layer=layer, copies_words=bool(copier))
             return "\n".join([*(function.source() for function in (copier, row) if function), driver])
 
         return Built(cost, table, source)
