@@ -1,6 +1,8 @@
 """Every family, present and future, over random shapes, quantisation, layouts and placements of rows."""
 
+import re
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -49,14 +51,26 @@ def random_steps(family, target, rng, count):
     raise AssertionError(f"{family.family} suits only {len(steps)} of the random nodes: add a maker to cases.py")
 
 
+def check_declarations(step, target):
+    """What the compiler takes a family's word for."""
+    source = step.kernel.generate(step.node, target).source
+    heads = re.findall(r"^(\w.*) KERNEL\w*\(", source, re.MULTILINE)
+    assert heads
+    assert all(re.match("(NAKED |NOINLINE )?static ", head) for head in heads), "--code-section would miss a function"
+    if step.by_rows:
+        inputs, outputs = (
+            tuple(t if t.is_constant else replace(t, shape=(3 * t.shape[0], *t.shape[1:])) for t in tensors)
+            for tensors in (step.node.inputs, step.node.outputs)
+        )
+        tripled = step.kernel.cost(replace(step.node, inputs=inputs, outputs=outputs), target)
+        assert tripled.cycles == pytest.approx(3 * step.cost.cycles), "the estimate must cover every image of a batch"
+
+
 @pytest.mark.parametrize(("family", "board"), FAMILIES)
 @pytest.mark.parametrize("optimised", [True, pytest.param(False, marks=pytest.mark.long)], ids=["optimised", "O0"])
 def test_family_matches_the_reference(family, board, optimised, pytestconfig):
     rng = np.random.default_rng([zlib.crc32(family.family.encode()), optimised, pytestconfig.getoption("--seed")])
     board, flags = boards.find_board(board), cases.pick(rng, LEVELS) if optimised else ["-O0", "-fno-builtin"]
-    check_steps(
-        random_steps(family, board.target, rng, 16 if optimised else 8),
-        board,
-        rng,
-        flags=flags if board.emulated else (),
-    )
+    steps = random_steps(family, board.target, rng, 16 if optimised else 8)
+    check_steps(steps, board, rng, flags=flags if board.emulated else ())
+    check_declarations(steps[0], board.target)

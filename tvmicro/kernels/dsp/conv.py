@@ -27,12 +27,18 @@ _FRAME_CYCLES = 26  # of a routine, outside its loop over pixels
 _CALL_CYCLES, _FILL_CYCLES = 16, 5  # in the C: around a call of assembly, and for an element of padding
 
 
+class _Patches(NamedTuple):
+    column: int  # elements
+    stride: int  # bytes from one patch to the next
+    scratch: int
+
+
 class _Plan(NamedTuple):
     numbers: Arithmetic
     matmul: Matmul
     widening: Widening | None
     routines: dict[str, Routine]
-    calls: dict[str, float]  # of each routine, for the whole node
+    calls: dict[str, float]  # of each routine, for one image
     span: int
     scratch: int
 
@@ -85,7 +91,7 @@ class DspConv(DspKernel):
         tile = pixels, 2 if channels <= 2 else 8 if pixels == 1 and channels % 8 == 0 else 4
         fast = cls(dual_issue, sources[0], *tile, _FAST_UNROLL, 2, single=True)
         spans = [replace(fast, span=span)._canonical(node) for span in _SPANS]
-        kernels = [[fast, *(k for k in spans if k._layout(node)[2] <= most)][-1] for most in _USUAL_SCRATCH]
+        kernels = [[fast, *(k for k in spans if k._patches(node).scratch <= most)][-1] for most in _USUAL_SCRATCH]
         compact = replace(fast, channels=min(4 // pixels, fast.channels), unroll=4, single=False)
         kernels += [fast, replace(kernels[0], unroll=4, single=False), compact]
         if "wide" in sources:
@@ -118,23 +124,22 @@ class DspConv(DspKernel):
         apart = self.source == "patches" or (self.source == "strip" and window_of(node).size[1] == 1)
         return apart and self.pixels == 2 and node.output.shape[2] % 2 == 1 and node.output.shape[1] > 1
 
-    def _layout(self, node: Node) -> tuple[int, int, int]:
-        """In scratch: the elements of a column, the bytes from one patch to the next, and the bytes in all."""
+    def _patches(self, node: Node) -> _Patches:
         window, depth = window_of(node), node.inputs[0].shape[3]
         if self.source in ("wide", "direct"):
-            return depth, self.reads().strides(1, depth, 1)[0] * window.stride[1], 0
+            return _Patches(depth, self.reads().strides(1, depth, 1)[0] * window.stride[1], 0)
         column = window.size[0] * depth
         columns_apart = window.stride[1] if self.source == "strip" and window.size[1] > 1 else window.size[1]
         column += column * columns_apart % 2  # so that every patch starts on a word
         patches = min(self.span, node.output.shape[2]) if self.pixels == 1 else self.span
         size = 2 * column * ((patches - 1) * columns_apart + window.size[1])
-        return column, 2 * column * columns_apart, size + size % 4
+        return _Patches(column, 2 * column * columns_apart, size + size % 4)
 
     def _plan(self, node: Node, target: Target) -> _Plan:
         numbers, window, data = arithmetic(node), window_of(node), node.inputs[0]
         assert numbers
         _, height, width, channels = node.output.shape
-        column, patch_stride, scratch = self._layout(node)
+        column, patch_stride, scratch = self._patches(node)
         depth, carries = column * window.size[1], self._carries(node)
         is_odd = self.pixels == 2 and width % 2 == 1
         matmul = Matmul(
@@ -163,10 +168,8 @@ class DspConv(DspKernel):
             further = (groups / calls["multiply"] - 1) * (once.cycles - _FRAME_CYCLES)
             routines["multiply"] = once._replace(cycles=once.cycles + further)
         if is_odd:
-            unroll = self.unroll if self.single else 2
-            routines["single"] = replace(matmul, pixels=1, scattered=False, unroll=unroll).routine(
-                "KERNEL_single", target
-            )
+            single = replace(matmul, pixels=1, scattered=False, unroll=self.unroll if self.single else 2)
+            routines["single"] = single.routine("KERNEL_single", target)
         widening = None
         if scratch:
             gap = window.stride[1] if window.size[1] == 1 else window.dilation[1]
@@ -181,17 +184,17 @@ class DspConv(DspKernel):
         return _Plan(numbers, matmul, widening, routines, calls, span, scratch)
 
     def cost(self, node: Node, target: Target) -> Cost:
-        plan, window, height = self._plan(for_estimate(node), target), window_of(node), node.output.shape[1]
+        plan, window, (batch, height, _, _) = self._plan(for_estimate(node), target), window_of(node), node.output.shape
         cycles = sum(plan.calls[name] * (routine.cycles + _CALL_CYCLES) for name, routine in plan.routines.items())
-        cycles += height * _FILL_CYCLES * (window.before[1] + window.after[1]) * self._layout(node)[0]
+        cycles += height * _FILL_CYCLES * (window.before[1] + window.after[1]) * self._patches(node).column
         flash = plan.matmul.stream_size + sum(routine.size + 50 for routine in plan.routines.values())
         stack = DRIVER_STACK + max(routine.stack for routine in plan.routines.values())
         band = 2 if self._carries(node) else 1
-        return Cost(cycles, flash, plan.scratch, stack, call_cycles=30, band=band)
+        return Cost(batch * cycles, flash, plan.scratch, stack, call_cycles=30, band=band)
 
     def generate(self, node: Node, target: Target) -> Code:
         plan, data = self._plan(node, target), node.inputs[0]
-        filters, column = plan.numbers.filters, self._layout(node)[0]
+        filters, column = plan.numbers.filters, self._patches(node).column
         if plan.widening or self.source == "direct":
             filters = filters[..., plan.widening.order if plan.widening else word_order(column)]
         columns = filters.transpose(0, 2, 1, 3).reshape(len(filters), filters.shape[2], -1)

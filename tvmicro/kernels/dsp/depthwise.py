@@ -16,7 +16,7 @@ from tvmicro.targets import Target
 _MAX_SUMS = 8
 _MAX_VARIANTS = 4  # of a row's tiles, each with its own code
 _UNROLLS = (24, 64, 128)
-_STYLES = ((False, False), (False, True), (True, False))
+_STYLES = ((False, False), (False, True), (True, False))  # planar, packed
 _PLANAR = Layout(planar=True, wide=True)
 
 
@@ -32,9 +32,9 @@ class DspDepthwise(DspKernel):
 
     @classmethod
     def _space(cls, node: Node, dual_issue: bool) -> Iterator[Self]:
-        for style, tile, unroll in itertools.product(_STYLES, _tiles(node), _UNROLLS):
-            if not (style[1] and node.inputs[1].zero_point):
-                yield cls(dual_issue, *style, *tile, unroll)
+        for (planar, packed), tile, unroll in itertools.product(_STYLES, _tiles(node), _UNROLLS):
+            if not (packed and node.inputs[1].zero_point):
+                yield cls(dual_issue, planar, packed, *tile, unroll)
 
     @classmethod
     def _favourites(cls, node: Node, dual_issue: bool) -> Iterator[Self]:
@@ -98,7 +98,7 @@ class DspDepthwise(DspKernel):
         routine = row.routine(target)
         cycles = node.output.shape[1] * (routine.cycles + 16 + 14 * window.size[0]) + scratch
         stack = DRIVER_STACK + 4 * window.size[0] + routine.stack
-        return Cost(cycles, routine.size + row.stream_size + 150, scratch, stack, call_cycles=30)
+        return Cost(node.output.shape[0] * cycles, routine.size + row.stream_size + 150, scratch, stack, call_cycles=30)
 
     def generate(self, node: Node, target: Target) -> Code:
         row, numbers = self._row(node)

@@ -36,15 +36,11 @@ class DspWinograd(DspKernel):
 
     @classmethod
     def _space(cls, node: Node, dual_issue: bool) -> Iterator[Self]:
-        numbers = arithmetic(node)
-        if not numbers or numbers.weight_zero or not isinstance(node.op, ops.Conv) or node.op.groups != 1:
+        if not isinstance(node.op, ops.Conv) or node.op.groups != 1:
             return
-        window, (channels, *_, depth) = node.op.window, numbers.filters.shape
-        if (
-            (window.size, window.stride, window.dilation) != ((3, 3), (1, 1), (1, 1))
-            or depth % 2
-            or depth < _LEAST_DEPTH
-        ):
+        window, (channels, *_, depth) = node.op.window, node.inputs[1].shape
+        is_suited = (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1)) and depth % 2 == 0
+        if not is_suited or depth < _LEAST_DEPTH or not (numbers := arithmetic(node)) or numbers.weight_zero:
             return
         for shape, batch, unroll in itertools.product(_SHAPES, _BATCHES, (4, 8, _FAST_UNROLL)):
             kernel = cls(dual_issue, *shape, batch, unroll)
@@ -108,6 +104,7 @@ class DspWinograd(DspKernel):
         cycles += count * _TILE_CYCLES + down * 2 * widening.column * _FILL_CYCLES
         flash = 4 * groups * (tiles.filter_words + tiles.constant_words) + sum(r.size for r in routines.values()) + 400
         stack = DRIVER_STACK + 4 * self.rows * (held + 2) + max(routine.stack for routine in routines.values())
+        cycles *= node.output.shape[0]
         return Cost(cycles, flash, self._scratch(tiles), stack, call_cycles=40, band=bands * self.rows)
 
     def generate(self, node: Node, target: Target) -> Code:
