@@ -2,6 +2,7 @@
 
 import subprocess
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,9 @@ SANITIZED = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 
 def step_for(node, kernel, target, writes=None):
+    """With activations of its own, so that one node can stand on a bench many times."""
+    inputs = tuple(tensor if tensor.is_constant else replace(tensor) for tensor in node.inputs)
+    node = replace(node, inputs=inputs, outputs=tuple(map(replace, node.outputs)))
     node = with_layouts(node, kernel.reads(), writes or Layout())
     return Step(node, kernel, kernel.cost(node, target))
 

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
+import tvmicro
 from tests.kernels import cases
 from tests.kernels.harness import check_steps, step_for
-from tests.kernels.test_helium import apart
 from tests.kernels.test_sweep import random_steps
 from tvmicro import boards, kernels
-from tvmicro.graph import Node, Tensor, ops
+from tvmicro.graph import Builder, Node, Tensor, ops
 from tvmicro.targets import TARGETS
 
 SAME = ops.Window((3, 3), before=(1, 1), after=(1, 1))
@@ -53,9 +53,7 @@ def test_every_winograd_method_over_ragged_blocks_with_a_residual(board, family)
     node = Node(op, (*conv.inputs, Tensor("other", conv.output.shape, conv.output.dtype)), conv.outputs)
     methods = {(k.height, k.width, k.compact): k for k in kernels.families()[family].candidates(node, board.target)}
     assert len(methods) == 7
-    check_steps(
-        [step_for(apart(node), kernel, board.target) for kernel in methods.values()], board, np.random.default_rng(1)
-    )
+    check_steps([step_for(node, kernel, board.target) for kernel in methods.values()], board, np.random.default_rng(1))
 
 
 @pytest.mark.parametrize("family", ["conv_f32_fpu", "winograd_f32_fpu", "conv_f32_helium"])
@@ -64,3 +62,14 @@ def test_assembled_products_also_run_in_a_build_without_float_instructions(famil
     flags = ["-O0", *["-mcpu=cortex-m55+nomve.fp"] * ("helium" in family)]
     rng = np.random.default_rng(0)
     check_steps(random_steps(kernels.families()[family], board.target, rng, 5), board, rng, flags=flags)
+
+
+@pytest.mark.long
+def test_a_maximum_passes_over_nan_as_tflm_does():
+    net = Builder()
+    graph = net.build(net.max_pool(net.input((1, 2, 64, 16)), (2, 2)))
+    values = np.random.default_rng(0).normal(size=(1, 2, 64, 16)).astype(np.float32)
+    values[:, 0, ::2, :8] = values[:, 1, 1::2, 4:] = np.nan
+    with tvmicro.connect(tvmicro.build(graph, "host")) as session:
+        (pooled,) = session.run(values)
+    np.testing.assert_array_equal(pooled[0, 0], np.nanmax(values.reshape(2, 32, 2, 16), axis=(0, 2)))

@@ -31,14 +31,7 @@ def int8(name, shape, scale=1.0, zero_point=0):
     return Tensor(name, shape, np.dtype(np.int8), Quantization((scale,), (zero_point,)))
 
 
-def apart(node):
-    """With activations of its own, so that one node can stand on a bench many times."""
-    inputs = tuple(tensor if tensor.is_constant else replace(tensor) for tensor in node.inputs)
-    return replace(node, inputs=inputs, outputs=(replace(node.output),))
-
-
 def check(steps, rng, inputs=None):
-    steps = [replace(step, node=apart(step.node)) for step in steps]
     check_steps(steps, boards.find_board("qemu_m55"), rng, inputs)
 
 

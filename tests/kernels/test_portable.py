@@ -1,7 +1,5 @@
 """Sizes that the sweep does not reach."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from tests.kernels import cases
@@ -18,10 +16,6 @@ def tensor(shape, scale=0.1, zero_point=3):
     return Tensor("tensor", shape, np.dtype(np.int8), Quantization((scale,), (zero_point,)))
 
 
-def apart(node):
-    return replace(node, inputs=tuple(map(replace, node.inputs)), outputs=(replace(node.output),))
-
-
 def test_sums_that_fill_or_outgrow_sixteen_bits():
     board, steps = boards.find_board("host"), []
     for size in ((257, 1), (43, 6), (30, 20)):
@@ -30,7 +24,7 @@ def test_sums_that_fill_or_outgrow_sixteen_bits():
             (PortableMean, ops.Reduce("mean", (1, 2))),
             (PortablePool, ops.Pool("average_pool", ops.Window(size))),
         ):
-            *_, widest = family.candidates(node := apart(Node(op, *operands)), board.target)
+            *_, widest = family.candidates(node := Node(op, *operands), board.target)
             steps.append(step_for(node, widest, board.target))
     inputs = [[np.broadcast_to(np.int8([127, -128, 126, 127]), step.node.inputs[0].shape)] for step in steps]
     check_steps(steps, board, np.random.default_rng(0), inputs)

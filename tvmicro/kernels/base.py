@@ -29,7 +29,10 @@ class Cost:
 
 @dataclass(frozen=True)
 class Code:
-    """C that defines the static function KERNEL. Equal sources and equal constants are emitted once."""
+    """C that defines the static function KERNEL. Equal sources and equal constants are emitted once.
+
+    Each function's definition starts its line with `static`, `NAKED static` or `NOINLINE static`.
+    """
 
     source: str
     constants: tuple[Array, ...] = ()  # each is aligned to 4, and passed as a pointer to its own type

@@ -36,12 +36,9 @@ def layer(op, shape, weights, factor, bias=0, zero_points=(0, 0)):
     return Node(op, (data, filters, constant("bias", np.broadcast_to(bias, channels).astype(np.int32))), (result,))
 
 
-def check(trials, target=M4):
+def check(trials):
     """Trials are (node, kernel, input), and optionally the layout to write."""
-    steps = []
-    for node, kernel, _, *writes in trials:
-        own = replace(node, inputs=(replace(node.inputs[0]), *node.inputs[1:]), outputs=(replace(node.output),))
-        steps.append(step_for(own, kernel, target, *writes))
+    steps = [step_for(node, kernel, M4, *writes) for node, kernel, _, *writes in trials]
     inputs = [[np.broadcast_to(values, node.inputs[0].shape).astype(np.int8)] for node, _, values, *_ in trials]
     check_steps(steps, boards.find_board("qemu_m4"), np.random.default_rng(0), inputs)
 

@@ -85,9 +85,10 @@ def test_check_finds_an_implementation_that_differs_from_its_reference(tflite_fi
 def test_named_choices_are_the_nodes_search_space(tflite_file):
     tvmicro.register_operator("Roll", implementation=in_te, reference=in_numpy)
     board = boards.find_board("host")
-    candidates = kernels.candidates(tvmicro.load(tflite_file).nodes[0], board.target)
+    node = tvmicro.load(tflite_file).nodes[0]
+    candidates = kernels.candidates(node, board.target)
     assert [kernel.choices for kernel in candidates] == ['{"tile": 1}', '{"tile": 2}', '{"tile": 4}']
-    steps = [harness.step_for(tvmicro.load(tflite_file).nodes[0], kernel, board.target) for kernel in candidates]
+    steps = [harness.step_for(node, kernel, board.target) for kernel in candidates]
     harness.check_steps(steps, board, np.random.default_rng(0))
 
 

@@ -18,28 +18,31 @@ from tvmicro.kernels.generic.family import Generic
 EVERY = [(key, types) for key, options in SIGNATURES.items() for types in options]
 
 
-def _valid_inputs(rng, node):
+def _needs_positive_inputs(node):
     """Floats stay in the domain of the function, so that a peak exists to measure errors by."""
+    has_domain = node.op.name in ("log", "sqrt", "rsqrt", "pow", "div", "floor_div", "floor_mod")
+    return has_domain and node.output.dtype.kind == "f"
+
+
+def _positive(values, least=0.25):
+    return np.asarray(np.abs(values) + np.float32(least))
+
+
+def _valid_inputs(rng, node):
     drawn = [nodes.values(rng, tensor) for tensor in node.activations]
-    if (
-        node.op.name in ("log", "sqrt", "rsqrt", "pow", "div", "floor_div", "floor_mod")
-        and node.output.dtype.kind == "f"
-    ):
-        return [np.asarray(np.abs(values) + np.float32(0.25)) for values in drawn]
-    return drawn
+    return [_positive(values) for values in drawn] if _needs_positive_inputs(node) else drawn
 
 
-def _unshared(node):
-    """A bench gives each operand a place of its own."""
-    inputs = [replace(tensor) for tensor in node.inputs]
-    if node.op.name in ("pow", "div", "floor_div", "floor_mod") and node.output.dtype.kind == "f":
-        inputs = [replace(t, data=np.asarray(np.abs(t.data) + np.float32(0.5))) if t.is_constant else t for t in inputs]
-    return replace(node, inputs=tuple(inputs))
+def _with_valid_constants(node):
+    if not _needs_positive_inputs(node):
+        return node
+    raised = (replace(t, data=_positive(t.data, 0.5)) if t.is_constant else t for t in node.inputs)
+    return replace(node, inputs=tuple(raised))
 
 
 def check(signatures, board_name, seed, flags=()):
     rng, board = np.random.default_rng(seed), boards.find_board(board_name)
-    drawn = [_unshared(nodes.random_node(rng, key, types)) for key, types in signatures]
+    drawn = [_with_valid_constants(nodes.random_node(rng, key, types)) for key, types in signatures]
     steps = [harness.step_for(node, Generic(), board.target) for node in drawn]
     harness.check_steps(steps, board, rng, [_valid_inputs(rng, node) for node in drawn], flags)
 

@@ -62,9 +62,9 @@ class _Winograd(Tiled):
 
     def _product(self, node: Node, target: Target) -> tuple[Product, int]:
         product, patches = super()._product(node, target)
-        return replace(
-            product, shape=replace(product.shape, outputs=self.channels)
-        ) if self.compact else product, patches
+        if self.compact:
+            product = replace(product, shape=replace(product.shape, outputs=self.channels))
+        return product, patches
 
     @property
     def name(self) -> str:
