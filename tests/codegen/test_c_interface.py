@@ -186,3 +186,11 @@ def test_the_same_model_gives_the_same_bytes_in_every_process():
 )
 def test_literals(value, text):
     assert ctext.literal(value) == text
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("optimize", ["speed", "flash"])
+def test_weights_that_are_not_finite_compile_without_a_warning(optimize):
+    net, weights = Builder(), np.resize(np.float32([np.inf, -np.inf, 3e38, 3e38]), (8, 3, 3, 8))
+    model = net.build(net.conv(net.input((1, 12, 12, 8)), weights))
+    assert "INFINITY" in "".join(tvmicro.compile(model, "cortex-m4", optimize=optimize).files.values())

@@ -130,6 +130,13 @@ def test_a_board_never_changes_the_code_that_was_asked_for_by_its_core():
         tvmicro.compile(model, "cortex-m4", board=small)
 
 
+def test_a_tensor_of_very_many_rows_is_planned_whole(tmp_path):
+    net = Network()
+    program = tvmicro.compile(net.build(net.convolve(net.image(1, 20_000, 2, 1), 1)), name="model", optimize="ram")
+    assert len(program.plan.schedule.calls) == 1
+    assert_runs_like_the_reference(program, tmp_path)
+
+
 def test_models_without_work_and_with_repeated_outputs(tmp_path):
     net = Network()
     data = net.image(1, 2, 2, 4)

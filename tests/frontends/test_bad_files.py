@@ -164,6 +164,13 @@ def test_a_small_file_cannot_ask_for_much(write, tmp_path):
     assert_refused_cheaply(path)
 
 
+def test_sizes_are_judged_before_any_operator_is_read(tmp_path):
+    m = Writer()
+    m.op("RELU", [m.tensor([1])], m.tensor([1]))  # reads what nothing has written
+    (path := tmp_path / "greedy.tflite").write_bytes(m.finish(large_activations(m)))
+    assert_refused_cheaply(path)
+
+
 def test_a_file_past_the_limit_is_not_read(tmp_path):
     with (path := tmp_path / "large.tflite").open("wb") as file:
         file.write(small_model())

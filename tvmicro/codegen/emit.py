@@ -122,7 +122,8 @@ class Emitter:
         return ["arena", *inputs, self._row_argument(step, node.output), "rows"]
 
     def _step_function(self, index: int, step: Step, kernel: Kernel) -> _StepFunction:
-        code = kernel.generate(step.node, self._target)
+        with np.errstate(all="ignore"):  # weights need not be finite
+            code = kernel.generate(step.node, self._target)
         self._helpers |= dict.fromkeys(code.helpers)
         if code.source not in self._kernels:
             self._kernel_names[kernel.name] += 1

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from tvmicro import kernels
 from tvmicro.codegen.sharing import work_of
 from tvmicro.graph import Layout, Node, Tensor
@@ -40,7 +42,8 @@ class Estimator:
     def cost(self, node: Node, kernel: Kernel) -> Cost | None:
         """`node` has the layouts that the kernel would get. None rules the kernel out."""
         if (key := (work_of(node), kernel)) not in self._costs:
-            self._costs[key] = kernel.cost(node, self.target)
+            with np.errstate(all="ignore"):  # weights need not be finite
+                self._costs[key] = kernel.cost(node, self.target)
         return self._costs[key]
 
     def least_cycles(self, node: Node) -> float:

@@ -12,6 +12,8 @@ from tvmicro.targets import Target
 
 __all__ = ["PADDING_ROW", "SYMBOL", "Code", "Cost", "Kernel", "RowKernel", "candidates", "families", "shortlist"]
 
+_MOST_ROWS = 1 << 14  # the planner places every row, which for millions would take hours
+
 
 @cache
 def families() -> dict[str, type[Kernel]]:
@@ -23,7 +25,10 @@ def families() -> dict[str, type[Kernel]]:
 
 def _eligible(node: Node, target: Target) -> Iterator[type[Kernel]]:
     has_residual = getattr(node.op, "residual", None) is not None
+    is_tall = any(len(t.shape) == 4 and t.shape[0] * t.shape[1] > _MOST_ROWS for t in (*node.activations, node.output))
     for family in families().values():
+        if is_tall and issubclass(family, RowKernel):
+            continue
         if target.has(family.needs) and (family.fuses_residual or not has_residual):
             yield family
 

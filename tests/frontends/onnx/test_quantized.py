@@ -73,6 +73,14 @@ def requantized(net, x, scale, zero_point):
     return net.DequantizeLinear(net.QuantizeLinear(x, np.float32(scale), zero_point), np.float32(scale), zero_point)
 
 
+def test_the_last_conversion_is_not_blamed_on_the_layer_whose_transpose_it_passes(tmp_path):
+    net, zero = Net(), np.int8(0)
+    weights = net.DequantizeLinear(np.ones((2, 2, 1, 1), np.int8), np.float32(0.1), zero)
+    x = requantized(net, net.Conv(requantized(net, net.input(1, 2, 3, 3), 0.1, zero), weights), 0.1, zero)
+    last = load(net.model(x), tmp_path).nodes[-1]
+    assert (last.op.name, last.layers[0].operator) == ("convert", "DequantizeLinear")
+
+
 LAYERS = {
     "average_pool": lambda net, x: net.AveragePool(x, kernel_shape=[3, 3], pads=[1] * 4),
     "depthwise": lambda net, x: net.AveragePool(x, kernel_shape=[3, 3], pads=[1] * 4, count_include_pad=1),

@@ -94,7 +94,9 @@ class _Lowering:
 
     def visit(self, node: Node) -> None:
         if twin := self.lower(node):
-            self.twins[node.output], self.unwritten[node.output] = twin, node.layers
+            # A conversion back that is only postponed past a move stays that of its own layer.
+            postponed = isinstance(node.op, ops.Reshape | ops.Transpose) and self.unwritten.get(node.inputs[0])
+            self.twins[node.output], self.unwritten[node.output] = twin, postponed or node.layers
             return
         for tensor in node.inputs:
             self.restore(tensor)

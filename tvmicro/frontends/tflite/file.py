@@ -1,6 +1,7 @@
 """The flatbuffer as plain values. Whatever is out of bounds in the file is found here."""
 
 import inspect
+import math
 import struct
 from collections import defaultdict
 from collections.abc import Iterable
@@ -22,6 +23,12 @@ def _names(enumeration: type) -> dict[int, str]:
 
 
 _OPERATORS, _OPTIONS, _TYPES = map(_names, (tflite.BuiltinOperator, tflite.BuiltinOptions, tflite.TensorType))
+DTYPES = {
+    **{name: np.dtype(name) for name in ("float16", "float32", "float64", "bool", "uint8", "uint16", "uint32")},
+    **{name: np.dtype(name) for name in ("int8", "int16", "int32", "int64")},
+    "int4": np.dtype(np.int8),
+    "resource": np.dtype(np.int32),
+}
 
 
 @dataclass(frozen=True)
@@ -67,6 +74,11 @@ def _getters(table: type) -> list[str]:
     return [name for name, method in methods if method.__code__.co_argcount == 1]
 
 
+def _type_of(tensor: Any) -> str:
+    number = tensor.Type()
+    return _TYPES.get(number, f"type {number}").lower()
+
+
 def _vector(values: Array | int) -> Array:
     """The generated accessors give 0 for an absent vector."""
     return values if isinstance(values, np.ndarray) else np.zeros(0, np.uint8)
@@ -86,11 +98,21 @@ class _Parser:
         tables = [model.Subgraphs(index) for index in range(model.SubgraphsLength())]
         limits.require_within(sum(t.OperatorsLength() for t in tables), limits.NODES, "the number of operators")
         limits.require_within(sum(t.TensorsLength() for t in tables), limits.TENSORS, "the number of tensors")
+        self.check_sizes(table.Tensors(index) for table in tables for index in range(table.TensorsLength()))
         if any(self.text(model.Metadata(i).Name()) == "COMPRESSION_METADATA" for i in range(model.MetadataLength())):
             raise ModelError("its weights were compressed for TFLM. Give the model as it was before compression.")
         if not tables:
             raise ValueError
         return [self.subgraph(table) for table in tables]
+
+    def check_sizes(self, tensors: Iterable[Any]) -> None:
+        """Comes before the slow reading of everything else, so that a long file is refused at once too."""
+        total = -2 * len(self.content) - limits.FOLDED_BYTES  # so much may be constants, of as few as 4 bits
+        for table in tensors:
+            shape, dtype = self.numbers(table.ShapeAsNumpy()), DTYPES.get(_type_of(table), np.dtype(np.uint8))
+            limits.check_tensor(self.text(table.Name()), shape, dtype)
+            total += math.prod(shape) * dtype.itemsize
+            limits.require_within(total, limits.ACTIVATION_BYTES, "the size of the activations so far")
 
     def subgraph(self, table: Any) -> Subgraph:
         tensors = tuple(self.tensor(table.Tensors(index), index) for index in range(table.TensorsLength()))
@@ -111,7 +133,7 @@ class _Parser:
             name=self.text(table.Name()) or f"tensor{index}",
             shape=shape,
             is_dynamic=-1 in self.numbers(table.ShapeSignatureAsNumpy()),
-            type=_TYPES.get(table.Type(), f"type {table.Type()}").lower(),
+            type=_type_of(table),
             quantization=parameters and self.quantization(parameters, len(shape)),
             content=self.buffer(self.model.Buffers(table.Buffer())) if table.Buffer() else _vector(0),
             is_variable=table.IsVariable(),

@@ -5,29 +5,21 @@ from dataclasses import replace
 import numpy as np
 
 from tvmicro.frontends.assembler import Assembler, Refusal
-from tvmicro.frontends.tflite.file import FileTensor
-from tvmicro.graph import Array, Tensor, limits, ops
+from tvmicro.frontends.tflite.file import DTYPES, FileTensor
+from tvmicro.graph import Array, Tensor, ops
 from tvmicro.graph.shapes import require
 from tvmicro.graph.verify import check_quantization
-
-_TYPES = {
-    **{name: np.dtype(name) for name in ("float16", "float32", "float64", "bool", "uint8", "uint16", "uint32")},
-    **{name: np.dtype(name) for name in ("int8", "int16", "int32", "int64")},
-    "int4": np.dtype(np.int8),
-    "resource": np.dtype(np.int32),
-}
 
 
 def declare(entry: FileTensor) -> Tensor:
     """As the file has it, without data."""
-    if entry.type not in _TYPES or (entry.type == "int4" and not entry.content.size):
+    if entry.type not in DTYPES or (entry.type == "int4" and not entry.content.size):
         raise Refusal(
             f"{entry.name!r} has the type {entry.type}", "Export the model with float32, int8 or int16 tensors."
         )
     if entry.encoding:
         raise Refusal(f"{entry.name!r} is {entry.encoding}", "Convert the model without that optimisation.")
-    dtype = _TYPES[entry.type]
-    limits.check_tensor(entry.name, entry.shape, dtype)
+    dtype = DTYPES[entry.type]
     tensor = Tensor(entry.name, entry.shape, dtype, entry.quantization if dtype.kind in "iu" else None)
     if not entry.content.size:  # a constant's is checked where it is used, since nothing reads a bias's
         check_quantization(tensor)
