@@ -18,6 +18,7 @@ def _environment() -> jinja2.Environment:
         loader=jinja2.FileSystemLoader([PACKAGE, TEMPLATES]),
         undefined=jinja2.StrictUndefined,
         autoescape=jinja2.select_autoescape(["html.j2"], default_for_string=False),
+        optimized=False,  # a template is rendered a few times, and optimising it takes longer
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,

@@ -42,6 +42,7 @@ def random_steps(family, target, rng, count):
         if not (choices := list(family.candidates(node, target)) if is_allowed else []):
             makers[maker] += 1
             continue
+        assert family in kernels.eligible(node, target), "its package's may_suit would hide this family"
         makers[maker], kernel = 0, cases.pick(rng, choices)
         is_image = node.output.dtype == np.int8 and len(node.output.shape) == 4
         layouts = [Layout(), *(filter(kernel.writes, LAYOUTS) if is_image else ())]

@@ -59,7 +59,7 @@ def plant(monkeypatch, flaws, shortlisted=None, alone=False):
             return Code(f"static void KERNEL(const float *x, float *y) {{ {BODIES[self.flaw]} }}")
 
     families = {} if alone else kernels.families()
-    monkeypatch.setattr(kernels, "families", lambda: {"planted": Planted, **families})
+    monkeypatch.setattr(kernels, "_families_in", lambda *packages: {"planted": Planted, **families})
     net = Builder("negate")
     return net.build(net.apply(ops.Unary("neg"), net.input((1, SIZE))))
 

@@ -77,4 +77,6 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     logging.getLogger("tvmicro").addHandler(NoteHandler(logging.WARNING))
-    sys.exit(_run())
+    status = _run()
+    gc.freeze()  # spares a last collection on the way out
+    sys.exit(status)

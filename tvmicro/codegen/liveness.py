@@ -3,14 +3,17 @@
 The unit is a cell: a run of bytes that no tensor, and no row of one that is used by rows, divides.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
 from tvmicro.codegen.aliasing import Aliasing, Block
 from tvmicro.codegen.steps import Call, Step, row_count
 from tvmicro.graph import Array, Graph, Tensor
+
+_Use = tuple[int, int, int]  # a time, and the start and the end of a span of cells
 
 
 @dataclass(frozen=True)
@@ -52,33 +55,38 @@ class Liveness:
             return np.arange(row_count(tensor) + 1) * tensor.strides[2]
         return np.array([0, tensor.nbytes])
 
-    def cells(self, tensor: Tensor, rows: range | None = None) -> slice:
-        edges = self._row_cells[tensor]
-        return slice(edges[0], edges[-1]) if rows is None else slice(edges[rows.start], edges[rows.stop])
+    def _whole(self, tensor: Tensor, time: int) -> _Use:
+        return time, self._row_cells[tensor][0], self._row_cells[tensor][-1]
 
-    def _touched(self, call: Call) -> Iterator[slice]:
-        step = self.steps[call.step]
-        if step.by_rows:
-            yield self.cells(step.node.output, range(call.first, call.first + call.rows))
-            for operand, tensor in enumerate(step.node.activations):
-                yield self.cells(tensor, step.rows_read(operand, call.first, call.rows))
-        elif step.kernel:
-            yield from map(self.cells, step.operands)
+    def _uses(self, timed_calls: Iterable[tuple[int, Call]]) -> Iterator[_Use]:
+        for time, (index, first, rows) in timed_calls:
+            step = self.steps[index]
+            if step.by_rows:
+                edges = self._row_cells[step.operands[-1]]
+                yield time, edges[first], edges[first + rows]
+                for operand, tensor in enumerate(step.node.activations):
+                    edges, read = self._row_cells[tensor], step.rows_read(operand, first, rows)
+                    yield time, edges[read.start], edges[read.stop]
+            elif step.kernel:
+                yield from (self._whole(tensor, time) for tensor in step.operands)
 
-    def _spans(self, timed_calls: Sequence[tuple[int, Call]], end: int) -> tuple[Array, Array]:
+    def _spans(self, timed_calls: Iterable[tuple[int, Call]], end: int) -> tuple[Array, Array]:
         """When each cell is first and last in use. Inputs are from -1 on, and results until `end`."""
-        pinned = [run.cells for run in self.runs if run.block.pinned]
-        uses = [(-1, cells) for cells in (*map(self.cells, self.graph.inputs), *pinned)]
-        uses += [(time, cells) for time, call in timed_calls for cells in self._touched(call)]
-        uses += [(end, cells) for cells in (*map(self.cells, self.graph.results), *pinned)]
+        uses = [*(self._whole(tensor, -1) for tensor in self.graph.inputs), *self._uses(timed_calls)]
+        uses += [self._whole(tensor, end) for tensor in self.graph.results]
+        uses += [(time, r.cells.start, r.cells.stop) for r in self.runs if r.block.pinned for time in (-1, end)]
         return self._first_and_last(uses, slice(0, len(self.sizes)))
 
     @staticmethod
-    def _first_and_last(uses: Sequence[tuple[int, slice]], within: slice) -> tuple[Array, Array]:
-        first, last = np.full((2, within.stop - within.start), -1)
-        for times, ordered in ((last, uses), (first, reversed(uses))):
-            for time, cells in ordered:
-                times[cells.start - within.start : cells.stop - within.start] = time
+    def _first_and_last(uses: Sequence[_Use], within: slice) -> tuple[Array, Array]:
+        """Both are -1 for a cell that is never used."""
+        times, starts, stops = np.fromiter(chain.from_iterable(uses), np.int64).reshape(-1, 3).T
+        counts = (stops - starts).clip(min=0)
+        cells = np.arange(counts.sum()) + np.repeat(starts - within.start - (counts.cumsum() - counts), counts)
+        times, last = np.repeat(times, counts), np.full(within.stop - within.start, -1)
+        np.maximum.at(last, cells, times)
+        first = last.copy()
+        np.minimum.at(first, cells, times)
         return first, last
 
     @staticmethod
@@ -90,7 +98,7 @@ class Liveness:
 
     def lifetimes(self, calls: Sequence[Call]) -> tuple[Array, Array]:
         """For the whole model's calls, the first and last during which each cell is in use."""
-        return self._spans(list(enumerate(calls)), len(calls))
+        return self._spans(enumerate(calls), len(calls))
 
     def _operands(self, group: range) -> list[Tensor]:
         return [tensor for index in group for tensor in self.steps[index].operands]
@@ -113,7 +121,7 @@ class Liveness:
 
     def growth(self, group: range, calls: Sequence[Call]) -> int:
         """The most that the calls of some neighbouring steps add to the bytes that are `held` before them."""
-        uses = [(time, cells) for time, call in enumerate(calls) for cells in self._touched(call)]
+        uses = list(self._uses(enumerate(calls)))
         within, born, dying = self._turnover(group)
         (first, last), sizes = self._first_and_last(uses, within), self.sizes[within]
         changes = np.zeros(len(calls) + 1, np.int64)

@@ -15,7 +15,7 @@ class Shape:
     """Rectangles that move together. Each row is (start, end, first call, last call); the start is relative."""
 
     rectangles: Array
-    alignment: int
+    alignment: int  # a power of two
     is_row: bool = False
 
     @cached_property
@@ -41,39 +41,56 @@ _ORDERS: tuple[Callable[[Shape], tuple[int, ...]], ...] = (
 _ROUNDS = 7
 _EFFORT = 6_000  # shapes placed, over all orders and rounds
 _NEAR_ENOUGH = 1.002
+_MOST_REMEMBERED = 4_000_000  # clashes, of which there can be as many as shapes squared
+_UNPLACED = np.int64(1 << 48)  # an offset that is in nothing's way
 
 
-def _lowest_offset(shape: Shape, placed: Array) -> int:
-    own = shape.rectangles
-    near = placed.compress((placed[2] <= shape.last) & (placed[3] >= shape.first), axis=1)
-    # The offset may not lie strictly between a low and its high.
-    if len(own) == 1:
-        lows, highs = near[0] - own[0, 1], near[1] - own[0, 0]
-    else:
-        mine, theirs = np.nonzero((own[:, 2, None] <= near[3]) & (own[:, 3, None] >= near[2]))
-        lows, highs = near[0, theirs] - own[mine, 1], near[1, theirs] - own[mine, 0]
-    order = lows.argsort()
-    reach = np.maximum.accumulate(np.concatenate([[0], highs[order]]))
-    offsets = -(-reach // shape.alignment) * shape.alignment
-    (fitting,) = (offsets[:-1] <= lows[order]).nonzero()
-    return int(offsets[fitting[0] if len(fitting) else -1])
+class _Packer:
+    """Places the same shapes in one order after another, and remembers which of them meet in time."""
 
+    def __init__(self, shapes: Sequence[Shape]) -> None:
+        self._indices = {shape: index for index, shape in enumerate(shapes)}
+        self._rectangles = np.concatenate([np.empty((0, 4), np.int64), *(s.rectangles for s in shapes)]).T.copy()
+        self._owners = np.repeat(np.arange(len(shapes)), [len(shape.rectangles) for shape in shapes])
+        self._remembered: dict[Shape, tuple[Array, Array, Array]] = {}
+        self._room = _MOST_REMEMBERED
 
-def _first_fit(shapes: Sequence[Shape]) -> dict[Shape, int]:
-    placed = np.empty((4, sum(len(shape.rectangles) for shape in shapes)), np.int64)
-    offsets, count = {}, 0
-    for shape in shapes:
-        offsets[shape] = offset = _lowest_offset(shape, placed[:, :count])
-        placed[:, count : count + len(shape.rectangles)] = (shape.rectangles + np.array([offset, offset, 0, 0])).T
-        count += len(shape.rectangles)
-    return offsets
+    def _clashes(self, shape: Shape) -> tuple[Array, Array, Array]:
+        """Shapes, with the distances from each one's offset strictly between which this one's may not lie."""
+        if shape in self._remembered:
+            return self._remembered[shape]
+        own, (starts, ends, firsts, lasts) = shape.rectangles, self._rectangles
+        (near,) = ((firsts <= shape.last) & (lasts >= shape.first)).nonzero()
+        mine, theirs = ((own[:, 2, None] <= lasts[near]) & (own[:, 3, None] >= firsts[near])).nonzero()
+        theirs = near[theirs]
+        clashes = self._owners[theirs], starts[theirs] - own[mine, 1], ends[theirs] - own[mine, 0]
+        if len(theirs) <= self._room:
+            self._remembered[shape], self._room = clashes, self._room - len(theirs)
+        return clashes
+
+    def _lowest_offset(self, shape: Shape, offsets: Array) -> int:
+        others, below, above = self._clashes(shape)
+        at = offsets[others]
+        lows = at + below
+        order = lows.argsort()
+        # Each candidate lies just above all that begin lower. The shape itself, not yet placed, comes last.
+        candidates = np.zeros(len(order), np.int64)
+        candidates[1:] = (at + above)[order[:-1]]
+        candidates = np.maximum.accumulate(candidates) + (shape.alignment - 1) & -shape.alignment
+        return int(candidates[(candidates <= lows[order]).argmax()])
+
+    def first_fit(self, order: Sequence[Shape]) -> dict[Shape, int]:
+        offsets, placed = np.full(len(order), _UNPLACED), {}
+        for shape in order:
+            offsets[self._indices[shape]] = placed[shape] = self._lowest_offset(shape, offsets)
+        return placed
 
 
 def _attempts(shapes: Sequence[Shape], floor: int) -> Iterator[tuple[dict[Shape, int], int]]:
     """After the first round, stepped shapes go first, and then whatever stuck out in the round before."""
-    orders = [sorted(shapes, key=order) for order in _ORDERS]
+    packer, orders = _Packer(shapes), [sorted(shapes, key=order) for order in _ORDERS]
     for order in orders * _ROUNDS:
-        offsets = _first_fit(order)
+        offsets = packer.first_fit(order)
         size = max((offset + shape.size for shape, offset in offsets.items()), default=0)
         yield offsets, size
         high = (size + floor) / 2

@@ -64,15 +64,19 @@ def _interleave(steps: dict[int, Step], rows: int) -> list[Call]:
     makers = {step.node.output: index for index, step in steps.items()}
     total = {index: step.images * step.height for index, step in steps.items()}
     done = dict.fromkeys(steps, 0)
+    feeders = {
+        index: [(operand, makers[t]) for operand, t in enumerate(step.node.activations) if step.by_rows and t in makers]
+        for index, step in steps.items()
+    }
     calls: list[Call] = []
 
     def advance(index: int, until: int) -> None:
         step = steps[index]
+        height, most = step.height, -(-rows // step.cost.band) * step.cost.band
         while (first := done[index]) < until:
-            count = min(-(-rows // step.cost.band) * step.cost.band, step.height - first % step.height)
-            for operand, tensor in enumerate(step.node.activations):
-                if step.by_rows and tensor in makers:
-                    advance(makers[tensor], step.rows_read(operand, first, count).stop)
+            count = min(most, height - first % height)
+            for operand, feeder in feeders[index]:
+                advance(feeder, step.rows_read(operand, first, count).stop)
             calls.append(Call(index, first, count))
             done[index] += count
 

@@ -63,7 +63,9 @@ class Step:
         image, row = divmod(first, self.height)
         top = row * stride - before
         bottom = top + (rows - 1) * stride + extent
-        return range(image * height + min(max(top, 0), height), image * height + max(min(bottom, height), 0))
+        if top < 0 or bottom > height:
+            top, bottom = min(max(top, 0), height), max(min(bottom, height), 0)
+        return range(image * height + top, image * height + bottom)
 
 
 def row_count(tensor: Tensor) -> int:

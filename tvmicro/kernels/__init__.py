@@ -1,10 +1,14 @@
-"""Generators of C and assembly. A family joins by standing in any module below this package."""
+"""Generators of C and assembly. A family joins by standing in any module of a package below this one.
+
+Each of those packages has `may_suit(node, target)`. Its modules are imported only for nodes that pass.
+"""
 
 import importlib
 import inspect
 import pkgutil
 from collections.abc import Iterator
 from functools import cache
+from types import ModuleType
 
 from tvmicro.graph import Node
 from tvmicro.kernels.base import PADDING_ROW, SYMBOL, Code, Cost, Kernel, RowKernel
@@ -16,27 +20,36 @@ _MOST_ROWS = 1 << 14  # the planner places every row, which for millions would t
 
 
 @cache
+def _packages() -> list[ModuleType]:
+    return [importlib.import_module(m.name) for m in pkgutil.iter_modules(__path__, f"{__name__}.") if m.ispkg]
+
+
+@cache
+def _families_in(*packages: ModuleType) -> dict[str, type[Kernel]]:
+    names = (m.name for package in packages for m in pkgutil.iter_modules(package.__path__, f"{package.__name__}."))
+    members = (member for name in names for _, member in inspect.getmembers(importlib.import_module(name)))
+    kernels = (member for member in members if inspect.isclass(member) and issubclass(member, Kernel))
+    return dict(sorted({kernel.family: kernel for kernel in kernels if "family" in vars(kernel)}.items()))
+
+
 def families() -> dict[str, type[Kernel]]:
-    modules = [importlib.import_module(found.name) for found in pkgutil.walk_packages(__path__, f"{__name__}.")]
-    members = (member for module in modules for _, member in inspect.getmembers(module, inspect.isclass))
-    found = {member.family: member for member in members if issubclass(member, Kernel) and "family" in vars(member)}
-    return dict(sorted(found.items()))
+    return _families_in(*_packages())
 
 
-def _eligible(node: Node, target: Target) -> Iterator[type[Kernel]]:
+def eligible(node: Node, target: Target) -> Iterator[type[Kernel]]:
+    """The families that are asked for candidates."""
     has_residual = getattr(node.op, "residual", None) is not None
     is_tall = any(len(t.shape) == 4 and t.shape[0] * t.shape[1] > _MOST_ROWS for t in (*node.activations, node.output))
-    for family in families().values():
-        if is_tall and issubclass(family, RowKernel):
-            continue
-        if target.has(family.needs) and (family.fuses_residual or not has_residual):
+    for family in _families_in(*(package for package in _packages() if package.may_suit(node, target))).values():
+        is_excluded = (has_residual and not family.fuses_residual) or (is_tall and issubclass(family, RowKernel))
+        if target.has(family.needs) and not is_excluded:
             yield family
 
 
 def candidates(node: Node, target: Target) -> list[Kernel]:
     """The node's whole search space."""
-    return [kernel for family in _eligible(node, target) for kernel in family.candidates(node, target)]
+    return [kernel for family in eligible(node, target) for kernel in family.candidates(node, target)]
 
 
 def shortlist(node: Node, target: Target) -> list[Kernel]:
-    return [kernel for family in _eligible(node, target) for kernel in family.shortlist(node, target)]
+    return [kernel for family in eligible(node, target) for kernel in family.shortlist(node, target)]

@@ -1,1 +1,8 @@
 """Int8 kernels for the DSP extension of the Cortex-M4, M7 and M33. docs/dsp-kernels.md explains them."""
+
+from tvmicro.graph import Node
+from tvmicro.targets import Feature, Target
+
+
+def may_suit(node: Node, target: Target) -> bool:
+    return target.has(Feature.DSP)

@@ -1,1 +1,8 @@
 """Int8 kernels for Helium, the vector extension of the Cortex-M55. docs/helium-kernels.md explains them."""
+
+from tvmicro.graph import Node
+from tvmicro.targets import Feature, Target
+
+
+def may_suit(node: Node, target: Target) -> bool:
+    return target.has(Feature.HELIUM)

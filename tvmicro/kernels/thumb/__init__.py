@@ -1,1 +1,8 @@
 """Generated assembly for the cores without DSP instructions: Cortex-M0+ and Cortex-M3. See docs/scalar-kernels.md."""
+
+from tvmicro.graph import Node
+from tvmicro.targets import Feature, Target
+
+
+def may_suit(node: Node, target: Target) -> bool:
+    return target.has(Feature.THUMB) and not target.has(Feature.DSP)

@@ -60,7 +60,7 @@ class ThumbKernel(RowKernel):
 
     @classmethod
     def _layer(cls, node: Node, target: Target) -> Layer | None:
-        layer = layer_of(node) if cls.accepts(node.op) and not target.has(Feature.DSP) else None
+        layer = layer_of(node) if cls.accepts(node.op) else None
         return layer if layer and _epilogue(layer, target, 0) else None
 
     @classmethod
