@@ -125,6 +125,19 @@ def test_weights_arena_and_kernels_go_in_their_sections_and_nothing_is_writable(
     assert sizes[".data"] == sizes[".bss"] == 0
 
 
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+def test_only_the_driver_stays_out_of_the_code_section(level, tmp_path):
+    program = tvmicro.compile(residual_network(), name="m", code_section=".itcm")
+    assert "fixed_rescale" in program.files["m.c"]
+    program.write(tmp_path)
+    assert cross_compile(tmp_path, "cortex-m4", level).returncode == 0
+    with (tmp_path / "m.o").open("rb") as stream:
+        elf = ELFFile(stream)
+        functions = [s for s in elf.get_section_by_name(".symtab").iter_symbols() if s["st_info"]["type"] == "STT_FUNC"]
+        cold = [function.name for function in functions if elf.get_section(function["st_shndx"]).name != ".itcm"]
+    assert all(name.startswith(("m_", "step")) for name in cold), cold
+
+
 def test_equal_layers_share_their_code_and_weights():
     def program(layers):
         net = Network()

@@ -73,3 +73,4 @@ def test_a_maximum_passes_over_nan_as_tflm_does():
     with tvmicro.connect(tvmicro.build(graph, "host")) as session:
         (pooled,) = session.run(values)
     np.testing.assert_array_equal(pooled[0, 0], np.nanmax(values.reshape(2, 32, 2, 16), axis=(0, 2)))
+    np.testing.assert_array_equal(reference.Interpreter(graph).run(values)[0], pooled)

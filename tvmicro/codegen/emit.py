@@ -110,6 +110,8 @@ class Emitter:
         table, scale = self._tables[tensor], f" * {stride}" if stride > 1 else ""
         if step.images == 1:
             return _sum(table.symbol, table.above - before, f"first{scale}")
+        if step.height == 1:
+            return _sum(table.symbol, table.above - before, f"first * {table.pitch}" if table.pitch > 1 else "first")
         image, row = f"first / {step.height} * {table.pitch}", f"first % {step.height}{scale}"
         return _sum(table.symbol, table.above - before, image, row)
 
@@ -138,9 +140,12 @@ class Emitter:
     def _kernel_source(self, source: str, symbol: str) -> str:
         # Out of line, a kernel has a frame of its own, which is what the stack bound counts on.
         source = re.sub(rf"^static void {SYMBOL}\(", f"NOINLINE static void {SYMBOL}(", source, flags=re.MULTILINE)
+        return self._placed(re.sub(rf"\b{SYMBOL}(?=\b|_)", symbol, source))
+
+    def _placed(self, source: str) -> str:
         if self._options.code_section:
-            source = re.sub(r"^(?=(NAKED |NOINLINE )?static [^=;(]*\()", "HOT ", source, flags=re.MULTILINE)
-        return re.sub(rf"\b{SYMBOL}(?=\b|_)", symbol, source).strip()
+            source = re.sub(r"^(?=(NAKED |NOINLINE |UNUSED )?static [^=;(]*\()", "HOT ", source, flags=re.MULTILINE)
+        return source.strip()
 
     def render(self, template: str, **values: object) -> str:
         needs = [step.kernel.needs for step in self._steps if step.kernel]
@@ -153,7 +158,7 @@ class Emitter:
             feature_tests=[test for feature, test in _FEATURE_TESTS.items() if any(feature in n for n in needs)],
             padding_row=PADDING_ROW,
             constants=self._constants.values(),
-            helpers=[helper.strip() for helper in self._helpers],
+            helpers=list(map(self._placed, self._helpers)),
             kernels=(self._kernel_source(source, symbol) for source, symbol in self._kernels.items()),
             tables={table.symbol: table.offsets for table in self._tables.values()},
             steps=self._functions,

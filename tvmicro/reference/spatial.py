@@ -21,7 +21,7 @@ def pool(op: ops.Pool, node: Node, data: Array) -> Array:
     """Integers are pooled as stored, so an average rounds away from stored zero."""
     values = data.astype(np.float64)
     if op.kind == "max_pool":
-        pooled = windows(values, op.window, -np.inf).max(axis=(4, 5))
+        pooled = np.fmax.reduce(windows(values, op.window, -np.inf), (4, 5), initial=-np.inf)  # TFLM passes over NaN
     else:
         counts = windows(np.ones_like(values[:1, :, :, :1]), op.window, 0).sum(axis=(4, 5))
         sums = windows(values, op.window, 0).sum(axis=(4, 5))
