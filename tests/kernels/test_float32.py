@@ -7,7 +7,7 @@ import tvmicro
 from tests.kernels import cases
 from tests.kernels.harness import check_steps, step_for
 from tests.kernels.test_sweep import random_steps
-from tvmicro import boards, kernels
+from tvmicro import boards, kernels, reference
 from tvmicro.graph import Builder, Node, Tensor, ops
 from tvmicro.targets import TARGETS
 
