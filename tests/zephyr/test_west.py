@@ -78,6 +78,10 @@ def test_a_project_is_reached_without_spaces_and_is_reconfigured_when_it_has_mov
             "undefined symbol LOGG",
         ),
         (
+            "scripts/kconfig/kconfig.py: Kconfig:119: 'a/Kconfig' not found\nCMake Error at k.cmake:3:\n  failed\n",
+            "'a/Kconfig' not found",
+        ),
+        (
             "No board named 'x' found.\nCMake Error at boards.cmake:2 (message):\n  Invalid BOARD\n",
             "No board named 'x'",
         ),

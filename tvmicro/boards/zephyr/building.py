@@ -24,6 +24,7 @@ _CAUSES = (
     r"^No board named .*",
     r"^(?:\S+: )?warning: (?:attempt to assign|ignoring malformed line|the value .* is invalid).*",
     r"^(?:devicetree error|.*\bfatal error): .*",
+    r"^\S*kconfig\.py: .*",
     r"^CMake Error.*\n(?:  .*\n)+",
 )
 
