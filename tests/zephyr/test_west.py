@@ -82,6 +82,16 @@ def test_a_project_is_reached_without_spaces_and_is_reconfigured_when_it_has_mov
             "'a/Kconfig' not found",
         ),
         (
+            "warning: SWO_HZ (defined at soc/Kconfig:6) defined without a type\n\n"
+            "error: Aborting due to Kconfig warnings\n\nCMake Error at kconfig.cmake:3:\n  failed\n",
+            "SWO_HZ (defined at soc/Kconfig:6) defined without a type",
+        ),
+        (
+            "error: ARM (defined at arch/Kconfig:3) is assigned in a configuration file, but is not directly\n"
+            "user-configurable (has no prompt).\n\nCMake Error at kconfig.cmake:3:\n  failed\n",
+            "but is not directly user-configurable",
+        ),
+        (
             "No board named 'x' found.\nCMake Error at boards.cmake:2 (message):\n  Invalid BOARD\n",
             "No board named 'x'",
         ),

@@ -24,6 +24,8 @@ _CAUSES = (
     r"^No board named .*",
     r"^(?:\S+: )?warning: (?:attempt to assign|ignoring malformed line|the value .* is invalid).*",
     r"^(?:devicetree error|.*\bfatal error): .*",
+    r"^(?:\S+: )?warning: .*(?=\n(?s:.*)^error: Aborting due to Kconfig warnings)",
+    r"^error: .*(?:\n.+)*(?=\n+CMake Error at \S*kconfig)",
     r"^\S*kconfig\.py: .*",
     r"^CMake Error.*\n(?:  .*\n)+",
 )
