@@ -7,10 +7,10 @@ import numpy as np
 
 from tvmicro.codegen.aliasing import alignment_of
 from tvmicro.codegen.emit import CALL_PARAMETERS, Emitter
-from tvmicro.codegen.memory import ARENA_ALIGNMENT, Memory
+from tvmicro.codegen.memory import ARENA_ALIGNMENT, MemoryPlan
 from tvmicro.codegen.options import Options
 from tvmicro.codegen.plan import DRIVER_STACK
-from tvmicro.codegen.steps import Call, Step, row_count
+from tvmicro.codegen.steps import Step, StepCall, row_count
 from tvmicro.codegen.storage import decode, encode
 from tvmicro.graph import Array, Tensor
 from tvmicro.module import Function, Module, Parameter
@@ -39,7 +39,7 @@ class Bench:
             scratch[index] = end
             self._ends.append(end + step.cost.scratch + _GUARD_SIZE)
         self.size = max(self._ends)
-        self._memory = Memory(self.size, self._rows, scratch, ())
+        self._memory = MemoryPlan(self.size, self._rows, scratch, ())
 
     def _place(self, tensor: Tensor, rows: int, start: int) -> int:
         length = tensor.nbytes // rows
@@ -60,11 +60,11 @@ class Bench:
         stack = max(step.cost.stack for step in self.steps) + DRIVER_STACK
         return Module(files, (Function("run_step", "bench_run_step", parameters, stack),))
 
-    def calls(self, index: int, rows: int | None = None) -> list[Call]:
+    def calls(self, index: int, rows: int | None = None) -> list[StepCall]:
         """Those that compute all of a step, at most `rows` rows at a time."""
         height = self.steps[index].height
         rows, images = rows or height, range(self.steps[index].images)
-        return [Call(index, n * height + y, min(rows, height - y)) for n in images for y in range(0, height, rows)]
+        return [StepCall(index, n * height + y, min(rows, height - y)) for n in images for y in range(0, height, rows)]
 
     def offset(self, tensor: Tensor) -> int:
         return self._memory.offset(tensor)

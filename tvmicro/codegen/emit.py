@@ -9,16 +9,16 @@ import numpy as np
 
 from tvmicro import ctext
 from tvmicro.codegen.aliasing import alignment_of
-from tvmicro.codegen.memory import Memory
+from tvmicro.codegen.memory import MemoryPlan
 from tvmicro.codegen.options import Options
-from tvmicro.codegen.steps import Call, Step
+from tvmicro.codegen.steps import Step, StepCall
 from tvmicro.graph import Array, Tensor
 from tvmicro.kernels import PADDING_ROW, SYMBOL, Kernel
 from tvmicro.module import Parameter
 from tvmicro.resources import render
 from tvmicro.targets import Feature, Target
 
-CALL_PARAMETERS = tuple(Parameter(name, np.dtype(np.int32), None) for name in Call._fields)
+CALL_PARAMETERS = tuple(Parameter(name, np.dtype(np.int32), None) for name in StepCall._fields)
 
 # Compilers take minutes and gigabytes over millions of numbers, and seconds over the same bytes as a string.
 _LARGEST_INITIALIZER = 1 << 18
@@ -74,7 +74,7 @@ def _sum(*terms: str | int) -> str:
 
 
 class Emitter:
-    def __init__(self, steps: Sequence[Step], memory: Memory, target: Target, name: str, options: Options) -> None:
+    def __init__(self, steps: Sequence[Step], memory: MemoryPlan, target: Target, name: str, options: Options) -> None:
         self._steps, self._memory, self._target, self._name, self._options = steps, memory, target, name, options
         self._constants: dict[tuple[str, bytes], Constant] = {}
         self._helpers: dict[str, None] = {}

@@ -10,7 +10,7 @@ from itertools import chain
 import numpy as np
 
 from tvmicro.codegen.aliasing import Aliasing, Block
-from tvmicro.codegen.steps import Call, Step, row_count
+from tvmicro.codegen.steps import Step, StepCall, row_count
 from tvmicro.graph import Array, Graph, Tensor
 
 _Use = tuple[int, int, int]  # a time, and the start and the end of a span of cells
@@ -45,7 +45,9 @@ class Liveness:
             sizes += np.diff(cuts).tolist()
         self.sizes = np.array(sizes, np.int64)
 
-        calls = [(i, Call(i, n * step.height, step.height)) for i, step in enumerate(steps) for n in range(step.images)]
+        calls = [
+            (i, StepCall(i, n * step.height, step.height)) for i, step in enumerate(steps) for n in range(step.images)
+        ]
         self._first_step, self._last_step = self._spans(calls, len(steps))
         self.held = self._live(self._first_step + 1, self._last_step, self.sizes, len(steps) + 1)
         """The bytes that are live just before each step, and after the last."""
@@ -58,7 +60,7 @@ class Liveness:
     def _whole(self, tensor: Tensor, time: int) -> _Use:
         return time, self._row_cells[tensor][0], self._row_cells[tensor][-1]
 
-    def _uses(self, timed_calls: Iterable[tuple[int, Call]]) -> Iterator[_Use]:
+    def _uses(self, timed_calls: Iterable[tuple[int, StepCall]]) -> Iterator[_Use]:
         for time, (index, first, rows) in timed_calls:
             step = self.steps[index]
             if step.by_rows:
@@ -70,7 +72,7 @@ class Liveness:
             elif step.kernel:
                 yield from (self._whole(tensor, time) for tensor in step.operands)
 
-    def _spans(self, timed_calls: Iterable[tuple[int, Call]], end: int) -> tuple[Array, Array]:
+    def _spans(self, timed_calls: Iterable[tuple[int, StepCall]], end: int) -> tuple[Array, Array]:
         """When each cell is first and last in use. Inputs are from -1 on, and results until `end`."""
         uses = [*(self._whole(tensor, -1) for tensor in self.graph.inputs), *self._uses(timed_calls)]
         uses += [self._whole(tensor, end) for tensor in self.graph.results]
@@ -96,7 +98,7 @@ class Liveness:
         np.add.at(changes, last + 1, -sizes)
         return changes.cumsum()[:length]
 
-    def lifetimes(self, calls: Sequence[Call]) -> tuple[Array, Array]:
+    def lifetimes(self, calls: Sequence[StepCall]) -> tuple[Array, Array]:
         """For the whole model's calls, the first and last during which each cell is in use."""
         return self._spans(enumerate(calls), len(calls))
 
@@ -119,7 +121,7 @@ class Liveness:
             *(array.tobytes() for array in (self.sizes[within], born, dying)),
         )
 
-    def growth(self, group: range, calls: Sequence[Call]) -> int:
+    def growth(self, group: range, calls: Sequence[StepCall]) -> int:
         """The most that the calls of some neighbouring steps add to the bytes that are `held` before them."""
         uses = list(self._uses(enumerate(calls)))
         within, born, dying = self._turnover(group)

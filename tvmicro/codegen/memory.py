@@ -8,7 +8,7 @@ import numpy as np
 from tvmicro.codegen.aliasing import alignment_of
 from tvmicro.codegen.liveness import CellRun, Liveness
 from tvmicro.codegen.packing import Shape, pack
-from tvmicro.codegen.schedule import Schedule
+from tvmicro.codegen.schedule import CallSchedule
 from tvmicro.codegen.steps import row_count
 from tvmicro.graph import Array, Tensor
 
@@ -27,7 +27,7 @@ class Region:
 
 
 @dataclass(frozen=True)
-class Memory:
+class MemoryPlan:
     size: int
     rows: Mapping[Tensor, tuple[int, ...]]  # a tensor that no kernel uses by rows has the one offset
     scratch: Mapping[int, int]  # by step
@@ -51,7 +51,7 @@ def _shapes(run: CellRun, sizes: Array, first: Array, last: Array) -> list[Shape
     return [Shape(merged, alignment)]
 
 
-def plan_memory(liveness: Liveness, schedule: Schedule) -> Memory:
+def plan_memory(liveness: Liveness, schedule: CallSchedule) -> MemoryPlan:
     first, last = liveness.lifetimes(schedule.calls)
     blocks = [(run, _shapes(run, liveness.sizes, first, last)) for run in liveness.runs]
     scratches, time = {}, 0
@@ -75,7 +75,7 @@ def plan_memory(liveness: Liveness, schedule: Schedule) -> Memory:
                 rows[tensor] = (starts[0] + offset,)
     owned: list[tuple[Tensor | None, Shape]] = [(None, shape) for shape in scratches.values()]
     owned += [(next(iter(run.block.members)), shape) for run, shapes in blocks for shape in shapes]
-    return Memory(
+    return MemoryPlan(
         size=max(-(-size // ARENA_ALIGNMENT), 1) * ARENA_ALIGNMENT,
         rows=rows,
         scratch={step: offsets[shape] for steps, shape in scratches.items() for step in steps},

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tvmicro.codegen.liveness import Liveness
-from tvmicro.codegen.memory import Memory, plan_memory
-from tvmicro.codegen.schedule import Schedule
+from tvmicro.codegen.memory import MemoryPlan, plan_memory
+from tvmicro.codegen.schedule import CallSchedule
 from tvmicro.codegen.sharing import kernel_flash
 from tvmicro.codegen.steps import Step, row_count
 from tvmicro.graph import Graph
@@ -33,7 +33,7 @@ class Plan:
     """Cycles and flash are static estimates. The arena is exact, and the stack is an upper bound."""
 
     liveness: Liveness
-    schedule: Schedule
+    schedule: CallSchedule
 
     @property
     def graph(self) -> Graph:
@@ -44,7 +44,7 @@ class Plan:
         return self.liveness.steps
 
     @cached_property
-    def memory(self) -> Memory:
+    def memory(self) -> MemoryPlan:
         return plan_memory(self.liveness, self.schedule)
 
     @cached_property

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tvmicro.codegen.liveness import Liveness
-from tvmicro.codegen.steps import Call, Step
+from tvmicro.codegen.steps import Step, StepCall
 
 _LONGEST_CHAIN = 16
 _DISPATCH_CYCLES = 30  # the driver's part of each call
@@ -18,7 +18,7 @@ class Interleaving:
     """Calls of the steps from `start` on. They serve any other steps of the same pattern too."""
 
     start: int
-    calls: list[Call]
+    calls: list[StepCall]
     further: Counter[int]  # the calls after an image's first, by the step's place in the group
     growth: int
 
@@ -37,17 +37,17 @@ class Group:
     extra_cycles: float
 
     @cached_property
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[StepCall]:
         shift = self.steps.start - self.order.start
-        return [Call(step + shift, first, rows) for step, first, rows in self.order.calls]
+        return [StepCall(step + shift, first, rows) for step, first, rows in self.order.calls]
 
 
 @dataclass(frozen=True)
-class Schedule:
+class CallSchedule:
     groups: tuple[Group, ...]
 
     @property
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[StepCall]:
         return [call for group in self.groups for call in group.calls]
 
     @property
@@ -59,7 +59,7 @@ class Schedule:
         return sum(group.extra_cycles for group in self.groups)
 
 
-def _interleave(steps: dict[int, Step], rows: int) -> list[Call]:
+def _interleave(steps: dict[int, Step], rows: int) -> list[StepCall]:
     """Calls of about `rows` rows, each made as late as the steps that read it allow."""
     makers = {step.node.output: index for index, step in steps.items()}
     total = {index: step.images * step.height for index, step in steps.items()}
@@ -68,7 +68,7 @@ def _interleave(steps: dict[int, Step], rows: int) -> list[Call]:
         index: [(operand, makers[t]) for operand, t in enumerate(step.node.activations) if step.by_rows and t in makers]
         for index, step in steps.items()
     }
-    calls: list[Call] = []
+    calls: list[StepCall] = []
 
     def advance(index: int, until: int) -> None:
         step = steps[index]
@@ -77,7 +77,7 @@ def _interleave(steps: dict[int, Step], rows: int) -> list[Call]:
             count = min(most, height - first % height)
             for operand, feeder in feeders[index]:
                 advance(feeder, step.rows_read(operand, first, count).stop)
-            calls.append(Call(index, first, count))
+            calls.append(StepCall(index, first, count))
             done[index] += count
 
     read = {tensor for step in steps.values() for tensor in step.node.activations}
@@ -145,7 +145,7 @@ class Scheduler:
                 if self._liveness.held[last + 1] <= limit / 2 and group:
                     return
 
-    def fastest(self, limit: float) -> Schedule | None:
+    def fastest(self, limit: float) -> CallSchedule | None:
         """The schedule with the least overhead whose live bytes stay within `limit`."""
         best: dict[int, tuple[float, Group | None]] = {0: (0, None)}
         for start in range(len(self._steps)):
@@ -159,9 +159,9 @@ class Scheduler:
         while last := best[end][1]:
             groups.append(last)
             end = last.steps.start
-        return Schedule(tuple(reversed(groups)))
+        return CallSchedule(tuple(reversed(groups)))
 
-    def frontier(self) -> Iterator[Schedule]:
+    def frontier(self) -> Iterator[CallSchedule]:
         """Ever smaller and slower schedules, starting with one call for each step."""
         limit = float("inf")
         while limit > 0 and (schedule := self.fastest(limit)):

@@ -9,7 +9,7 @@ from tvmicro.graph import Node, Tensor, ops
 from tvmicro.kernels import Cost, Kernel, RowKernel
 
 
-class Call(NamedTuple):
+class StepCall(NamedTuple):
     """Rows count through all images of a batch. A kernel on whole tensors has the one row."""
 
     step: int
@@ -70,3 +70,6 @@ class Step:
 
 def row_count(tensor: Tensor) -> int:
     return tensor.shape[0] * tensor.shape[1]
+
+
+Call = StepCall  # until deploy/arena.py has the new name

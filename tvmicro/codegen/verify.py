@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from tvmicro.codegen.memory import Memory
-from tvmicro.codegen.steps import Call, Step
+from tvmicro.codegen.memory import MemoryPlan
+from tvmicro.codegen.steps import Step, StepCall
 from tvmicro.errors import Error
 from tvmicro.graph import Array, Graph, Node, Tensor, ops
 
@@ -20,7 +20,7 @@ class PlanError(Error):
 class _Arena:
     """Each byte holds the name of the value that was last written to it."""
 
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, memory: MemoryPlan) -> None:
         self._memory = memory
         self.bytes = np.full(memory.size, _GARBAGE)
         self._names: dict[Tensor, Array] = {}
@@ -59,7 +59,7 @@ class _Arena:
             raise PlanError(f"{tensor.name!r} is overwritten while it is still needed, or read before it is written")
 
 
-def _rows_tapped(step: Step, operand: int, call: Call) -> list[int]:
+def _rows_tapped(step: Step, operand: int, call: StepCall) -> list[int]:
     window, height = step.window(operand), step.node.activations[operand].shape[1]
     image, first = divmod(call.first, step.height)
     tops = (row * window.stride[0] - window.before[0] for row in range(first, first + call.rows))
@@ -67,7 +67,7 @@ def _rows_tapped(step: Step, operand: int, call: Call) -> list[int]:
     return [image * height + row for row in taps if 0 <= row < height]
 
 
-def _run(arena: _Arena, memory: Memory, step: Step, call: Call) -> None:
+def _run(arena: _Arena, memory: MemoryPlan, step: Step, call: StepCall) -> None:
     assert step.kernel
     node = step.node
     written = range(call.first, call.first + call.rows) if step.by_rows else None
@@ -90,7 +90,7 @@ def _run(arena: _Arena, memory: Memory, step: Step, call: Call) -> None:
             arena.expect(tensor, rows)
 
 
-def verify(graph: Graph, steps: Sequence[Step], calls: Sequence[Call], memory: Memory) -> None:
+def verify(graph: Graph, steps: Sequence[Step], calls: Sequence[StepCall], memory: MemoryPlan) -> None:
     arena = _Arena(memory)
     given = (*graph.inputs, *(state.current for state in graph.states))
     for tensor in given:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from tvmicro.frontends.tflite.call import Call, converts
+from tvmicro.frontends.tflite.call import OperatorCall, converts
 from tvmicro.graph import Node, Tensor, ops
 from tvmicro.graph.make import make_node
 from tvmicro.graph.shapes import require
@@ -12,18 +12,18 @@ _DILATED = "around a convolution, folded into its dilation"
 
 
 def _shuffle(
-    call: Call, data: Tensor, split: tuple[int, ...], order: tuple[int, ...], shape: tuple[int, ...]
+    call: OperatorCall, data: Tensor, split: tuple[int, ...], order: tuple[int, ...], shape: tuple[int, ...]
 ) -> Tensor:
     return call.graph.reshape(call.graph.transpose(call.graph.reshape(data, split), order), shape)
 
 
-def _block_size(call: Call) -> int:
+def _block_size(call: OperatorCall) -> int:
     require(call.options["BlockSize"] > 0, "its block size is below 1")
     return int(call.options["BlockSize"])
 
 
 @converts("SPACE_TO_DEPTH", "transpose")
-def _space_to_depth(call: Call) -> Tensor:
+def _space_to_depth(call: OperatorCall) -> Tensor:
     data, block = call.image(0), _block_size(call)
     batch, height, width, channels = data.shape
     split = (batch * (height // block), block, width // block, block * channels)
@@ -31,14 +31,14 @@ def _space_to_depth(call: Call) -> Tensor:
 
 
 @converts("DEPTH_TO_SPACE", "transpose")
-def _depth_to_space(call: Call) -> Tensor:
+def _depth_to_space(call: OperatorCall) -> Tensor:
     data, block = call.image(0), _block_size(call)
     batch, height, width, channels = data.shape
     split = (batch * height, width, block, channels // block)
     return _shuffle(call, data, split, (0, 2, 1, 3), (batch, height * block, width * block, channels // block**2))
 
 
-def _blocking(call: Call) -> tuple[list[int], list[int], list[int]]:
+def _blocking(call: OperatorCall) -> tuple[list[int], list[int], list[int]]:
     """The block, and the padding or cropping before and after, for each spatial axis."""
     rank = len(call.input(0).shape)
     require(rank in (3, 4), f"its input has {rank} axes, not 3 or 4")
@@ -48,7 +48,7 @@ def _blocking(call: Call) -> tuple[list[int], list[int], list[int]]:
 
 
 @converts("SPACE_TO_BATCH_ND", "transpose", _DILATED)
-def _space_to_batch(call: Call) -> Tensor:
+def _space_to_batch(call: OperatorCall) -> Tensor:
     data, (block, before, after) = call.as_output(call.input(0)), _blocking(call)
     if any(before + after):
         data = call.emit(ops.Pad((0, *before, 0), (0, *after, 0), data.zero_point), [data])
@@ -62,7 +62,7 @@ def _space_to_batch(call: Call) -> Tensor:
 
 
 @converts("BATCH_TO_SPACE_ND", "transpose", _DILATED)
-def _batch_to_space(call: Call) -> Tensor:
+def _batch_to_space(call: OperatorCall) -> Tensor:
     data, (block, before, after) = call.input(0), _blocking(call)
     blocks, *counts, channels = data.shape
     batch = blocks // math.prod(block)
@@ -76,7 +76,7 @@ def _batch_to_space(call: Call) -> Tensor:
     return call.graph.slice(whole, dict(enumerate(kept, 1)))
 
 
-def _before_reshapes(call: Call, tensor: Tensor) -> Tensor:
+def _before_reshapes(call: OperatorCall, tensor: Tensor) -> Tensor:
     """Looks back through the reshapes that only add or drop axes of length 1, as a Conv1D has them."""
     while tensor not in call.reader.batched and (node := call.graph.producers.get(tensor)):
         source = node.inputs[0]
@@ -90,7 +90,7 @@ def _before_reshapes(call: Call, tensor: Tensor) -> Tensor:
     return tensor
 
 
-def _dilated_convolution(call: Call, block: list[int], kept: list[range]) -> Tensor | None:
+def _dilated_convolution(call: OperatorCall, block: list[int], kept: list[range]) -> Tensor | None:
     """SPACE_TO_BATCH_ND, a plain convolution and this BATCH_TO_SPACE_ND, as one node. The three are left unread."""
     node: Node | None = call.graph.producers.get(_before_reshapes(call, call.input(0)))
     if not (

@@ -17,7 +17,7 @@ _ACTIVATIONS = {0: ops.Clamp(), 1: ops.Clamp(0), 2: ops.Clamp(-1, 1), 3: ops.Cla
 
 
 @dataclass(frozen=True)
-class Call:
+class OperatorCall:
     reader: "Reader"
     operator: FileOperator
 
@@ -88,7 +88,7 @@ class Call:
         return self.graph.relabel(tensor, self.output.quantization) if tensor.dtype == self.output.dtype else tensor
 
 
-Converter = Callable[[Call], Tensor | Sequence[Tensor]]
+Converter = Callable[[OperatorCall], Tensor | Sequence[Tensor]]
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 from tvmicro.frontends import composites
 from tvmicro.frontends.assembler import Refusal
 from tvmicro.frontends.tflite import tensors
-from tvmicro.frontends.tflite.call import Call, converts
+from tvmicro.frontends.tflite.call import OperatorCall, converts
 from tvmicro.graph import Tensor, ops
 from tvmicro.graph.shapes import axis_of
 
@@ -24,64 +24,64 @@ _COMPARE = _kinds("EQUAL NOT_EQUAL LESS LESS_EQUAL", GREATER="less", GREATER_EQU
 _REDUCE = _kinds("MEAN SUM", REDUCE_PROD="prod", REDUCE_MAX="max", REDUCE_MIN="min", REDUCE_ANY="max", REDUCE_ALL="min")
 
 
-def _unary(call: Call) -> Tensor:
+def _unary(call: OperatorCall) -> Tensor:
     return call.emit(ops.Unary(_UNARY[call.operator.name]), [call.input(0)])
 
 
 @converts(" ".join(_CLAMPS), "clamp")
-def _clamp(call: Call) -> Tensor:
+def _clamp(call: OperatorCall) -> Tensor:
     return call.emit(ops.Unary("clamp", clamp=_CLAMPS[call.operator.name]), [call.input(0)])
 
 
 @converts("RELU6", "clamp", "does not rescale, as in TFLM")
-def _relu6(call: Call) -> Tensor:
+def _relu6(call: OperatorCall) -> Tensor:
     return call.graph.emit(ops.Unary("clamp", clamp=ops.Clamp(0, 6)), [call.input(0)])
 
 
 @converts("ELU", "elu")
-def _elu(call: Call) -> Tensor:
+def _elu(call: OperatorCall) -> Tensor:
     return call.emit(ops.Unary("elu", 1.0), [call.input(0)])
 
 
 @converts("LEAKY_RELU", "leaky_relu")
-def _leaky_relu(call: Call) -> Tensor:
+def _leaky_relu(call: OperatorCall) -> Tensor:
     return call.emit(ops.Unary("leaky_relu", call.options["Alpha"]), [call.input(0)])
 
 
 @converts("GELU", "gelu", "exact or approximate")
-def _gelu(call: Call) -> Tensor:
+def _gelu(call: OperatorCall) -> Tensor:
     return call.emit(ops.Unary("gelu_tanh" if call.options["Approximate"] else "gelu"), [call.input(0)])
 
 
 @converts("SQUARE", "mul")
-def _square(call: Call) -> Tensor:
+def _square(call: OperatorCall) -> Tensor:
     return call.emit(ops.Binary("mul"), [call.input(0)] * 2)
 
 
-def _binary(call: Call) -> Tensor:
+def _binary(call: OperatorCall) -> Tensor:
     return call.emit(ops.Binary(_BINARY[call.operator.name], call.activation), call.inputs)
 
 
 @converts("MAXIMUM MINIMUM", "maximum")
-def _extreme(call: Call) -> Tensor:
+def _extreme(call: OperatorCall) -> Tensor:
     op = ops.Binary("maximum" if call.operator.name == "MAXIMUM" else "minimum")
     return call.emit(op, [call.as_output(tensor) for tensor in call.inputs])
 
 
 @converts("ADD_N", remark="float32, int32 and int64 only")
-def _add_n(call: Call) -> Tensor:
+def _add_n(call: OperatorCall) -> Tensor:
     if call.output.quantization:
         raise Refusal("it does not run on quantised tensors", "Write the sum as single additions.")
     return reduce(lambda total, tensor: call.emit(ops.Binary("add"), [total, tensor]), call.inputs)
 
 
-def _compare(call: Call) -> Tensor:
+def _compare(call: OperatorCall) -> Tensor:
     name = call.operator.name
     return call.emit(ops.Compare(_COMPARE[name]), call.inputs[:: -1 if name.startswith("GREATER") else 1])
 
 
 @converts("SELECT SELECT_V2", "select")
-def _select(call: Call) -> Tensor:
+def _select(call: OperatorCall) -> Tensor:
     condition, chosen, other = call.input(0), call.as_output(call.input(1)), call.as_output(call.input(2))
     if call.operator.name == "SELECT" and len(condition.shape) == 1:  # it chooses along the first axis
         condition = call.graph.reshape(condition, condition.shape + (1,) * (len(chosen.shape) - 1))
@@ -89,12 +89,12 @@ def _select(call: Call) -> Tensor:
 
 
 @converts("QUANTIZE DEQUANTIZE", "convert", "also float16 constants")
-def _convert(call: Call) -> Tensor:
+def _convert(call: OperatorCall) -> Tensor:
     return tensors.convert(call.graph, call.input(0), call.output)
 
 
 @converts("CAST", "cast")
-def _cast(call: Call) -> Tensor:
+def _cast(call: OperatorCall) -> Tensor:
     graph, data, output = call.graph, call.input(0), call.output
     source, declared = call.reader.declared(call.operator.inputs[0]), call.reader.declared(call.operator.outputs[0])
     if tensors.is_legacy(source):
@@ -104,7 +104,7 @@ def _cast(call: Call) -> Tensor:
     return tensors.convert(graph, graph.relabel(data, declared.quantization), output)
 
 
-def _reduce(call: Call) -> Tensor:
+def _reduce(call: OperatorCall) -> Tensor:
     data, kind = call.input(0), _REDUCE[call.operator.name]
     axes = tuple(sorted({axis_of(axis, len(data.shape)) for axis in call.integers(1)} if data.shape else ()))
     if not axes:
@@ -117,7 +117,7 @@ def _reduce(call: Call) -> Tensor:
 
 
 @converts("ARG_MAX ARG_MIN", "argmax")
-def _arg_extreme(call: Call) -> Tensor:
+def _arg_extreme(call: OperatorCall) -> Tensor:
     data = call.input(0)
     axis = axis_of(call.integers(1, 1)[0], len(data.shape))
     op = ops.Reduce("argmax" if call.operator.name == "ARG_MAX" else "argmin", (axis,))
@@ -125,7 +125,7 @@ def _arg_extreme(call: Call) -> Tensor:
 
 
 @converts("CUMSUM", remark="float32, int32 and int64 only")
-def _cumulative_sum(call: Call) -> Tensor:
+def _cumulative_sum(call: OperatorCall) -> Tensor:
     data, options = call.input(0), call.options
     if data.quantization:
         raise Refusal("it does not run on quantised tensors", "Keep this layer in float32.")
@@ -134,17 +134,17 @@ def _cumulative_sum(call: Call) -> Tensor:
 
 
 @converts("SOFTMAX", "softmax")
-def _softmax(call: Call) -> Tensor:
+def _softmax(call: OperatorCall) -> Tensor:
     return call.emit(ops.Softmax(call.options["Beta"]), [call.input(0)])
 
 
 @converts("LOG_SOFTMAX", "log_softmax")
-def _log_softmax(call: Call) -> Tensor:
+def _log_softmax(call: OperatorCall) -> Tensor:
     return call.emit(ops.Softmax(log=True), [call.input(0)])
 
 
 @converts("L2_NORMALIZATION", "normalize", "no fused activation")
-def _normalize(call: Call) -> Tensor:
+def _normalize(call: OperatorCall) -> Tensor:
     if call.activation != ops.Clamp():
         raise Refusal("it has a fused activation", "Make the activation a layer of its own.")
     return call.emit(ops.Normalize(), [call.input(0)])

@@ -8,13 +8,13 @@ import numpy as np
 from tvmicro.frontends import composites
 from tvmicro.frontends.assembler import Refusal
 from tvmicro.frontends.tflite import tensors
-from tvmicro.frontends.tflite.call import Call, converts
+from tvmicro.frontends.tflite.call import OperatorCall, converts
 from tvmicro.graph import Tensor, constant, limits, ops
 from tvmicro.graph.shapes import axis_of, require
 
 
 @converts("SLICE", "slice")
-def _slice(call: Call) -> Tensor:
+def _slice(call: OperatorCall) -> Tensor:
     data = call.input(0)
     spans = zip(call.integers(1, len(data.shape)), call.integers(2, len(data.shape)), data.shape, strict=True)
     ranges = [range(start, length if size == -1 else start + size) for start, size, length in spans]
@@ -23,7 +23,7 @@ def _slice(call: Call) -> Tensor:
 
 
 @converts("STRIDED_SLICE", "slice", "every mask")
-def _strided_slice(call: Call) -> Tensor:
+def _strided_slice(call: OperatorCall) -> Tensor:
     data, starts = call.input(0), call.integers(1)
     stops, steps = call.integers(2, len(starts)), call.integers(3, len(starts))
     require(all(steps) and len(starts) <= limits.NUMPY_RANK, "a stride is zero, or there are too many")
@@ -61,13 +61,13 @@ def _strided_slice(call: Call) -> Tensor:
 
 
 @converts("REVERSE_V2", "slice")
-def _reverse(call: Call) -> Tensor:
+def _reverse(call: OperatorCall) -> Tensor:
     data = call.input(0)
     axes = {axis_of(axis, len(data.shape)) for axis in call.integers(1)}
     return call.graph.slice(data, {axis: range(data.shape[axis])[::-1] for axis in axes})
 
 
-def _pieces(call: Call, data: Tensor, axis: int, sizes: list[int]) -> list[Tensor]:
+def _pieces(call: OperatorCall, data: Tensor, axis: int, sizes: list[int]) -> list[Tensor]:
     is_whole = (
         len(sizes) == len(call.operator.outputs) and sum(sizes) == data.shape[axis] and min(sizes, default=-1) >= 0
     )
@@ -79,14 +79,14 @@ def _pieces(call: Call, data: Tensor, axis: int, sizes: list[int]) -> list[Tenso
 
 
 @converts("SPLIT", "slice")
-def _split(call: Call) -> list[Tensor]:
+def _split(call: OperatorCall) -> list[Tensor]:
     data, count = call.input(1), len(call.operator.outputs)
     axis = axis_of(call.integers(0, 1)[0], len(data.shape))
     return _pieces(call, data, axis, [data.shape[axis] // max(count, 1)] * count)
 
 
 @converts("SPLIT_V", "slice")
-def _split_v(call: Call) -> list[Tensor]:
+def _split_v(call: OperatorCall) -> list[Tensor]:
     data, sizes = call.input(0), call.integers(1)
     axis = axis_of(call.integers(2, 1)[0], len(data.shape))
     rest = data.shape[axis] - sum(sizes) - 1
@@ -94,14 +94,14 @@ def _split_v(call: Call) -> list[Tensor]:
 
 
 @converts("UNPACK", "slice")
-def _unpack(call: Call) -> list[Tensor]:
+def _unpack(call: OperatorCall) -> list[Tensor]:
     data = call.input(0)
     axis = axis_of(call.options["Axis"], len(data.shape))
     pieces = _pieces(call, data, axis, [1] * len(call.operator.outputs))
     return [call.graph.reshape(piece, data.shape[:axis] + data.shape[axis + 1 :], piece.name) for piece in pieces]
 
 
-def _take(call: Call, data: Tensor, indices: Tensor, axis: int) -> Tensor:
+def _take(call: OperatorCall, data: Tensor, indices: Tensor, axis: int) -> Tensor:
     if indices.is_constant and indices.size:
         is_inside = -data.shape[axis] <= indices.value.min() and indices.value.max() < data.shape[axis]
         require(is_inside, f"an index in {indices.name!r} is outside {data.shape}")
@@ -109,7 +109,7 @@ def _take(call: Call, data: Tensor, indices: Tensor, axis: int) -> Tensor:
 
 
 @converts("GATHER", "gather", "batch_dims only over axes of length 1; a run-time index outside reads the nearest end")
-def _gather(call: Call) -> Tensor:
+def _gather(call: OperatorCall) -> Tensor:
     data, indices = call.input(0), call.input(1)
     axis, batch = axis_of(call.options["Axis"], len(data.shape)), call.options["BatchDims"]
     batch += len(indices.shape) if batch < 0 else 0
@@ -120,7 +120,7 @@ def _gather(call: Call) -> Tensor:
 
 
 @converts("EMBEDDING_LOOKUP", "gather", "a quantised table may give float32")
-def _embedding_lookup(call: Call) -> Tensor:
+def _embedding_lookup(call: OperatorCall) -> Tensor:
     table = call.input(1)
     if call.output.dtype == np.float32 and table.quantization and table.quantization.axis is not None:
         table = tensors.convert(call.graph, table, call.output)
@@ -129,7 +129,7 @@ def _embedding_lookup(call: Call) -> Tensor:
 
 
 @converts("GATHER_ND", "gather")
-def _gather_nd(call: Call) -> Tensor:
+def _gather_nd(call: OperatorCall) -> Tensor:
     graph, data, indices = call.graph, call.input(0), call.input(1)
     require(indices.shape and 0 < indices.shape[-1] <= len(data.shape), f"{indices.shape} cannot index {data.shape}")
     require(indices.dtype in (np.int32, np.int64), f"its indices are {indices.dtype}")
@@ -141,7 +141,7 @@ def _gather_nd(call: Call) -> Tensor:
 
 
 @converts("DYNAMIC_UPDATE_SLICE", "concat", "at a constant position")
-def _update_slice(call: Call) -> Tensor:
+def _update_slice(call: OperatorCall) -> Tensor:
     data, update = call.as_output(call.input(0)), call.as_output(call.input(1))
     starts = call.integers(2, len(data.shape))
     fits = len(update.shape) == len(data.shape) and all(a <= b for a, b in zip(update.shape, data.shape, strict=True))

@@ -7,14 +7,14 @@ import numpy as np
 from tflite import Padding, TensorType
 
 from tvmicro.frontends.assembler import Refusal
-from tvmicro.frontends.tflite.call import Call, converts
+from tvmicro.frontends.tflite.call import OperatorCall, converts
 from tvmicro.graph import Tensor, constant, limits, ops
 from tvmicro.graph.shapes import pad_same, require
 
 _HYBRID = "int8 weights with float32 data are dequantised"
 
 
-def weights_for(call: Call, position: int, data: Tensor) -> Tensor:
+def weights_for(call: OperatorCall, position: int, data: Tensor) -> Tensor:
     """A hybrid layer's weights are dequantised, which is closer to the trained model than quantising its data."""
     weights = call.input(position)
     if data.dtype != np.float32 or not weights.quantization:
@@ -25,11 +25,11 @@ def weights_for(call: Call, position: int, data: Tensor) -> Tensor:
     return call.graph.emit(ops.Convert(), [weights], dtype=np.float32, name=weights.name)
 
 
-def _is_uint8(call: Call, position: int) -> bool:
+def _is_uint8(call: OperatorCall, position: int) -> bool:
     return call.reader.subgraph.tensors[call.operator.inputs[position]].type == "uint8"
 
 
-def bias_for(call: Call, position: int, data: Tensor, channels: int) -> Tensor:
+def bias_for(call: OperatorCall, position: int, data: Tensor, channels: int) -> Tensor:
     """Zeros if there is none. Its scale is dropped, since kernels take it to be the data's times the weights'."""
     is_wide = data.dtype == np.int16 and call.options["QuantizedBiasType"] != TensorType.INT32
     dtype = np.dtype(np.float32 if data.dtype == np.float32 else np.int64 if is_wide else np.int32)
@@ -40,7 +40,7 @@ def bias_for(call: Call, position: int, data: Tensor, channels: int) -> Tensor:
     return call.graph.emit(ops.Cast(), [bias], dtype=dtype) if bias.dtype == np.int16 else bias
 
 
-def _window(call: Call, size: tuple[int, ...], lengths: tuple[int, ...]) -> ops.Window:
+def _window(call: OperatorCall, size: tuple[int, ...], lengths: tuple[int, ...]) -> ops.Window:
     """Over an input of this height and width."""
     options = call.options
     stride = options["StrideH"], options["StrideW"]
@@ -50,7 +50,7 @@ def _window(call: Call, size: tuple[int, ...], lengths: tuple[int, ...]) -> ops.
     return pad_same(window, lengths) if options["Padding"] == Padding.SAME else window
 
 
-def _filter(call: Call, data: Tensor) -> Tensor:
+def _filter(call: OperatorCall, data: Tensor) -> Tensor:
     declared, weights = call.image(1), weights_for(call, 1, data)
     if weights.quantization and any(weights.quantization.zero_points) and not _is_uint8(call, 1):
         raise Refusal(f"its int8 weights, {weights.name!r}, have a zero point", "Quantise them symmetrically.")
@@ -59,7 +59,7 @@ def _filter(call: Call, data: Tensor) -> Tensor:
 
 
 @converts("CONV_2D", "conv", f"groups; {_HYBRID}")
-def _conv(call: Call) -> Tensor:
+def _conv(call: OperatorCall) -> Tensor:
     data = call.image(0)
     weights = _filter(call, data)
     window, groups = _window(call, weights.shape[1:3], data.shape[1:3]), data.shape[3] // weights.shape[3]
@@ -74,7 +74,7 @@ def _conv(call: Call) -> Tensor:
 
 
 @converts("DEPTHWISE_CONV_2D", "depthwise", _HYBRID)
-def _depthwise(call: Call) -> Tensor:
+def _depthwise(call: OperatorCall) -> Tensor:
     data = call.image(0)
     weights = _filter(call, data)
     op = ops.Depthwise(_window(call, weights.shape[1:3], data.shape[1:3]), call.activation)
@@ -82,7 +82,7 @@ def _depthwise(call: Call) -> Tensor:
 
 
 @converts("TRANSPOSE_CONV", "transposed_conv", _HYBRID)
-def _transposed_conv(call: Call) -> Tensor:
+def _transposed_conv(call: OperatorCall) -> Tensor:
     data = call.image(2)
     weights, (_, height, width, channels) = _filter(call, data), call.integers(0, 4)
     op = ops.TransposedConv(_window(call, weights.shape[1:3], (height, width)), call.activation)
@@ -91,7 +91,7 @@ def _transposed_conv(call: Call) -> Tensor:
 
 
 @converts("FULLY_CONNECTED", "dense", f"not shuffled weights; {_HYBRID}")
-def _dense(call: Call) -> Tensor:
+def _dense(call: OperatorCall) -> Tensor:
     if call.options["WeightsFormat"]:
         raise Refusal("its weights are shuffled for one CPU", "Convert the model again with the default format.")
     graph, data = call.graph, call.input(0)
@@ -112,7 +112,7 @@ def _dense(call: Call) -> Tensor:
 
 
 @converts("BATCH_MATMUL", "matmul", "runs as a dense layer where the right side is a constant matrix")
-def _matmul(call: Call) -> Tensor:
+def _matmul(call: OperatorCall) -> Tensor:
     graph, left = call.graph, call.input(0)
     right = weights_for(call, 1, left)
     require(min(len(left.shape), len(right.shape)) >= 2, "an input has fewer than two axes")
@@ -132,13 +132,13 @@ def _matmul(call: Call) -> Tensor:
     return graph.reshape(call.emit(ops.Dense(), inputs), (*left.shape[:-1], weights.shape[0]))
 
 
-def _pool_window(call: Call) -> ops.Window:
+def _pool_window(call: OperatorCall) -> ops.Window:
     return _window(call, (call.options["FilterHeight"], call.options["FilterWidth"]), call.image(0).shape[1:3])
 
 
 @converts("MAX_POOL_2D", "max_pool")
 @converts("AVERAGE_POOL_2D", "average_pool")
-def _pool(call: Call) -> Tensor:
+def _pool(call: OperatorCall) -> Tensor:
     op = ops.Pool(
         "max_pool" if call.operator.name == "MAX_POOL_2D" else "average_pool", _pool_window(call), call.activation
     )
@@ -146,7 +146,7 @@ def _pool(call: Call) -> Tensor:
 
 
 @converts("L2_POOL_2D", remark="float32 only")
-def _l2_pool(call: Call) -> Tensor:
+def _l2_pool(call: OperatorCall) -> Tensor:
     graph, data = call.graph, call.input(0)
     if data.dtype != np.float32:
         raise Refusal("it runs only in float32", "Keep this layer in float32, or use another pooling.")
@@ -155,7 +155,7 @@ def _l2_pool(call: Call) -> Tensor:
     return root if call.activation == ops.Clamp() else graph.emit(ops.Unary("clamp", clamp=call.activation), [root])
 
 
-def _resized_shape(call: Call) -> tuple[int, ...]:
+def _resized_shape(call: OperatorCall) -> tuple[int, ...]:
     data = call.image(0)
     shape = (data.shape[0], *call.integers(1, 2), data.shape[3])
     require(min(shape + data.shape) > 0, f"it resizes {data.shape} to {shape}")
@@ -164,7 +164,7 @@ def _resized_shape(call: Call) -> tuple[int, ...]:
 
 
 @converts("RESIZE_BILINEAR", "resize")
-def _resize_bilinear(call: Call) -> Tensor:
+def _resize_bilinear(call: OperatorCall) -> Tensor:
     aligns, centres = call.options["AlignCorners"], call.options["HalfPixelCenters"]
     require(not (aligns and centres), "it asks for both aligned corners and half-pixel centres")
     op = ops.Resize("align_corners" if aligns else "half_pixel" if centres else "asymmetric")
@@ -172,7 +172,7 @@ def _resize_bilinear(call: Call) -> Tensor:
 
 
 @converts("RESIZE_NEAREST_NEIGHBOR", "gather")
-def _resize_nearest(call: Call) -> Tensor:
+def _resize_nearest(call: OperatorCall) -> Tensor:
     data, shape, aligns = call.input(0), _resized_shape(call), bool(call.options["AlignCorners"])
     for axis in (2, 1):  # rows last, as they are copied whole
         length, count = data.shape[axis], shape[axis]

@@ -9,7 +9,7 @@ from tvmicro.errors import UsageError
 from tvmicro.frontends.assembler import Assembler
 from tvmicro.frontends.input_shapes import by_name
 from tvmicro.frontends.tflite import tensors
-from tvmicro.frontends.tflite.call import OPERATORS, Call
+from tvmicro.frontends.tflite.call import OPERATORS, OperatorCall
 from tvmicro.frontends.tflite.file import FileOperator, Subgraph
 from tvmicro.frontends.tflite.unknown import convert_unknown
 from tvmicro.graph import Array, Graph, Layer, State, Tensor, limits, ops
@@ -46,7 +46,7 @@ class Reader:
         self.assembler = assembler
         self.variables = Variables()
         self.handles: dict[int, object] = {}  # the key of the variable that a resource tensor stands for
-        self.batched: dict[Tensor, Call] = {}  # the SPACE_TO_BATCH_ND that gave a tensor
+        self.batched: dict[Tensor, OperatorCall] = {}  # the SPACE_TO_BATCH_ND that gave a tensor
         self._values: dict[int, Tensor] = {}
         self._results: dict[int, Tensor] = {}
         self._trusts_shapes = True
@@ -110,7 +110,7 @@ class Reader:
         return inputs
 
     def _convert(self, operator: FileOperator) -> None:
-        call = Call(self, operator)
+        call = OperatorCall(self, operator)
         support = None if operator.is_custom else OPERATORS.get(operator.name)
         converted = support.convert(call) if support else convert_unknown(call)
         results = [converted] if isinstance(converted, Tensor) else converted

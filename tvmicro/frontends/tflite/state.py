@@ -7,7 +7,7 @@ from tflite import ActivationFunctionType
 
 from tvmicro.errors import UnsupportedError
 from tvmicro.frontends.assembler import Refusal
-from tvmicro.frontends.tflite.call import Call, converts
+from tvmicro.frontends.tflite.call import OperatorCall, converts
 from tvmicro.frontends.tflite.layers import bias_for, weights_for
 from tvmicro.graph import Quantization, Tensor, constant, ops
 from tvmicro.graph.make import make_node
@@ -18,30 +18,30 @@ _LSTM_EXTRAS = {"peepholes": range(9, 12), "a projection": range(16, 18), "layer
 
 
 @converts("VAR_HANDLE", remark=_STATE)
-def _handle(call: Call) -> Tensor:
+def _handle(call: OperatorCall) -> Tensor:
     output = call.output
     call.reader.handles[call.operator.outputs[0]] = (call.options["Container"] or "", call.options["SharedName"])
     return call.graph.broadcast(constant(output.name, np.zeros((), np.int32)), output.shape)
 
 
-def _key(call: Call) -> object:
+def _key(call: OperatorCall) -> object:
     require(call.has(0) and call.operator.inputs[0] in call.reader.handles, "its first input is not a variable")
     return call.reader.handles[call.operator.inputs[0]]
 
 
 @converts("READ_VARIABLE", remark=_STATE)
-def _read(call: Call) -> Tensor:
+def _read(call: OperatorCall) -> Tensor:
     return call.reader.variables.read(_key(call), call.output)
 
 
 @converts("ASSIGN_VARIABLE", remark=_STATE)
-def _assign(call: Call) -> list[Tensor]:
+def _assign(call: OperatorCall) -> list[Tensor]:
     call.reader.variables.latest[_key(call)] = call.input(1)
     return []
 
 
 @converts("CALL_ONCE", remark="gives variables their first values")
-def _call_once(call: Call) -> list[Tensor]:
+def _call_once(call: OperatorCall) -> list[Tensor]:
     reader, index = call.reader, call.options["InitSubgraphIndex"]
     require(reader.subgraph is reader.subgraphs[0] and 0 < index < len(reader.subgraphs), f"it calls subgraph {index}")
     call.graph.charge(4096 * len(reader.subgraphs[index].operators))
@@ -54,7 +54,7 @@ def _call_once(call: Call) -> list[Tensor]:
     return []
 
 
-def _state(call: Call, position: int, shape: tuple[int, int]) -> Tensor:
+def _state(call: OperatorCall, position: int, shape: tuple[int, int]) -> Tensor:
     state = call.input(position)
     require(
         call.reader.subgraph.tensors[call.operator.inputs[position]].is_variable, f"{state.name!r} is not a variable"
@@ -62,12 +62,12 @@ def _state(call: Call, position: int, shape: tuple[int, int]) -> Tensor:
     return call.graph.reshape(state, shape)
 
 
-def _keep(call: Call, position: int, following: Tensor) -> None:
+def _keep(call: OperatorCall, position: int, following: Tensor) -> None:
     shaped = call.graph.reshape(following, call.input(position).shape)
     call.reader.variables.latest[call.operator.inputs[position]] = shaped
 
 
-def _stack_gates(call: Call, gates: list[Tensor]) -> Tensor:
+def _stack_gates(call: OperatorCall, gates: list[Tensor]) -> Tensor:
     """One tensor, with each gate's scale on each of its rows."""
     if not all(gate.is_constant for gate in gates):
         raise Refusal("its weights are computed at run time", "Export them as constants.")
@@ -87,7 +87,7 @@ def _stack_gates(call: Call, gates: list[Tensor]) -> Tensor:
 
 
 @converts("UNIDIRECTIONAL_SEQUENCE_LSTM", "lstm", "tanh; no peepholes, projection, coupled gates or normalisation")
-def _lstm(call: Call) -> Tensor:
+def _lstm(call: OperatorCall) -> Tensor:
     extras = [name for name, positions in _LSTM_EXTRAS.items() if any(map(call.has, positions))]
     extras += ["coupled input and forget gates"] * (not call.has(1))
     extras += ["diagonal recurrent weights"] * call.options["DiagonalRecurrentTensors"]
@@ -113,7 +113,7 @@ def _lstm(call: Call) -> Tensor:
 
 
 @converts("SVDF", "svdf", "in integers the fused activation is only the output's range, as in TFLM")
-def _svdf(call: Call) -> Tensor:
+def _svdf(call: OperatorCall) -> Tensor:
     data, output = call.input(0), call.output
     feature, time, rank = weights_for(call, 1, data), weights_for(call, 2, data), call.options["Rank"]
     is_sound = len(data.shape) == len(time.shape) == 2 and rank > 0 and time.shape[0] % rank == 0

@@ -6,7 +6,7 @@ from flatbuffers import flexbuffers
 
 from tvmicro.frontends.assembler import REGISTER, unknown_operator
 from tvmicro.frontends.tflite import tensors
-from tvmicro.frontends.tflite.call import Call
+from tvmicro.frontends.tflite.call import OperatorCall
 from tvmicro.graph import Node, Tensor, custom, ops
 from tvmicro.graph.shapes import require
 
@@ -22,7 +22,7 @@ _ADVICE = {
 }
 
 
-def convert_unknown(call: Call) -> tuple[Tensor, ...]:
+def convert_unknown(call: OperatorCall) -> tuple[Tensor, ...]:
     name = call.operator.name
     if not (operator := custom.find(name)):
         raise unknown_operator(next((advice for prefix, advice in _ADVICE.items() if name.startswith(prefix)), None))
@@ -41,7 +41,7 @@ def convert_unknown(call: Call) -> tuple[Tensor, ...]:
     return tuple(tensors.convert(graph, result, tensors.signed(result)) for result in results)
 
 
-def _attributes(call: Call) -> dict[str, object]:
+def _attributes(call: OperatorCall) -> dict[str, object]:
     """A builtin's options by the schema's names; a custom operator's flexbuffer map, or else its bytes."""
     if not (content := call.operator.custom_options.tobytes()):
         return dict(call.options)
