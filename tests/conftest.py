@@ -10,6 +10,7 @@ SHARED_MODELS = ROOT.parent / "shared" / "models"
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="also run the longer sweeps")
     parser.addoption("--seed", type=int, default=0, help="draw other random cases in the sweeps")
+    parser.addoption("--refresh", action="store_true", help="rewrite the files in tests/golden")
 
 
 def pytest_configure(config):
