@@ -120,18 +120,18 @@ MAIN = """
 #include <string.h>
 #include "model.h"
 int main(void) {
-    void *arena = memset(aligned_alloc(16, MODEL_ARENA_SIZE), 0xA5, MODEL_ARENA_SIZE);
+    static uint8_t arena[MODEL_ARENA_SIZE] MODEL_ARENA_ATTRIBUTES;
+    memset(arena, 0xA5, sizeof arena);
     model_init(arena);
     while (%s) {
         model_run(arena);
         %s
     }
-    free(arena);
 }
 """
 
 
-def assert_runs_like_the_reference(program, folder, flags=SANITIZED, compiler="cc"):
+def assert_runs_like_the_reference(program, folder, flags=SANITIZED, compiler="cc", emulator=()):
     """Through the C interface alone, on the host."""
     model = program.model
     reads = " && ".join(
@@ -145,5 +145,5 @@ def assert_runs_like_the_reference(program, folder, flags=SANITIZED, compiler="c
     subprocess.run([compiler, *STRICT, *flags, *folder.glob("*.c"), "-lm", "-o", folder / "run"], check=True)
     samples, interpreter = random_samples(model, 3), reference.Interpreter(model)
     given = b"".join(values.tobytes() for sample in samples for values in sample)
-    written = subprocess.run([folder / "run"], input=given, stdout=subprocess.PIPE, check=True, timeout=300).stdout
+    written = subprocess.check_output([*emulator, folder / "run"], input=given, cwd=folder, timeout=60)
     assert written == b"".join(values.tobytes() for sample in samples for values in interpreter.run(*sample))

@@ -135,7 +135,7 @@ def test_only_the_driver_stays_out_of_the_code_section(level, tmp_path):
         elf = ELFFile(stream)
         functions = [s for s in elf.get_section_by_name(".symtab").iter_symbols() if s["st_info"]["type"] == "STT_FUNC"]
         cold = [function.name for function in functions if elf.get_section(function["st_shndx"]).name != ".itcm"]
-    assert all(name.startswith(("m_", "step")) for name in cold), cold
+    assert all(name.startswith(("m_init", "m_run", "m_input", "m_output", "m_step")) for name in cold), cold
 
 
 def test_equal_layers_share_their_code_and_weights():
@@ -154,7 +154,7 @@ def test_equal_layers_share_their_code_and_weights():
 def test_weights_too_many_for_an_initialiser_arrive_whole(tmp_path):
     net = Network()
     program = tvmicro.compile(net.build(net.classify(net.image(1, 3000), 100)), name="model")
-    assert "union" in program.files["model_constants.c"]
+    assert "const char" in program.files["model_constants.c"]
     assert_runs_like_the_reference(program, tmp_path)
 
 

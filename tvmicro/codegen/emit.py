@@ -12,6 +12,7 @@ from tvmicro.codegen.aliasing import alignment_of
 from tvmicro.codegen.memory import MemoryPlan
 from tvmicro.codegen.options import Options
 from tvmicro.codegen.steps import Step, StepCall
+from tvmicro.digest import digest
 from tvmicro.graph import Array, Tensor
 from tvmicro.kernels import PADDING_ROW, SYMBOL, Kernel
 from tvmicro.module import Parameter
@@ -23,11 +24,18 @@ CALL_PARAMETERS = tuple(Parameter(name, np.dtype(np.int32), None) for name in St
 # Compilers take minutes and gigabytes over millions of numbers, and seconds over the same bytes as a string.
 _LARGEST_INITIALIZER = 1 << 18
 _CACHE_LINE = 64
-_FEATURE_TESTS = {
-    Feature.THUMB: "defined(__thumb__)",
-    Feature.THUMB2: "defined(__thumb2__)",
-    Feature.DSP: "defined(__ARM_FEATURE_DSP)",
-    Feature.HELIUM: "defined(__ARM_FEATURE_MVE)",
+_REQUIREMENTS = {  # a test for the preprocessor, and what to do where it fails
+    Feature.THUMB: ("defined(__thumb__)", "Build it for that core with -mthumb"),
+    Feature.THUMB2: ("defined(__thumb2__)", "Build it for that core with -mthumb"),
+    Feature.DSP: (
+        "defined(__ARM_FEATURE_DSP) && defined(__thumb2__)",
+        "Build it for that core with its DSP instructions (no +nodsp; in Zephyr on Armv8-M, CONFIG_ARMV8_M_DSP=y)",
+    ),
+    Feature.HELIUM: (
+        "defined(__ARM_FEATURE_MVE)",
+        "Helium shares the FPU's registers, so even an int8 model needs -mfloat-abi=hard or softfp, and in Zephyr "
+        "CONFIG_FPU=y. Build it so for that core, without +nomve",
+    ),
 }
 
 
@@ -47,7 +55,7 @@ class Constant:
 
     @property
     def pointer(self) -> str:
-        return f"{self.symbol}.values" if self.is_text else self.symbol
+        return f"(const {self.type} *)(const void *){self.symbol}" if self.is_text else self.symbol
 
 
 @dataclass(frozen=True)
@@ -103,7 +111,7 @@ class Emitter:
         for tensor, around in padding.items():
             images = np.array(self._memory.rows[tensor], np.int32).reshape(tensor.shape[:2])
             offsets = np.pad(images, [(0, 0), around], constant_values=PADDING_ROW)
-            symbol = symbols.setdefault(offsets.tobytes(), f"rows{len(symbols)}")
+            symbol = symbols.setdefault(offsets.tobytes(), f"{self._name}_rows{len(symbols)}")
             yield tensor, _RowTable(symbol, around[0], offsets.shape[1], offsets)
 
     def _row_argument(self, step: Step, tensor: Tensor, stride: int = 1, before: int = 0) -> str:
@@ -129,7 +137,7 @@ class Emitter:
         self._helpers |= dict.fromkeys(code.helpers)
         if code.source not in self._kernels:
             self._kernel_names[kernel.name] += 1
-            self._kernels[code.source] = f"{kernel.name}_k{self._kernel_names[kernel.name]}"
+            self._kernels[code.source] = f"{self._name}_{kernel.name}_k{self._kernel_names[kernel.name]}"
         arguments = self._operands(step) + [self.constant(values).pointer for values in code.constants]
         if step.cost.scratch:
             arguments.append(f"arena + {self._memory.scratch[index]}")
@@ -149,16 +157,24 @@ class Emitter:
 
     def render(self, template: str, **values: object) -> str:
         needs = [step.kernel.needs for step in self._steps if step.kernel]
+        sources = "".join([*self._helpers, *self._kernels])
+        macros = ["NOINLINE", "BARRIER", "UNUSED", "PADDING_ROW"]
+        if self._options.code_section:
+            macros.append("HOT")
+        if "NAKED" in sources:
+            macros.append("NAKED")
         return render(
             f"codegen/templates/{template}.j2",
             c=ctext,
             name=self._name,
             target=self._target,
             options=self._options,
-            feature_tests=[test for feature, test in _FEATURE_TESTS.items() if any(feature in n for n in needs)],
+            requirements=[need for feature, need in _REQUIREMENTS.items() if any(feature in n for n in needs)],
+            macros=macros,
+            has_floats="float" in sources,
             padding_row=PADDING_ROW,
             constants=self._constants.values(),
-            helpers=list(map(self._placed, self._helpers)),
+            helpers={f"TVMICRO_{digest(source)[:8].upper()}": self._placed(source) for source in self._helpers},
             kernels=(self._kernel_source(source, symbol) for source, symbol in self._kernels.items()),
             tables={table.symbol: table.offsets for table in self._tables.values()},
             steps=self._functions,
