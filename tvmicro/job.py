@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from tvmicro import ctext
 from tvmicro.codegen import BudgetError, Estimator, Options, Plan, Program, compile_model, search_for
+from tvmicro.codegen.flash import shortfall
 from tvmicro.errors import UsageError
 from tvmicro.graph import Graph
 from tvmicro.targets import Target, find_target
@@ -107,9 +108,13 @@ def _require_fit(program: Program, board: "Board") -> None:
     from tvmicro.deploy import within_board
 
     room = within_board(Options(), board)
-    for memory, needed, spare in (("RAM", program.ram, room.ram), ("flash", program.flash, room.flash)):
-        if spare is not None and needed > spare:
-            raise BudgetError(
-                f"as compiled for {program.target.cpu}, the model needs {needed:,} bytes of {memory}, and {board.name} "
-                f"has {spare:,} to spare. Leave out the CPU to compile it for the board."
-            )
+    problem = None
+    if room.ram is not None and program.ram > room.ram:
+        problem = f"the model needs {program.ram:,} bytes of RAM, and there are {room.ram:,}"
+    elif room.flash is not None:
+        problem = shortfall(program.flash_parts, room.flash)
+    if problem:
+        raise BudgetError(
+            f"as compiled for {program.target.cpu}, {problem} to spare on {board.name}. "
+            "Leave out the CPU to compile it for the board."
+        )

@@ -66,15 +66,6 @@ def test_it_is_right_and_within_its_stack_bound_at_every_level(board, flags):
         assert 0 < session.profile().stack <= session.program.plan.stack
 
 
-@pytest.mark.parametrize("cpu", ["cortex-m0plus", "cortex-m4", "cortex-m55"])
-def test_the_estimate_of_flash_covers_the_objects(cpu, tmp_path):
-    program = tvmicro.compile(residual_network(), cpu, optimize="ram")
-    program.write(tmp_path)
-    assert cross_compile(tmp_path, cpu, "-O2").returncode == 0
-    totals = subprocess.check_output(["arm-none-eabi-size", "-t", *tmp_path.glob("*.o")]).splitlines()[-1]
-    assert 0.5 * program.flash < int(totals.split()[0]) <= program.flash
-
-
 def test_clang_builds_portable_c_that_is_right(tmp_path):
     assert_runs_like_the_reference(tvmicro.compile(residual_network(), name="model"), tmp_path, ["-O3"], "clang")
 

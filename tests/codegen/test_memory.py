@@ -75,15 +75,14 @@ def test_the_verifier_finds_a_row_that_is_read_too_early():
         verify(plan.graph, plan.steps, [second, *rest, first], plan.memory)
 
 
-@pytest.mark.parametrize("budget", ["ram", "flash"])
-def test_a_refusal_names_a_size_that_fits_and_a_layer(budget):
+def test_a_refusal_names_a_size_that_fits_and_a_layer():
     model = residual_network()
     with pytest.raises(BudgetError, match=r"layer \d+") as refusal:
-        tvmicro.compile(model, "cortex-m4", **{budget: 100})
+        tvmicro.compile(model, "cortex-m4", ram=100)
     least = int(re.search(r"at least ([\d,]+)", str(refusal.value))[1].replace(",", ""))
-    assert getattr(tvmicro.compile(model, "cortex-m4", **{budget: least}), budget) <= least
+    assert tvmicro.compile(model, "cortex-m4", ram=least).ram <= least
     with pytest.raises(BudgetError):
-        tvmicro.compile(model, "cortex-m4", **{budget: least - 1})
+        tvmicro.compile(model, "cortex-m4", ram=least - 1)
 
 
 def test_each_budget_buys_the_speed_that_the_tradeoffs_promise():

@@ -10,6 +10,7 @@ from tvmicro.cli.options import html_option, job_options, target_options
 from tvmicro.cli.output import json_option, print_json, say
 from tvmicro.codegen import BudgetError, Options, Program
 from tvmicro.codegen.summary import summarize
+from tvmicro.deploy import within_board
 from tvmicro.graph import Tensor
 from tvmicro.job import Job
 
@@ -42,6 +43,9 @@ def command(job: Job, html: Path | None, as_json: bool) -> None:
     board, misfit = job.board, None
     try:
         program = job.compile()
+        spare = (within_board(job.options, board) if board else job.options).flash
+        if spare is not None and program.flash > spare:
+            misfit = f"by estimate, the model takes {program.flash:,} bytes of flash, and there are {spare:,}."
     except BudgetError as error:
         misfit, job = str(error), replace(job, core=job.target, board=None, options=Options(job.options.optimize))
         program = job.compile()

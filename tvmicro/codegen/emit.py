@@ -2,13 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tvmicro import ctext
 from tvmicro.codegen.aliasing import alignment_of
+from tvmicro.codegen.estimator import Estimator
+from tvmicro.codegen.flash import content
 from tvmicro.codegen.memory import MemoryPlan
 from tvmicro.codegen.options import Options
 from tvmicro.codegen.steps import Step, StepCall
@@ -84,21 +86,18 @@ def _sum(*terms: str | int) -> str:
 class Emitter:
     def __init__(self, steps: Sequence[Step], memory: MemoryPlan, target: Target, name: str, options: Options) -> None:
         self._steps, self._memory, self._target, self._name, self._options = steps, memory, target, name, options
-        self._constants: dict[tuple[str, bytes], Constant] = {}
+        self.code_of = Estimator(target).code
+        self._constants: dict[Hashable, Constant] = {}
         self._helpers: dict[str, None] = {}
         self._kernels: dict[str, str] = {}
         self._kernel_names: Counter[str] = Counter()
         self._tables = dict(self._row_tables())
         self._functions = [self._step_function(i, step, step.kernel) for i, step in enumerate(steps) if step.kernel]
 
-    @property
-    def constant_bytes(self) -> int:
-        return sum(constant.values.nbytes for constant in self._constants.values())
-
     def constant(self, values: Array) -> Constant:
         alignment = _CACHE_LINE if self._target.has(Feature.VECTOR) else alignment_of(values.dtype)
         fresh = Constant(f"{self._name}_constant{len(self._constants)}", values, alignment)
-        return self._constants.setdefault((values.dtype.str, values.tobytes()), fresh)
+        return self._constants.setdefault(content(values), fresh)
 
     def _row_tables(self) -> Iterator[tuple[Tensor, _RowTable]]:
         padding: dict[Tensor, tuple[int, int]] = {}
@@ -132,8 +131,7 @@ class Emitter:
         return ["arena", *inputs, self._row_argument(step, node.output), "rows"]
 
     def _step_function(self, index: int, step: Step, kernel: Kernel) -> _StepFunction:
-        with np.errstate(all="ignore"):  # weights need not be finite
-            code = kernel.generate(step.node, self._target)
+        code = self.code_of(step)
         self._helpers |= dict.fromkeys(code.helpers)
         if code.source not in self._kernels:
             self._kernel_names[kernel.name] += 1

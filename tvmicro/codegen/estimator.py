@@ -8,9 +8,10 @@ import numpy as np
 
 from tvmicro import kernels
 from tvmicro.codegen.sharing import work_of
+from tvmicro.codegen.steps import Step
 from tvmicro.graph import Layout, Node, Tensor
 from tvmicro.graph.rewrite import derived
-from tvmicro.kernels import Cost, Kernel
+from tvmicro.kernels import Code, Cost, Kernel
 from tvmicro.targets import Target
 
 
@@ -32,6 +33,7 @@ class Estimator:
         self.target = target
         self._shortlists: dict[Hashable, Sequence[Kernel]] = {}
         self._costs: dict[Hashable, Cost] = {}
+        self._codes: dict[Hashable, Code] = {}
 
     def kernels(self, node: Node) -> Sequence[Kernel]:
         """`node` has plain layouts."""
@@ -45,6 +47,13 @@ class Estimator:
             with np.errstate(all="ignore"):  # weights need not be finite
                 self._costs[key] = kernel.cost(node, self.target)
         return self._costs[key]
+
+    def code(self, step: Step) -> Code:
+        assert step.kernel
+        if (key := (work_of(step.node), step.kernel)) not in self._codes:
+            with np.errstate(all="ignore"):
+                self._codes[key] = step.kernel.generate(step.node, self.target)
+        return self._codes[key]
 
     def least_cycles(self, node: Node) -> float:
         costs = (self.cost(with_layouts(node, kernel.reads(), Layout()), kernel) for kernel in self.kernels(node))

@@ -4,24 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from tvmicro.codegen.flash import rough_flash
 from tvmicro.codegen.liveness import Liveness
 from tvmicro.codegen.memory import MemoryPlan, plan_memory
 from tvmicro.codegen.schedule import CallSchedule
-from tvmicro.codegen.sharing import kernel_flash
-from tvmicro.codegen.steps import Step, row_count
+from tvmicro.codegen.steps import Step
 from tvmicro.graph import Graph
 
-# Allowances for the code around the kernels. The one for the stack holds at -O0 too.
-DRIVER_STACK = 160
-_DRIVER_FLASH = 64
-_STEP_FLASH = 56
-_ROW_FLASH = 8  # its offset, and its share of the tables of calls
-
-
-def flash_of(steps: Sequence[Step]) -> int:
-    """Whatever the schedule."""
-    rows = sum(row_count(step.node.output) for step in steps if step.by_rows)
-    return kernel_flash(steps) + _DRIVER_FLASH + _STEP_FLASH * sum(bool(s.kernel) for s in steps) + _ROW_FLASH * rows
+DRIVER_STACK = 160  # for the code around the kernels, at -O0 too
 
 
 def cycles_of(steps: Sequence[Step]) -> float:
@@ -66,4 +56,4 @@ class Plan:
 
     @cached_property
     def flash(self) -> int:
-        return flash_of(self.steps)
+        return rough_flash(self.steps)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from tvmicro.codegen.emit import CALL_PARAMETERS, Constant, Emitter
+from tvmicro.codegen.flash import Flash, count_flash
 from tvmicro.codegen.options import Options
 from tvmicro.codegen.plan import Plan
 from tvmicro.errors import UsageError
@@ -40,7 +41,7 @@ class Program:
     @property
     def flash(self) -> int:
         """An estimate."""
-        return self.plan.flash
+        return self.flash_parts.total
 
     @cached_property
     def _emitter(self) -> Emitter:
@@ -48,7 +49,13 @@ class Program:
 
     @property
     def constant_bytes(self) -> int:
-        return self._emitter.constant_bytes
+        return self.flash_parts.constants
+
+    @cached_property
+    def flash_parts(self) -> Flash:
+        initials = [self._initial(state.initial) for state in self.plan.graph.states]
+        copied = [initial.values for initial in initials if isinstance(initial, Constant)]
+        return count_flash(self.plan.steps, self._emitter.code_of, copied)
 
     def _initial(self, values: Array) -> int | Constant:
         """A byte to repeat, or the constant to copy."""

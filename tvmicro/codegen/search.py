@@ -7,9 +7,10 @@ from itertools import compress, pairwise, takewhile
 
 from tvmicro.codegen import interpreter
 from tvmicro.codegen.estimator import Estimator
+from tvmicro.codegen.flash import count_flash, rough_flash, shortfall
 from tvmicro.codegen.liveness import Liveness
 from tvmicro.codegen.options import Options
-from tvmicro.codegen.plan import Plan, cycles_of, flash_of
+from tvmicro.codegen.plan import Plan, cycles_of
 from tvmicro.codegen.schedule import Interleavings, Scheduler
 from tvmicro.codegen.selection import Prices, Selector
 from tvmicro.codegen.steps import Step
@@ -26,6 +27,10 @@ _CHEAP_FLASH, _DEAR_FLASH = 0.002, 1e4
 _RAM_WORTH = 0.04  # by default, halving the RAM is worth 2^this, or 3%, of the time
 _LEAST_SCRATCH = 256
 _PACKINGS = 6
+_ROUGHNESS = 1.25  # a budget this far above the rough flash needs no count
+
+Fits = Callable[[Sequence[Step]], bool]
+"""A limit on flash."""
 
 
 class BudgetError(UsageError):
@@ -39,7 +44,7 @@ class _Form:
         self._graph, self._selector = graph, Selector(graph, estimator)
         self._interleavings: Interleavings = {}
         fastest = self._selector.select(Prices())
-        self._cycles_per_flash = cycles_of(fastest) / flash_of(fastest)
+        self._cycles_per_flash = cycles_of(fastest) / rough_flash(fastest)
         self.smallest = self._select(Prices(), _DEAR_FLASH)
 
     def _select(self, prices: Prices, flash_price: float) -> list[Step]:
@@ -58,8 +63,8 @@ class _Form:
                 bad = middle
         return best
 
-    def within(self, flash: float, prices: Prices) -> list[Step]:
-        return self.bisect(prices, _DEAR_FLASH, _CHEAP_FLASH, lambda steps: flash_of(steps) <= flash)
+    def within(self, flash: Fits, prices: Prices) -> list[Step]:
+        return self.bisect(prices, _DEAR_FLASH, _CHEAP_FLASH, flash)
 
     def schedules(self, steps: Sequence[Step]) -> Iterator[Plan]:
         liveness = Liveness(replace(self._graph, nodes=tuple(step.node for step in steps)), steps)
@@ -69,33 +74,39 @@ class _Form:
 class Search:
     def __init__(self, forms: Sequence[Graph], estimator: Estimator, options: Options, model: Graph) -> None:
         self._options, self._forms = options, [_Form(form, estimator) for form in forms]
-        smallest = min((form.smallest for form in self._forms), key=flash_of)
+        smallest = min((form.smallest for form in self._forms), key=rough_flash)
         self._default_ram = interpreter.ram(model)
-        default_flash = max(interpreter.flash(model), flash_of(smallest) * _FLASH_HEADROOM[options.optimize])
-        self._flash = default_flash if options.flash is None else options.flash
-        if flash_of(smallest) > self._flash:
-            raise BudgetError(
-                f"the model needs at least {flash_of(smallest):,} bytes of flash, and there are {self._flash:,}. "
-                f"The largest part is {_culprit(smallest, lambda step: step.cost.flash)}. "
-                "Allow more flash, or make that layer smaller."
-            )
+        default_flash = max(interpreter.flash(model), rough_flash(smallest) * _FLASH_HEADROOM[options.optimize])
+        self._budget: Fits = lambda steps: True
+        if options.flash is not None:
+            self._budget = _counted_within(options.flash, estimator)
+            if not self._budget(smallest):
+                if problem := shortfall(count_flash(smallest, estimator.code), options.flash):
+                    culprit = _culprit(smallest, lambda step: step.cost.flash)
+                    raise BudgetError(
+                        f"{problem}. The largest part is {culprit}. Allow more flash, or make that layer smaller."
+                    )
+                self._budget = _roughly_within(rough_flash(smallest))
+        self._flash = _roughly_within(default_flash) if options.flash is None else self._budget
         if options.optimize == "flash":
             allowed = min(cycles_of(form.within(self._flash, Prices())) for form in self._forms) * _SLOWDOWN["flash"]
             lean = (
                 form.bisect(Prices(), _CHEAP_FLASH, _DEAR_FLASH, lambda steps: cycles_of(steps) <= allowed)
                 for form in self._forms
             )
-            least = min([self._flash, *(flash_of(steps) for steps in lean if cycles_of(steps) <= allowed)])
-            self._flash = max(least, flash_of(smallest))  # prices only approximate what steps share
-        fitting = (form for form in self._forms if flash_of(form.smallest) <= self._flash)
+            if sizes := [rough_flash(steps) for steps in lean if cycles_of(steps) <= allowed and self._flash(steps)]:
+                # Prices only approximate what steps share.
+                least = _roughly_within(max(min(sizes), rough_flash(smallest)))
+                self._flash = lambda steps: least(steps) and self._budget(steps)
+        fitting = (form for form in self._forms if self._flash(form.smallest))
         self._fastest = min(
             (next(form.schedules(form.within(self._flash, Prices()))) for form in fitting),
             key=lambda plan: plan.cycles,
         )
 
-    def _plans(self, flash: float, slowdown: float = math.inf) -> list[Plan]:
+    def _plans(self, flash: Fits, slowdown: float = math.inf) -> list[Plan]:
         """Plans within this much flash that trade up to this much time for RAM."""
-        forms = [form for form in self._forms if flash_of(form.smallest) <= flash]
+        forms = [form for form in self._forms if flash(form.smallest)]
         plans, seen, allowed = [self._fastest], [], self._fastest.cycles * slowdown
 
         def explore(prices: Prices) -> bool:
@@ -118,7 +129,7 @@ class Search:
             per_byte = price * self._fastest.cycles / lean.least_ram
             if not explore(Prices(ram=per_byte, free_ram=0.8 * lean.least_ram, scratch=_scratch(lean))):
                 break
-        return [plan for plan in plans if plan.flash <= flash]
+        return [plan for plan in plans if flash(plan.steps)]
 
     def _preferred(self) -> Plan:
         """Before any budget of RAM is looked at."""
@@ -138,8 +149,8 @@ class Search:
         if fitting := _first_within(plans, ram, lambda plan: (plan.cycles, plan.flash)):
             return fitting
         # A limit on flash that the user did not set gives way to their budget of RAM.
-        if (most_flash := self._options.flash or math.inf) > self._flash:
-            plans += self._plans(most_flash)
+        if self._flash is not self._budget:
+            plans += self._plans(self._budget)
             if fitting := _first_within(plans, ram, lambda plan: (plan.flash * plan.cycles, plan.flash)):
                 return fitting
         plan = _least(plans, _by_ram)
@@ -158,6 +169,14 @@ class Search:
                 frontier.append(plan)
         is_knee = [smaller.cycles > 1.003 * plan.cycles for plan, smaller in pairwise(frontier)]
         return list(compress(frontier, [True, *is_knee[1:], True]))
+
+
+def _roughly_within(flash: float) -> Fits:
+    return lambda steps: rough_flash(steps) <= flash
+
+
+def _counted_within(flash: float, estimator: Estimator) -> Fits:
+    return lambda steps: rough_flash(steps) * _ROUGHNESS <= flash or count_flash(steps, estimator.code).total <= flash
 
 
 def _culprit(steps: Iterable[Step], size: Callable[[Step], int]) -> str:

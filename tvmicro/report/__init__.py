@@ -38,7 +38,6 @@ def _arena_map(plan: Plan) -> list[dict[str, object]]:
 def html_report(program: Program, tradeoffs: Sequence[Plan], profile: Profile | None = None) -> str:
     """Without a profile, times are the compiler's estimates."""
     layers = summarize(program)
-    kernels = sum(layer.flash for layer in layers)
     return render(
         "report/report.html.j2",
         program=program,
@@ -48,8 +47,8 @@ def html_report(program: Program, tradeoffs: Sequence[Plan], profile: Profile | 
         arena=_arena_map(program.plan),
         flash={
             "Weights and tables": program.constant_bytes,
-            "Kernels (estimated)": max(min(kernels, program.flash) - program.constant_bytes, 0),
-            "Calls and row offsets (estimated)": max(program.flash - kernels, 0),
+            "Kernels (estimated)": program.flash_parts.kernels,
+            "Calls and row offsets (estimated)": program.flash_parts.driver,
         },
         tradeoffs=tradeoffs,
     )
