@@ -7,7 +7,8 @@ import jinja2
 
 from tvmicro.frontends import onnx, tflite
 from tvmicro.graph import limits
-from tvmicro.graph.signatures import SIGNATURES, TYPES
+from tvmicro.graph.signatures import SIGNATURES
+from tvmicro.graph.types import TYPES
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
 QUANTIZED = {"q8": "int8", "q16": "int16"}

@@ -1,25 +1,13 @@
 """A program in the terms of its model's layers."""
 
-import math
 from dataclasses import dataclass
 
 from tvmicro.codegen.program import Program
-from tvmicro.graph import Layer, Node, ops
+from tvmicro.graph import Layer, Node
 
 
 def macs(node: Node) -> int:
-    """Multiply-accumulates, with those on padding."""
-    match node.op:
-        case ops.Conv() | ops.Depthwise() | ops.Dense():
-            return node.output.size * node.inputs[1].size // node.output.shape[-1]
-        case ops.TransposedConv():
-            return math.prod(node.inputs[0].shape[:3]) * node.inputs[1].size
-        case ops.MatMul():
-            return node.output.size * node.inputs[0].shape[-1]
-        case ops.Lstm() | ops.Gru() | ops.Svdf():
-            return math.prod(node.inputs[0].shape[:-1]) * (node.inputs[1].size + node.inputs[2].size)
-        case _:
-            return 0
+    return node.op.macs(node)
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from numpy.typing import DTypeLike
 
 from tvmicro import reference
 from tvmicro.errors import ModelError, UnsupportedError
-from tvmicro.graph import Array, Graph, Layer, Node, Quantization, State, Tensor, limits, ops, signatures
+from tvmicro.graph import Array, Graph, Layer, Node, Quantization, State, Tensor, limits, ops
 from tvmicro.graph.make import make_node
 from tvmicro.graph.rewrite import prune
-from tvmicro.graph.shapes import broadcast, fill_in, infer
+from tvmicro.graph.shapes import broadcast, fill_in
 from tvmicro.graph.verify import check_node, check_quantization, verify
 
 REGISTER = "implement it with --operators FILE.py (docs/kernels.md)"
@@ -99,7 +99,7 @@ class Assembler:
 
     def transpose(self, tensor: Tensor, order: Sequence[int]) -> Tensor:
         op = ops.Transpose(tuple(order))
-        (shape,) = infer(op, [tensor])
+        (shape,) = op.output_shapes([tensor])
         moved = [axis for axis in order if tensor.shape[axis] != 1]
         return self.reshape(tensor, shape) if moved == sorted(moved) else self._move(op, tensor, shape)
 
@@ -163,11 +163,11 @@ def _folding_cost(node: Node) -> int | None:
         return 0
     if isinstance(op, ops.Gather):
         return node.output.nbytes + 24 * node.inputs[1].size
-    if isinstance(op, signatures.MOVING):
+    if isinstance(op, ops.Movement):
         return node.output.nbytes
     if isinstance(op, ops.Convert) and node.output.dtype.kind == "f":
         return nbytes
-    if hasattr(op, "window") or isinstance(op, ops.Custom | ops.Lstm | ops.Gru | ops.Svdf):
+    if not op.is_folded:
         return None
     elements = sum(tensor.size for tensor in tensors)
     if isinstance(op, ops.Convert | ops.Cast):

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from tvmicro.errors import UsageError
-from tvmicro.graph import ops, signatures
+from tvmicro.graph import ops
 from tvmicro.graph.ir import Array, Graph, Layer, Node, Quantization, Tensor, constant
 from tvmicro.graph.make import make_node
 from tvmicro.graph.rewrite import prune
@@ -66,7 +66,7 @@ class Builder:
         layer = Layer(len(self._nodes), op.name.upper(), output.get("name", f"{op.name}{len(self._nodes)}"))
         quantization = _quantization(output)
         if not quantization and inputs and inputs[0].quantization:
-            fixed = signatures.fixed_output(op, inputs[0], np.dtype(dtype or inputs[0].dtype))
+            fixed = op.fixed_output(inputs[0], np.dtype(dtype or inputs[0].dtype))
             quantization = fixed and Quantization(fixed[:1], fixed[1:])
         node = make_node(op, inputs, layer, shape, dtype, quantization)
         check_node(node)

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from tvmicro.errors import Error, UsageError
-from tvmicro.graph import ops
-from tvmicro.graph.ir import Array, Node, Tensor
+from tvmicro.graph.ir import Array, Node
 
 
 @dataclass(frozen=True)
@@ -27,10 +26,10 @@ class CustomOperator:
             raise UsageError(f"the {role} of the operator {self.name} failed: {_explain(error)}") from error
         return list(results) if isinstance(results, list | tuple) else [results]
 
-    def probe(self, op: ops.Custom, inputs: Sequence[Tensor]) -> list[Array]:
+    def probe(self, node: Node) -> list[Array]:
         """Outputs for some input, which show their shapes and types where the model file does not."""
-        arrays = [tensor.value if tensor.is_constant else np.ones(tensor.shape, tensor.dtype) for tensor in inputs]
-        return self._evaluate(Node(op, tuple(inputs), ()), arrays)
+        arrays = [t.value if t.is_constant else np.ones(t.shape, t.dtype) for t in node.inputs]
+        return self._evaluate(node, arrays)
 
     def reference(self, node: Node, inputs: Sequence[Array]) -> list[Array]:
         results = self._evaluate(node, inputs)
@@ -67,6 +66,12 @@ def register_operator(name: str, *, implementation: Callable[..., Any], referenc
 
 def find(name: str) -> CustomOperator | None:
     return _registered.get(name)
+
+
+def registered(name: str) -> CustomOperator:
+    if name not in _registered:
+        raise UsageError(f"the operator {name} is not registered. Call tvmicro.register_operator() first.")
+    return _registered[name]
 
 
 def load_operators(path: Path) -> None:

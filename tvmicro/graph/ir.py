@@ -5,13 +5,15 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tvmicro.graph.layout import Layout
-from tvmicro.graph.ops import Op
+
+if TYPE_CHECKING:
+    from tvmicro.graph.ops.base import Op
 
 Array = NDArray[Any]
 
@@ -102,7 +104,7 @@ class Layer:
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    op: Op
+    op: "Op"
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     layers: tuple[Layer, ...] = ()
@@ -110,6 +112,11 @@ class Node:
     @property
     def output(self) -> Tensor:
         return self.outputs[0]
+
+    @property
+    def results(self) -> tuple[Tensor, ...]:
+        """The outputs without the next states."""
+        return self.outputs[: len(self.outputs) - self.op.state_count]
 
     @cached_property
     def activations(self) -> tuple[Tensor, ...]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tvmicro.graph import limits, ops, shapes
+from tvmicro.graph import limits, ops
 from tvmicro.graph.ir import Layer, Node, Quantization, Tensor
 
 
@@ -18,20 +18,20 @@ def make_node(
     quantization: Quantization | None = None,
     name: str | None = None,
 ) -> Node:
-    """`shape` is `shapes.infer`'s `wanted`, and the name is the layer's unless one is given.
+    """`shape`, `dtype`, `quantization` and `name` are the first output's, where the operator is not to decide them.
 
-    Without `dtype`, the data input gives the type and, unless one is given, the quantisation.
+    Without `dtype`, the operator gives the type and, unless one is given, the quantisation.
     """
     name = layer.name if name is None else name
     wanted = None if shape is None else tuple(map(int, shape))
     if wanted is not None and inputs:
         limits.check_tensor(name, wanted, dtype or inputs[0].dtype)
-    first = shapes.infer(op, inputs, wanted)[0]
-    if dtype is None and isinstance(op, ops.Compare):
-        dtype = np.bool
-    if dtype is None:
-        data = inputs[{ops.Select: 1, ops.Lstm: 4}.get(type(op), 0)]
-        dtype, quantization = data.dtype, quantization or data.quantization
-    limits.check_tensor(name, first, dtype)
-    states = [Tensor(f"{t.name}/next", t.shape, t.dtype, t.quantization) for t in shapes.carried_states(op, inputs)]
-    return Node(op, tuple(inputs), (Tensor(name, first, np.dtype(dtype), quantization), *states), (layer,))
+    shapes = op.output_shapes(inputs, wanted)
+    (own_dtype, own_quantization), *others = op.result_types(inputs)
+    first = (own_dtype, quantization or own_quantization) if dtype is None else (np.dtype(dtype), quantization)
+    names = [name, *(f"{name}:{number + 1}" for number in range(len(others)))]
+    results = [Tensor(name, shape, *type_) for name, shape, type_ in zip(names, shapes, [first, *others], strict=False)]
+    for result in results:
+        limits.check_tensor(result.name, result.shape, result.dtype)
+    states = [Tensor(f"{t.name}/next", t.shape, t.dtype, t.quantization) for t in op.states(inputs)]
+    return Node(op, tuple(inputs), (*results, *states), (layer,))

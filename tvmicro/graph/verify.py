@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tvmicro.errors import ModelError, UnsupportedError
-from tvmicro.graph import limits, ops, shapes, signatures
+from tvmicro.graph import limits, signatures, types
 from tvmicro.graph.ir import Graph, Node, Tensor
 from tvmicro.graph.shapes import require
 
@@ -43,11 +43,11 @@ def verify(graph: Graph) -> None:
 def check_node(node: Node) -> None:
     tensors = node.inputs + node.outputs
     unsupported = [problem for tensor in tensors for problem in _storage_problems(tensor)]
-    if not isinstance(node.op, ops.Custom):
-        found, expected = [t.shape for t in node.outputs], shapes.infer(node.op, node.inputs, node.output.shape)
+    if not node.op.declares_outputs:
+        found, expected = [t.shape for t in node.outputs], node.op.output_shapes(node.inputs, node.output.shape)
         require(found == expected, f"{node.op.name} gives shapes {expected}, not {found}")
-        _check_numbers(node)
-    for before, after in zip(shapes.carried_states(node.op, node.inputs), node.outputs[1:], strict=False):
+    node.op.check(node)
+    for before, after in zip(node.op.states(node.inputs), node.outputs[len(node.results) :], strict=True):
         require((before.dtype, before.quantization) == (after.dtype, after.quantization), "a state changes its type")
     if unsupported := unsupported or signatures.problems(node):
         raise UnsupportedError(unsupported)
@@ -76,7 +76,7 @@ def _storage_problems(tensor: Tensor) -> list[str]:
         require(
             (tensor.data.shape, tensor.data.dtype) == (tensor.shape, tensor.dtype), f"{tensor.name!r} has wrong data"
         )
-    if signatures.type_name(tensor) not in signatures.TYPES:
+    if types.type_name(tensor) not in types.TYPES:
         return [f"{tensor.name!r} has the type {tensor.dtype}. Export the model with float32 or integer tensors."]
     if tensor.size == 0:
         return [
@@ -85,16 +85,3 @@ def _storage_problems(tensor: Tensor) -> list[str]:
     if len(tensor.shape) > limits.RANK:
         return [f"{tensor.name!r} has {len(tensor.shape)} axes. Merge some, so that at most {limits.RANK} remain."]
     return []
-
-
-def _check_numbers(node: Node) -> None:
-    op = node.op
-    for name in ("alpha", "beta", "cell_clip"):
-        require(math.isfinite(getattr(op, name, 0)), f"{name} is not finite")
-    require(getattr(op, "beta", 1) > 0, "beta is not positive")
-    require(getattr(op, "cell_clip", 0) >= 0, "cell_clip is negative")
-    clamp = getattr(op, "clamp", ops.Clamp())
-    require(clamp.low <= clamp.high, f"the activation's bounds, {clamp.low} and {clamp.high}, are out of order")
-    if isinstance(op, ops.Pad) and node.output.dtype.kind in "iu":
-        bounds = np.iinfo(node.output.dtype)
-        require(bounds.min <= op.value <= bounds.max, f"{node.output.dtype} cannot hold the padding value {op.value}")

@@ -9,15 +9,9 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 
 from tvmicro.graph import Array, Node, Tensor, ops
-
-
-def quantize_multiplier(real: float) -> tuple[int, int]:
-    """(multiplier, shift), where real ≈ multiplier × 2^(shift - 31)."""
-    fraction, shift = math.frexp(real)
-    multiplier = math.floor(fraction * 2**31 + 0.5)
-    if multiplier == 2**31:
-        multiplier, shift = 2**30, shift + 1
-    return (0, 0) if shift < -31 else (multiplier, shift)
+from tvmicro.graph.expressions.scaling import mean_scaling as mean_scaling
+from tvmicro.graph.expressions.scaling import quantize_multiplier as quantize_multiplier
+from tvmicro.graph.expressions.scaling import stored_range as stored_range
 
 
 def rescale(values: Array, multiplier: Array | int, shift: Array | int) -> Array:
@@ -25,26 +19,6 @@ def rescale(values: Array, multiplier: Array | int, shift: Array | int) -> Array
     left, right = np.maximum(shift, 0), np.maximum(np.negative(shift), 0).astype(np.int64)
     product = ((values.astype(np.int64) << left).astype(np.int32) * np.asarray(multiplier, np.int64) + 2**30) >> 31
     return np.asarray(np.sign(product) * ((np.abs(product) + ((1 << right) >> 1)) >> right))
-
-
-def stored_range(clamp: ops.Clamp, dtype: np.dtype[np.generic], scale: float, zero_point: int) -> tuple[int, int]:
-    limits = np.iinfo(dtype.name)
-
-    def stored(real: float) -> int:
-        with np.errstate(over="ignore"):
-            steps = float(np.float32(real) / np.float32(scale))
-        rounded = math.copysign(np.floor(abs(steps) + 0.5), steps)
-        return int(min(max(zero_point + rounded, limits.min), limits.max))
-
-    return stored(clamp.low), stored(clamp.high)
-
-
-def mean_scaling(node: Node) -> tuple[int, int]:
-    """The (multiplier, shift) that turn a sum into the mean."""
-    count = node.inputs[0].size // node.output.size
-    multiplier, shift = quantize_multiplier(node.inputs[0].scale / node.output.scale)
-    headroom = min(count.bit_length() - 1, 31 + shift)
-    return (multiplier << headroom) // count, shift - headroom
 
 
 def sum_range(filters: Array, lowest: int, highest: int) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""Every operator in NumPy. It shares no arithmetic with the kernels, and so can judge them."""
+"""Runs graphs in NumPy, by each operator's reference, which shares no arithmetic with the kernels."""
 
 from tvmicro.reference.interpreter import Interpreter, evaluate
 

@@ -1,57 +1,17 @@
 """Runs nodes and graphs."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from tvmicro.errors import UsageError
-from tvmicro.graph import Array, Graph, Node, Tensor, custom, ops
-from tvmicro.reference import activations, elementwise, movement, recurrent, reductions, spatial, weighted
-
-
-def _custom(op: ops.Custom, node: Node, *inputs: Array) -> tuple[Array, ...]:
-    if not (operator := custom.find(op.kind)):
-        raise UsageError(f"the operator {op.kind} is not registered. Call tvmicro.register_operator() first.")
-    return tuple(operator.reference(node, inputs))
-
-
-# Each takes the operator, the node and one array for each input, and returns an array or a tuple of them.
-_OPERATORS: dict[type[ops.Op], Callable[..., Any]] = {
-    ops.Conv: weighted.conv,
-    ops.Depthwise: weighted.depthwise,
-    ops.Dense: weighted.dense,
-    ops.TransposedConv: weighted.transposed_conv,
-    ops.MatMul: weighted.matmul,
-    ops.Lstm: recurrent.lstm,
-    ops.Gru: recurrent.gru,
-    ops.Svdf: recurrent.svdf,
-    ops.Pool: spatial.pool,
-    ops.Resize: spatial.resize,
-    ops.Unary: activations.unary,
-    ops.Binary: elementwise.binary,
-    ops.Compare: elementwise.compare,
-    ops.Convert: elementwise.convert,
-    ops.Cast: elementwise.cast,
-    ops.Reduce: reductions.reduce,
-    ops.Softmax: reductions.softmax,
-    ops.Normalize: reductions.normalize,
-    ops.Select: lambda op, node, condition, chosen, other: np.where(condition, chosen, other),
-    ops.Reshape: lambda op, node, data: data,
-    ops.Transpose: lambda op, node, data: data.transpose(op.order),
-    ops.Broadcast: lambda op, node, data: np.broadcast_to(data, node.output.shape),
-    ops.Concat: lambda op, node, *parts: np.concatenate(parts, op.axis),
-    ops.Slice: movement.strided_slice,
-    ops.Gather: movement.gather,
-    ops.Pad: movement.pad,
-    ops.Custom: _custom,
-}
+from tvmicro.graph import Array, Graph, Node, Tensor
 
 
 def evaluate(node: Node, inputs: Sequence[Array]) -> list[Array]:
     """The node's outputs, given one array for each of its inputs, constants included."""
     with np.errstate(all="ignore"):  # infinities and wrap-around are part of the arithmetic
-        results = _OPERATORS[type(node.op)](node.op, node, *inputs)
+        results = node.op.reference(node, *inputs)
         return [
             np.asarray(result, order="C").astype(tensor.dtype, copy=False).reshape(tensor.shape)
             for result, tensor in zip(results if isinstance(results, tuple) else (results,), node.outputs, strict=True)

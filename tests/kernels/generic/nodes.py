@@ -191,7 +191,7 @@ def random_node(rng, key, types):
         ]
         usual = {"sigmoid": (1 / 256, -128), "tanh": (1 / 128, 0)}.get(key)
         if result.quantization and (
-            needed := signatures.fixed_output(op, inputs[0], result.dtype) or pick(rng, [usual] * 3 + [None])
+            needed := op.fixed_output(inputs[0], result.dtype) or pick(rng, [usual] * 3 + [None])
         ):
             options = [Quantization(needed[:1], needed[1:])]
         quantization = result.quantization and (pick(rng, options) or result.quantization)

@@ -11,8 +11,8 @@ from tests.kernels.generic import nodes
 from tvmicro import boards, reference, te
 from tvmicro.graph import constant, ops
 from tvmicro.graph.builder import Builder
+from tvmicro.graph.expressions import floats
 from tvmicro.graph.signatures import SIGNATURES
-from tvmicro.kernels.generic import floats
 from tvmicro.kernels.generic.family import Generic
 
 EVERY = [(key, types) for key, options in SIGNATURES.items() for types in options]

@@ -12,7 +12,6 @@ from tvmicro.frontends.assembler import Assembler
 from tvmicro.graph import Array, Quantization, Tensor, constant, limits, ops
 from tvmicro.graph.make import make_node
 from tvmicro.graph.shapes import axis_of, require
-from tvmicro.graph.signatures import MOVING
 
 FLOAT32 = np.dtype(np.float32)
 T = TypeVar("T")
@@ -62,7 +61,7 @@ class OnnxAssembler(Assembler):
         self, op: ops.Op, *inputs: Tensor, shape: Sequence[int] | None = None, dtype: np.dtype[Any] | None = None
     ) -> Tensor:
         """ONNX computes on the stored values of a quantised tensor, so only moving them keeps their scale."""
-        if not isinstance(op, MOVING) or isinstance(op, ops.Select):
+        if not isinstance(op, ops.Movement) or isinstance(op, ops.Select):
             inputs = tuple(self.relabel(tensor, None) for tensor in inputs)
         return self.emit(op, inputs, shape, dtype=dtype)
 

@@ -113,7 +113,9 @@ class Importer:
     ) -> Sequence[Tensor]:
         op = ops.Custom(definition.name, {name: self.value(attribute) for name, attribute in attributes.items()})
         given, layer = tuple(filter(None, inputs)), self.assembler.layer
-        outputs = tuple(Tensor(layer.name, sample.shape, sample.dtype) for sample in definition.probe(op, given))
+        outputs = tuple(
+            Tensor(layer.name, sample.shape, sample.dtype) for sample in definition.probe(Node(op, tuple(given), ()))
+        )
         return self.assembler.append(Node(op, given, outputs, (layer,)))
 
     def call(

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tvmicro.frontends.assembler import Assembler
-from tvmicro.frontends.tflite import blocks, elementwise, file, indexing, layers, movement, state  # noqa: F401
+from tvmicro.frontends.tflite import blocks, elementwise, file, indexing, layers, movement, reader, state  # noqa: F401
 from tvmicro.frontends.tflite.call import OPERATORS
-from tvmicro.frontends.tflite.reader import Reader
+from tvmicro.frontends.tflite.scope import Scope
 from tvmicro.graph import Graph
 
 __all__ = ["OPERATORS", "read"]
 
 
 def read(path: Path, content: bytes, input_shapes: Mapping[str, tuple[int, ...]]) -> Graph:
-    return Reader(file.parse(content), 0, Assembler()).read(path.stem, input_shapes)
+    return reader.read(Scope(file.parse(content), 0, Assembler()), path.stem, input_shapes)

@@ -57,7 +57,7 @@ def _space_to_batch(call: OperatorCall) -> Tensor:
     split = (batch, *(n for pair in zip(counts, block, strict=True) for n in pair), channels)
     order = (2, 0, 1, 3) if len(block) == 1 else (2, 4, 0, 1, 3, 5)
     result = _shuffle(call, data, split, order, (batch * math.prod(block), *counts, channels))
-    call.reader.batched[result] = call
+    call.scope.batched[result] = call.operator
     return result
 
 
@@ -78,7 +78,7 @@ def _batch_to_space(call: OperatorCall) -> Tensor:
 
 def _before_reshapes(call: OperatorCall, tensor: Tensor) -> Tensor:
     """Looks back through the reshapes that only add or drop axes of length 1, as a Conv1D has them."""
-    while tensor not in call.reader.batched and (node := call.graph.producers.get(tensor)):
+    while tensor not in call.scope.batched and (node := call.graph.producers.get(tensor)):
         source = node.inputs[0]
         if not isinstance(node.op, ops.Reshape) or source.quantization != tensor.quantization:
             break
@@ -98,7 +98,8 @@ def _dilated_convolution(call: OperatorCall, block: list[int], kept: list[range]
     ):
         return None
     batched = _before_reshapes(call, node.inputs[0])
-    opening = call.reader.batched.get(batched)
+    opener = call.scope.batched.get(batched)
+    opening = replace(call, operator=opener) if opener else None
     if not opening or _blocking(opening)[0] != block:
         return None
     source, padding = opening.as_output(opening.input(0)), _blocking(opening)[1]

@@ -2,28 +2,26 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tvmicro.frontends.assembler import Assembler, Refusal
 from tvmicro.frontends.tflite import tensors
 from tvmicro.frontends.tflite.file import FileOperator
+from tvmicro.frontends.tflite.scope import Scope
 from tvmicro.graph import Tensor, limits, ops
 from tvmicro.graph.shapes import require
-
-if TYPE_CHECKING:
-    from tvmicro.frontends.tflite.reader import Reader
 
 _ACTIVATIONS = {0: ops.Clamp(), 1: ops.Clamp(0), 2: ops.Clamp(-1, 1), 3: ops.Clamp(0, 6)}
 
 
 @dataclass(frozen=True)
 class OperatorCall:
-    reader: "Reader"
+    scope: Scope
     operator: FileOperator
 
     @property
     def graph(self) -> Assembler:
-        return self.reader.assembler
+        return self.scope.assembler
 
     @property
     def options(self) -> dict[str, Any]:
@@ -37,7 +35,7 @@ class OperatorCall:
     @property
     def outputs(self) -> list[Tensor]:
         """What the file says of the results. Their shapes are only a claim."""
-        return [tensors.signed(self.reader.declared(index)) for index in self.operator.outputs]
+        return [tensors.signed(self.scope.declared(index)) for index in self.operator.outputs]
 
     @property
     def output(self) -> Tensor:
@@ -56,7 +54,7 @@ class OperatorCall:
 
     def input(self, position: int) -> Tensor:
         require(self.has(position), f"input {position} is missing")
-        return self.reader.value(self.operator.inputs[position])
+        return self.scope.value(self.operator.inputs[position])
 
     def constant(self, position: int) -> Tensor:
         if not (tensor := self.input(position)).is_constant:

@@ -96,7 +96,7 @@ def _convert(call: OperatorCall) -> Tensor:
 @converts("CAST", "cast")
 def _cast(call: OperatorCall) -> Tensor:
     graph, data, output = call.graph, call.input(0), call.output
-    source, declared = call.reader.declared(call.operator.inputs[0]), call.reader.declared(call.operator.outputs[0])
+    source, declared = call.scope.declared(call.operator.inputs[0]), call.scope.declared(call.operator.outputs[0])
     if tensors.is_legacy(source):
         data = tensors.convert(graph, data, source)
     if data.dtype != declared.dtype:

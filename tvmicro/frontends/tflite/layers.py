@@ -26,7 +26,7 @@ def weights_for(call: OperatorCall, position: int, data: Tensor) -> Tensor:
 
 
 def _is_uint8(call: OperatorCall, position: int) -> bool:
-    return call.reader.subgraph.tensors[call.operator.inputs[position]].type == "uint8"
+    return call.scope.subgraph.tensors[call.operator.inputs[position]].type == "uint8"
 
 
 def bias_for(call: OperatorCall, position: int, data: Tensor, channels: int) -> Tensor:

@@ -72,7 +72,7 @@ def _tile(call: OperatorCall) -> Tensor:
 def _reshape(call: OperatorCall) -> Tensor:
     data, declared = call.input(0), call.output
     shape = declared.shape  # all that TFLM reads
-    if not call.reader.knows_shape(call.operator.outputs[0]):
+    if not call.scope.knows_shape(call.operator.outputs[0]):
         if call.has(1) and len(call.input(1).shape) == 1:
             shape = tuple(call.integers(1))
         elif call.options["NewShape"] and call.options["NewShape"] != (0,):

@@ -9,6 +9,8 @@ from tvmicro.errors import UnsupportedError
 from tvmicro.frontends.assembler import Refusal
 from tvmicro.frontends.tflite.call import OperatorCall, converts
 from tvmicro.frontends.tflite.layers import bias_for, weights_for
+from tvmicro.frontends.tflite.reader import convert_operators
+from tvmicro.frontends.tflite.scope import Scope
 from tvmicro.graph import Quantization, Tensor, constant, ops
 from tvmicro.graph.make import make_node
 from tvmicro.graph.shapes import require
@@ -20,51 +22,51 @@ _LSTM_EXTRAS = {"peepholes": range(9, 12), "a projection": range(16, 18), "layer
 @converts("VAR_HANDLE", remark=_STATE)
 def _handle(call: OperatorCall) -> Tensor:
     output = call.output
-    call.reader.handles[call.operator.outputs[0]] = (call.options["Container"] or "", call.options["SharedName"])
+    call.scope.handles[call.operator.outputs[0]] = (call.options["Container"] or "", call.options["SharedName"])
     return call.graph.broadcast(constant(output.name, np.zeros((), np.int32)), output.shape)
 
 
 def _key(call: OperatorCall) -> object:
-    require(call.has(0) and call.operator.inputs[0] in call.reader.handles, "its first input is not a variable")
-    return call.reader.handles[call.operator.inputs[0]]
+    require(call.has(0) and call.operator.inputs[0] in call.scope.handles, "its first input is not a variable")
+    return call.scope.handles[call.operator.inputs[0]]
 
 
 @converts("READ_VARIABLE", remark=_STATE)
 def _read(call: OperatorCall) -> Tensor:
-    return call.reader.variables.read(_key(call), call.output)
+    return call.scope.variables.read(_key(call), call.output)
 
 
 @converts("ASSIGN_VARIABLE", remark=_STATE)
 def _assign(call: OperatorCall) -> list[Tensor]:
-    call.reader.variables.latest[_key(call)] = call.input(1)
+    call.scope.variables.latest[_key(call)] = call.input(1)
     return []
 
 
 @converts("CALL_ONCE", remark="gives variables their first values")
 def _call_once(call: OperatorCall) -> list[Tensor]:
-    reader, index = call.reader, call.options["InitSubgraphIndex"]
-    require(reader.subgraph is reader.subgraphs[0] and 0 < index < len(reader.subgraphs), f"it calls subgraph {index}")
-    call.graph.charge(4096 * len(reader.subgraphs[index].operators))
-    initialiser = type(reader)(reader.subgraphs, index, call.graph)
-    initialiser.convert_operators()
+    scope, index = call.scope, call.options["InitSubgraphIndex"]
+    require(scope.subgraph is scope.subgraphs[0] and 0 < index < len(scope.subgraphs), f"it calls subgraph {index}")
+    call.graph.charge(4096 * len(scope.subgraphs[index].operators))
+    initialiser = Scope(scope.subgraphs, index, call.graph)
+    convert_operators(initialiser)
     values = initialiser.variables.latest
-    if not all(value.is_constant for value in values.values()) or values.keys() & reader.variables.latest.keys():
+    if not all(value.is_constant for value in values.values()) or values.keys() & scope.variables.latest.keys():
         raise Refusal("it does more than give variables constant first values", "Initialise them with constants.")
-    reader.variables.initial |= values
+    scope.variables.initial |= values
     return []
 
 
 def _state(call: OperatorCall, position: int, shape: tuple[int, int]) -> Tensor:
     state = call.input(position)
     require(
-        call.reader.subgraph.tensors[call.operator.inputs[position]].is_variable, f"{state.name!r} is not a variable"
+        call.scope.subgraph.tensors[call.operator.inputs[position]].is_variable, f"{state.name!r} is not a variable"
     )
     return call.graph.reshape(state, shape)
 
 
 def _keep(call: OperatorCall, position: int, following: Tensor) -> None:
     shaped = call.graph.reshape(following, call.input(position).shape)
-    call.reader.variables.latest[call.operator.inputs[position]] = shaped
+    call.scope.variables.latest[call.operator.inputs[position]] = shaped
 
 
 def _stack_gates(call: OperatorCall, gates: list[Tensor]) -> Tensor:
@@ -89,11 +91,12 @@ def _stack_gates(call: OperatorCall, gates: list[Tensor]) -> Tensor:
 @converts("UNIDIRECTIONAL_SEQUENCE_LSTM", "lstm", "tanh; no peepholes, projection, coupled gates or normalisation")
 def _lstm(call: OperatorCall) -> Tensor:
     extras = [name for name, positions in _LSTM_EXTRAS.items() if any(map(call.has, positions))]
-    extras += ["coupled input and forget gates"] * (not call.has(1))
-    extras += ["diagonal recurrent weights"] * call.options["DiagonalRecurrentTensors"]
-    extras += ["an activation other than tanh"] * (
-        call.options["FusedActivationFunction"] != ActivationFunctionType.TANH
-    )
+    if not call.has(1):
+        extras.append("coupled input and forget gates")
+    if call.options["DiagonalRecurrentTensors"]:
+        extras.append("diagonal recurrent weights")
+    if call.options["FusedActivationFunction"] != ActivationFunctionType.TANH:
+        extras.append("an activation other than tanh")
     if extras:
         raise UnsupportedError(
             f"an LSTM with {extra} is not supported. Export it with unroll=True." for extra in extras

@@ -28,13 +28,13 @@ def convert_unknown(call: OperatorCall) -> tuple[Tensor, ...]:
         raise unknown_operator(next((advice for prefix, advice in _ADVICE.items() if name.startswith(prefix)), None))
 
     # The user's code sees the file's own types, uint8 included.
-    graph, reader, op = call.graph, call.reader, ops.Custom(name, _attributes(call))
+    graph, scope, op = call.graph, call.scope, ops.Custom(name, _attributes(call))
     present = [index for index in call.operator.inputs if index != -1]
-    inputs = tuple(tensors.convert(graph, reader.value(index), reader.declared(index)) for index in present)
-    outputs = [reader.declared(index) for index in call.operator.outputs]
+    inputs = tuple(tensors.convert(graph, scope.value(index), scope.declared(index)) for index in present)
+    outputs = [scope.declared(index) for index in call.operator.outputs]
     require(outputs, "it has no outputs")
-    if not all(map(reader.knows_shape, call.operator.outputs)):
-        samples = operator.probe(op, inputs)
+    if not all(map(scope.knows_shape, call.operator.outputs)):
+        samples = operator.probe(Node(op, tuple(inputs), ()))
         require(len(samples) == len(outputs), f"it has {len(outputs)} outputs, and its reference gives {len(samples)}")
         outputs = [replace(output, shape=sample.shape) for output, sample in zip(outputs, samples, strict=True)]
     results = graph.append(Node(op, inputs, tuple(outputs), (graph.layer,)))

@@ -1,4 +1,4 @@
-"""Every operator in every type, each written once as a tensor expression."""
+"""Makes C of the tensor expression that each operator's record has, so every node has a kernel on every core."""
 
 from tvmicro.graph import Node
 from tvmicro.targets import Target

@@ -11,9 +11,10 @@ from typing import Self
 from tvmicro import te
 from tvmicro.errors import UsageError
 from tvmicro.graph import Node, custom, ops
+from tvmicro.graph.expressions.operands import Operands
 from tvmicro.kernels.base import Code, Cost, Kernel
 from tvmicro.kernels.generic.computation import Computation, kernel_source, stored
-from tvmicro.kernels.generic.operands import Operands
+from tvmicro.kernels.generic.projection import Projection
 from tvmicro.resources import render
 from tvmicro.targets import Target
 from tvmicro.te.c_function import argument_type, fixed_argument
@@ -61,9 +62,7 @@ class _Call:
 
 
 def _define(node: Node, target: Target, config: Config) -> Computation | _Call:
-    if not (operator := custom.find(node.op.name)):
-        raise UsageError(f"the operator {node.op.name} is not registered. Call tvmicro.register_operator() first.")
-    operands = Operands(node, target)
+    operator, operands = custom.registered(node.op.name), Operands(node, Projection(target))
     inputs = [operands.view(index) for index in range(len(node.inputs))]
     results = operator.call("implementation", operator.implementation, node, inputs)
     if len(results) == 1 and isinstance(function := results[0], te.CFunction) and int not in function.parameters:

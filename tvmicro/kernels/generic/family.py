@@ -1,47 +1,18 @@
 """The kernel family that applies to every node."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Self
+from typing import Self
 
-from tvmicro import te
 from tvmicro.graph import Node, Quantization, Tensor, ops
+from tvmicro.graph.expressions.operands import Operands
 from tvmicro.kernels.base import Code, Cost, Kernel
-from tvmicro.kernels.generic import activations, elementwise, movement, recurrent, reductions, spatial, weighted
+from tvmicro.kernels.generic.affine import affine_sum
 from tvmicro.kernels.generic.computation import Computation
-from tvmicro.kernels.generic.operands import Operands
+from tvmicro.kernels.generic.projection import Projection
 from tvmicro.targets import Target
 from tvmicro.te.arithmetic import DType
-
-_DEFINITIONS: dict[type[ops.Op], Callable[[Any, Operands], te.Tensor | list[te.Tensor]]] = {
-    ops.Binary: elementwise.binary,
-    ops.Broadcast: movement.broadcast,
-    ops.Cast: elementwise.cast,
-    ops.Compare: elementwise.compare,
-    ops.Concat: movement.concat,
-    ops.Conv: weighted.convolve,
-    ops.Convert: elementwise.convert,
-    ops.Dense: weighted.dense,
-    ops.Depthwise: weighted.convolve,
-    ops.Gather: movement.gather,
-    ops.Gru: recurrent.gru,
-    ops.Lstm: recurrent.lstm,
-    ops.MatMul: weighted.matmul,
-    ops.Normalize: reductions.normalize,
-    ops.Pad: movement.pad,
-    ops.Pool: spatial.pool,
-    ops.Reduce: reductions.reduce,
-    ops.Reshape: movement.reshape,
-    ops.Resize: spatial.resize,
-    ops.Select: elementwise.select,
-    ops.Slice: movement.strided_slice,
-    ops.Softmax: reductions.softmax,
-    ops.Svdf: recurrent.svdf,
-    ops.Transpose: movement.transpose,
-    ops.TransposedConv: weighted.convolve,
-    ops.Unary: activations.unary,
-}
 
 
 def _define(node: Node, target: Target) -> Computation:
@@ -60,9 +31,9 @@ def _nameless(shape: tuple[int, ...], dtype: DType, quantization: Quantization |
 
 @lru_cache(2048)
 def _computation(op: ops.Op, inputs: tuple[Tensor, ...], outputs: tuple[Tensor, ...], target: Target) -> Computation:
-    operands = Operands(Node(op, inputs, outputs), target)
-    results = _DEFINITIONS[type(op)](op, operands)
-    return Computation(operands.activations(), results if isinstance(results, list) else [results], target, {})
+    operands = Operands(Node(op, inputs, outputs), Projection(target))
+    results = affine_sum(operands) or op.kernel(operands)
+    return Computation(operands.activations(), results if isinstance(results, tuple) else [results], target, {})
 
 
 @dataclass(frozen=True)
@@ -72,7 +43,7 @@ class Generic(Kernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        if type(node.op) in _DEFINITIONS:
+        if hasattr(node.op, "kernel"):
             yield cls()
 
     def cost(self, node: Node, target: Target) -> Cost:
@@ -86,4 +57,4 @@ class Generic(Kernel):
         rivals = [tensor for tensor in node.activations if tensor.nbytes == output.nbytes]
         # Bytes may alias anything in C; other types only themselves.
         alike = all(t.dtype == output.dtype or t.dtype.itemsize == output.dtype.itemsize == 1 for t in rivals)
-        return alike and isinstance(node.op, ops.Unary | ops.Binary | ops.Compare | ops.Convert | ops.Select)
+        return alike and node.op.is_elementwise

@@ -2,14 +2,15 @@
 
 import itertools
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
 from tvmicro import graph, te
 from tvmicro.graph import Array
+from tvmicro.graph.expressions import fixed
 from tvmicro.kernels.assembly import Assembly
-from tvmicro.kernels.generic import fixed
 from tvmicro.targets import Feature, Target
 from tvmicro.te.tensor import Routine, flattened, with_routine
 
@@ -19,23 +20,25 @@ _DSP_ORDER = [0, 2, 1, 3, 4, 6, 5, 7]  # SXTB16 takes every second byte
 _PARAMETERS = ["const int16_t *vector", "const int8_t *weights", "int32_t *sums", "int32_t blocks", "int32_t steps"]
 
 
-def can_project(weights: graph.Tensor, target: Target) -> bool:
-    rows = weights.shape[0]
-    is_large = rows >= _ROWS and weights.size // rows >= _LEAST_DEPTH
-    return target.has(Feature.DSP) and weights.dtype == np.int8 and not weights.zero_point and is_large
+@dataclass(frozen=True)
+class Projection:
+    target: Target
 
+    def suits(self, weights: graph.Tensor) -> bool:
+        rows = weights.shape[0]
+        is_large = rows >= _ROWS and weights.size // rows >= _LEAST_DEPTH
+        return self.target.has(Feature.DSP) and weights.dtype == np.int8 and not weights.zero_point and is_large
 
-def project(centred: te.Tensor, weights: graph.Tensor, is_wide: bool, target: Target) -> Callable[[te.Expr], te.Expr]:
-    """Each row's sum of products with the elements of an int16 tensor. With `is_wide`, no sum wraps."""
-    matrix = weights.value.reshape(weights.shape[0], -1)
-    matrix = np.pad(matrix, [(0, -len(matrix) % _ROWS), (0, -matrix.shape[1] % _STEP)])
-    zeros = te.compute(matrix.shape[1] - centred.size, lambda k: np.int16(0))
-    vector = te.concatenate([flattened(centred), zeros], name="vector")
-    bounds = _parts(matrix) if is_wide else [0, matrix.shape[1]]
-    sums = [_sums(vector, start, matrix[:, start:stop], target) for start, stop in itertools.pairwise(bounds)]
-    if not is_wide:
-        return lambda row: sums[0][row]
-    return lambda row: sum((fixed.wide(part[row]) for part in sums[1:]), fixed.wide(sums[0][row]))
+    def project(self, centred: te.Tensor, weights: graph.Tensor, is_wide: bool) -> Callable[[te.Expr], te.Expr]:
+        matrix = weights.value.reshape(weights.shape[0], -1)
+        matrix = np.pad(matrix, [(0, -len(matrix) % _ROWS), (0, -matrix.shape[1] % _STEP)])
+        zeros = te.compute(matrix.shape[1] - centred.size, lambda k: np.int16(0))
+        vector = te.concatenate([flattened(centred), zeros], name="vector")
+        bounds = _parts(matrix) if is_wide else [0, matrix.shape[1]]
+        sums = [_sums(vector, start, matrix[:, start:stop], self.target) for start, stop in itertools.pairwise(bounds)]
+        if not is_wide:
+            return lambda row: sums[0][row]
+        return lambda row: sum((fixed.wide(part[row]) for part in sums[1:]), fixed.wide(sums[0][row]))
 
 
 def _parts(matrix: Array) -> list[int]:

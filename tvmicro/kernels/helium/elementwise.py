@@ -8,11 +8,11 @@ from typing import Self
 import numpy as np
 
 from tvmicro.graph import Node, ops
+from tvmicro.graph.expressions.operands import Format
+from tvmicro.graph.ops.unary import byte_table
 from tvmicro.kernels.assembly import WORD, Assembly
 from tvmicro.kernels.base import Code, Cost, Kernel, RowKernel
 from tvmicro.kernels.fixed_point import Requantization, quantize_multiplier, stored_range
-from tvmicro.kernels.generic.activations import byte_table
-from tvmicro.kernels.generic.operands import Format
 from tvmicro.kernels.helium.common import VECTOR, cost_of
 from tvmicro.kernels.helium.epilogue import Rescale
 from tvmicro.kernels.nodes import is_all_int8

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 
 from tvmicro.graph import Array, Node, ops
+from tvmicro.graph.ops.rows import exponentials, softmax_scaling
 from tvmicro.kernels.base import Code, Cost, Kernel
-from tvmicro.kernels.generic.reductions import exponentials, softmax_scaling
 from tvmicro.kernels.nodes import is_all_int8
 from tvmicro.kernels.portable.common import helpers, rescale_cycles
 from tvmicro.kernels.source import c_source

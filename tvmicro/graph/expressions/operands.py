@@ -3,20 +3,21 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from tvmicro import graph, te
-from tvmicro.graph import Node, ops
-from tvmicro.kernels.fixed_point import stored_range
-from tvmicro.targets import Target
+from tvmicro import te
+from tvmicro.graph.attributes import NO_CLAMP, Clamp
+from tvmicro.graph.expressions.scaling import stored_range
+from tvmicro.graph.ir import Array, Node, Tensor
 from tvmicro.te.arithmetic import FLOAT32, DType
-from tvmicro.te.expr import walk
+from tvmicro.te.expr import substitute, walk
 from tvmicro.te.interpreter import Interpreter
 from tvmicro.te.schedule import arrange
 
-NO_CLAMP = ops.Clamp()
+_TABLE_FROM = 512  # elements, where a table of 256 starts to be worth its flash
+_TABLE_COST = 10  # operations
 _UNROLLED_FROM = 256  # elements
 _LIGHT = 16  # operations, few enough that a loop's own cost matters
 
@@ -29,14 +30,14 @@ class Format(NamedTuple):
     zero_point: int
 
     @classmethod
-    def of(cls, tensor: graph.Tensor) -> Self:
+    def of(cls, tensor: Tensor) -> Self:
         return cls(tensor.dtype, tensor.scale, tensor.zero_point)
 
     def centre(self, stored: te.Expr) -> te.Expr:
         """Without the zero point, and at least 32 bits wide."""
         return stored if self.dtype == FLOAT32 else widen(stored) - self.zero_point
 
-    def store(self, centred: te.Expr, clamp: ops.Clamp = NO_CLAMP) -> te.Expr:
+    def store(self, centred: te.Expr, clamp: Clamp = NO_CLAMP) -> te.Expr:
         if self.dtype == FLOAT32:
             return te.clip(centred, float(clamp.low), float(clamp.high))
         low, high = stored_range(clamp, self.dtype, self.scale, self.zero_point)
@@ -62,11 +63,20 @@ class Access(NamedTuple):
     offset: int = 0
 
 
+class Projector(Protocol):
+    """What a core has for multiplying a constant matrix by a vector."""
+
+    def suits(self, weights: Tensor) -> bool: ...
+
+    def project(self, centred: te.Tensor, weights: Tensor, is_wide: bool) -> Callable[[te.Expr], te.Expr]:
+        """Each row's sum of products with the elements of an int16 tensor. With `is_wide`, no sum wraps."""
+
+
 class Operands:
     """Hands out each input once, in whatever shape suits the definition."""
 
-    def __init__(self, node: Node, target: Target) -> None:
-        self.node, self.target = node, target
+    def __init__(self, node: Node, projector: Projector) -> None:
+        self.node, self.projector = node, projector
         self.formats = [Format.of(tensor) for tensor in node.inputs]
         self.result = Format.of(node.output)
         self._views: dict[int, te.Tensor] = {}
@@ -127,12 +137,28 @@ class Operands:
         return self.gather(accesses, function, may_overlap)
 
 
-def table_of(function: Callable[[te.Expr], te.Expr], low: int, high: int) -> graph.Array:
+def tabulated(operands: Operands, function: Callable[..., te.Expr]) -> te.Tensor:
+    """What depends on a single byte of a large tensor is looked up."""
+
+    def element(*values: te.Expr) -> te.Expr:
+        result, variables = function(*values), [value for value in values if value.op != "const"]
+        is_of_one_byte = len(variables) == 1 and variables[0].dtype in (np.int8, np.uint8)
+        is_worth = operands.node.output.size >= _TABLE_FROM and result.dtype.itemsize == 1
+        if not (is_of_one_byte and is_worth) or len(walk([result])) - len(walk(variables)) < _TABLE_COST:
+            return result
+        (byte,) = variables
+        table = table_of(lambda value: substitute(result, {byte: value.astype(byte.dtype)}), 0, 255)
+        return te.constant(table)[byte.astype("uint8")]
+
+    return operands.elementwise(element)
+
+
+def table_of(function: Callable[[te.Expr], te.Expr], low: int, high: int) -> Array:
     """The function's values at the int32 arguments from `low` to `high`, worked out now."""
     return Interpreter().tensor(te.compute(high + 1 - low, lambda i: function(i + low)))
 
 
-def apply_now(function: Callable[[te.Expr], te.Expr], values: graph.Array) -> graph.Array:
+def apply_now(function: Callable[[te.Expr], te.Expr], values: Array) -> Array:
     """For a long function of int32, whose expression is then built only once."""
     argument, result = _applied(function, len(values))
     return Interpreter({argument: values}).tensor(result)
@@ -144,7 +170,7 @@ def _applied(function: Callable[[te.Expr], te.Expr], count: int) -> tuple[te.Ten
     return argument, te.compute(count, lambda i: function(argument[i]))
 
 
-def compact(values: graph.Array, name: str) -> Callable[..., te.Expr]:
+def compact(values: Array, name: str) -> Callable[..., te.Expr]:
     """Reads integers from a table of the narrowest type, or from no table if all are equal."""
     low, high = int(values.min()), int(values.max())
     if low == high:

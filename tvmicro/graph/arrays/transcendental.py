@@ -6,8 +6,8 @@ from functools import cache
 
 import numpy as np
 
-from tvmicro.graph import Array
-from tvmicro.reference.quantized import INT32_MAX, high_product, round_away, saturate, shift_right
+from tvmicro.graph.arrays.quantized import INT32_MAX, high_product, round_away, saturate, shift_right
+from tvmicro.graph.ir import Array
 
 
 def _fixed(real: float, fraction_bits: int = 31) -> int:
@@ -60,12 +60,16 @@ def reciprocal(values: Array) -> tuple[Array, Array]:
 
 
 def sigmoid(values: Array) -> Array:
+    return np.asarray(1 / (1 + np.exp(-values)))
+
+
+def sigmoid32(values: Array) -> Array:
     """Q27 to Q31."""
     positive = _one_over_one_plus(exp_of_negative(-np.abs(values), 27))
     return np.select([values > 0, values < 0], [positive, INT32_MAX - positive], 1 << 30)
 
 
-def tanh(values: Array) -> Array:
+def tanh32(values: Array) -> Array:
     """Q27 to Q31."""
     positive = _shift_left(_two_over_one_plus(exp_of_negative(-np.abs(values), 26)) - (1 << 29), 2)
     return np.asarray(np.sign(values) * positive)

@@ -6,10 +6,10 @@ Multipliers are worked out in float64, as the pinned wheel does, even where TFLM
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tvmicro.graph import Array, Tensor, ops
+from tvmicro.graph.attributes import NO_CLAMP, Clamp
+from tvmicro.graph.ir import Array, Tensor
 
 INT32_MAX = 2**31 - 1
-_UNBOUNDED = ops.Clamp()
 
 
 def round_away(values: ArrayLike) -> Array:
@@ -68,7 +68,7 @@ def centred(values: Array, tensor: Tensor) -> Array:
     return np.asarray(values.astype(np.int64) - tensor.zero_point)
 
 
-def store(values: Array, tensor: Tensor, clamp: ops.Clamp = _UNBOUNDED) -> Array:
+def store(values: Array, tensor: Tensor, clamp: Clamp = NO_CLAMP) -> Array:
     """The inverse of `centred`, under a fused activation and the limits of the type."""
     if tensor.dtype.kind == "f":
         return np.asarray(np.clip(values, clamp.low, clamp.high), tensor.dtype)

@@ -6,12 +6,13 @@ from functools import cache
 import numpy as np
 
 from tvmicro import te
-from tvmicro.kernels.fixed_point import quantize_multiplier
+from tvmicro.graph.expressions.scaling import quantize_multiplier
 from tvmicro.te import Expr
-from tvmicro.te.expr import as_expr, is_const
+from tvmicro.te.expr import as_expr, call, is_const
 
 Integer = Expr | int
 INT32_MAX = 2**31 - 1
+_BELOW_HALF = float(np.nextafter(np.float32(0.5), np.float32(0)))
 
 
 def wide(value: Integer) -> Expr:
@@ -20,6 +21,11 @@ def wide(value: Integer) -> Expr:
 
 def saturate(value: Expr, bits: int) -> Expr:
     return te.clip(value, -(1 << bits - 1), (1 << bits - 1) - 1).astype("int32")
+
+
+def round_to_steps(real: Expr, dtype: str = "int16") -> Expr:
+    """Halves go away from zero, and the type's limits saturate."""
+    return (real + call("copysign", _BELOW_HALF, real)).astype(dtype).astype("int32")
 
 
 def multiply_high(a: Integer, b: Integer) -> Expr:

@@ -1,0 +1,1 @@
+"""The arithmetic of the operators' kernels, as tensor expressions."""

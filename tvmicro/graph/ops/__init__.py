@@ -1,0 +1,56 @@
+"""The operators, each as one record: see `Op`. Types and quantisation come from a node's tensors.
+
+Integer arithmetic is TFLite Micro's. Any input may be a constant. Axes are never negative.
+"""
+
+from tvmicro.graph.attributes import Clamp, Window
+from tvmicro.graph.ops.base import Op
+from tvmicro.graph.ops.binary import Binary
+from tvmicro.graph.ops.conditions import Compare, Select
+from tvmicro.graph.ops.conversions import Cast, Convert
+from tvmicro.graph.ops.convolutions import Conv, Depthwise, Residual, TransposedConv
+from tvmicro.graph.ops.custom import Custom
+from tvmicro.graph.ops.gru import Gru
+from tvmicro.graph.ops.lstm import Lstm
+from tvmicro.graph.ops.movement import Broadcast, Concat, Gather, Movement, Pad, Reshape, Slice, Transpose
+from tvmicro.graph.ops.products import Dense, MatMul
+from tvmicro.graph.ops.reduce import Reduce
+from tvmicro.graph.ops.rows import Normalize, Softmax
+from tvmicro.graph.ops.spatial import Pool, Resize
+from tvmicro.graph.ops.svdf import Svdf
+from tvmicro.graph.ops.unary import Unary
+
+__all__ = [
+    "Binary",
+    "Broadcast",
+    "Cast",
+    "Clamp",
+    "Compare",
+    "Concat",
+    "Conv",
+    "Convert",
+    "Custom",
+    "Dense",
+    "Depthwise",
+    "Gather",
+    "Gru",
+    "Lstm",
+    "MatMul",
+    "Movement",
+    "Normalize",
+    "Op",
+    "Pad",
+    "Pool",
+    "Reduce",
+    "Reshape",
+    "Residual",
+    "Resize",
+    "Select",
+    "Slice",
+    "Softmax",
+    "Svdf",
+    "Transpose",
+    "TransposedConv",
+    "Unary",
+    "Window",
+]
