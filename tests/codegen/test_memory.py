@@ -1,4 +1,5 @@
 import re
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -142,3 +143,15 @@ def test_models_without_work_and_with_repeated_outputs(tmp_path):
     rectified = net.relu(data)
     for outputs in ([data], [net.reshape(data, (16,))], [rectified, rectified, data]):
         assert_runs_like_the_reference(tvmicro.compile(net.build(*outputs), name="model"), tmp_path)
+
+
+def test_compiling_takes_no_memory_for_each_byte_of_a_tensor():
+    net = Network()
+    data = net.relu(net.image(1, 5000, 5000, 4))
+    model = net.build(net.mean(net.relu(net.reshape(data, (1, 100, 1000, 1000)))))
+    tracemalloc.start()
+    try:
+        assert tvmicro.compile(model, "cortex-m4").files
+        assert tracemalloc.get_traced_memory()[1] < data.nbytes / 2
+    finally:
+        tracemalloc.stop()

@@ -1,15 +1,16 @@
 """Proves a memory plan by running it on names instead of values. It trusts nothing of the planner's reasoning."""
 
-from collections.abc import Iterable, Sequence
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from tvmicro.codegen.memory import MemoryPlan
 from tvmicro.codegen.steps import Step, StepCall
 from tvmicro.errors import Error
-from tvmicro.graph import Array, Graph, Node, Tensor, ops
-
-_GARBAGE = -1
+from tvmicro.graph import Graph, Node, Tensor, ops
 
 
 class PlanError(Error):
@@ -17,46 +18,82 @@ class PlanError(Error):
         super().__init__(f"the memory plan is unsound: {problem}. This is a bug in tvmicro; please report it.")
 
 
+class _Run(NamedTuple):
+    """Bytes with consecutive names."""
+
+    name: int
+    length: int
+
+
+def _cut(runs: Sequence[_Run], start: int, length: int) -> list[_Run]:
+    part = []
+    for run in runs:
+        if (size := min(start + length, run.length) - max(start, 0)) > 0:
+            part.append(_Run(run.name + max(start, 0), size))
+        start -= run.length
+    return part
+
+
+def _view_start(node: Node) -> int | None:
+    """Where the view starts among its inputs' bytes, laid end to end. None if it is not one run of them."""
+    whole, part = node.inputs[0], node.output
+    if isinstance(node.op, ops.Concat):
+        return 0 if math.prod(part.shape[: node.op.axis]) == 1 else None
+    if not isinstance(node.op, ops.Slice) or not part.size:
+        return 0
+    axes = list(zip(node.op.starts, node.op.steps, part.shape, strict=True))
+    ends = [[start, start + step * (length - 1)] for start, step, length in axes]
+    first, last = np.ravel_multi_index(ends, whole.shape).tolist() if axes else (0, 0)
+    is_run = all(start <= end for start, end in ends) and last - first + 1 == part.size
+    return first * whole.dtype.itemsize if is_run else None
+
+
 class _Arena:
-    """Each byte holds the name of the value that was last written to it."""
+    """Each byte holds the name of the value that was last written to it. The work does not grow with their number."""
 
     def __init__(self, memory: MemoryPlan) -> None:
         self._memory = memory
-        self.bytes = np.full(memory.size, _GARBAGE)
-        self._names: dict[Tensor, Array] = {}
+        self._starts = [0]
+        self._shifts: list[int | None] = [None]  # from each start on, a byte's name less its offset; None is garbage
+        self._names: dict[Tensor, list[_Run]] = {}
         self._count = 0
 
     def name(self, tensor: Tensor) -> None:
-        self._names[tensor] = np.arange(self._count, self._count + tensor.nbytes)
+        self._names[tensor] = [_Run(self._count, tensor.nbytes)]
         self._count += tensor.nbytes
 
     def name_view(self, node: Node) -> None:
-        parts = [self._names[tensor].reshape(*tensor.shape, tensor.dtype.itemsize) for tensor in node.inputs]
-        view = np.concatenate(parts, node.op.axis) if isinstance(node.op, ops.Concat) else parts[0]
-        if isinstance(node.op, ops.Slice):
-            axes = zip(node.op.starts, node.op.steps, node.output.shape, strict=True)
-            view = view[np.ix_(*(start + step * np.arange(length) for start, step, length in axes))]
-        self._names[node.output] = view.ravel()
+        if (start := _view_start(node)) is None:
+            raise PlanError(f"{node.output.name!r} is no view of its inputs")
+        runs = [run for tensor in node.inputs for run in self._names[tensor]]
+        self._names[node.output] = _cut(runs, start, node.output.nbytes)
 
-    def pieces(self, tensor: Tensor, rows: Iterable[int] | None = None) -> list[tuple[slice, Array]]:
+    def _pieces(self, tensor: Tensor, rows: Iterable[int] | None) -> Iterator[tuple[int, _Run]]:
         """Where the rows, or the whole dense tensor, lie and what they should hold."""
-        offsets, names = self._memory.rows[tensor], self._names[tensor]
-        if rows is None:
-            starts, length = [(offsets[0], 0)], len(names)
-        else:
-            length = len(names) // len(offsets)
-            starts = [(offsets[row], row * length) for row in rows]
-        if any(at < 0 or at + length > len(self.bytes) or at % np.gcd(length, 4) for at, _ in starts):
-            raise PlanError(f"{tensor.name!r} is misaligned or outside the arena")
-        return [(slice(at, at + length), names[start : start + length]) for at, start in starts]
+        offsets = self._memory.rows[tensor]
+        length = tensor.nbytes if rows is None else tensor.nbytes // len(offsets)
+        for row in [0] if rows is None else rows:
+            at = offsets[row]
+            if at < 0 or at + length > self._memory.size or at % math.gcd(length, 4):
+                raise PlanError(f"{tensor.name!r} is misaligned or outside the arena")
+            for run in _cut(self._names[tensor], row * length, length):
+                yield at, run
+                at += run.length
+
+    def fill(self, at: int, length: int, shift: int | None = None) -> None:
+        covered = slice(bisect_left(self._starts, at), bisect_right(self._starts, at + length))
+        self._shifts[covered] = shift, self._shifts[covered.stop - 1]
+        self._starts[covered] = at, at + length
 
     def write(self, tensor: Tensor, rows: Iterable[int] | None = None) -> None:
-        for place, names in self.pieces(tensor, rows):
-            self.bytes[place] = names
+        for at, run in self._pieces(tensor, rows):
+            self.fill(at, run.length, run.name - at)
 
     def expect(self, tensor: Tensor, rows: Iterable[int] | None = None) -> None:
-        if not all(np.array_equal(self.bytes[place], names) for place, names in self.pieces(tensor, rows)):
-            raise PlanError(f"{tensor.name!r} is overwritten while it is still needed, or read before it is written")
+        for at, run in self._pieces(tensor, rows):
+            held = self._shifts[bisect_right(self._starts, at) - 1 : bisect_left(self._starts, at + run.length)]
+            if set(held) != {run.name - at}:
+                raise PlanError(f"{tensor.name!r} is overwritten while it is needed, or read before it is written")
 
 
 def _rows_tapped(step: Step, operand: int, call: StepCall) -> list[int]:
@@ -80,7 +117,7 @@ def _run(arena: _Arena, memory: MemoryPlan, step: Step, call: StepCall) -> None:
         scratch = memory.scratch[call.step]
         if scratch + step.cost.scratch > memory.size:
             raise PlanError("a scratch buffer is outside the arena")
-        arena.bytes[scratch : scratch + step.cost.scratch] = _GARBAGE
+        arena.fill(scratch, step.cost.scratch)
     for tensor in node.outputs:
         arena.expect(tensor, written)
     for tensor, rows in reads:
