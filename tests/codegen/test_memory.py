@@ -8,7 +8,7 @@ import pytest
 import tvmicro
 from tests.codegen.networks import LINEAR, Network, assert_runs_like_the_reference, residual_network
 from tvmicro.boards import find_board
-from tvmicro.codegen import BudgetError
+from tvmicro.codegen import BudgetError, liveness
 from tvmicro.codegen.verify import PlanError, verify
 from tvmicro.graph import Builder, State, ops
 from tvmicro.job import Job
@@ -155,3 +155,13 @@ def test_compiling_takes_no_memory_for_each_byte_of_a_tensor():
         assert tracemalloc.get_traced_memory()[1] < data.nbytes / 2
     finally:
         tracemalloc.stop()
+
+
+def test_many_rows_are_placed_several_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(liveness, "_MOST_PIECES", 200)
+    net = Network()
+    data = net.convolve(net.convolve(net.image(1, 301, 2, 1), 16), 16, (1, 1), stride=2)
+    program = tvmicro.compile(net.build(net.convolve(net.filter(data), 1)), name="model", optimize="ram")
+    assert program.arena < 301 * 2 * 16 / 2
+    assert len(program.plan.memory.regions) < 300
+    assert_runs_like_the_reference(program, tmp_path)

@@ -14,6 +14,7 @@ from tvmicro.codegen.steps import Step, StepCall, row_count
 from tvmicro.graph import Array, Graph, Tensor
 
 _Use = tuple[int, int, int]  # a time, and the start and the end of a span of cells
+_MOST_PIECES = 8192  # packing takes time with their square
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Liveness:
     def __init__(self, graph: Graph, steps: Sequence[Step]) -> None:
         self.graph, self.steps = graph, steps
         self.by_rows = {tensor for step in steps if step.by_rows for tensor in step.operands}
+        self.grain = 1 + sum(map(row_count, self.by_rows)) // _MOST_PIECES
+        """How many rows are scheduled and placed as one."""
         dense = {tensor for step in steps if not step.by_rows for tensor in step.operands}
         dense |= {*graph.inputs, *graph.results, *(state.current for state in graph.states)}
 

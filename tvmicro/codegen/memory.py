@@ -37,15 +37,21 @@ class MemoryPlan:
         return self.rows[tensor][0]
 
 
-def _shapes(run: CellRun, sizes: Array, first: Array, last: Array) -> list[Shape]:
-    """One shape for a block or, where its rows come and go one by one and are free to scatter, one for each."""
+def _shapes(run: CellRun, sizes: Array, first: Array, last: Array, grain: int) -> list[Shape]:
+    """One shape for a block or, where its rows come and go one by one and are free to scatter, one for each grain."""
     cells = np.column_stack([run.starts, run.starts + sizes[run.cells], first[run.cells], last[run.cells]])
     if not len(cells):
         return []
     alignment = max(alignment_of(tensor.dtype) for tensor in run.block.members)
     changes = np.flatnonzero(np.append(True, (cells[1:, 2:] != cells[:-1, 2:]).any(axis=1)))
     if run.loose and len(changes) > 1:
-        return [Shape(np.array([[0, end - start, *times]]), alignment, True) for start, end, *times in cells.tolist()]
+        (starts, ends, born, dying), cuts = cells.T, np.arange(0, len(cells), grain)
+        lengths = np.add.reduceat(ends - starts, cuts)
+        # A row that nothing uses, at time -1, lives as long as those beside it.
+        dying = np.maximum.reduceat(dying, cuts)
+        born = np.minimum(np.minimum.reduceat(np.where(cells[:, 3] < 0, dying.max(), born), cuts), dying)
+        pieces = np.column_stack([np.zeros_like(lengths), lengths, born, dying])
+        return [Shape(piece[None], alignment, True) for piece in pieces]
     merged = cells[changes]
     merged[:, 1] = np.append(merged[1:, 0], cells[-1, 1])
     return [Shape(merged, alignment)]
@@ -53,7 +59,7 @@ def _shapes(run: CellRun, sizes: Array, first: Array, last: Array) -> list[Shape
 
 def plan_memory(liveness: Liveness, schedule: CallSchedule) -> MemoryPlan:
     first, last = liveness.lifetimes(schedule.calls)
-    blocks = [(run, _shapes(run, liveness.sizes, first, last)) for run in liveness.runs]
+    blocks = [(run, _shapes(run, liveness.sizes, first, last, liveness.grain)) for run in liveness.runs]
     scratches, time = {}, 0
     for group in schedule.groups:
         if group.scratch:
@@ -68,7 +74,8 @@ def plan_memory(liveness: Liveness, schedule: CallSchedule) -> MemoryPlan:
         starts = [offsets[shape] for shape in shapes] or [0]
         for tensor, offset in run.block.members.items():
             if len(shapes) > 1:
-                rows[tensor] = tuple(starts)
+                places = (divmod(row, liveness.grain) for row in range(row_count(tensor)))
+                rows[tensor] = tuple(starts[piece] + row * tensor.strides[2] for piece, row in places)
             elif tensor in liveness.by_rows:
                 rows[tensor] = tuple(starts[0] + offset + row * tensor.strides[2] for row in range(row_count(tensor)))
             else:

@@ -122,7 +122,7 @@ class Scheduler:
         if len(span) == 1 and (whole := self._group(span, height)).peak <= limit:
             return whole
         best = None
-        for rows in (1, 2, 4, 8, 16, 32, 64):
+        for rows in (self._liveness.grain << power for power in range(7)):
             if rows >= height or (group := self._group(span, rows)).peak > limit:
                 break
             best = group

@@ -1,5 +1,6 @@
 """The values that each channel of an int8 tensor can take, whatever the input."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -79,9 +80,13 @@ def _output_range(node: Node, inputs: list[Range]) -> Range | None:
 
 class Ranges(dict[Tensor, Range]):
     def __init__(self, graph: Graph) -> None:
+        layers = (node for node in graph.nodes if isinstance(node.op, ops.Conv | ops.Depthwise))
+        widest = max((tensor.shape[-1] for node in layers for tensor in (node.inputs[0], node.output)), default=0)
         for node in graph.nodes:
+            if math.prod(node.output.shape[-1:]) > widest:  # these are no layer's channels, and may be millions
+                continue
             if known := _output_range(node, [self[tensor] for tensor in node.activations]):
                 self[node.output] = known
 
     def __missing__(self, tensor: Tensor) -> Range:
-        return Range(*(np.full(tensor.shape[-1:], end) for end in (-128, 127)))
+        return Range(*(np.broadcast_to(end, tensor.shape[-1:]) for end in (-128, 127)))
