@@ -9,6 +9,7 @@ from tests.conftest import DIGITS
 from tvmicro.deploy import build_model
 from tvmicro.deploy.vectors import Vectors
 from tvmicro.graph import Builder, ops
+from tvmicro.graph.ir import constant
 from tvmicro.graph.rewrite import substitute
 
 
@@ -82,3 +83,56 @@ def test_a_check_on_inputs_that_give_nan_says_where(caplog):
     with tvmicro.connect(tvmicro.build(net.build(net.apply(ops.Unary("log"), net.input((8,)))), "host")) as session:
         assert session.check().passed
     assert caplog.text.count("layer 0 (LOG, 'log0') gives NaN") == 1
+
+
+def layer_norm(bias=0.0, gain=1.0):
+    """As Keras 3 writes it: the variance is corrected by the square of a mean that is zero but for rounding."""
+    net = Builder("norm")
+
+    def binary(kind, x, y):
+        return net.apply(ops.Binary(kind), x, constant("c", np.float32([y])) if isinstance(y, float) else y)
+
+    def mean(x):
+        return net.reshape(net.mean(x), (1, 1, 1, 3))
+
+    x = net.input((1, 1, 50, 3))
+    centred = binary("sub", x, mean(x))
+    zero = binary("add", mean(centred), bias)
+    variance = binary("sub", mean(binary("mul", centred, centred)), binary("mul", zero, zero))
+    return net.build(binary("mul", centred, binary("mul", net.apply(ops.Unary("rsqrt"), variance), gain)))
+
+
+def checked(model, built_from, board):
+    """Of firmware that claims to be `model`, and has the constants of its twin."""
+    pairs = zip(*((t for node in graph.nodes for t in node.inputs) for graph in (model, built_from)), strict=True)
+    planted = substitute(model, {ours: theirs for ours, theirs in pairs if ours.is_constant})
+    program = replace(tvmicro.compile(planted, board=board), model=model)
+    with tvmicro.connect(build_model(program, tvmicro.boards.find_board(board))) as session:
+        return session.check()
+
+
+def test_a_mean_of_nothing_but_rounding_passes():
+    report = checked(layer_norm(), layer_norm(), "host")
+    assert report.passed and all(error < 1e-5 for error in report.errors.values())
+
+
+@pytest.mark.parametrize(("flaw", "operator"), [({"bias": 3e-5}, "ADD"), ({"gain": 1.0002}, "MUL")])
+def test_small_errors_in_and_after_it_are_caught(flaw, operator):
+    (layer,) = checked(layer_norm(), layer_norm(**flaw), "host").difference.layers
+    assert layer.operator == operator
+
+
+def test_a_staircase_excuses_no_step():
+    def floor_of(factor):
+        net = Builder("floor")
+        ones = net.apply(ops.Unary("sign"), net.input((1, 8)))
+        scaled = net.apply(ops.Binary("mul"), ones, constant("factor", np.float32([factor])))
+        return net.build(net.apply(ops.Unary("floor"), scaled))
+
+    assert checked(floor_of(3), floor_of(2.99999), "host").difference.layers[-1].operator == "FLOOR"
+
+
+def test_keras_layer_normalization(models):
+    model = tvmicro.load(models.with_name("wanted") / "keras_layernorm_f32.tflite")
+    with tvmicro.connect(tvmicro.build(model, "qemu_m4")) as session:
+        assert session.check().passed

@@ -28,7 +28,7 @@ def test_a_killed_run_resumes_and_every_command_replays(tmp_path):
     assert path.read_text().startswith(kept)
     assert (result["resumed"], result["resumed"] + result["trials"]) == (len(kept.splitlines()), 16)
     assert len({json.dumps([record["task"], record["config"]]) for record in trials(path)}) == 16
-    assert result["measured"] <= result["untuned"]
+    assert result["rejected"] is None
     assert result["estimated"] == pytest.approx(result["measured"], rel=0.03)
 
     compiled = tvmicro("compile", DIGITS, "--cpu", "cortex-m4", "--records", path, "-o", tmp_path / "c", "--json")

@@ -17,7 +17,7 @@ def test_ten_trials_take_one_flash_and_replay_gives_the_same_files(tmp_path):
     graph, path = float_conv(), tmp_path / "records.jsonl"
     result = tvmicro.tune(graph, "qemu_m7", records=path, tuner="ga", trials=10)
     assert (result.search.flashes, result.search.outcomes) == (1, {"ok": 10})
-    assert result.measured <= result.untuned
+    assert result.rejected is None
     assert result.estimated == pytest.approx(result.measured, rel=0.03)
     assert tvmicro.compile(graph, board="qemu_m7", name="model", records=path).files == result.program.files
     # Portable C runs fewer instructions here, and takes more cycles.
@@ -120,4 +120,4 @@ def test_keyword_spotting(models, tmp_path):
     assert result.search.outcomes == {"ok": 200}
     assert result.search.flashes + result.check_flashes <= 10
     assert result.estimated == pytest.approx(result.measured, rel=0.03)
-    assert result.measured <= result.untuned
+    assert result.rejected is None

@@ -5,7 +5,7 @@ import statistics
 import numpy as np
 import pytest
 
-from tvmicro.tuning.trial import TrialError, settle
+from tvmicro.tuning.trial import Readings
 from tvmicro.tuning.tuners import TUNERS
 
 SIZES = [1, 2, 4, 8, 16]
@@ -50,6 +50,13 @@ def test_learning_beats_chance_and_the_estimate_alone():
     assert median["model"] < needed(np.argsort(ESTIMATES)) / 3
 
 
+def settle(read, least, rival):
+    readings = Readings(least)
+    while not readings.suffice(rival):
+        readings.add(read())
+    return readings.time
+
+
 def timer(*rounds):
     left = list(rounds)
     return lambda: left.pop(0), left
@@ -70,5 +77,4 @@ def test_a_clear_loser_is_not_timed_to_the_end():
 def test_impossible_readings_never_count():
     assert settle(timer([0, 100, 3], [math.inf, 100, 100])[0], least=10, rival=100) == 100
     assert settle(timer([20, 100, 100], *[[100] * 3] * 7)[0], least=10, rival=100) == 100
-    with pytest.raises(TrialError, match="impossible"):
-        settle(lambda: [0, 0, 0], least=0, rival=100)
+    assert settle(lambda: [0, 0, 0], least=0, rival=100) == math.inf

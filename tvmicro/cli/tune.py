@@ -98,6 +98,7 @@ def _as_json(result: TunedModel, board: str) -> dict[str, object]:
         "untuned": result.untuned,
         "estimated": result.estimated,
         "measured": result.measured,
+        "rejected": result.rejected,
         f"macs_per_{per}": sum(x.summary.macs for x in result.layers) / (result.measured * scale or 1),
         "layers": layers,
     }

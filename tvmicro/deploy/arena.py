@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tvmicro.codegen import Program
-from tvmicro.codegen.steps import Call
+from tvmicro.codegen.steps import StepCall
 from tvmicro.codegen.storage import decode, encode
 from tvmicro.deploy.samples import Sample
 from tvmicro.graph import Array, Tensor
@@ -26,7 +26,7 @@ class Arena:
         self.reset()
 
     @property
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[StepCall]:
         """One run is these, in order."""
         return [call for call in self.plan.schedule.calls if self.plan.steps[call.step].kernel]
 
@@ -42,7 +42,7 @@ class Arena:
         self.session.function("run", self.timeout)(self.array)
         return [self.read(tensor).reshape(tensor.shape).copy() for tensor in self.plan.graph.outputs]
 
-    def make(self, call: Call) -> None:
+    def make(self, call: StepCall) -> None:
         self.session.function("run_step", self.timeout)(self.array, *call)
 
     def read(self, tensor: Tensor, rows: range | None = None) -> Array:

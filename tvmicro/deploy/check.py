@@ -8,8 +8,9 @@ import numpy as np
 
 from tvmicro import reference
 from tvmicro.deploy.arena import Arena, Progress
-from tvmicro.deploy.vectors import FLOAT_TOLERANCE, Tolerance, Vectors
-from tvmicro.graph import Array, Graph, Layer, Node, Tensor, ops
+from tvmicro.deploy.tolerance import FLOAT_TOLERANCE, Allowances
+from tvmicro.deploy.vectors import Vectors
+from tvmicro.graph import Array, Graph, Layer, Node, Tensor
 
 log = logging.getLogger(__name__)
 
@@ -53,30 +54,6 @@ class CheckReport:
         return self.difference is None
 
 
-def _tolerances(model: Graph) -> dict[Tensor, Tolerance]:
-    """Integers are exact, unless they were rounded from floats that sums in another order would change."""
-    tolerances = dict.fromkeys(model.producers, Tolerance())
-    for node in model.nodes:
-        is_inexact = any(tolerances.get(tensor, Tolerance()) != Tolerance() for tensor in node.inputs)
-        for tensor in node.outputs:
-            if tensor.dtype.kind == "f":
-                is_exact = isinstance(node.op, ops.Convert | ops.Reshape | ops.Transpose) and not is_inexact
-                tolerances[tensor] = Tolerance() if is_exact else FLOAT_TOLERANCE
-            elif is_inexact and tensor.quantization:
-                tolerances[tensor] = Tolerance(atol=1)
-    return tolerances
-
-
-def _allowed_errors(model: Graph, vectors: Vectors) -> dict[Tensor, float]:
-    """A tensor's peak is that of all runs: in any one, a small tensor may hold nothing but a sum that cancels."""
-    inexact = {tensor: tolerance for tensor, tolerance in _tolerances(model).items() if tolerance != Tolerance()}
-    allowed, interpreter = dict.fromkeys(inexact, 0.0), reference.Interpreter(model)
-    for sample in vectors.samples if inexact else ():
-        trace = interpreter.trace(*sample)
-        allowed = {t: max(allowed[t], tolerance.allowed(trace[t])) for t, tolerance in inexact.items()}
-    return allowed
-
-
 def _compare(got: Array, want: Array, allowed: float) -> tuple[int, int, float]:
     """How many elements are wrong, of how many, and the largest error."""
     got, want = got.astype(float).ravel(), want.astype(float).ravel()
@@ -105,7 +82,7 @@ class _Check:
     def __init__(self, arena: Arena, vectors: Vectors, progress: Progress) -> None:
         self._arena, self._vectors, self._progress = arena, vectors, progress
         self._model, self._plan = arena.program.model, arena.plan
-        self._allowed = _allowed_errors(self._model, vectors)
+        self._allowances = Allowances(self._model, vectors.samples)
         self._errors: dict[int, float | None] = {}
         inner_bytes = sum(t.nbytes for step in self._plan.steps if step.kernel for t in step.node.outputs)
         self._inner_runs = min(len(vectors.samples), max(_INNER_BYTES // max(inner_bytes, 1), 1))
@@ -114,6 +91,17 @@ class _Check:
     def _advance(self) -> None:
         self._done += 1
         self._progress(self._done, max(self._total, self._done))
+
+    def _judge(self, got: Array, want: Array, tensor: Tensor, least: float = 0) -> tuple[int, int, float]:
+        result = _compare(got, want, max(self._allowances.usual(tensor), least))
+        return _compare(got, want, max(self._allowances.utmost(tensor), least)) if result[0] else result
+
+    def _against_vectors(self, got: Array, stored: Array, run: int, tensor: Tensor) -> tuple[int, int, float]:
+        if tolerance := self._vectors.tolerance:
+            return _compare(got, stored[run], tolerance.allowed(stored))
+        if got.dtype.kind == "f":
+            return self._judge(got, stored[run], tensor, FLOAT_TOLERANCE.allowed(stored))
+        return _compare(got, stored[run], 0)
 
     def _traces(self) -> Iterator[tuple[int, Mapping[Tensor, Array]]]:
         """Starts the board and the reference afresh, and runs the reference."""
@@ -129,17 +117,16 @@ class _Check:
             self._advance()
             for index, (tensor, got) in enumerate(zip(self._model.outputs, results, strict=True)):
                 want = tensor.value if tensor.is_constant else trace[tensor]
-                judges = [("the reference", want, self._allowed.get(tensor, 0))]
+                verdicts = {"the reference": self._judge(got, want, tensor)}
                 if (stored := self._vectors.outputs.get(index)) is not None:
-                    tolerance = self._vectors.tolerance or (FLOAT_TOLERANCE if got.dtype.kind == "f" else Tolerance())
-                    judges.append(("the vectors", stored[run], tolerance.allowed(stored)))
-                for against, want, allowed in judges:
-                    if (result := _compare(got, want, allowed))[0]:
+                    verdicts["the vectors"] = self._against_vectors(got, stored, run, tensor)
+                for against, result in verdicts.items():
+                    if result[0]:
                         yield Difference(run, None, (), f"output {index} ({tensor.name!r})", against, *result)
 
     def _inside(self, run: int, trace: Mapping[Tensor, Array]) -> Iterator[Difference]:
         self._arena.write_inputs(self._vectors.samples[run])
-        expected: dict[Tensor, tuple[Array, float]] = {}
+        expected: dict[Tensor, Array] = {}
         for call in self._arena.calls:
             self._arena.make(call)
             self._advance()
@@ -152,11 +139,11 @@ class _Check:
                 if tensor not in expected:
                     values = source.value if source.is_constant else trace[source]
                     kept = values[..., tensor.origin.channels] if tensor.origin and tensor.origin.channels else values
-                    expected[tensor] = kept, self._allowed.get(source, 0)
-                want, allowed = expected[tensor]
+                    expected[tensor] = kept
+                want = expected[tensor]
                 rows = range(call.first, call.first + call.rows) if step.by_rows else None
                 want = want.reshape(step.images * step.height, -1)[rows] if rows else want
-                result = _compare(self._arena.read(tensor, rows), want, allowed)
+                result = self._judge(self._arena.read(tensor, rows), want, source)
                 self._errors[call.step] = max(self._errors.get(call.step) or 0, result[2])
                 if result[0]:
                     yield Difference(run, call.step, step.node.layers, _where(step.node), "the reference", *result)

@@ -1,12 +1,15 @@
 """The time of each layer, by the board's own clock."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tvmicro.codegen.summary import StepSummary, summarize
 from tvmicro.deploy.arena import Arena, Progress
 from tvmicro.deploy.samples import random_samples
-from tvmicro.rpc.timing import format_time
+from tvmicro.rpc.timing import Timing, format_time
+
+_LAPS = 5
 
 
 @dataclass(frozen=True)
@@ -29,19 +32,56 @@ class Profile:
         return format_time(time, self.unit) if self.unit == "seconds" else f"{time:,.0f}"
 
 
-def profile(arena: Arena, progress: Progress) -> Profile:
-    session, calls = arena.session, arena.calls
-    repeat = 1 if session.unit == "instructions" else 5
-    whole, part = (session.time_evaluator(f, repeat=repeat, timeout=arena.timeout) for f in ("run", "run_step"))
-    (sample,) = random_samples(arena.program.model, 1)
-    arena.write_inputs(sample)
-    total = whole(arena.array)
-    arena.write_inputs(sample)
-    times = defaultdict[int, float](float)
-    for done, call in enumerate(calls):
-        progress(done, len(calls))
-        times[call.step] += part(arena.array, *call).median
-    arena.reset()
-    layers = tuple(summarize(arena.program))
-    by_layer = tuple(times[layer.step] for layer in layers)
-    return Profile(session.board_name, session.unit, layers, by_layer, total.median, total.stack)
+def _undisturbed(readings: Sequence[float]) -> float:
+    """The lower quartile: noise only ever adds time, but for a glitch of the timer."""
+    return sorted(readings)[len(readings) // 4]
+
+
+class _Stopwatch:
+    """A lap times a whole run, and then each of its calls in order, so that they meet the caches as a run does."""
+
+    def __init__(self, arena: Arena) -> None:
+        self._arena, self._session = arena, arena.session
+        self._wholes: list[Timing] = []
+        self._parts: list[list[float]] = [[] for _ in arena.calls]
+        self._numbers: dict[int, int] = {}  # of calls in a row that the clock can resolve
+        arena.write_inputs(*random_samples(arena.program.model, 1))
+
+    def _time(self, index: int, *call: int) -> float:
+        session, arena, number = self._session, self._arena, self._numbers.get(index)
+        if number == 1:
+            return session.function("run_step", arena.timeout)(arena.array, *call).time
+        timing = session.time_evaluator("run_step", number or 1, timeout=arena.timeout)(arena.array, *call)
+        self._numbers[index] = timing.number
+        return timing.median
+
+    def lap(self, progress: Progress) -> None:
+        arena = self._arena
+        self._wholes.append(self._session.time_evaluator("run", timeout=arena.timeout)(arena.array))
+        for index, call in enumerate(arena.calls):
+            progress(index, len(self._parts))
+            self._parts[index].append(self._time(index, *call))
+
+    def profile(self) -> Profile:
+        times = defaultdict[int, float](float)
+        for call, readings in zip(self._arena.calls, self._parts, strict=True):
+            times[call.step] += _undisturbed(readings[1:] or readings)  # the first was taken with warm caches
+        layers = tuple(summarize(self._arena.program))
+        by_layer = tuple(times[layer.step] for layer in layers)
+        total, stack = _undisturbed([whole.median for whole in self._wholes]), self._wholes[0].stack
+        return Profile(self._session.board_name, self._session.unit, layers, by_layer, total, stack)
+
+
+def profile(arenas: Sequence[Arena], progress: Progress, laps: int = _LAPS) -> list[Profile]:
+    """Several take turns, so that they meet the same load."""
+    stopwatches = list(map(_Stopwatch, arenas))
+    turns = stopwatches * (1 if arenas[0].session.unit == "instructions" else laps)
+
+    def advance(done: int, total: int) -> None:
+        progress(turn * total + done, len(turns) * total)
+
+    for turn in range(len(turns)):
+        turns[turn].lap(advance)
+    for arena in arenas:
+        arena.reset()
+    return [stopwatch.profile() for stopwatch in stopwatches]

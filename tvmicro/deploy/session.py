@@ -1,6 +1,7 @@
 """A session on firmware that holds a model."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -59,7 +60,11 @@ class ModelSession(Session):
         return check(self._live_arena(), vectors, progress)
 
     def profile(self, progress: Progress = _quiet) -> Profile:
-        return profile(self._live_arena(), progress)
+        return profile([self._live_arena()], progress)[0]
+
+
+def profile_in_turns(sessions: Sequence[ModelSession], laps: int) -> list[Profile]:
+    return profile([session._live_arena() for session in sessions], _quiet, laps)
 
 
 def open_model(firmware: ModelFirmware, port: str | None = None, probe_serial: str | None = None) -> ModelSession:

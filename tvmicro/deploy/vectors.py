@@ -11,24 +11,11 @@ import numpy as np
 import pydantic
 
 from tvmicro.deploy.samples import Sample, as_samples, inputs_among, read_arrays
+from tvmicro.deploy.tolerance import Tolerance
 from tvmicro.errors import UsageError
 from tvmicro.graph import Array, Graph
 
 log = logging.getLogger(__name__)
-
-
-class Tolerance(pydantic.BaseModel, extra="forbid", frozen=True):
-    """An element may be off by `atol` + `rtol_of_peak` × its tensor's largest magnitude."""
-
-    atol: float = 0
-    rtol_of_peak: float = 0
-
-    def allowed(self, expected: Array) -> float:
-        magnitudes = np.abs(expected.astype(float))
-        return self.atol + self.rtol_of_peak * float(magnitudes[np.isfinite(magnitudes)].max(initial=0))
-
-
-FLOAT_TOLERANCE = Tolerance(rtol_of_peak=1e-4)
 
 
 def _outputs_among(arrays: Mapping[str, Array], model: Graph, runs: int, source: Path) -> dict[int, Array]:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from tvmicro import te
 from tvmicro.boards import Board
-from tvmicro.deploy.vectors import FLOAT_TOLERANCE
+from tvmicro.deploy.tolerance import FLOAT_TOLERANCE, distance, shakes
 from tvmicro.digest import digest
 from tvmicro.errors import Error, UsageError
 from tvmicro.graph import Array
@@ -73,11 +73,17 @@ class FunctionTask(Task):
         arguments, rng = self._definition.arguments, np.random.default_rng(0)
         drawn = [_random(rng, tensor) for tensor in arguments if tensor.is_placeholder]
         inputs = drawn if self._inputs is None else list(map(np.asarray, self._inputs))
-        sources = {True: iter(inputs), False: iter(te.evaluate(self._definition, *inputs))}
+        outputs = te.evaluate(self._definition, *inputs)
+        tolerances = [FLOAT_TOLERANCE.allowed(values) for values in outputs]
+        if any(values.dtype.kind == "f" for values in outputs):
+            for shake in shakes():
+                shaken = te.evaluate(self._definition, *map(shake, inputs))
+                tolerances = list(map(max, tolerances, map(distance, outputs, shaken)))
+        sources = {True: zip(inputs, itertools.repeat(0.0)), False: zip(outputs, tolerances, strict=True)}
         regions = []
         for tensor, offset in zip(arguments, self._offsets, strict=True):
-            values = next(sources[tensor.is_placeholder])
-            tolerance = FLOAT_TOLERANCE.allowed(values) if tensor.dtype.kind == "f" else None
+            values, allowed = next(sources[tensor.is_placeholder])
+            tolerance = allowed if tensor.dtype.kind == "f" else None
             content = np.frombuffer(values.tobytes(), np.uint8)
             regions.append(Region(offset, tensor.nbytes, content, not tensor.is_placeholder, tolerance))
         return regions

@@ -1,5 +1,6 @@
 """Boards of one kind, which share the trials."""
 
+import itertools
 import math
 import queue
 import threading
@@ -16,7 +17,7 @@ from tvmicro.module import Module
 from tvmicro.tuning.images import Image, build_images
 from tvmicro.tuning.records import Outcome, Record, compiler_of
 from tvmicro.tuning.task import Candidate
-from tvmicro.tuning.trial import Examiner, TrialError
+from tvmicro.tuning.trial import Examiner, TrialError, shares_its_processor
 
 _OWN_KEYS = {"name", "aliases", "description", "remote"}  # boards of one kind may differ in these
 
@@ -51,6 +52,14 @@ def stations(names: Sequence[Board | str], ports: Sequence[str], probe_serials: 
     return [
         Station(found[n % len(found)], *(x[n] if x else None for x in (ports, probe_serials))) for n in range(count)
     ]
+
+
+def _heats(candidates: Sequence[Candidate], board: Board) -> list[list[int]]:
+    """The indices of those that are timed in turns: a task's rivals, where times drift."""
+    indices = range(len(candidates))
+    if not shares_its_processor(board):
+        return [[index] for index in indices]
+    return [list(heat) for _, heat in itertools.groupby(indices, lambda index: candidates[index].task)]
 
 
 class Lab:
@@ -118,15 +127,15 @@ class Lab:
                     return [candidate for candidate, _ in image.trials]
                 self._record(image.trials[0][0], "too_large", str(error))
                 return []
-            for index, (candidate, _) in enumerate(image.trials):
+            candidates = [candidate for candidate, _ in image.trials]
+            for heat in _heats(candidates, self.board):
                 if self.stopped.is_set():
                     break
-                name = candidate.task.name
-                try:
-                    time = examiner.time(index, self.fastest.get(name, math.inf))
-                except TrialError as failure:
-                    self._record(candidate, failure.outcome, failure.cause)
-                else:
-                    self.fastest[name] = min(self.fastest.get(name, math.inf), time)
-                    self._record(candidate, "ok", None, time)
+                name = candidates[heat[0]].task.name
+                for index, result in sorted(examiner.examine(heat, self.fastest.get(name, math.inf)).items()):
+                    if isinstance(result, TrialError):
+                        self._record(candidates[index], result.outcome, result.cause)
+                    else:
+                        self.fastest[name] = min(self.fastest.get(name, math.inf), result)
+                        self._record(candidates[index], "ok", None, result)
         return []

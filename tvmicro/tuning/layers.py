@@ -14,8 +14,8 @@ from tvmicro.codegen.plan import DRIVER_STACK
 from tvmicro.codegen.steps import Step
 from tvmicro.codegen.storage import encode
 from tvmicro.codegen.summary import macs
-from tvmicro.deploy.vectors import FLOAT_TOLERANCE
-from tvmicro.graph import Array, Layout, Node, Tensor, ops
+from tvmicro.deploy.tolerance import Allowances
+from tvmicro.graph import Array, Graph, Layout, Node, Tensor, ops
 from tvmicro.kernels import Kernel
 from tvmicro.module import Module
 from tvmicro.targets import Target
@@ -34,12 +34,11 @@ def _random(rng: np.random.Generator, tensor: Tensor, reach: float) -> Array:
     return np.asarray(rng.integers(low, high, tensor.shape, endpoint=True), tensor.dtype)
 
 
-def _output_region(offset: int, tensor: Tensor, values: Array) -> Region:
+def _output_region(offset: int, tensor: Tensor, values: Array, tolerance: float | None) -> Region:
     runs = None
     if not tensor.layout.is_plain:
         pixel, channel, _ = tensor.strides
         runs = (tensor.shape[2] * pixel, channel) if tensor.layout.planar else (tensor.shape[3] * channel, pixel)
-    tolerance = FLOAT_TOLERANCE.allowed(values) if tensor.dtype == np.float32 else None
     return Region(offset, tensor.nbytes, encode(values, tensor), True, tolerance, runs)
 
 
@@ -103,6 +102,12 @@ class LayerTask(Task):
         samples = (self._evaluate([_random(rng, t, reach) for t in self._node.activations]) for reach in reaches)
         return max(samples, key=lambda sample: len(np.unique(sample[1][0])))
 
+    @cached_property
+    def _tolerances(self) -> list[float | None]:
+        node = self._node
+        allowances = Allowances(Graph(self.name, node.activations, node.outputs, (node,)), self._sample[:1])
+        return [allowances.utmost(tensor) if tensor.dtype == np.float32 else None for tensor in node.outputs]
+
     def _step_for(self, candidate: Candidate) -> Step:
         """With tensors of its own, as a bench wants."""
         node, kernel = candidate.subject
@@ -117,9 +122,10 @@ class LayerTask(Task):
     def _exam(self, bench: Bench, index: int) -> Exam:
         step, (activations, outputs) = bench.steps[index], self._sample
         inputs = dict(zip(step.node.activations, activations, strict=True))
+        expected = zip(step.node.outputs, outputs, self._tolerances, strict=True)
         regions = [
             *(Region(bench.offset(t), t.nbytes, encode(values, t, GUARD)) for t, values in inputs.items()),
-            *(_output_region(bench.offset(t), t, values) for t, values in zip(step.node.outputs, outputs, strict=True)),
+            *(_output_region(bench.offset(t), t, values, tolerance) for t, values, tolerance in expected),
             Region(bench.writable(index)[-1].start, step.cost.scratch),
         ]
         return Exam(f"bench_run_step(arena, {index}, first, rows)", regions, bench.size, step.images, step.height)

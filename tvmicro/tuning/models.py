@@ -3,15 +3,16 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 
 from tvmicro import reference
 from tvmicro.boards import TooLargeError
 from tvmicro.boards.firmware import check_fit
-from tvmicro.codegen import Options, Program
+from tvmicro.codegen import BudgetError, Options, Program
 from tvmicro.codegen.summary import StepSummary
-from tvmicro.deploy import Profile, build_model, open_model, within_board
+from tvmicro.deploy import Profile, within_board
 from tvmicro.deploy.samples import random_samples
 from tvmicro.errors import Error
 from tvmicro.graph import Array, Graph, Tensor
@@ -19,6 +20,7 @@ from tvmicro.rpc import FaultError
 from tvmicro.rpc.timing import format_time
 from tvmicro.tuning.lab import Station
 from tvmicro.tuning.layers import LayerTask
+from tvmicro.tuning.proof import Prover, WrongModelError, gains_by_task, identity, times_before
 from tvmicro.tuning.records import RecordFile, Verdict
 from tvmicro.tuning.replay import Replay, is_current
 from tvmicro.tuning.search import Search, Settings, Status, Survey
@@ -26,6 +28,8 @@ from tvmicro.tuning.task import Candidate, Task
 from tvmicro.tuning.workloads import plan_name, task_name
 
 log = logging.getLogger(__name__)
+
+_NOTABLE_LOSS = 0.01  # of the whole time; less is not worth another flash
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,7 @@ class TunedModel:
     layers: Sequence[TunedLayer]
     check_flashes: int  # with a whole model, after those with trials
     cycles_per_second: int | None  # of a physical board's core
+    rejected: str | None  # why `program` is not all that the trials chose
 
 
 class _Surveyor:
@@ -90,34 +95,53 @@ class _Surveyor:
         return Survey(shares, chosen)
 
 
-class _WrongModelError(Error):
-    """A whole model is wrong on the board."""
+class _Contest:
+    """The untuned model against the trials' choice and, where some of its layers lose, against only those that gain."""
 
+    def __init__(self, model: Graph, options: Options, replay: Replay, prover: Prover) -> None:
+        self._model, self._options, self._replay, self._prover = model, options, replay, prover
+        self.tuned, self.untuned = replay.tuned(model, "model", options), replay.untuned(model, "model", options)
+        self.winner, self.profiles = self.untuned, dict[Program, Profile]()
+        self.rejected: str | None = None
+        self.gained: tuple[str, ...] | None = None
 
-class _Prover:
-    def __init__(self, station: Station) -> None:
-        self._station, self.flashes = station, 0
-        self.cycles_per_second: int | None = None
+    def _enter(self, program: Program) -> str | None:
+        """Why it is out, if it is wrong."""
+        try:
+            self.profiles = self._prover.compare([*(self.profiles or [self.untuned]), program])
+        except (WrongModelError, FaultError) as error:
+            return str(error).rstrip(".")
+        return None
 
-    def profile(self, program: Program, check: bool) -> Profile:
-        board, port, probe_serial = self._station.board, self._station.port, self._station.probe_serial
-        with open_model(build_model(program, board), port, probe_serial) as session:
-            self.flashes += 1
-            self.cycles_per_second = session.device.clock.ticks_per_second if board.physical else None
-            if check and (difference := session.check().difference):
-                raise _WrongModelError(f"{difference} on {board.name}")
-            return session.profile()
+    def _race(self) -> None:
+        gains = gains_by_task(self.tuned, self.profiles[self.tuned], self.profiles[self.untuned])
+        gained = tuple(task for task, gain in gains.items() if gain > 0)
+        lost = -sum(gain for gain in gains.values() if gain < 0)
+        after, before = self.profiles[self.tuned].total, self.profiles[self.untuned].total
+        if gained and (after > before or lost > _NOTABLE_LOSS * before):
+            with suppress(BudgetError):
+                partly = self._replay.partly_tuned(self._model, "model", self._options, gained)
+                if identity(partly) not in map(identity, self.profiles):
+                    self._enter(partly)
+        self.winner = min([self.tuned, *self.profiles], key=lambda program: self.profiles[program].total)
+        if self.winner is not self.tuned:
+            loser, winner = self.profiles[self.tuned], self.profiles[self.winner]
+            slow, fast = (format_time(profile.total, profile.unit) for profile in (loser, winner))
+            self.rejected = f"the whole model took {slow} on {loser.board}, against {fast}"
+            self.gained = None if self.winner is self.untuned else gained
 
-
-def _layers(final: Profile, untuned: Profile, estimates: Sequence[float]) -> list[TunedLayer]:
-    """The two plans may fuse layers differently, so each untuned step goes to the first that shares a layer."""
-    before = [0.0] * len(final.layers)
-    for old, time in zip(untuned.layers, untuned.times, strict=True):
-        same = (n for n, new in enumerate(final.layers) if (new.layers, new.name) == (old.layers, old.name))
-        sharing = (n for n, new in enumerate(final.layers) if set(new.layers) & set(old.layers))
-        if (place := next(same, next(sharing, None))) is not None:
-            before[place] += time
-    return [TunedLayer(*row) for row in zip(final.layers, before, estimates, final.times, strict=True)]
+    def run(self) -> None:
+        if identity(self.tuned) != identity(self.untuned):
+            self.rejected = self._enter(self.tuned)
+            if not self.rejected:
+                self.winner = self.tuned
+                if self._options.optimize == "speed":
+                    self._race()
+        try:
+            self.profiles = self.profiles or self._prover.compare([self.untuned])
+            self._prover.install(self.winner)
+        except WrongModelError as error:
+            raise Error(f"even untuned, {error}. See `tvmicro check`, and please report it.") from None
 
 
 def tune_model(
@@ -133,30 +157,20 @@ def tune_model(
     search = Search(stations, file, settings, _Surveyor(model, stations[0], options, file).survey, is_current)
     status = search.run(watch)
 
-    replay, prover = Replay(file, board.target, board, warn=False), _Prover(stations[0])
-    program, untuned = replay.tuned(model, "model", options), replay.untuned(model, "model", options)
-    name, rejected = plan_name(program.plan.steps), None
-    has_changed = name != plan_name(untuned.plan.steps) or program.plan.schedule.calls != untuned.plan.schedule.calls
-    try:
-        final = before = prover.profile(untuned, check=not has_changed)
-        if has_changed:
-            try:
-                final = prover.profile(program, check=True)
-                if final.total > before.total and options.optimize == "speed":
-                    slow, fast = (format_time(profile.total, board.unit) for profile in (final, before))
-                    rejected = f"the whole model took {slow} on {board.name}, against {fast}"
-            except (_WrongModelError, FaultError) as error:
-                rejected = str(error).rstrip(".")
-            if rejected or replay.rejected.get(name):
-                file.append(Verdict(**search.lab.origin, plan=name, rejected=rejected))
-        if rejected:
-            log.warning("The untuned kernels stay, since with the tuned ones %s.", rejected)
-            program = untuned
-            final = before = prover.profile(untuned, check=True)
-    except _WrongModelError as error:
-        raise Error(f"even untuned, {error}. See `tvmicro check`, and please report it.") from None
+    replay, prover = Replay(file, board.target, board, warn=False), Prover(stations[0])
+    contest = _Contest(model, options, replay, prover)
+    contest.run()
+    plan, rejected = plan_name(contest.tuned.plan.steps), contest.rejected
+    if rejected or (plan in replay.verdicts and replay.verdicts[plan].rejected):
+        file.append(Verdict(**search.lab.origin, plan=plan, rejected=rejected, gained=contest.gained))
+    if contest.gained:
+        log.warning("Only the layers that gained are tuned, since with all of them %s.", rejected)
+    elif rejected:
+        log.warning("The untuned kernels stay, since with the tuned ones %s.", rejected)
+
+    program, final, before = contest.winner, contest.profiles[contest.winner], contest.profiles[contest.untuned]
     estimates, estimated = replay.expected_times(program.plan)
-    layers = _layers(final, before, estimates)
-    return TunedModel(
-        program, status, before.total, estimated, final.total, layers, prover.flashes, prover.cycles_per_second
-    )
+    rows = zip(final.layers, times_before(final, before), estimates, final.times, strict=True)
+    layers = [TunedLayer(*row) for row in rows]
+    figures = before.total, estimated, final.total
+    return TunedModel(program, status, *figures, layers, prover.flashes, prover.cycles_per_second, rejected)

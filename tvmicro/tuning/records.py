@@ -19,6 +19,7 @@ from tvmicro.boards.gcc import GccBoard
 from tvmicro.boards.platform import find_platform
 from tvmicro.boards.tools import find_tool
 from tvmicro.errors import UsageError
+from tvmicro.files import writing
 
 VERSION = 1
 log = logging.getLogger(__name__)
@@ -89,10 +90,14 @@ class Record(_Line, frozen=True):
 
 
 class Verdict(_Line, frozen=True):
-    """What the board said of a whole model's choice of kernels. The last one on a plan holds."""
+    """What the board said of a whole model's choice of kernels. The last one on a plan holds.
+
+    Of a rejected plan, the times of the tasks that `gained` still apply.
+    """
 
     plan: str
     rejected: str | None = None
+    gained: tuple[str, ...] | None = None
 
 
 def _parse(text: str) -> Record | Verdict:
@@ -161,7 +166,7 @@ class RecordFile:
         """Makes sure that the file can be written, and that it ends with a whole line."""
         if self.path:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            with self.path.open("ab+") as file:
+            with writing(self.path), self.path.open("ab+") as file:
                 file.seek(0)
                 content = file.read()
                 if self._torn and content.endswith(self._torn.encode()):
@@ -173,7 +178,7 @@ class RecordFile:
     def append(self, line: Record | Verdict) -> None:
         with self._lock:
             if self.path:
-                with self.path.open("ab") as file:
+                with writing(self.path), self.path.open("ab") as file:
                     file.write(json.dumps(line.model_dump(exclude_none=True)).encode() + b"\n")
             self.lines.append(line)
 

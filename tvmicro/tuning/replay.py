@@ -3,7 +3,7 @@
 import logging
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -90,18 +90,25 @@ class _Screened(Estimator):
 class _Measured(_Screened):
     """Adds the kernels that did well, and gives every cost in cycles as the board would have it.
 
-    Unless it is `hopeful`, a guess never quite beats a measurement.
+    Unless it is `hopeful`, a guess never quite beats a measurement. With `tasks`, only their times count.
     """
 
-    def __init__(self, target: Target, evidence: dict[str, _Evidence], hopeful: bool = False) -> None:
+    def __init__(
+        self, target: Target, evidence: dict[str, _Evidence], hopeful: bool = False, tasks: Container[str] | None = None
+    ) -> None:
         super().__init__(target, evidence)
+        self._tasks = evidence if tasks is None else tasks
         self._caution = 0 if hopeful else 1.001
         self._best: dict[tuple[str, Layout, str], float] = {}
         self.recognised: set[tuple[str, str]] = set()
 
+    def _timed(self, node: Node) -> _Evidence | None:
+        evidence = self._about(node)
+        return evidence if self._name(node) in self._tasks else None
+
     def kernels(self, node: Node) -> Sequence[Kernel]:
         usual = super().kernels(node)
-        if not (evidence := self._about(node)):
+        if not (evidence := self._timed(node)):
             return usual
         # What a kernel computes exactly can depend on the weights, so each layer's own space has the last word.
         space = {kernel_key(config_of(kernel)): kernel for kernel in kernels.candidates(node, self.target)}
@@ -119,7 +126,7 @@ class _Measured(_Screened):
         return list(dict.fromkeys([*usual, *proven]))
 
     def cost(self, node: Node, kernel: Kernel) -> Cost | None:
-        cost, evidence = super().cost(node, kernel), self._about(node)
+        cost, evidence = super().cost(node, kernel), self._timed(node)
         return self._corrected(Step(node, kernel, cost), evidence) if cost and evidence else cost
 
     def _corrected(self, step: Step, evidence: _Evidence) -> Cost:
@@ -141,7 +148,7 @@ class Replay:
     def __init__(self, file: RecordFile, target: Target, board: Board | None, warn: bool = True) -> None:
         self._file, self._target, self._warn = file, target, warn
         lines = file.for_target(target.cpu, board, warn)
-        self.rejected = {line.plan: line.rejected for line in lines if isinstance(line, Verdict)}
+        self.verdicts = {line.plan: line for line in lines if isinstance(line, Verdict)}
         self._records = [line for line in lines if isinstance(line, Record)]
         sources: dict[tuple[str, str], list[Record]] = defaultdict(list)
         tasks: dict[str, list[Record]] = defaultdict(list)
@@ -182,14 +189,21 @@ class Replay:
         # The search gives up a little time for a lot of RAM, and its estimates have changed.
         return program if program.plan.cycles <= self._cycles(untuned.plan) else untuned
 
+    def partly_tuned(self, model: Graph, name: str, options: Options, tasks: Container[str]) -> Program:
+        """As untuned, but for these tasks."""
+        return compile_model(model, self._target, name, options, _Measured(self._target, self._evidence, tasks=tasks))
+
     def compile(self, model: Graph, name: str, options: Options) -> Program:
         program = self.tuned(model, name, options)
         if self._warn:
             self._report_unused()
-        if cause := self.rejected.get(plan_name(program.plan.steps)):
-            log.warning("The untuned kernels stay, since with the tuned ones %s.", cause)
-            return self.untuned(model, name, options)
-        return program
+        verdict = self.verdicts.get(plan_name(program.plan.steps))
+        if not verdict or not verdict.rejected:
+            return program
+        if verdict.gained:
+            return self.partly_tuned(model, name, options, [task.lower() for task in verdict.gained])
+        log.warning("The untuned kernels stay, since with the tuned ones %s.", verdict.rejected)
+        return self.untuned(model, name, options)
 
     def _report_unused(self) -> None:
         ours = [record for record in self._records if record.task in self.estimator.met]

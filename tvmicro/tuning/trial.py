@@ -1,4 +1,4 @@
-"""One candidate on the device: first whether it is right, and only then how long it takes."""
+"""Candidates on the device: first whether they are right, and only then how long they take."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -25,21 +25,33 @@ class TrialError(Exception):
         self.outcome, self.cause = outcome, cause
 
 
-def settle(read: Callable[[], Sequence[float]], least: float, rival: float) -> float:
-    """A time from a noisy timer, read until it is certain or clearly worse than the rival's.
+def shares_its_processor(board: Board) -> bool:
+    """Its times drift with the computer's load, so only those that were taken in turns can be compared."""
+    return board.unit != "instructions" and not board.physical
 
-    Noise only ever adds time, but for a glitch of the timer: so this is the second fastest of the possible readings.
-    """
-    readings: list[float] = []
-    for rounds in range(1, _MOST_ROUNDS + 1):
-        readings = sorted([*readings, *(reading for reading in read() if least < reading < math.inf)])
-        if len(readings) >= _READINGS:
-            is_certain = readings[2] <= _AGREEMENT * readings[0]
-            if is_certain or (rounds > 1 and readings[0] > _CLEARLY_SLOWER * rival):
-                break
-    if len(readings) < 2:
-        raise TrialError("fault", "the board's timer gave only impossible readings")
-    return readings[1]
+
+class Readings:
+    """Of a noisy timer, which is read until a time is certain or clearly worse than a rival's."""
+
+    def __init__(self, least: float) -> None:
+        self._least, self._rounds = least, 0
+        self._possible: list[float] = []
+
+    def add(self, readings: Sequence[float]) -> None:
+        self._rounds += 1
+        self._possible = sorted([*self._possible, *(x for x in readings if self._least < x < math.inf)])
+
+    def suffice(self, rival: float) -> bool:
+        if len(self._possible) >= _READINGS:
+            first, _, third = self._possible[:_READINGS]
+            if third <= _AGREEMENT * first or (self._rounds > 1 and first > _CLEARLY_SLOWER * rival):
+                return True
+        return self._rounds >= _MOST_ROUNDS
+
+    @property
+    def time(self) -> float:
+        """Noise only ever adds time, but for a glitch of the timer: so the second fastest, or infinity without one."""
+        return self._possible[1] if len(self._possible) > 1 else math.inf
 
 
 def _timeout(candidate: Candidate, board: Board) -> float | None:
@@ -66,14 +78,32 @@ class Examiner:
         self._arena = self._session.zeros(self._image.arena, np.uint8)
         self._findings = self._session.zeros(FINDINGS, np.uint32)
 
-    def time(self, index: int, rival: float) -> float:
-        """Of a candidate that is right. Any other raises TrialError, and leaves the board ready for the next."""
+    def examine(self, indices: Sequence[int], rival: float) -> dict[int, float | TrialError]:
+        """The time of each candidate that is right. They are timed in turns, until none is in doubt."""
+        failures: dict[int, TrialError] = {}
+        least = self._image.trials[indices[0]][0].task.macs / _MOST_MACS[self._session.unit]
+        timers = {index: Readings(least) for index in indices}
+
+        def take_turns(work: Callable[[int], None]) -> None:
+            for index in list(timers):
+                try:
+                    self._attempt(work, index)
+                except TrialError as failure:
+                    failures[index] = failure
+                    del timers[index]
+
+        take_turns(self._verify)
+        while not all(timer.suffice(min(rival, *(t.time for t in timers.values()))) for timer in timers.values()):
+            take_turns(lambda index: timers[index].add(self._read(index)))
+        impossible = TrialError("fault", "the board's timer gave only impossible readings")
+        return failures | {index: t.time if t.time < math.inf else impossible for index, t in timers.items()}
+
+    def _attempt(self, work: Callable[[int], None], index: int) -> None:
+        """A candidate that fails leaves the board ready for the next."""
         if not self._arena.alive:
             self._allocate()
         try:
-            for guard, rows in zip(_GUARDS, (1, self._image.trials[index][1].height), strict=True):
-                self._verify(index, guard, rows)
-            return self._measure(index, rival)
+            work(index)
         except rpc.FaultError as error:
             outcomes: dict[type, Outcome] = {
                 rpc.HangError: "timeout",
@@ -82,7 +112,11 @@ class Examiner:
             }
             raise TrialError(outcomes.get(type(error), "fault"), str(error)) from None
 
-    def _verify(self, index: int, guard: int, rows: int) -> None:
+    def _verify(self, index: int) -> None:
+        for guard, rows in zip(_GUARDS, (1, self._image.trials[index][1].height), strict=True):
+            self._judge(index, guard, rows)
+
+    def _judge(self, index: int, guard: int, rows: int) -> None:
         session, (candidate, exam) = self._session, self._image.trials[index]
         session.function("prepare")(self._arena, index, guard)
         stack = session.function("run", _timeout(candidate, self._board))(self._arena, index, rows).stack
@@ -99,13 +133,10 @@ class Examiner:
             cause = f"it differs from the reference in {wrong:,} places, first at {_place(exam, first_wrong)}"
             raise TrialError("wrong_output", cause)
 
-    def _measure(self, index: int, rival: float) -> float:
+    def _read(self, index: int) -> Sequence[float]:
         unit, (candidate, exam) = self._session.unit, self._image.trials[index]
         is_exact = unit == "instructions"
         repeat, least_ms = (1, 0) if is_exact else (_READINGS, _READING_MS)
         evaluate = self._session.time_evaluator("run", 1, repeat, least_ms, _timeout(candidate, self._board))
-
-        def read() -> Sequence[float]:
-            return evaluate(self._arena, index, exam.height).results * (_READINGS if is_exact else 1)
-
-        return settle(read, candidate.task.macs / _MOST_MACS[unit], rival)
+        self._session.function("prepare")(self._arena, index, _GUARDS[0])
+        return evaluate(self._arena, index, exam.height).results * (_READINGS if is_exact else 1)
