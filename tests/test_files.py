@@ -1,9 +1,11 @@
 import os
+from pathlib import Path
 
 import pytest
 
 from tvmicro.files import write_file, write_files
 from tvmicro.sizes import parse_size
+from tvmicro.tuning.records import RecordFile, Verdict
 
 
 def test_a_link_is_followed(tmp_path):
@@ -35,3 +37,13 @@ def test_sizes(text):
 def test_what_is_no_size(text):
     with pytest.raises(ValueError, match="not a size"):
         parse_size(text)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="this system has no /dev/full")
+def test_a_full_device_is_named(tmp_path):
+    with pytest.raises(OSError, match="No space left on device: '/dev/full'"):
+        write_file(Path("/dev/full"), "text")
+    records = RecordFile(tmp_path / "records.jsonl", must_exist=False)
+    records.path.symlink_to("/dev/full")
+    with pytest.raises(OSError, match=r"No space left on device: .*records\.jsonl"):
+        records.append(Verdict(board="host", cpu="native", compiler="cc", plan="0"))

@@ -2,13 +2,13 @@
 
 import gc
 import importlib
-import io
 import logging
 import sys
+from contextlib import suppress
 
 import click
 
-from tvmicro.cli.output import NoteHandler, note, print_json
+from tvmicro.cli.output import NoteHandler, guard_streams, note, print_json
 from tvmicro.errors import Error
 
 COMMANDS = {
@@ -51,7 +51,8 @@ def _fail(message: str, status: int) -> int:
     for line in f"error: {message}".split("\n"):
         note(line)
     if "--json" in sys.argv:
-        print_json({"error": message})
+        with suppress(OSError):  # the first failure is the one to report
+            print_json({"error": message})
     return status
 
 
@@ -69,13 +70,13 @@ def _run() -> int:
     except Error as error:
         return _fail(str(error), error.exit_status)
     except OSError as error:
-        return _fail(f"{error}. Check the path, its permissions and the free space.", 2)
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error
+        return _fail(f"{cause}. Check the path, its permissions and the free space.", 2)
 
 
 def main() -> None:
     gc.set_threshold(100_000)  # a compile makes millions of objects, and few cycles
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    guard_streams()
     logging.getLogger("tvmicro").addHandler(NoteHandler(logging.WARNING))
     status = _run()
     gc.freeze()  # spares a last collection on the way out

@@ -1,13 +1,40 @@
 """What all commands print with. Results go to standard output, everything else to standard error."""
 
+import io
 import json
 import logging
+import os
 import sys
 from collections.abc import Mapping
 
 import click
 
+from tvmicro.files import writing
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+
+class _Stream(io.TextIOWrapper):
+    """After a failed write it discards all, so that neither the report of that nor the exit fails again."""
+
+    def write(self, text: str) -> int:
+        if text == "":  # click probes a stream so, and would swallow the one failure
+            return 0
+        try:
+            super().write(text)
+            self.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self.fileno())
+            if self is sys.stdout:  # a note that is lost is no reason to stop
+                with writing("standard output"):
+                    raise
+        return len(text)
+
+
+def guard_streams() -> None:
+    for name in ("stdout", "stderr"):
+        if isinstance(stream := getattr(sys, name), io.TextIOWrapper):
+            setattr(sys, name, _Stream(stream.buffer, stream.encoding, "backslashreplace"))
 
 
 def printable(text: object) -> str:
