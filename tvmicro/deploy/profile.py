@@ -33,8 +33,8 @@ class Profile:
 
 
 def _undisturbed(readings: Sequence[float]) -> float:
-    """The lower quartile: noise only ever adds time, but for a glitch of the timer."""
-    return sorted(readings)[len(readings) // 4]
+    """The second fastest: noise only ever adds time, but for a glitch of the timer."""
+    return sorted(readings)[:2][-1]
 
 
 class _Stopwatch:
