@@ -3,10 +3,11 @@
 pytest loads this in every project where tvmicro is installed, so the rest of tvmicro loads only when it is used.
 """
 
-from collections.abc import Callable, Iterator
+import argparse
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -16,13 +17,69 @@ if TYPE_CHECKING:
     from tvmicro.boards import Board, Firmware
     from tvmicro.rpc import Session
 
+# Each is --tvmicro-NAME, and also plain --NAME unless the project or another plugin has such an option.
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "board": {"action": "append", "default": [], "help": "run device tests on this board (repeatable)"},
+    "port": {"help": "the physical board's serial port or URL, if it is not to be found by itself"},
+    "probe-serial": {"help": "the debug probe to use, if several are attached"},
+}
+_PLAIN = pytest.StashKey[list[str]]()
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    group = parser.getgroup("tvmicro")
-    group.addoption("--board", action="append", default=[], help="run device tests on this board (repeatable)")
-    group.addoption("--port", help="the physical board's serial port or URL, if it is not to be found by itself")
-    group.addoption("--probe-serial", help="the debug probe to use, if several are attached")
+    group = parser.getgroup("tvmicro", "tvmicro (`tvmicro-` may be left out, unless that name is taken)")
+    for name, settings in _OPTIONS.items():
+        group.addoption(f"--tvmicro-{name}", metavar=name.upper(), **settings)
     parser.addini("tvmicro_boards", "boards to use without --board", type="args", default=["host"])
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
+) -> Generator[None]:
+    """Plain names are never declared, so they cannot clash. Those that nobody else declares are spelled out."""
+    plain = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for name in _OPTIONS:
+        plain.add_argument(f"--{name}", nargs="?")
+    # pytest looks for conftest.py beside its paths, and takes the value of an unknown option for one.
+    paths = parser.parse_known_args(plain.parse_known_args(args)[1]).file_or_dir
+    early_config.known_args_namespace.file_or_dir = paths
+    yield
+    known, unknown = parser.parse_known_and_unknown_args(args)
+    for index, word in enumerate(args):
+        if word in unknown and word.partition("=")[0] in [f"--{name}" for name in _OPTIONS]:
+            args[index] = f"--tvmicro-{word[2:]}"
+    keys = [name.replace("-", "_") for name in _OPTIONS]
+    early_config.stash[_PLAIN] = [key for key in keys if key not in known]
+
+
+def _lend(config: pytest.Config) -> None:
+    """A conftest.py may read and set the options by their plain names."""
+    for key in config.stash.get(_PLAIN, []):
+        vars(config.option).setdefault(key, config.getoption(f"tvmicro_{key}"))
+
+
+def _take_back(config: pytest.Config) -> None:
+    for key in config.stash.get(_PLAIN, []):
+        setattr(config.option, f"tvmicro_{key}", config.getoption(key))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
+    _lend(config)
+    return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection(session: pytest.Session) -> Generator[None, object, object]:
+    """A conftest.py that is found only now gets its own default for an option of such a name."""
+    for key in session.config.stash.get(_PLAIN, []):
+        if not session.config.getoption(key):
+            delattr(session.config.option, key)
+    try:
+        return (yield)
+    finally:
+        _lend(session.config)
 
 
 @pytest.hookimpl(trylast=True)  # so that a conftest.py may choose the boards
@@ -35,7 +92,8 @@ def pytest_configure(config: pytest.Config) -> None:
         except Error as error:
             raise pytest.UsageError(str(error)) from None
 
-    names = [find(name).name for name in config.getoption("board")] or config.getini("tvmicro_boards")
+    _take_back(config)
+    names = [find(name).name for name in config.getoption("tvmicro_board")] or config.getini("tvmicro_boards")
 
     @pytest.fixture(scope="session", params=list(dict.fromkeys(names)))
     def board(request: pytest.FixtureRequest) -> "Board":
@@ -62,8 +120,8 @@ def connect(pytestconfig: pytest.Config) -> Iterator[Callable[["Firmware"], "Ses
     """Opens a session on some firmware, through the chosen port and probe. It is closed when the test ends."""
     from tvmicro import api
 
-    link = pytestconfig.getoption("port"), pytestconfig.getoption("probe_serial")
-    only_board = len(pytestconfig.getoption("board")) == 1
+    link = pytestconfig.getoption("tvmicro_port"), pytestconfig.getoption("tvmicro_probe_serial")
+    only_board = len(pytestconfig.getoption("tvmicro_board")) == 1
 
     def open_session(firmware: "Firmware") -> "Session":
         port, probe_serial = link if firmware.board.physical or only_board else (None, None)

@@ -169,3 +169,11 @@ def test_names_stay_text():
 def test_bad_modules_are_refused(bad, message):
     with pytest.raises(UsageError, match=message):
         build_firmware(bad, "host")
+
+
+def test_a_bare_board_needs_a_core_to_build_for():
+    generic = boards.find_board("qemu_m4").changed(cpu="generic")
+    for board in generic, generic.changed(cpu="native"):
+        with pytest.raises(UsageError, match="names no Cortex-M"):
+            build_firmware(module(), board)
+    assert result(build_firmware(module("*out = __ARM_ARCH;"), generic.changed(cflags="-mcpu=cortex-m4"))) == 7

@@ -11,6 +11,7 @@ from tests.device.functions import MODULE, add_works
 from tvmicro import rpc
 from tvmicro.boards.connection import open_session
 from tvmicro.boards.firmware import build_firmware
+from tvmicro.files import write_files
 from tvmicro.rpc.transport import Transport
 
 TVMICRO = [sys.executable, "-m", "tvmicro"]
@@ -83,3 +84,27 @@ def test_the_plugin_serves_a_users_project(tmp_path):
     output = run([*pytest_, "--board", "host", "--board", "QEMU_M4"], tmp_path).stdout
     assert re.findall(r"::(\S+) PASSED", output) == ["test_twice[host]", "test_twice[qemu_m4]", "test_unrelated[chess]"]
     assert "Did you mean 'qemu_m4'?" in run([*pytest_, "--board", "qemum4"], tmp_path).stderr
+
+
+OWN_OPTIONS = """
+def pytest_addoption(parser):
+    parser.addoption("--board", default="chess")
+    parser.addoption("--port", type=int, default=80)
+"""
+READS_THEM = """
+def test_options(pytestconfig, board):
+    print("got", pytestconfig.getoption("board"), pytestconfig.getoption("port") + 1, board.name)
+"""
+
+
+@pytest.mark.parametrize(
+    ("folder", "words", "expected"),
+    [
+        (".", "--board go --port=8080 --tvmicro-board qemu_m4", "got go 8081 qemu_m4"),
+        ("found/late", "", "got chess 81 host"),
+    ],
+)
+def test_a_projects_own_options_stay_its_own(tmp_path, folder, words, expected):
+    write_files(tmp_path / folder, {"conftest.py": OWN_OPTIONS, "test_mine.py": READS_THEM})
+    result = run([sys.executable, "-m", "pytest", "-p", "tvmicro.pytest_plugin", "-s", *words.split()], tmp_path)
+    assert expected in result.stdout, result.stdout + result.stderr

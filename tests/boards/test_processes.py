@@ -69,11 +69,17 @@ def test_a_session_outlives_the_thread_that_opened_it():
         assert add_works(session)
 
 
-def test_a_killed_emulator_is_started_again():
-    with open_session(build_firmware(MODULE, "qemu_m4")) as session:
-        os.kill(session.device.link.transport.process.pid, signal.SIGKILL)
-        with pytest.raises(rpc.ResetError, match="was lost"):
+@pytest.mark.parametrize("name", ["qemu_m4", "host"])
+def test_a_killed_emulator_is_named_and_started_again(name):
+    with open_session(build_firmware(MODULE, name)) as session:
+        pid = session.device.link.transport.process.pid
+        children = subprocess.run(["pgrep", "-P", str(pid)], capture_output=True).stdout.split()
+        os.kill(int(children[0]) if children else pid, signal.SIGKILL)
+        with pytest.raises(rpc.ResetError, match=r"killed by signal 9.*out of memory") as killed:
             session.zeros(1, "int8")
+        with pytest.raises(rpc.ResetError, match="reset itself") as reset:
+            session.function("restart")()
+        assert "power" not in f"{killed.value} {reset.value}"
         assert add_works(session)
 
 

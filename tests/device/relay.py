@@ -5,6 +5,10 @@ import socket
 import threading
 import time
 from contextlib import suppress
+from types import SimpleNamespace
+
+import serial
+from serial import rfc2217
 
 from tvmicro.rpc import LinkError
 
@@ -60,10 +64,14 @@ class Relay:
         self._thread.join(30)
         self._listener.close()
 
+    def connected(self, client):
+        pass
+
     def _serve(self):
         while self._open:
             with suppress(TimeoutError), self._listener.accept()[0] as client:
                 client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                self.connected(client)
                 gone = threading.Event()
                 back = threading.Thread(target=self._from_device, args=(client, gone), daemon=True)
                 back.start()
@@ -79,3 +87,16 @@ class Relay:
             while not gone.is_set():
                 for piece in self.to_host(self.transport.read()):
                     client.sendall(piece)
+
+
+class TelnetRelay(Relay):
+    """A serial server of RFC 2217."""
+
+    def __init__(self, transport):
+        super().__init__(transport)
+        self.url = self.url.replace("socket", "rfc2217")
+
+    def connected(self, client):
+        manager = rfc2217.PortManager(serial.serial_for_url("loop://"), SimpleNamespace(write=client.sendall))
+        self.to_device = lambda data: [b"".join(manager.filter(data))]
+        self.to_host = lambda data: [b"".join(manager.escape(data))]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.device.functions import add_works
-from tests.device.relay import Damage, Relay
+from tests.device.relay import Damage, Relay, TelnetRelay
 from tvmicro import rpc
 from tvmicro.boards.connection import attach_session
 from tvmicro.rpc import framing
@@ -34,6 +34,31 @@ def test_faults_are_recovered_from_over_a_damaged_link(transport, firmware):
             with pytest.raises(error, match=name):
                 session.function(name)()
             assert add_works(session)
+
+
+@pytest.mark.parametrize("server", [Relay, TelnetRelay])
+def test_each_kind_of_url_carries_every_byte(transport, server):
+    data = np.arange(1024).astype(np.uint8)
+    with server(transport) as relay, attach_session(relay.url) as session:
+        np.testing.assert_array_equal(session.array(data).numpy(), data)
+
+
+def test_a_port_that_damages_packets_of_over_64_bytes(session):
+    transport, damaged = session.device.link.transport, []
+    write = transport.write
+
+    def write_badly(packet):
+        if len(packet) > 64:
+            damaged.append(packet)
+            packet = packet[:8] + packet[9:]
+        write(packet)
+
+    transport.write, transport.patience = write_badly, 5
+    data = np.arange(4096).astype(np.uint8)
+    np.testing.assert_array_equal(session.array(data).numpy(), data)
+    assert len(damaged) < 10
+    with pytest.raises(rpc.ArgumentError, match="got 12"):  # a request that cannot shrink has arrived
+        session.function("accumulate")(*range(1, 13))
 
 
 class Frames:

@@ -1,4 +1,5 @@
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +10,8 @@ from tests.projects.runner import Runner, scores, whole_exchange
 from tvmicro.boards import find_board
 from tvmicro.boards.connection import launch
 from tvmicro.errors import UsageError
-from tvmicro.projects import open_project, write_project
+from tvmicro.projects import console, open_project, write_project
+from tvmicro.rpc import DeviceError
 
 RNG = np.random.default_rng(1)
 
@@ -96,3 +98,32 @@ def test_another_model_is_refused(digits, tmp_path):
     with pytest.raises(UsageError, match=r"64 int8 values to 10 int8, which is no MLPerf Tiny benchmark"):
         write_project(program_for(digits, "host"), find_board("host"), tmp_path / "new", "mlperf-tiny")
     assert not (tmp_path / "new").exists()
+
+
+class Booting:
+    """A link whose firmware loses all that comes before it has printed its boot text."""
+
+    name, patience = "the link", 1.5
+
+    def __init__(self, link, deaf=False):
+        self.link, self.deaf, self.heard = link, deaf, b""
+
+    def read(self):
+        data = self.link.read() if self.heard else self.link.read() or self.read()
+        self.heard += data
+        return data
+
+    def write(self, data):
+        if b"m-ready" in self.heard and not self.deaf:
+            self.link.write(data)
+
+
+@pytest.mark.parametrize("physical", [False, True])
+def test_the_greeting_waits_for_the_boot_and_leaves_nothing_behind(tmp_path, physical):
+    firmware = SimpleNamespace(board=SimpleNamespace(physical=physical))
+    with running(dense_model(490, 12), "host", tmp_path) as link:
+        assert console.greet(Booting(link), firmware, "mlperf-tiny") == ["m-name-dut-[tvmicro]", "m-model-[kws01]"]
+        assert link.read() == b""
+        link.restart()
+        with pytest.raises(DeviceError, match=r"printed nothing|did not answer"):
+            console.greet(Booting(link, deaf=True), firmware, "mlperf-tiny")

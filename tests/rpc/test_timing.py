@@ -1,5 +1,7 @@
 import pytest
 
+import tvmicro
+from tvmicro import te
 from tvmicro.rpc.timing import Batch, Clock, Timing, format_time
 
 
@@ -21,3 +23,15 @@ def test_times_are_shown_in_their_unit():
     assert str(Timing((1000.0, 1040.0, 1260.0), "instructions", 5, 0)) == (
         "mean 1,100 instructions, median 1,040 instructions, spread 260 instructions (3 × 5 calls)"
     )
+
+
+@pytest.mark.parametrize("unit", ["seconds", "instructions"])
+@pytest.mark.parametrize(("ticks", "overhead"), [(1000, 1000), (1000, 5000), (0, 0)])
+def test_a_time_is_always_positive(unit, ticks, overhead):
+    assert Clock(10**9, unit).time(Batch(10, ticks, overhead, 0)) > 0
+
+
+def test_a_tiny_function_takes_some_time_on_a_real_clock():
+    with tvmicro.connect(tvmicro.build({"idle": te.CFunction("void idle(void) {}", [])}, "host")) as session:
+        results = session.time_evaluator("idle", repeat=100)().results
+    assert 1e-11 < min(results) < 1e-7

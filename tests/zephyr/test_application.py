@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from tests.projects.helpers import DIGITS, cli, dense_model, program_for
@@ -107,3 +109,15 @@ def test_a_board_of_ones_own(own_board):
 def test_a_mistake_in_it_is_named(own_board, right, wrong, message):
     with pytest.raises(UsageError, match=message):
         own_board(OWN_BOARD.replace(right, wrong))
+
+
+@pytest.mark.parametrize("name", ["nrf5340dk", "mimxrt1050_evk"])
+def test_nothing_is_used_that_zephyr_4_5_removes_or_deprecates(name):
+    text = "".join(PLATFORM.render(Application({}, 0), find_board(name)).values())
+    assert not re.findall(r"RING_BUF|CONFIG_SRAM_|nrf_clock_control|nrfx_clock|\S *uart_irq_update", text)
+
+
+def test_assertions_and_the_stack_guard_do_not_depend_on_the_board():
+    files = PLATFORM.render(Application({}, 0), find_board("mimxrt1050_evk").changed(cflags="-DNDEBUG"))
+    assert '-UNDEBUG "-DNDEBUG"' in files["CMakeLists.txt"]
+    assert "imply ARM_MPU" in files["Kconfig"]

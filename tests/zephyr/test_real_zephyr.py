@@ -15,6 +15,7 @@ from tests.projects.helpers import EXAMPLE, needs_zephyr, program_for
 from tests.projects.runner import whole_exchange
 from tests.zephyr.stack import stack_bounds
 from tests.zephyr.usb_bus import DAP_LINK, J_LINK, ST_LINK
+from tvmicro import te
 from tvmicro.boards import Firmware, find_board
 from tvmicro.boards.connection import launch
 from tvmicro.boards.probes import choose_probe
@@ -76,7 +77,7 @@ def test_every_kind_builds_with_the_board_at_full_speed(keywords, name, kind, fo
     assert ("UART_CONSOLE" in configuration) == (kind == "standalone")
     code = output_of("arm-none-eabi-objdump", "-d", firmware.path)
     assert code.count("\tsmlad") > 100
-    assert ("<nrfx_clock_divider_set>" in code) == (name == "nrf5340dk")
+    assert bool(re.search(r"<port_clock_start>:(\n.+)*#1368\]", code)) == (name == "nrf5340dk")  # HFCLKCTRL
     if "dtcm" in firmware.board.memories:
         symbol = "__DTCM_end" if kind == "host-driven" else "arena"
         assert re.search(rf"^20000000 \w {symbol}$", output_of("arm-none-eabi-nm", firmware.path), re.M)
@@ -116,6 +117,23 @@ def test_real_west_hands_the_serial_number_on_and_erases_nothing_else(
 def test_a_whole_runner_exchange(keywords, models, name, folder):
     with launch(built(keywords, name, folder, "mlperf-tiny")) as link:
         whole_exchange(link, keywords, np.load(models / "mlperf_kws_int8.npz")["input0"])
+
+
+@pytest.mark.parametrize("name", ["zephyr_qemu_m33"])
+def test_an_mlperf_project_answers_the_greeting(keywords, name, folder):
+    firmware = built(keywords, name, folder, "mlperf-tiny")
+    with launch(firmware) as link:
+        assert console.greet(link, firmware, "mlperf-tiny") == ["m-name-dut-[tvmicro]", "m-model-[kws01]"]
+
+
+def test_an_assertion_outlives_nxps_hal():
+    checked = te.CFunction("#include <assert.h>\nvoid checked(int32_t x) { assert(x == 12345); }", [int])
+    assert b"x == 12345\0" in tvmicro.build({"checked": checked}, "mimxrt1050_evk").path.read_bytes()
+
+
+def test_a_board_whose_mpu_is_off_gets_a_stack_guard():
+    board = find_board("nucleo_l4r5zi").changed(zephyr_board="mps2/an386", uart="uart0", board_overlay="")
+    assert "CONFIG_MPU_STACK_GUARD=y" in (tvmicro.build({}, board).path.parent / ".config").read_text()
 
 
 @pytest.mark.parametrize("name", ["zephyr_qemu_m33"])

@@ -11,10 +11,12 @@ import pydantic
 from tvmicro.boards import qemu
 from tvmicro.boards.board import Settings, Words
 from tvmicro.boards.gcc import GccBoard, GccPlatform, build_files
-from tvmicro.boards.platform import Application, BuildError, Debugger, Finding, Firmware, Memory, runtime_files
+from tvmicro.boards.platform import Application, BuildError, Debugger, Finding, Firmware, Footprint, runtime_files
 from tvmicro.boards.tools import can_include
+from tvmicro.errors import UsageError
 from tvmicro.resources import render
 from tvmicro.rpc.transport import Transport
+from tvmicro.targets import Feature
 
 Address = Annotated[int, pydantic.Field(ge=0, lt=2**32)]
 # Given two of these, GCC matches none of its C libraries and links its default one, whose Arm code no Cortex-M runs.
@@ -39,7 +41,15 @@ class BareMetalBoard(GccBoard):
 
 
 def _core_flags(board: BareMetalBoard) -> list[str]:
-    flags = [f"-mcpu={board.cpu}", "-mthumb"]
+    if board.target.has(Feature.THUMB):
+        flags = [f"-mcpu={board.cpu}", "-mthumb"]
+    elif board.cpu == "generic" and any(flag.startswith(("-mcpu=", "-march=")) for flag in board.cflags):
+        flags = ["-mthumb"]
+    else:
+        raise UsageError(
+            f"{board.name} has `cpu: {board.cpu}`, which names no Cortex-M to build its firmware for. Give its core, "
+            "or for portable kernels, `cpu: generic` with the core in `cflags`, such as -mcpu=cortex-m4."
+        )
     if not any(map(_FLOAT_ABI.fullmatch, board.cflags)):
         flags.append("-mfloat-abi=hard" if board.fpu else "-mfloat-abi=soft")
     return [*flags, f"-mfpu={board.fpu}"] if board.fpu else flags
@@ -47,7 +57,7 @@ def _core_flags(board: BareMetalBoard) -> list[str]:
 
 class BareMetal(GccPlatform[BareMetalBoard]):
     board_type = BareMetalBoard
-    overhead = Memory(flash=8192, ram=1536)
+    overhead = Footprint(flash=8192, ram=1536)
 
     def render(self, application: Application, board: BareMetalBoard) -> dict[str, str]:
         return {

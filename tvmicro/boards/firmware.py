@@ -7,7 +7,7 @@ from dataclasses import replace
 from tvmicro.boards import cache
 from tvmicro.boards.board import Board
 from tvmicro.boards.catalog import find_board
-from tvmicro.boards.platform import Application, Firmware, Memory, TooLargeError, find_platform
+from tvmicro.boards.platform import Application, Firmware, Footprint, TooLargeError, find_platform
 from tvmicro.boards.server import SERVER_STACK, server_application
 from tvmicro.digest import digest
 from tvmicro.module import Module
@@ -15,11 +15,11 @@ from tvmicro.module import Module
 ARRAY_OVERHEAD = 112  # at most, for an array's header, guards and alignment
 
 
-def room(board: Board, stack: int = 0) -> Memory:
+def room(board: Board, stack: int = 0) -> Footprint:
     """What is surely left for a module's code and constants, and for its arrays, if it needs this much stack."""
     overhead = find_platform(board.platform).overhead
     ram = board.ram - overhead.ram - 2 * board.frame - (board.stack or SERVER_STACK + stack)
-    return Memory(board.flash - overhead.flash, ram)
+    return Footprint(board.flash - overhead.flash, ram)
 
 
 def check_fit(board: Board, flash: int, arrays: Sequence[int] = (), stack: int = 0) -> None:

@@ -59,7 +59,7 @@ class Firmware:
 
 
 @dataclass(frozen=True)
-class Memory:
+class Footprint:
     flash: int
     ram: int
 
@@ -84,7 +84,9 @@ class Debugger:
 
 class Platform(ABC, Generic[B]):
     board_type: type[B]
-    overhead: Memory  # at most what the port and the RPC server take, without frame buffers and the application's stack
+    overhead: (
+        Footprint  # at most what the port and the server take, without frame buffers and the application's stack
+    )
 
     @abstractmethod
     def render(self, application: Application, board: B) -> dict[str, str]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from tvmicro.boards.board import Words
 from tvmicro.boards.gcc import GccBoard, GccPlatform, build_files
 from tvmicro.boards.gdb import gdb_command, wait_for
-from tvmicro.boards.platform import Application, Debugger, Finding, Firmware, Memory, runtime_files
+from tvmicro.boards.platform import Application, Debugger, Finding, Firmware, Footprint, runtime_files
 from tvmicro.boards.process import Process, ProcessTransport, Terminal
 from tvmicro.boards.tools import can_include, find_tool
 from tvmicro.errors import UsageError
@@ -68,7 +68,7 @@ class _RemoteTransport(ProcessTransport):
 
 class Posix(GccPlatform[PosixBoard]):
     board_type = PosixBoard
-    overhead = Memory(flash=1 << 20, ram=0)
+    overhead = Footprint(flash=1 << 20, ram=0)
 
     def render(self, application: Application, board: PosixBoard) -> dict[str, str]:
         # Whole steps, so that most firmware shares one build of the port.

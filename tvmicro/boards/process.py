@@ -13,6 +13,8 @@ from tvmicro.errors import UsageError
 from tvmicro.rpc.errors import LinkError
 from tvmicro.rpc.transport import Transport
 
+_KILLERS = "See whether this computer ran out of memory, or another program ended it."
+
 
 def _end(guard: subprocess.Popen[bytes], members: list[subprocess.Popen[bytes]], owner: int) -> None:
     if os.getpid() != owner:  # a forked copy of the owner is leaving
@@ -99,6 +101,7 @@ class ProcessTransport(Transport):
     """
 
     patience = 30.0
+    resets = "a call of exit() or a reset"
     advice = "Run `tvmicro doctor`, and check that the board's entry describes the machine that it starts."
 
     def __init__(self, command: Sequence[str], name: str) -> None:
@@ -113,10 +116,12 @@ class ProcessTransport(Transport):
     def read(self) -> bytes:
         status = self.process.status  # first, so that its last bytes cannot come after the read
         data = super().read()
-        if status is not None and not data:
-            error = self._lost(f"its program has ended with status {status}")
-            raise error if status else FinishedError(str(error))
-        return data
+        if status is None or data:
+            return data
+        if status < 0:
+            raise self._lost(f"its program was killed by signal {-status}, {signal.strsignal(-status)}", _KILLERS)
+        error = self._lost(f"its program has ended with status {status}")
+        raise error if status else FinishedError(str(error))
 
     def write(self, data: bytes) -> None:
         if self.process.running:  # otherwise `read` reports it, after the program's last bytes

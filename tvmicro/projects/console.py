@@ -18,10 +18,13 @@ _LONGEST_SECONDS = 120.0
 _MOST_BYTES = 1 << 16
 
 
-def _listen(link: Transport, finished: Callable[[str], bool]) -> list[str]:
-    """The lines up to one that is `finished`, or else all until the firmware ends, falls silent or has said plenty."""
+def _listen(link: Transport, finished: Callable[[list[str]], bool], first: float) -> list[str]:
+    """The lines until they are `finished`, or else until the firmware ends, falls silent or has said plenty.
+
+    The first byte may take `first` seconds.
+    """
     received, start = b"", time.monotonic()
-    deadline = start + _LONGEST_SECONDS
+    deadline = start + first
     while time.monotonic() < deadline and len(received) < _MOST_BYTES:
         try:
             data = link.read()
@@ -32,7 +35,8 @@ def _listen(link: Transport, finished: Callable[[str], bool]) -> list[str]:
         if data:
             received += data
             deadline = min(time.monotonic() + link.patience, start + _LONGEST_SECONDS)
-            if any(map(finished, received.decode(errors="replace").split("\r\n")[:-1])):
+            whole = received.decode(errors="replace").split("\r\n")[:-1]
+            if finished(whole) or any(line.startswith("fault: ") for line in whole):
                 break
     lines = [line for line in received.decode(errors="replace").splitlines() if line.strip("\0")]
     if not lines:
@@ -42,18 +46,49 @@ def _listen(link: Transport, finished: Callable[[str], bool]) -> list[str]:
     return lines
 
 
+def _until_ready(link: Transport, wanted: str) -> str:
+    """The line that holds `wanted`. Its reply is read to the end, so that MLCommons' runner finds nothing left over."""
+
+    def answer(lines: list[str]) -> str:
+        return next((line for line in lines if wanted in line and lines[-1] == "m-ready"), "")
+
+    lines = _listen(link, lambda lines: bool(answer(lines)), link.patience)
+    if not answer(lines):
+        raise DeviceError(
+            f"the firmware on {link.name} did not answer as MLPerf Tiny's runner expects: no {wanted!r} came, and its "
+            f"last words were {lines[-1][-200:]!r}. Check the port, or look at it with `tvmicro debug`."
+        )
+    return answer(lines)
+
+
+def _ask(link: Transport, command: str, wanted: str) -> str:
+    link.write(f"{command}%".encode())
+    return _until_ready(link, wanted)
+
+
+def _wake(link: Transport) -> None:
+    """A board may have booted before its port was open, or may not listen yet. An empty command harms neither."""
+    received, deadline = b"", time.monotonic() + link.patience
+    while b"m-ready" not in received and time.monotonic() < deadline:
+        link.write(b"%")
+        while (data := link.read()) and time.monotonic() < deadline:
+            received += data
+
+
 def greet(link: Transport, firmware: Firmware, kind: Kind) -> list[str]:
     """Proves that the firmware runs, and returns what it had to say."""
     if kind == "host-driven":
         Device(link, firmware.build_id, None)
         return []
     if kind == "mlperf-tiny":
-        link.write(b"%name%profile%")
-        lines = _listen(link, lambda line: line.startswith(("m-model-", "fault: ")))
-        return [line for line in lines if line.startswith(("m-name-", "m-model-"))] or lines
+        if firmware.board.physical:
+            _wake(link)
+        else:
+            _until_ready(link, "m-init-done")
+        return [_ask(link, "name", "m-name-"), _ask(link, "profile", "m-model-")]
     if firmware.board.physical:
         link.write(b"\n")  # what it printed at boot came before the port was open
-    return _listen(link, lambda line: line.startswith(("time: ", "fault: ")))
+    return _listen(link, lambda lines: any(line.startswith("time: ") for line in lines), _LONGEST_SECONDS)
 
 
 def serve(link: Transport, announce: Callable[[str], None]) -> None:

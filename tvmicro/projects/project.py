@@ -9,7 +9,7 @@ from elftools.elf.elffile import ELFFile
 
 from tvmicro.boards import Board, Firmware
 from tvmicro.boards.catalog import parse_board
-from tvmicro.boards.platform import Memory, find_platform
+from tvmicro.boards.platform import Footprint, find_platform
 from tvmicro.errors import UsageError
 from tvmicro.projects.manifest import FILE, Kind, Manifest, read_manifest
 
@@ -38,11 +38,11 @@ def open_project(folder: str | Path) -> Project:
     return Project(folder, parse_board(manifest.board, f"{folder / FILE}: board"), manifest)
 
 
-def memory_used(firmware: Firmware) -> Memory:
+def memory_used(firmware: Firmware) -> Footprint:
     """As linked. RAM counts the stack, but not the arrays that a host allocates."""
     with firmware.path.open("rb") as stream:
         sections = [s for s in ELFFile(stream).iter_sections() if s["sh_flags"] & SH_FLAGS.SHF_ALLOC]
-    return Memory(
+    return Footprint(
         flash=sum(s["sh_size"] for s in sections if s["sh_type"] != "SHT_NOBITS"),
         ram=sum(s["sh_size"] for s in sections if s["sh_flags"] & SH_FLAGS.SHF_WRITE),
     )

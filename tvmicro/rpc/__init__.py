@@ -16,7 +16,9 @@ from tvmicro.rpc.errors import (
     StackOverflowError,
 )
 from tvmicro.rpc.session import Session
-from tvmicro.rpc.timing import Call, Timing
+from tvmicro.rpc.timing import MeasuredCall, Timing
+
+Call = MeasuredCall  # its name in the first release
 
 __all__ = [
     "ArgumentError",
@@ -28,6 +30,7 @@ __all__ = [
     "HangError",
     "HardFaultError",
     "LinkError",
+    "MeasuredCall",
     "MismatchError",
     "OutOfMemoryError",
     "OverrunError",

@@ -12,7 +12,8 @@ from tvmicro.rpc.protocol import HEADER, VERSION, Description, Kind, words
 from tvmicro.rpc.timing import Clock
 from tvmicro.rpc.transport import Transport
 
-_SMALLEST_PIECE = 128
+_SMALLEST_PIECE = 32  # its frame stays within a packet of 64 bytes
+_SETTLING_PIECES = 64
 _FIRST_PIECE = 512
 _NO_CALL = faults.Context(None, Location())
 
@@ -34,7 +35,7 @@ class Device:
         self.lock = threading.RLock()
         self.dropped: list[tuple[int, int]] = []  # (generation, handle) of arrays to free with the next request
         self.closed = False
-        self._piece = _FIRST_PIECE
+        self._piece, self._settling = _FIRST_PIECE, 0
         self._expected_build = build_id
         ticks_per_second, description_size = self._greet()
         self.description = Description.from_json(self.read(Kind.DESCRIBE, b"", 0, description_size))
@@ -96,6 +97,10 @@ class Device:
         reply = self.demand(kind, body, persist=count <= _SMALLEST_PIECE)
         if reply.kind == Kind.DAMAGED:
             self._piece = max(count // 2, _SMALLEST_PIECE)
+            if self._piece == _SMALLEST_PIECE:  # this link may damage every larger one
+                self._settling = _SETTLING_PIECES
+        elif self._settling:
+            self._settling -= 1
         elif count == self._piece:
             self._piece = min(count + count // 2, self._largest_piece)
         return reply
@@ -161,14 +166,16 @@ class Device:
             raise error
         if isinstance(error, SilenceError):
             raise errors.LinkError(f"{error} {faults.RECOVERED}") from None
-        raise self._reset_error(call, str(error)) from None
+        self.link.note(str(error))
+        message = f"the board was restarted{call.during}, and its arrays are gone, because {str(error)[:2000]}"
+        raise errors.ResetError(message, call.place) from None
 
     def _reset_error(self, call: faults.Context, diagnostics: str) -> errors.ResetError:
         self.link.note(diagnostics)
         said = f"\n{diagnostics.strip()[:2000]}" if diagnostics.strip() else ""
         return errors.ResetError(
-            f"the board reset itself{call.during}, and its arrays are gone. Look for a call of exit() or a reset, "
-            f"a watchdog, or a weak power supply.{said}",
+            f"the board reset itself{call.during}, and its arrays are gone. "
+            f"Look for {self.link.transport.resets}.{said}",
             call.place,
         )
 

@@ -17,6 +17,7 @@ logger = logging.getLogger("tvmicro.device")
 _FIRST_RETRY_SECONDS = 0.5
 _LONGEST_RETRY_SECONDS = 4.0
 _BITS_PER_BYTE = 10
+_PACKET, _USB_SECONDS = 64, 0.002
 _LOG_LINES = 1000
 _TO_BOOTING = {Kind.HELLO, Kind.RESET}
 _ANSWERS = {Kind.DONE, Kind.REFUSED, Kind.FAULT, Kind.NO_SESSION}
@@ -83,10 +84,17 @@ class Link:
             elif damaged or time.monotonic() > retry_at:
                 if not persist:
                     return Reply(Kind.DAMAGED)
-                self.transport.write(frame)
+                self._resend(frame)
                 interval = interval if damaged or kind in _TO_BOOTING else min(2 * interval, _LONGEST_RETRY_SECONDS)
                 retry_at = time.monotonic() + interval
         raise SilenceError(self._silence(time.monotonic() - began, self._received - received), started)
+
+    def _resend(self, frame: bytes) -> None:
+        """In packets with pauses between, since some J-Link serial ports damage any longer burst."""
+        for start in range(0, len(frame), _PACKET):
+            if start:
+                time.sleep(_PACKET * _BITS_PER_BYTE / self.transport.baud + _USB_SECONDS)
+            self.transport.write(frame[start : start + _PACKET])
 
     def note(self, text: str) -> None:
         for line in filter(str.strip, text.splitlines()):

@@ -4,6 +4,7 @@ import difflib
 import math
 import struct
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Self
 
@@ -17,7 +18,7 @@ from tvmicro.rpc.array import DeviceArray, converted, measure_memory
 from tvmicro.rpc.device import Device
 from tvmicro.rpc.errors import ArgumentError, Location
 from tvmicro.rpc.protocol import MAX_ARGUMENTS, Kind, words
-from tvmicro.rpc.timing import Batch, Call, Timing
+from tvmicro.rpc.timing import Batch, MeasuredCall, Timing
 
 Argument = DeviceArray | int
 
@@ -91,13 +92,13 @@ class Session:
             raise ArgumentError(f"the firmware has no function {name!r}. It has {', '.join(known) or 'none at all'}.")
         return self._functions[name][1]
 
-    def function(self, name: str, timeout: float | None = None) -> Callable[..., Call]:
+    def function(self, name: str, timeout: float | None = None) -> Callable[..., MeasuredCall]:
         """Takes device arrays and integers."""
         self.signature(name)
 
-        def call(*arguments: Argument) -> Call:
+        def call(*arguments: Argument) -> MeasuredCall:
             batch = self._run(name, arguments, timeout, 1)
-            return Call(self.device.clock.time(batch), self.unit, batch.stack)
+            return MeasuredCall(self.device.clock.time(batch), self.unit, batch.stack)
 
         return call
 
@@ -124,7 +125,9 @@ class Session:
                 batches.append(last)
                 if (enough := clock.enough_calls(last, min_repeat_ms / 1000)) != calls:
                     calls, batches = enough, []
-            return Timing(tuple(map(clock.time, batches)), self.unit, calls, max(batch.stack for batch in batches))
+            overhead = min(batch.overhead for batch in batches)  # any more was an interruption
+            results = tuple(clock.time(replace(batch, overhead=overhead)) for batch in batches)
+            return Timing(results, self.unit, calls, max(batch.stack for batch in batches))
 
         return evaluate
 

@@ -8,6 +8,7 @@ _INSTRUCTIONS_PER_SECOND = 10**9
 _RESOLVING_TICKS = 1000  # one tick is then a thousandth of the measurement
 _RESOLVING_SECONDS = 1e-4  # a real clock's readings jitter by more than a tick
 _MOST_CALLS = 2**31
+_LEAST_SHARE = 0.1  # of a loop's time, what a function has even if it only returns; less is the overhead's noise
 
 
 def format_time(value: float, unit: str) -> str:
@@ -18,7 +19,7 @@ def format_time(value: float, unit: str) -> str:
 
 
 @dataclass(frozen=True)
-class Call:
+class MeasuredCall:
     """One call: its time in `unit`, to within a tick of the clock, and the bytes of stack that it used."""
 
     time: float
@@ -70,7 +71,8 @@ class Clock:
 
     def time(self, batch: Batch) -> float:
         """Of one call, in the unit. Every emulator's unit is a nanosecond of its own clock."""
-        seconds = max(batch.ticks - batch.overhead, 0) / self.ticks_per_second / batch.number
+        ticks = max(batch.ticks - batch.overhead, max(batch.ticks, 1) * _LEAST_SHARE)
+        seconds = ticks / self.ticks_per_second / batch.number
         return seconds if self.unit == "seconds" else seconds * _INSTRUCTIONS_PER_SECOND
 
     def seconds(self, batch: Batch) -> float:

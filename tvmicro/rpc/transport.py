@@ -5,6 +5,7 @@ import select
 from typing import Self
 
 import serial
+from serial import rfc2217
 from serial.urlhandler import protocol_socket
 
 from tvmicro.rpc.errors import LinkError
@@ -23,6 +24,7 @@ class Transport:
     """A serial port or a pyserial URL. A subclass that controls the board also knows how to restart it."""
 
     patience = 5.0  # seconds without an answer, after which the device counts as silent
+    resets = "a call of exit() or a reset, a watchdog, or a weak power supply"  # what can restart this device
     advice = "Check the port, the baud rate, the cable and the power, and that the board runs host-driven firmware."
 
     def __init__(self, port: str, baud: int = 115200) -> None:
@@ -39,8 +41,11 @@ class Transport:
     def open(self, port: str) -> None:
         try:
             self._serial = serial.serial_for_url(
-                port, self.baud, timeout=_POLL_SECONDS, write_timeout=_WRITE_SECONDS, exclusive=True
+                port, self.baud, timeout=_POLL_SECONDS, exclusive=True, do_not_open=True
             )
+            if not isinstance(self._serial, rfc2217.Serial):  # which refuses it, and has its socket's timeout
+                self._serial.write_timeout = _WRITE_SECONDS
+            self._serial.open()
         except (OSError, ValueError) as error:
             advice = _ADVICE.get(getattr(error, "errno", 0), "Check its name; `tvmicro boards` lists what is attached.")
             raise LinkError(f"cannot open {port} ({error}). {advice}") from None
@@ -73,5 +78,6 @@ class Transport:
     def close(self) -> None:
         self._serial.close()
 
-    def _lost(self, cause: object) -> LinkError:
-        return LinkError(f"the link to {self.name} was lost ({cause}). {self.advice}\n{self.diagnostics()}".strip())
+    def _lost(self, cause: object, advice: str = "") -> LinkError:
+        message = f"the link to {self.name} was lost ({cause}). {advice or self.advice}\n{self.diagnostics()}"
+        return LinkError(message.strip())

@@ -216,7 +216,11 @@ int main(int count, char **arguments)
         if (child == 0) {
             boot();
         }
-        if (child < 0 || waitpid(child, &status, 0) < 0 || !WIFEXITED(status)) {
+        if (child < 0 || waitpid(child, &status, 0) < 0) {
+            return EXIT_FAILURE;
+        }
+        if (WIFSIGNALED(status)) { /* so that the host can name the signal */
+            raise(WTERMSIG(status));
             return EXIT_FAILURE;
         }
         if (WEXITSTATUS(status) == POWER_OFF) {

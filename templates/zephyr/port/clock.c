@@ -5,14 +5,19 @@
 #include "tvmicro_port.h"
 
 #ifdef CONFIG_SOC_NRF5340_CPUAPP
-#include <nrfx_clock.h>
-#include <zephyr/drivers/clock_control/nrf_clock_control.h>
+#include <hal/nrf_clock.h>
 
-/* The core starts at 64 MHz, from an oscillator that is off by some percent. */
+#define CRYSTAL_START_MICROSECONDS 10000
+
+/* The core starts at 64 MHz, from an oscillator that is off by some percent. Zephyr's driver for this clock differs
+ * between versions, and Nordic's HAL does not. */
 static void speed_up(void)
 {
-    clock_control_on(DEVICE_DT_GET_ONE(nordic_nrf_clock), CLOCK_CONTROL_NRF_SUBSYS_HF);
-    nrfx_clock_divider_set(NRF_CLOCK_DOMAIN_HFCLK, NRF_CLOCK_HFCLK_DIV_1);
+    nrf_clock_hf_src_set(NRF_CLOCK, NRF_CLOCK_HFCLK_HIGH_ACCURACY);
+    nrf_clock_task_trigger(NRF_CLOCK, NRF_CLOCK_TASK_HFCLKSTART);
+    (void)WAIT_FOR(nrf_clock_event_check(NRF_CLOCK, NRF_CLOCK_EVENT_HFCLKSTARTED), CRYSTAL_START_MICROSECONDS, );
+    nrf_clock_event_clear(NRF_CLOCK, NRF_CLOCK_EVENT_HFCLKSTARTED);
+    nrf_clock_hfclk_div_set(NRF_CLOCK, NRF_CLOCK_HFCLK_DIV_1);
 }
 #else
 static void speed_up(void)

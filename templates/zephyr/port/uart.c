@@ -1,46 +1,40 @@
 /* The serial link. An interrupt collects what arrives, so no byte is lost while a model runs. */
 #include <zephyr/drivers/uart.h>
 #include <zephyr/kernel.h>
-#include <zephyr/sys/ring_buffer.h>
 
 #include "port.h"
 #include "tvmicro_port.h"
 
 static const struct device *const uart = DEVICE_DT_GET(DT_CHOSEN(tvmicro_uart));
-RING_BUF_DECLARE(received, CONFIG_APP_RECEIVE_BUFFER);
-static K_SEM_DEFINE(arrived, 0, 1);
+K_MSGQ_DEFINE(received, 1, CONFIG_APP_RECEIVE_BUFFER, 1);
 
 static void on_interrupt(const struct device *device, void *unused)
 {
     uint8_t byte;
 
     ARG_UNUSED(unused);
-    while (uart_irq_update(device) && uart_irq_rx_ready(device) && uart_fifo_read(device, &byte, 1) == 1) {
-        ring_buf_put(&received, &byte, 1);
+    for (;;) {
+        uart_irq_update(device); /* returns nothing since Zephyr 4.5 */
+        if (uart_irq_rx_ready(device) <= 0 || uart_fifo_read(device, &byte, 1) != 1) {
+            break;
+        }
+        k_msgq_put(&received, &byte, K_NO_WAIT);
     }
     uart_err_check(device); /* some UARTs receive nothing more until an overrun is cleared */
-    k_sem_give(&arrived);
 }
 
 size_t tvmicro_port_read(uint8_t *bytes, size_t capacity)
 {
-    for (;;) {
-        unsigned int key = irq_lock();
-        size_t count = ring_buf_get(&received, bytes, capacity);
+    size_t count = 1;
 
-        /* After a fault, this runs in an exception handler, which the UART cannot interrupt. */
-        if (count == 0 && k_is_in_isr()) {
-            count = uart_poll_in(uart, bytes) == 0;
-            uart_err_check(uart);
-        }
-        irq_unlock(key);
-        if (count > 0) {
-            return count;
-        }
-        if (!k_is_in_isr()) {
-            k_sem_take(&arrived, K_FOREVER);
-        }
+    /* After a fault, this runs in an exception handler, which the UART cannot interrupt. */
+    while (k_msgq_get(&received, bytes, k_is_in_isr() ? K_NO_WAIT : K_FOREVER) != 0 && uart_poll_in(uart, bytes) != 0) {
+        uart_err_check(uart);
     }
+    while (count < capacity && k_msgq_get(&received, bytes + count, K_NO_WAIT) == 0) {
+        count++;
+    }
+    return count;
 }
 
 void tvmicro_port_write(const uint8_t *bytes, size_t count)

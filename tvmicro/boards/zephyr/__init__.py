@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from tvmicro.boards import qemu
-from tvmicro.boards.platform import Application, BuildError, Debugger, Finding, Firmware, Memory, Platform
+from tvmicro.boards.platform import Application, BuildError, Debugger, Finding, Firmware, Footprint, Platform
 from tvmicro.boards.tools import find_tool
 from tvmicro.boards.zephyr import building, flashing
 from tvmicro.boards.zephyr.application import render_application
@@ -31,7 +31,7 @@ def _runner_finding(board: ZephyrBoard) -> Finding:
 
 class Zephyr(Platform[ZephyrBoard]):
     board_type = ZephyrBoard
-    overhead = Memory(flash=40 * 1024, ram=16 * 1024)
+    overhead = Footprint(flash=40 * 1024, ram=16 * 1024)
 
     def render(self, application: Application, board: ZephyrBoard) -> dict[str, str]:
         return render_application(application, board)

@@ -32,7 +32,7 @@ def _configuration(application: Application, board: ZephyrBoard) -> dict[str, li
             "CONFIG_THREAD_STACK_INFO=y",
             "CONFIG_REBOOT=y",
         ],
-        "The serial link": ["CONFIG_SERIAL=y", "CONFIG_UART_INTERRUPT_DRIVEN=y", "CONFIG_RING_BUFFER=y"],
+        "The serial link": ["CONFIG_SERIAL=y", "CONFIG_UART_INTERRUPT_DRIVEN=y"],
         "The console stays off the link": [] if board.console else console,
         "This board": list(board.board_kconfig),
         "Your settings": list(board.kconfig),
