@@ -21,7 +21,7 @@ from tvmicro.resources import render
 
 def _check_fit(program: Program, board: Board, flash: int = 0, buffers: Sequence[int] = ()) -> None:
     try:
-        check_fit(board, program.flash + flash, [program.arena, *buffers], program.plan.stack)
+        check_fit(board, program.constant_bytes + flash, [program.arena, *buffers], program.plan.stack)
     except TooLargeError as error:
         raise ModelError(str(error)) from None
 
