@@ -84,9 +84,7 @@ class Debugger:
 
 class Platform(ABC, Generic[B]):
     board_type: type[B]
-    overhead: (
-        Footprint  # at most what the port and the server take, without frame buffers and the application's stack
-    )
+    overhead: Footprint  # at most what the port and the server take, without frame buffers and the application's stack
 
     @abstractmethod
     def render(self, application: Application, board: B) -> dict[str, str]:
