@@ -1,49 +1,25 @@
-"""The cores that code is generated for."""
-
-import enum
-from dataclasses import dataclass
+"""Finds a target by the names that users give."""
 
 from tvmicro.errors import UsageError
+from tvmicro.machine.chips import CHIPS, Chip
+from tvmicro.machine.cores import CORES
+from tvmicro.machine.features import Feature
+from tvmicro.machine.target import Target
 
+__all__ = ["TARGETS", "Feature", "Target", "find_target"]
 
-class Feature(enum.Flag):
-    """Instructions that a kernel may need. Portable C needs none."""
-
-    NONE = 0
-    THUMB = enum.auto()
-    THUMB2 = enum.auto()
-    DSP = enum.auto()
-    FPU = enum.auto()
-    HELIUM = enum.auto()
-    VECTOR = enum.auto()  # an application processor, whose C compiler has vector types
-
-
-@dataclass(frozen=True)
-class Target:
-    cpu: str
-    features: Feature
-
-    def has(self, features: Feature) -> bool:
-        return features in self.features
-
-
-_MAINLINE = Feature.THUMB | Feature.THUMB2
-_DSP = _MAINLINE | Feature.DSP | Feature.FPU
-
-TARGETS = {
-    cpu: Target(cpu, features)
-    for cpu, features in {
-        "generic": Feature.NONE,
-        "cortex-m0plus": Feature.THUMB,
-        "cortex-m3": _MAINLINE,
-        "cortex-m4": _DSP,
-        "cortex-m7": _DSP,
-        "cortex-m33": _DSP,
-        "cortex-m55": _DSP | Feature.HELIUM,
-        "native": Feature.VECTOR,
-        "aarch64": Feature.VECTOR,
-    }.items()
+_TYPICAL = {
+    "cortex-m0plus": "rp2040",
+    **dict.fromkeys(("cortex-m3", "cortex-m4", "cortex-m4+nofp"), "stm32l4r5"),
+    "cortex-m7": "stm32f746",
+    **dict.fromkeys(("cortex-m33", "cortex-m33+nodsp"), "nrf5340"),
 }
+TARGETS = {
+    cpu: Target(core, CHIPS[_TYPICAL[cpu]] if cpu in _TYPICAL else Chip(cpu, cpu, 200)) for cpu, core in CORES.items()
+}
+for _unfinished in ("cortex-m85", "cortex-m4+nofp", "cortex-m33+nodsp"):
+    del TARGETS[_unfinished]
+
 _RUNS_CODE_FOR = {
     "cortex-m0": "cortex-m0plus",
     "cortex-m23": "cortex-m0plus",

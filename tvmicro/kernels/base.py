@@ -2,10 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar, Self
 
 from tvmicro.graph import Array, Layout, Node
+from tvmicro.kernels.stream import Stream
+from tvmicro.machine.ir import Function
+from tvmicro.machine.price import Cycles, price
+from tvmicro.machine.render.c import c_text
 from tvmicro.targets import Feature, Target
 
 SYMBOL = "KERNEL"
@@ -25,6 +29,7 @@ class Cost:
     stack: int = 128
     call_cycles: float = 0  # for each further call that the rows are split into
     band: int = 1  # the estimate holds when a call gets a multiple of this many rows
+    causes: Cycles | None = None  # of the cycles, where they were not measured
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,17 @@ class Code:
     source: str
     constants: tuple[Array, ...] = ()  # each is aligned to 4, and passed as a pointer to its own type
     helpers: tuple[str, ...] = ()  # static definitions with fixed names, which kernels share
+
+
+@dataclass(frozen=True)
+class Built:
+    """A kernel's program. That of a row kernel says how often its parts run for one image, in loops `by_rows`."""
+
+    function: Function  # named KERNEL
+    constants: tuple[Stream | Array, ...] = ()
+    scratch: int = 0
+    band: int = 1
+    helpers: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -67,11 +83,21 @@ class Kernel(ABC):
         """The candidates that an untuned compile weighs. Large spaces narrow this, to keep compiling quick."""
         return cls.candidates(node, target)
 
-    @abstractmethod
-    def cost(self, node: Node, target: Target) -> Cost: ...
+    def build(self, node: Node, target: Target) -> Built:
+        raise NotImplementedError
 
-    @abstractmethod
-    def generate(self, node: Node, target: Target) -> Code: ...
+    def cost(self, node: Node, target: Target) -> Cost:
+        return self._priced(self.build(node, target), node, target)
+
+    def _priced(self, built: Built, node: Node, target: Target) -> Cost:
+        cycles, size, stack = price(built.function, target)
+        flash = size + sum(constant.nbytes for constant in built.constants)
+        return Cost(cycles.total, flash, built.scratch, stack, causes=cycles)
+
+    def generate(self, node: Node, target: Target) -> Code:
+        built = self.build(node, target)
+        constants = (constant.pack() if isinstance(constant, Stream) else constant for constant in built.constants)
+        return Code(c_text(built.function), tuple(constants), built.helpers)
 
     def reads(self) -> Layout:
         """The layout that the first input must have. `cost` and `generate` get a node whose tensors carry it."""
@@ -106,3 +132,12 @@ class RowKernel(Kernel):
     PADDING_ROW; any other activation gives `in[y]`. `rows` is any count from 1 up. A row is aligned to the largest of
     4, 2 and 1 that divides its length. Output rows overlap no input row of the same call, unless `in_place`.
     """
+
+    def _priced(self, built: Built, node: Node, target: Target) -> Cost:
+        image, (images, height) = super()._priced(built, node, target), node.output.shape[:2]
+        band = min(built.band, height)
+        calls = height / band
+        split = calls * price(built.function, target, 1 / calls).cycles.total
+        call_cycles = max(split - image.cycles, 0) / (calls - 1) if calls > 1 else 0
+        causes = image.causes and Cycles().plus(image.causes, images)
+        return replace(image, cycles=images * image.cycles, call_cycles=call_cycles, band=band, causes=causes)

@@ -1,0 +1,1 @@
+"""Programs below the graph, and the machines that run them. Nothing here knows of networks."""

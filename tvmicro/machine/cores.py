@@ -1,0 +1,157 @@
+"""How long each core takes for each kind of work, with memory that never waits.
+
+The Cortex-M0+, M3 and M4 follow the instruction timings in Arm's technical reference manuals, and the M55 and M85 its
+software optimisation guides. Arm publishes none for the M7 and M33: those are estimates, checked against llvm-mca.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import product
+from typing import NamedTuple
+
+from tvmicro.machine.features import Feature
+from tvmicro.machine.operands import Unit
+
+Neighbours = tuple[Unit, Unit]
+
+
+class Timing(NamedTuple):
+    cycles: float = 1  # until the next instruction can start
+    latency: float = 1  # from its start until another can start with its result
+    per_word: float = 0  # further cycles for each word that it moves
+    pipe: str = ""  # which it keeps busy, for `held` cycles from its start
+    held: float = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Core:
+    name: str
+    features: Feature
+    timings: Mapping[Unit, Timing]  # all else takes one cycle
+    taken_branch: float  # further cycles
+    loop_exit: float = 0  # what a wrong prediction costs at the end of a loop
+    leads: tuple[float, float, float] = (0, 0, 0)  # how much sooner an operand is needed, for each `Stage`
+    between: Mapping[Neighbours, float] = field(default_factory=dict)  # further cycles where one follows the other
+    forwarding: Mapping[Neighbours, float] = field(default_factory=dict)  # latencies that depend on the consumer
+    pairs: frozenset[Neighbours] = frozenset()  # which can start in one cycle
+
+    @cached_property
+    def timing(self) -> dict[Unit, Timing]:
+        return {unit: self.timings.get(unit, Timing()) for unit in Unit}
+
+    @cached_property
+    def best_overlap(self) -> dict[Unit, float]:
+        return {unit: min(self.between.get((unit, other), 0) for other in Unit) for unit in Unit}
+
+    @property
+    def rewards_order(self) -> bool:
+        return bool(self.between or self.pairs or any(t.latency > t.cycles or t.pipe for t in self.timings.values()))
+
+
+_MANY = {Unit.LOAD_MANY: Timing(per_word=1), Unit.STORE_MANY: Timing(per_word=1)}
+# What the C library takes, where the core has no instruction for it.
+_SOFT_FLOAT = {Unit.FLOAT: Timing(50), Unit.FLOAT_MULTIPLY_ADD: Timing(100), Unit.FLOAT_DIVIDE: Timing(150)}
+_MAINLINE = Feature.THUMB | Feature.THUMB2
+
+M0PLUS = Core(
+    "cortex-m0plus",
+    Feature.THUMB,
+    {
+        **_MANY,
+        Unit.LOAD: Timing(2),
+        Unit.STORE: Timing(2),
+        Unit.MULTIPLY_ADD: Timing(2),
+        Unit.LONG_MULTIPLY: Timing(70),
+        Unit.DIVIDE: Timing(60),
+        **{unit: Timing(2 * timing.cycles) for unit, timing in _SOFT_FLOAT.items()},
+    },
+    taken_branch=1,
+)
+
+M3 = Core(
+    "cortex-m3",
+    _MAINLINE,
+    {
+        **_MANY,
+        **_SOFT_FLOAT,
+        Unit.LOAD: Timing(2),
+        Unit.MULTIPLY_ADD: Timing(2),
+        Unit.LONG_MULTIPLY: Timing(5),
+        Unit.DIVIDE: Timing(7),
+    },
+    taken_branch=1.5,  # one more where the target is a wide instruction that straddles two words
+    leads=(1, 0, 0),
+    # The address phase of an access overlaps the data phase of a load before it.
+    between={(Unit.LOAD, Unit.LOAD): -1, (Unit.LOAD, Unit.STORE): -1, (Unit.STORE, Unit.LOAD): 1},
+)
+
+_FPU = {Unit.FLOAT: Timing(), Unit.FLOAT_MULTIPLY_ADD: Timing(3), Unit.FLOAT_DIVIDE: Timing(14)}
+_FAST_PRODUCTS = {Unit.MULTIPLY_ADD: Timing(), Unit.LONG_MULTIPLY: Timing()}
+M4_NO_FPU = replace(
+    M3, name="cortex-m4+nofp", features=_MAINLINE | Feature.DSP, timings={**M3.timings, **_FAST_PRODUCTS}
+)
+M4 = replace(
+    M4_NO_FPU, name="cortex-m4", features=M4_NO_FPU.features | Feature.FPU, timings={**M4_NO_FPU.timings, **_FPU}
+)
+M33 = replace(M4, name="cortex-m33")
+M33_NO_DSP = replace(M33, name="cortex-m33+nodsp", features=_MAINLINE | Feature.FPU)
+
+_PRODUCTS = Unit.MULTIPLY, Unit.MULTIPLY_ADD, Unit.LONG_MULTIPLY
+_FLOATS = Unit.FLOAT, Unit.FLOAT_MULTIPLY_ADD, Unit.FLOAT_DIVIDE
+_SECOND_SLOT = Unit.ALU, Unit.SHIFTED, Unit.LOAD, Unit.STORE, Unit.BRANCH, Unit.PREDICATE, *_PRODUCTS, *_FLOATS
+# There is one multiplier, one FPU, one shifter, and one port for stores, which shares a register port with products.
+_SHARED = [
+    *product(_PRODUCTS, (*_PRODUCTS, Unit.STORE)),
+    *product(_FLOATS, _FLOATS),
+    *product([Unit.SHIFTED], (Unit.SHIFTED, Unit.BITS)),
+    (Unit.STORE, Unit.STORE),
+    (Unit.FLOAT_MULTIPLY_ADD, Unit.LOAD),
+]
+_DUAL_ISSUE = frozenset(product((*_SECOND_SLOT, Unit.BITS), _SECOND_SLOT)) - {*_SHARED, *((b, a) for a, b in _SHARED)}
+
+M7 = Core(
+    "cortex-m7",
+    M4.features,
+    {
+        **dict.fromkeys(_PRODUCTS, Timing(latency=2)),
+        **dict.fromkeys(_MANY, Timing(0.5, latency=2, per_word=0.5)),
+        Unit.DIVIDE: Timing(7, 7),
+        Unit.FLOAT: Timing(latency=3),
+        Unit.FLOAT_MULTIPLY_ADD: Timing(latency=4),
+        Unit.FLOAT_DIVIDE: Timing(16, 16),
+    },
+    taken_branch=0,
+    loop_exit=6,
+    leads=(1, 0, -1),
+    forwarding={(Unit.LOAD, unit): 2 for unit in _PRODUCTS},
+    pairs=_DUAL_ISSUE,
+)
+
+M55 = Core(
+    "cortex-m55",
+    M4.features | Feature.HELIUM,
+    {
+        **dict.fromkeys((*_PRODUCTS, Unit.FLOAT, Unit.FLOAT_MULTIPLY_ADD), Timing(latency=2)),
+        **dict.fromkeys(_MANY, Timing(0, per_word=0.5, pipe="memory", held=1)),
+        Unit.LOAD: Timing(latency=2, pipe="memory", held=1),
+        Unit.STORE: Timing(pipe="memory", held=1),
+        Unit.LOOP_END: Timing(0),
+        Unit.DIVIDE: Timing(7, 7),
+        Unit.FLOAT_DIVIDE: Timing(14, 14),
+        # A vector takes two cycles, of which the second overlaps an instruction for another pipe.
+        Unit.VECTOR_MEMORY: Timing(pipe="memory", held=2),
+        Unit.VECTOR_GATHER: Timing(3, latency=3, pipe="memory", held=4),
+        Unit.VECTOR_ALU: Timing(pipe="arithmetic", held=2),
+        Unit.VECTOR_MULTIPLY: Timing(latency=2, pipe="multiplier", held=2),
+    },
+    taken_branch=2,
+    leads=(0, 0, -2),
+)
+M85 = replace(M55, name="cortex-m85", taken_branch=0, pairs=_DUAL_ISSUE)
+
+# A Cortex-M4 stands for the microcontrollers that portable C is built for.
+GENERIC = replace(M4, name="generic", features=Feature.NONE)
+NATIVE, AARCH64 = (replace(M7, name=name, features=Feature.VECTOR) for name in ("native", "aarch64"))
+
+CORES = {c.name: c for c in (GENERIC, M0PLUS, M3, M4, M4_NO_FPU, M7, M33, M33_NO_DSP, M55, M85, NATIVE, AARCH64)}

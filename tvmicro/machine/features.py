@@ -1,0 +1,15 @@
+"""Groups of instructions that a core may have, and a kernel may need."""
+
+import enum
+
+
+class Feature(enum.Flag):
+    """Portable C needs none."""
+
+    NONE = 0
+    THUMB = enum.auto()
+    THUMB2 = enum.auto()
+    DSP = enum.auto()
+    FPU = enum.auto()
+    HELIUM = enum.auto()
+    VECTOR = enum.auto()  # an application processor, whose C compiler has vector types

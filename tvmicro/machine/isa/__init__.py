@@ -1,0 +1,13 @@
+"""Instruction sets. `table` says what one is, and each other module is one architecture or one of its extensions."""
+
+from functools import cache
+
+from tvmicro.machine.features import Feature
+from tvmicro.machine.isa import dsp, thumb
+from tvmicro.machine.isa.arm import Arm
+from tvmicro.machine.isa.table import InstructionSet
+
+
+@cache
+def instruction_set(features: Feature) -> InstructionSet:
+    return Arm(features, [thumb.TABLE, dsp.TABLE])

@@ -1,0 +1,112 @@
+"""Functions as C."""
+
+import textwrap
+from collections.abc import Iterable, Iterator
+
+from tvmicro.machine.expr import ATOM, BITWISE, CHOICE, LOGIC, OPERATIONS, PRODUCT, SHIFT, UNARY, Expr
+from tvmicro.machine.ir import Assign, Block, Call, Declare, Function, If, Linkage, Loop, Opaque, Return, with_callees
+from tvmicro.machine.render.assembly import assembly_lines
+from tvmicro.machine.verify import verify
+
+_INDENT = "    "
+_WIDTH = 116
+_BESIDE_NAME = 68  # columns that a long name leaves for parameters
+_STORAGE = {Linkage.PRIVATE: "static ", Linkage.APART: "NOINLINE static ", Linkage.PUBLIC: ""}
+
+
+def c_text(*functions: Function) -> str:
+    """The functions, after all that they call."""
+    return "\n".join(_definition(f) for f in with_callees(*functions) if f.linkage is not Linkage.ELSEWHERE)
+
+
+def parameters(*declarations: str) -> str:
+    """Those that are not empty. A long list starts on a line of its own."""
+    text = ", ".join(declaration.replace(" ", "~") for declaration in declarations if declaration)
+    lines = [line.replace("~", " ") for line in textwrap.wrap(text, _WIDTH - len(_INDENT))]
+    return "".join(f"\n{_INDENT}{line}" for line in lines) if len(text) > _BESIDE_NAME else "".join(lines)
+
+
+def _definition(function: Function) -> str:
+    unused = verify(function)
+    listed = parameters(*(_declaration(p) + (" UNUSED" if p in unused else "") for p in function.parameters))
+    if function.isa:
+        shown = (line if line.endswith(":") else f"  {line}" for line in assembly_lines(function))
+        storage, body = "NAKED static ", ["__asm__(", *_indented(f'"{line}\\n"' for line in shown)]
+        body[-1] += ");"
+    else:
+        storage, body = _STORAGE[function.linkage], list(statement_lines(function.body))
+    comment = [f"/* {function.purpose} */"] if function.purpose else []
+    head = f"{storage}{_joined(function.returns, function.name)}({listed or 'void'})"
+    return "".join(f"{line}\n" for line in [*comment, head, "{", *_indented(body), "}"])
+
+
+def _indented(lines: Iterable[str]) -> Iterator[str]:
+    return (_INDENT + line if line and not line.startswith("#") else line for line in lines)
+
+
+def _joined(type: str, name: str) -> str:
+    return f"{type}{'' if type.endswith('*') else ' '}{name}"
+
+
+def _declaration(variable: Expr) -> str:
+    return _joined(variable.type, str(variable.detail))
+
+
+def statement_lines(block: Block) -> Iterator[str]:
+    for statement in block:
+        match statement:
+            case Declare() | Assign():
+                yield f"{_clause(statement)};"
+            case Return(value):
+                yield "return;" if value is None else f"return {expression_text(value)};"
+            case Call(function, arguments):
+                yield f"{function.name}({', '.join(map(expression_text, arguments))});"
+            case Opaque(text):
+                yield from text.splitlines()
+            case Loop(body, Expr() as test, start=start, steps=steps):
+                head = _clause(start) if start else "", expression_text(test), ", ".join(map(_clause, steps))
+                yield f"for ({'; '.join(head)}) {{" if start or steps else f"while ({head[1]}) {{"
+                yield from (*_indented(statement_lines(body)), "}")
+            case If(Expr() as test, _, then, otherwise):
+                yield from (f"if ({expression_text(test)}) {{", *_indented(statement_lines(then)))
+                if otherwise:
+                    yield from ("} else {", *_indented(statement_lines(otherwise)))
+                yield "}"
+
+
+def _clause(statement: Declare | Assign) -> str:
+    if isinstance(statement, Declare):
+        variable, value, length = statement
+        if length:
+            return f"{_joined(variable.type[:-1].rstrip(), str(variable.detail))}[{length}]"
+        return _declaration(variable) + ("" if value is None else f" = {expression_text(value)}")
+    target, value = statement
+    if value.op in ("+", "-") and value.operands[0] == target:
+        amount = value.operands[1]
+        return expression_text(target) + (
+            value.op * 2 if amount.number == 1 else f" {value.op}= {expression_text(amount)}"
+        )
+    return f"{expression_text(target)} = {expression_text(value)}"
+
+
+def expression_text(node: Expr, loosest: int = CHOICE) -> str:
+    """In parentheses if it binds more loosely than that."""
+    if not node.operands:
+        text, binding = str(node.detail), UNARY if str(node.detail).startswith("-") else ATOM
+    else:
+        template, binding, _ = OPERATIONS[node.op]
+        text = template.format(*map(expression_text, node.operands, _operand_bindings(node, binding)))
+        if node.op == "cast":
+            text = f"({node.type}){text}"
+    return text if binding <= loosest else f"({text})"
+
+
+def _operand_bindings(node: Expr, binding: int) -> tuple[int, ...]:
+    """Tighter than C needs where compilers warn of an operand without parentheses."""
+    if node.op == "load":
+        return ATOM, CHOICE
+    if binding in (UNARY, SHIFT, BITWISE):
+        return UNARY, UNARY
+    if binding == LOGIC and node.operands[0].op == node.op:
+        return LOGIC, LOGIC - 1
+    return (binding if binding <= PRODUCT + 1 else binding - 1), binding - 1, binding - 1
