@@ -1,24 +1,14 @@
 """The values that each channel of an int8 tensor can take, whatever the input."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
-from tvmicro.graph import Array, Graph, Node, Tensor, ops
-from tvmicro.kernels.fixed_point import Addition, Requantization, stored_range
+from tvmicro.graph import Graph, Node, Tensor, ops
+from tvmicro.kernels.fixed_point import Addition, stored_range
+from tvmicro.kernels.layer import QuantizedLayer
+from tvmicro.kernels.layer import Range as Range
 from tvmicro.kernels.nodes import is_int8_layer
-
-
-class Range(NamedTuple):
-    """Both ends are included, and have one element for each index of the last axis."""
-
-    low: Array
-    high: Array
-
-    @property
-    def is_constant(self) -> Array:
-        return np.asarray(self.low == self.high)
 
 
 def is_dense_layer(node: Node) -> bool:
@@ -51,22 +41,23 @@ def is_padded(node: Node) -> bool:
 
 def accumulators(node: Node, data: Range) -> Range:
     """Of a convolution or depthwise node whose input lies in `data`."""
-    zero_point, weights = node.inputs[0].zero_point, node.inputs[1].value.astype(np.int64)
-    low, high = data.low - zero_point, data.high - zero_point
+    layer = QuantizedLayer.of(node)
+    assert layer
+    low, high = data.plus(-layer.input_zero)
     if is_padded(node):
         low, high = np.minimum(low, 0), np.maximum(high, 0)
-    positive, negative = weights.clip(min=0).sum(axis=(1, 2)), weights.clip(max=0).sum(axis=(1, 2))
-    ends = (positive * low + negative * high, positive * high + negative * low)
-    return Range(*(node.inputs[2].value + end.sum(axis=int(isinstance(node.op, ops.Conv))) for end in ends))
+    if isinstance(node.op, ops.Depthwise):
+        low, high = low[:, None], high[:, None]
+    return layer.sums(low, high).plus(layer.bias)
 
 
 def _output_range(node: Node, inputs: list[Range]) -> Range | None:
     if is_dense_layer(node) or (isinstance(node.op, ops.Depthwise) and is_channelwise(node)):
-        sums, scaling = accumulators(node, inputs[0]), Requantization.of(node)
-        # Requantisation keeps order only as long as nothing wraps around.
-        is_safe = np.maximum(-sums.low, sums.high) * 2.0 ** scaling.shifts.clip(min=0) < 2**31
+        layer, sums = QuantizedLayer.of(node), accumulators(node, inputs[0])
+        assert layer
+        scaling, wraps = layer.scaling, layer.wraps(sums)
         low, high = map(scaling.apply, sums)
-        return Range(np.where(is_safe, low, scaling.low), np.where(is_safe, high, scaling.high))
+        return Range(np.where(wraps, scaling.low, low), np.where(wraps, scaling.high, high))
     if not is_channelwise(node):
         return None
     if isinstance(node.op, ops.Binary):

@@ -1,6 +1,5 @@
 """Convolutions of any window, grouped and depthwise ones too."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
@@ -9,7 +8,7 @@ import numpy as np
 
 from tvmicro.graph import Node, ops
 from tvmicro.kernels.base import Code, Cost, RowKernel
-from tvmicro.kernels.fixed_point import Requantization
+from tvmicro.kernels.layer import QuantizedLayer
 from tvmicro.kernels.nodes import filters_of, has_int8_operands, window_of
 from tvmicro.kernels.portable.common import helpers, rescale_cycles, slowdown
 from tvmicro.kernels.source import c_source
@@ -56,17 +55,17 @@ class _Convolution(RowKernel):
         return Cost(cycles, code + node.inputs[1].nbytes + 9 * node.output.shape[3], stack=stack, call_cycles=40)
 
     def generate(self, node: Node, target: Target) -> Code:
-        data, weights, bias = node.inputs
-        window, filters, scaling = window_of(node), filters_of(node), Requantization.of(node)
+        data, layer = node.inputs[0], QuantizedLayer.of(node)
+        assert layer
+        window, filters, scaling = window_of(node), filters_of(node), layer.scaling
         depth, outputs = _group(node)
         # Padding counts as the zero point, so only without it can that move into the bias.
         folded = 0 if any(window.before + window.after) else data.zero_point
-        sums = filters.sum(axis=(1, 2, 3), dtype=np.int64) - weights.zero_point * math.prod(filters.shape[1:])
         per_channel = bool(np.ptp(scaling.multipliers) or np.ptp(scaling.shifts))
         kept = slice(None if per_channel else 1)
         constants = (
             np.moveaxis(filters.reshape(-1, self.tile, *filters.shape[1:]), 1, -1).ravel(),
-            (bias.value - folded * sums).astype(np.int32),
+            layer.folded_bias(folded).astype(np.int32),
             scaling.multipliers[kept].astype(np.int32),
             scaling.shifts[kept].astype(np.int8),
         )
@@ -79,7 +78,7 @@ class _Convolution(RowKernel):
             depth=depth,
             outputs=outputs,
             data_zero=data.zero_point - folded,
-            weight_zero=weights.zero_point,
+            weight_zero=layer.weight_zero,
             scaling=scaling,
             per_channel=per_channel,
         )

@@ -9,10 +9,10 @@ import numpy as np
 
 from tvmicro.graph import Array
 from tvmicro.kernels.assembly import WORD
+from tvmicro.kernels.requantize import Staircase
 from tvmicro.kernels.thumb.emitter import Cursor, Thumb
 from tvmicro.kernels.thumb.epilogue import Epilogue
 from tvmicro.kernels.thumb.layer import Layer
-from tvmicro.kernels.thumb.staircase import Staircase
 
 _MAX_FOLDED_SHIFT = 22  # above this the zero point overflows the addend
 

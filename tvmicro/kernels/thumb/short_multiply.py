@@ -11,10 +11,10 @@ import numpy as np
 from tvmicro.graph import Array
 from tvmicro.kernels.assembly import WORD
 from tvmicro.kernels.fixed_point import Requantization
+from tvmicro.kernels.requantize import Staircase
 from tvmicro.kernels.thumb.emitter import Cursor, Thumb
 from tvmicro.kernels.thumb.epilogue import Epilogue
 from tvmicro.kernels.thumb.layer import Layer
-from tvmicro.kernels.thumb.staircase import Staircase
 
 _FRACTION_BITS = 24
 _MAX_DIGITS = 4
