@@ -51,14 +51,14 @@ NOINLINE static void gate_generic_k2(const float *input, const float *input2, fl
 /* layer 0, CLAMP: clamp0 */
 static void gate_step0(uint8_t *arena, int32_t first UNUSED, int32_t rows UNUSED)
 {
-    gate_generic_k1((float *)(arena + 0), (float *)(arena + 32));
+    gate_generic_k1((float *)arena, (float *)(arena + 32));
     BARRIER;
 }
 
 /* layer 1, MUL: mul1 */
 static void gate_step1(uint8_t *arena, int32_t first UNUSED, int32_t rows UNUSED)
 {
-    gate_generic_k2((float *)(arena + 0), (float *)(arena + 32), (float *)(arena + 0));
+    gate_generic_k2((float *)arena, (float *)(arena + 32), (float *)arena);
     BARRIER;
 }
 
@@ -74,12 +74,12 @@ void gate_run(void *arena)
 
 float *gate_input0(void *arena)
 {
-    return (float *)((uint8_t *)arena + 0);
+    return (float *)(uint8_t *)arena;
 }
 
 float *gate_output0(void *arena)
 {
-    return (float *)((uint8_t *)arena + 0);
+    return (float *)(uint8_t *)arena;
 }
 
 /* What follows in this translation unit finds things as they were. */

@@ -163,10 +163,13 @@ NOINLINE static void interleaved_pool_c_4_unrolled_k1(uint8_t *arena, const int3
     }
 }
 
-/* Where each row of a tensor lies in the arena. */
+/* Where each row of a tensor lies in the arena, and calls as their step, first row and number of rows. */
 static const int32_t interleaved_rows0[] = {336, 344, 352, 360, 368, 376, 384, 392};
 static const int32_t interleaved_rows1[] = {400, 656, 400, 656, 400, 656, 512, 768};
 static const int32_t interleaved_rows2[] = {0, 128, 256, 384};
+static const uint8_t interleaved_calls3[] = {
+    0, 0, 1, 0, 1, 1, 1, 0, 1, 0, 2, 1, 0, 3, 1, 1, 1, 1, 0, 4, 1, 0, 5, 1, 1, 2, 1, 0, 6, 1, 0, 7, 1, 1, 3, 1,
+};
 
 /* layer 0, CONV: conv0 */
 static void interleaved_step0(uint8_t *arena, int32_t first, int32_t rows)
@@ -183,24 +186,21 @@ static void interleaved_step1(uint8_t *arena, int32_t first, int32_t rows)
     BARRIER;
 }
 
+void interleaved_init(void *arena UNUSED)
+{
+}
+
 /* These steps take turns, so that only a few rows of the tensors between them exist at once. */
 static void interleaved_steps0_to_1(uint8_t *arena)
 {
-    static const struct { uint16_t step; uint16_t first, rows; } calls[] = {
- {0, 0, 1}, {0, 1, 1}, {1, 0, 1}, {0, 2, 1}, {0, 3, 1}, {1, 1, 1}, {0, 4, 1}, {0, 5, 1},
- {1, 2, 1}, {0, 6, 1}, {0, 7, 1}, {1, 3, 1},
-    };
-    for (uint32_t i = 0; i < sizeof calls / sizeof *calls; i++) {
-        const int32_t step = calls[i].step, first = calls[i].first, rows = calls[i].rows;
-        switch (step) {
+    for (int32_t at = 0; at < 36; at += 3) {
+        int32_t first = interleaved_calls3[at + 1];
+        int32_t rows = interleaved_calls3[at + 2];
+        switch (interleaved_calls3[at]) {
         case 0: interleaved_step0(arena, first, rows); break;
         case 1: interleaved_step1(arena, first, rows); break;
         }
     }
-}
-
-void interleaved_init(void *arena UNUSED)
-{
 }
 
 void interleaved_run(void *arena)
@@ -215,7 +215,7 @@ int8_t *interleaved_input0(void *arena)
 
 int8_t *interleaved_output0(void *arena)
 {
-    return (int8_t *)((uint8_t *)arena + 0);
+    return (int8_t *)(uint8_t *)arena;
 }
 
 /* What follows in this translation unit finds things as they were. */

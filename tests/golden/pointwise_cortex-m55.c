@@ -153,7 +153,7 @@ NAKED static void pointwise_conv_helium_direct_4x2_k1(
         "  pop {r4, r5, r6, r7, r8, r9, r10, pc}\n");
 }
 
-/* Where each row of a tensor lies in the arena. */
+/* Where each row of a tensor lies in the arena, and calls as their step, first row and number of rows. */
 static const int32_t pointwise_rows0[] = {0, 32};
 static const int32_t pointwise_rows1[] = {64, 80};
 
@@ -176,7 +176,7 @@ void pointwise_run(void *arena)
 
 int8_t *pointwise_input0(void *arena)
 {
-    return (int8_t *)((uint8_t *)arena + 0);
+    return (int8_t *)(uint8_t *)arena;
 }
 
 int8_t *pointwise_output0(void *arena)

@@ -55,7 +55,10 @@ class Bench:
     @cached_property
     def module(self) -> Module:
         emitter = Emitter(self.steps, self._memory, self._target, "bench", Options())
-        files = {f"bench_{file}": emitter.render(file, stepping=True) for file in ("steps.c", "constants.c")}
+        files = {
+            "bench_steps.c": emitter.render("model.c", [emitter.run_step], plan=None),
+            "bench_constants.c": emitter.render("constants.c"),
+        }
         parameters = (Parameter("arena", np.dtype(np.uint8), (self.size,)), *CALL_PARAMETERS)
         stack = max(step.cost.stack for step in self.steps) + DRIVER_STACK
         return Module(files, (Function("run_step", "bench_run_step", parameters, stack),))

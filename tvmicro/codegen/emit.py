@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -15,8 +16,13 @@ from tvmicro.codegen.memory import MemoryPlan
 from tvmicro.codegen.options import Options
 from tvmicro.codegen.steps import Step, StepCall
 from tvmicro.digest import digest
-from tvmicro.graph import Array, Tensor
-from tvmicro.kernels import PADDING_ROW, SYMBOL, Kernel
+from tvmicro.graph import Array, Tensor, ops
+from tvmicro.graph.attributes import POINT
+from tvmicro.kernels import PADDING_ROW, SYMBOL
+from tvmicro.machine.expr import Expr, expr, symbol
+from tvmicro.machine.ir import Call, Function, Linkage, Opaque, Switch
+from tvmicro.machine.render.c import c_text
+from tvmicro.machine.source import Source
 from tvmicro.module import Parameter
 from tvmicro.resources import render
 from tvmicro.targets import Feature, Target
@@ -56,31 +62,21 @@ class Constant:
         return self.values.nbytes > _LARGEST_INITIALIZER
 
     @property
-    def pointer(self) -> str:
-        return f"(const {self.type} *)(const void *){self.symbol}" if self.is_text else self.symbol
+    def pointer(self) -> Expr:
+        typed = f"const {self.type} *"
+        return (
+            symbol(self.symbol, "const char *").cast("const void *").cast(typed)
+            if self.is_text
+            else symbol(self.symbol, typed)
+        )
 
 
 @dataclass(frozen=True)
 class _RowTable:
     """Each image's row offsets, with as many padding rows around them as any reader needs."""
 
-    symbol: str
-    above: int
+    first_row: Expr
     pitch: int
-    offsets: Array
-
-
-@dataclass(frozen=True)
-class _StepFunction:
-    index: int
-    description: str
-    by_rows: bool
-    kernel: str
-    arguments: list[str]
-
-
-def _sum(*terms: str | int) -> str:
-    return " + ".join(str(term) for term in terms if term)
 
 
 class Emitter:
@@ -91,69 +87,82 @@ class Emitter:
         self._helpers: dict[str, None] = {}
         self._kernels: dict[str, str] = {}
         self._kernel_names: Counter[str] = Counter()
-        self._tables = dict(self._row_tables())
-        self._functions = [self._step_function(i, step, step.kernel) for i, step in enumerate(steps) if step.kernel]
+        self._tables: dict[Hashable, tuple[Expr, Array]] = {}
+        self._row_tables = dict(self._list_rows())
+        self.steps = {index: self._step_function(index, step) for index, step in enumerate(steps) if step.kernel}
+        """For each step with a kernel, a function of the arena, the first row and the number of rows."""
 
     def constant(self, values: Array) -> Constant:
         alignment = _CACHE_LINE if self._target.has(Feature.VECTOR) else alignment_of(values.dtype)
         fresh = Constant(f"{self._name}_constant{len(self._constants)}", values, alignment)
         return self._constants.setdefault(content(values), fresh)
 
-    def _row_tables(self) -> Iterator[tuple[Tensor, _RowTable]]:
+    def table(self, kind: str, values: Array) -> Expr:
+        """A constant of the driver's own, which stays beside the code."""
+        fresh = symbol(f"{self._name}_{kind}{len(self._tables)}", f"const {ctext.c_type(values.dtype)} *")
+        return self._tables.setdefault(content(values), (fresh, values))[0]
+
+    def _list_rows(self) -> Iterator[tuple[Tensor, _RowTable]]:
         padding: dict[Tensor, tuple[int, int]] = {}
         for step in (step for step in self._steps if step.by_rows):
             for operand, tensor in enumerate(step.node.activations):
                 window, (above, below) = step.window(operand), padding.get(tensor, (0, 0))
                 padding[tensor] = max(above, window.before[0]), max(below, window.after[0])
             padding[step.node.output] = (0, 0)
-        symbols: dict[bytes, str] = {}
         for tensor, around in padding.items():
             images = np.array(self._memory.rows[tensor], np.int32).reshape(tensor.shape[:2])
             offsets = np.pad(images, [(0, 0), around], constant_values=PADDING_ROW)
-            symbol = symbols.setdefault(offsets.tobytes(), f"{self._name}_rows{len(symbols)}")
-            yield tensor, _RowTable(symbol, around[0], offsets.shape[1], offsets)
+            yield tensor, _RowTable(self.table("rows", offsets) + around[0], offsets.shape[1])
 
-    def _row_argument(self, step: Step, tensor: Tensor, stride: int = 1, before: int = 0) -> str:
-        table, scale = self._tables[tensor], f" * {stride}" if stride > 1 else ""
-        if step.images == 1:
-            return _sum(table.symbol, table.above - before, f"first{scale}")
-        if step.height == 1:
-            return _sum(table.symbol, table.above - before, f"first * {table.pitch}" if table.pitch > 1 else "first")
-        image, row = f"first / {step.height} * {table.pitch}", f"first % {step.height}{scale}"
-        return _sum(table.symbol, table.above - before, image, row)
+    def _rows(self, step: Step, tensor: Tensor, first: Expr, window: ops.Window = POINT) -> Expr:
+        table = self._row_tables[tensor]
+        image, row = (first // step.height, first % step.height) if step.images > 1 else (expr(0), first)
+        return table.first_row - window.before[0] + image * table.pitch + row * window.stride[0]
 
-    def _operands(self, step: Step) -> list[str]:
-        node, memory = step.node, self._memory
+    def _operands(self, step: Step, arena: Expr, first: Expr, rows: Expr) -> list[Expr]:
         if not step.by_rows:
-            return [f"({ctext.c_type(t.dtype)} *)(arena + {memory.offset(t)})" for t in step.operands]
-        windows = [(tensor, step.window(operand)) for operand, tensor in enumerate(node.activations)]
-        inputs = [self._row_argument(step, tensor, window.stride[0], window.before[0]) for tensor, window in windows]
-        return ["arena", *inputs, self._row_argument(step, node.output), "rows"]
+            return [(arena + self._memory.offset(t)).cast(f"{ctext.c_type(t.dtype)} *") for t in step.operands]
+        inputs = [self._rows(step, t, first, step.window(operand)) for operand, t in enumerate(step.node.activations)]
+        return [arena, *inputs, self._rows(step, step.node.output, first), rows]
 
-    def _step_function(self, index: int, step: Step, kernel: Kernel) -> _StepFunction:
+    def _step_function(self, index: int, step: Step) -> Function:
+        assert step.kernel
         code = self.code_of(step)
         self._helpers |= dict.fromkeys(code.helpers)
         if code.source not in self._kernels:
-            self._kernel_names[kernel.name] += 1
-            self._kernels[code.source] = f"{self._name}_{kernel.name}_k{self._kernel_names[kernel.name]}"
-        arguments = self._operands(step) + [self.constant(values).pointer for values in code.constants]
+            self._kernel_names[step.kernel.name] += 1
+            self._kernels[code.source] = f"{self._name}_{step.kernel.name}_k{self._kernel_names[step.kernel.name]}"
+        layers = ", ".join(f"layer {layer.index}, {layer.operator}" for layer in step.node.layers)
+        purpose = ctext.comment(f"{layers or step.node.op.name}: {step.node.output.name}", 110)
+        body = Source(f"{self._name}_step{index}", ["uint8_t *arena", "int32_t first", "int32_t rows"], purpose)
+        arguments = self._operands(step, *body.arguments) + [self.constant(values).pointer for values in code.constants]
         if step.cost.scratch:
-            arguments.append(f"arena + {self._memory.scratch[index]}")
-        description = ", ".join(f"layer {layer.index}, {layer.operator}" for layer in step.node.layers)
-        description = f"{description or step.node.op.name}: {step.node.output.name}"
-        return _StepFunction(index, description, step.by_rows, self._kernels[code.source], arguments)
+            arguments.append(body.arguments[0] + self._memory.scratch[index])
+        body.call(Function(self._kernels[code.source], tuple(arguments), (), linkage=Linkage.ELSEWHERE), *arguments)
+        body.add(Opaque("BARRIER;", {}))
+        return body.finish()
 
-    def _kernel_source(self, source: str, symbol: str) -> str:
+    def dispatch(self, indices: Iterable[int], arena: Expr, step: Expr, first: Expr, rows: Expr) -> Switch:
+        return Switch(step, tuple((index, (Call(self.steps[index], (arena, first, rows)),)) for index in indices))
+
+    @cached_property
+    def run_step(self) -> Function:
+        """Makes any one call, for checking and timing layer by layer."""
+        code = Source(f"{self._name}_run_step", ["void *arena", *(f"int32_t {name}" for name in StepCall._fields)])
+        code.add(self.dispatch(self.steps, *code.arguments))
+        return code.finish(linkage=Linkage.PUBLIC)
+
+    def _kernel_source(self, source: str, name: str) -> str:
         # Out of line, a kernel has a frame of its own, which is what the stack bound counts on.
         source = re.sub(rf"^static void {SYMBOL}\(", f"NOINLINE static void {SYMBOL}(", source, flags=re.MULTILINE)
-        return self._placed(re.sub(rf"\b{SYMBOL}(?=\b|_)", symbol, source))
+        return self._placed(re.sub(rf"\b{SYMBOL}(?=\b|_)", name, source))
 
     def _placed(self, source: str) -> str:
         if self._options.code_section:
             source = re.sub(r"^(?=(NAKED |NOINLINE |UNUSED )?static [^=;(]*\()", "HOT ", source, flags=re.MULTILINE)
         return source.strip()
 
-    def render(self, template: str, **values: object) -> str:
+    def render(self, template: str, functions: Sequence[Function] = (), **values: object) -> str:
         needs = [step.kernel.needs for step in self._steps if step.kernel]
         sources = "".join([*self._helpers, *self._kernels])
         macros = ["NOINLINE", "BARRIER", "UNUSED", "PADDING_ROW"]
@@ -173,8 +182,8 @@ class Emitter:
             padding_row=PADDING_ROW,
             constants=self._constants.values(),
             helpers={f"TVMICRO_{digest(source)[:8].upper()}": self._placed(source) for source in self._helpers},
-            kernels=(self._kernel_source(source, symbol) for source, symbol in self._kernels.items()),
-            tables={table.symbol: table.offsets for table in self._tables.values()},
-            steps=self._functions,
+            kernels=(self._kernel_source(source, name) for source, name in self._kernels.items()),
+            tables={name.detail: values for name, values in self._tables.values()},
+            driver=c_text(*functions),
             **values,
         )

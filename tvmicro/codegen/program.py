@@ -6,13 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from tvmicro.codegen.emit import CALL_PARAMETERS, Constant, Emitter
+from tvmicro.codegen.driver import Driver, repeated_part
+from tvmicro.codegen.emit import CALL_PARAMETERS, Emitter
 from tvmicro.codegen.flash import Flash, count_flash
 from tvmicro.codegen.options import Options
 from tvmicro.codegen.plan import Plan
 from tvmicro.errors import UsageError
 from tvmicro.files import write_files
-from tvmicro.graph import Array, Graph
+from tvmicro.graph import Graph
 from tvmicro.module import Function, Module, Parameter
 from tvmicro.targets import Target
 
@@ -53,29 +54,23 @@ class Program:
 
     @cached_property
     def flash_parts(self) -> Flash:
-        initials = [self._initial(state.initial) for state in self.plan.graph.states]
-        copied = [initial.values for initial in initials if isinstance(initial, Constant)]
-        return count_flash(self.plan.steps, self._emitter.code_of, copied)
+        parts = (repeated_part(state.initial) for state in self.plan.graph.states)
+        return count_flash(self.plan.steps, self._emitter.code_of, [part for part in parts if len(part) > 1])
 
-    def _initial(self, values: Array) -> int | Constant:
-        """A byte to repeat, or the constant to copy."""
-        distinct = set(values.tobytes()) or {0}
-        return distinct.pop() if len(distinct) == 1 else self._emitter.constant(values)
+    @cached_property
+    def _driver(self) -> Driver:
+        return Driver(self.plan, self._emitter, self.name)
 
     def _render(self, templates: dict[str, str], stepping: bool) -> dict[str, str]:
-        """With `stepping`, a further function makes any one call, for checking and timing layer by layer."""
-        plan = self.plan
-        values = {
-            "plan": plan,
-            "prefix": self.name.upper(),
-            "stepping": stepping,
-            "groups": [group for group in plan.schedule.groups if plan.steps[group.steps.start].kernel],
-            "initial_states": [
-                (plan.memory.offset(state.current), state.current.nbytes, self._initial(state.initial))
-                for state in plan.graph.states
-            ],
+        driver, emitter = self._driver, self._emitter
+        functions = [*emitter.steps.values(), driver.init, driver.run, *driver.places()]
+        if stepping:
+            functions.append(emitter.run_step)
+        values = {"plan": self.plan, "prefix": self.name.upper(), "stepping": stepping}
+        return {
+            file.format(self.name): emitter.render(template, functions if template == "model.c" else (), **values)
+            for file, template in templates.items()
         }
-        return {file.format(self.name): self._emitter.render(source, **values) for file, source in templates.items()}
 
     @cached_property
     def files(self) -> dict[str, str]:

@@ -70,6 +70,3 @@ class Step:
 
 def row_count(tensor: Tensor) -> int:
     return tensor.shape[0] * tensor.shape[1]
-
-
-Call = StepCall  # until deploy/arena.py has the new name

@@ -17,6 +17,7 @@ class Operation(NamedTuple):
 
 OPERATIONS = {
     "name": Operation("", ATOM, None),
+    "symbol": Operation("", ATOM, None),
     "constant": Operation("", ATOM, None),
     "load": Operation("{}[{}]", ATOM, Unit.LOAD),
     "cast": Operation("{}", UNARY, None),
@@ -137,6 +138,11 @@ def expr(term: Term) -> Expr:
 
 def variable(name: str, type: str = INDEX, region: Region = Region.ARENA) -> Expr:
     return Expr("name", type, detail=name, region=region)
+
+
+def symbol(name: str, type: str) -> Expr:
+    """A constant array that is defined outside the function."""
+    return Expr("symbol", type, detail=name, region=Region.WEIGHTS)
 
 
 def declared(declaration: str) -> Expr:

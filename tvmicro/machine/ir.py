@@ -89,7 +89,14 @@ class If(NamedTuple):
     otherwise: "Block" = ()
 
 
-Statement = Instr | Declare | Assign | Return | Call | Opaque | Loop | If
+class Switch(NamedTuple):
+    """Runs the case with that number, if there is one. All are taken to be equally likely."""
+
+    value: Expr
+    cases: tuple[tuple[int, "Block"], ...]
+
+
+Statement = Instr | Declare | Assign | Return | Call | Opaque | Loop | If | Switch
 Block = tuple[Statement, ...]
 
 
@@ -121,6 +128,9 @@ def walk(block: Block) -> Iterator[Statement]:
             yield from walk(statement.body)
         elif isinstance(statement, If):
             yield from walk(statement.then + statement.otherwise)
+        elif isinstance(statement, Switch):
+            for _, body in statement.cases:
+                yield from walk(body)
 
 
 def with_callees(*functions: Function) -> list[Function]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tvmicro.machine.compiled import Tally, tally
 from tvmicro.machine.expr import Expr
-from tvmicro.machine.ir import Block, Call, Function, If, Instr, Linkage, Loop, Statement, walk, with_callees
+from tvmicro.machine.ir import Block, Call, Function, If, Instr, Linkage, Loop, Statement, Switch, walk, with_callees
 from tvmicro.machine.operands import Region, Unit
 from tvmicro.machine.pipeline import Pipeline
 from tvmicro.machine.target import Target
@@ -126,6 +126,11 @@ class _Walker(NamedTuple):
             return self._loop(statement)
         if isinstance(statement, If):
             return self._choice(statement)
+        if isinstance(statement, Switch):
+            work = self._tested((), statement.value).then(_Work(Cycles(4, branches=2 * self.target.core.taken_branch)))
+            for _, body in statement.cases:
+                work = work.then(self.block(body), 1 / len(statement.cases))
+            return work
         assert not isinstance(statement, Instr)
         work = _compiled(tally(statement), self.target)
         if isinstance(statement, Call):

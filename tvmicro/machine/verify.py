@@ -3,7 +3,7 @@
 import re
 
 from tvmicro.machine.expr import Expr
-from tvmicro.machine.ir import Assign, Block, Call, Declare, Function, If, Instr, Loop, Opaque, Return, walk
+from tvmicro.machine.ir import Assign, Block, Call, Declare, Function, If, Instr, Loop, Opaque, Return, Switch, walk
 from tvmicro.machine.operands import FLAGS, Unit
 
 
@@ -89,5 +89,9 @@ def _verify_source(block: Block, outer: set[object], used: set[object]) -> None:
                 use(test)
                 _verify_source(then, known, used)
                 _verify_source(otherwise, known, used)
+            case Switch(value, cases):
+                use(value)
+                for _, body in cases:
+                    _verify_source(body, known, used)
             case _:
                 use(statement)

@@ -4,13 +4,27 @@ import textwrap
 from collections.abc import Iterable, Iterator
 
 from tvmicro.machine.expr import ATOM, BITWISE, CHOICE, LOGIC, OPERATIONS, PRODUCT, SHIFT, UNARY, Expr
-from tvmicro.machine.ir import Assign, Block, Call, Declare, Function, If, Linkage, Loop, Opaque, Return, with_callees
+from tvmicro.machine.ir import (
+    Assign,
+    Block,
+    Call,
+    Declare,
+    Function,
+    If,
+    Linkage,
+    Loop,
+    Opaque,
+    Return,
+    Switch,
+    with_callees,
+)
 from tvmicro.machine.render.assembly import assembly_lines
 from tvmicro.machine.verify import verify
 
 _INDENT = "    "
 _WIDTH = 116
 _BESIDE_NAME = 68  # columns that a long name leaves for parameters
+_CALLS = textwrap.TextWrapper(_WIDTH - 8, subsequent_indent=_INDENT, break_long_words=False, break_on_hyphens=False)
 _STORAGE = {Linkage.PRIVATE: "static ", Linkage.APART: "NOINLINE static ", Linkage.PUBLIC: ""}
 
 
@@ -60,7 +74,17 @@ def statement_lines(block: Block) -> Iterator[str]:
             case Return(value):
                 yield "return;" if value is None else f"return {expression_text(value)};"
             case Call(function, arguments):
-                yield f"{function.name}({', '.join(map(expression_text, arguments))});"
+                listed = ", ".join(expression_text(argument).replace(" ", "\0") for argument in arguments)
+                for line in _CALLS.wrap(f"{function.name}({listed});"):
+                    yield line.replace("\0", " ")
+            case Switch(value, cases):
+                yield f"switch ({expression_text(value)}) {{"
+                for number, body in cases:
+                    if len(lines := list(statement_lines(body))) == 1 and isinstance(body[0], Call):
+                        yield f"case {number}: {lines[0]} break;"
+                    else:
+                        yield from (f"case {number}: {{", *_indented([*lines, "break;"]), "}")
+                yield "}"
             case Opaque(text):
                 yield from text.splitlines()
             case Loop(body, Expr() as test, start=start, steps=steps):
