@@ -26,7 +26,7 @@ def unary(m):
     return m.emit([every_value(m)], m.result([4, 64]))
 
 
-@case("RSQRT", "float32 int8")
+@case("RSQRT", NUMBERS)
 @case("LOG", "float32", litert="int8")
 @case("SQRT", "float32", near="int8")
 def of_positive(m):
@@ -79,7 +79,7 @@ def quotient(m):
     return m.emit([m.source(left), divisor], m.result(shape), "Div", fusedActivationFunction=m.activation())
 
 
-@case("SQUARED_DIFFERENCE", NUMBERS)
+@case("SQUARED_DIFFERENCE", f"{NUMBERS} int32")
 @case("FLOOR_DIV FLOOR_MOD", "float32", litert="int32")
 @case("MAXIMUM MINIMUM", f"{NUMBERS} int32 int64")
 @case("LOGICAL_AND LOGICAL_OR", "bool")
@@ -98,10 +98,10 @@ def prelu(m):
     return m.emit([m.source(shape), m.constant(slopes, *quantization)], m.result(shape))
 
 
-@case("ADD_N", "float32")
+@case("ADD_N", "float32 int8")
 def add_n(m):
-    shape = m.shape()
-    return m.emit([m.source(shape) for _ in range(m.between(2, 5))], m.result(shape))
+    shape, quantization = m.shape(), m.quantization()
+    return m.emit([m.source(shape, quantization) for _ in range(m.between(2, 5))], m.result(shape, 16))
 
 
 @case("EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL", "float32 int8 int32 int64")
@@ -169,11 +169,11 @@ def arg_extreme(m):
     return m.emit([data, m.constant([axis])], result, f"Arg{m.operator[4:].title()}", outputType=TensorType.INT32)
 
 
-@case("CUMSUM", "float32", litert="int32 int64")
+@case("CUMSUM", "float32 int8", litert="int32 int64")
 def cumulative_sum(m):
     data = m.source(m.shape())
     axis = m.constant(m.between(-len(data.shape), len(data.shape) - 1))
-    return m.emit([data, axis], m.like(data), "Cumsum", exclusive=m.flip(), reverse=m.flip())
+    return m.emit([data, axis], m.result(data.shape, 16), "Cumsum", exclusive=m.flip(), reverse=m.flip())
 
 
 def rows(m):
@@ -202,3 +202,18 @@ def log_softmax(m):
 def normalize(m):
     data = rows(m)
     return m.emit([data], m.tensor(data.shape, m.dtype, *(1 / 128, 0) * m.is_quantized), "L2Norm")
+
+
+def without_a_scale(write):
+    def plain(m):
+        m.is_quantized = False
+        return write(m)
+
+    plain.__name__ = f"plain_{write.__name__}"
+    return plain
+
+
+case("ABS", "int16")(without_a_scale(unary))
+case("MAXIMUM MINIMUM", "int8 int16")(without_a_scale(binary))
+case("REDUCE_MAX REDUCE_MIN", "int8")(without_a_scale(reduce))
+case("ARG_MAX ARG_MIN", "int8")(without_a_scale(arg_extreme))

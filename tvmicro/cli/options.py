@@ -52,6 +52,12 @@ def job_options(command: Command) -> Command:
             "--input-shape", type=_named_shape, multiple=True, metavar="NAME=1,2,3", help="Fix an input's shape."
         ),
         click.option(
+            "--match",
+            type=click.Choice(get_args(frontends.Match), False),
+            default="wheel",
+            help="The build of TFLite Micro to equal: its Python wheel, or firmware built from its source.",
+        ),
+        click.option(
             "--operators",
             type=EXISTING_FILE,
             multiple=True,
@@ -64,7 +70,7 @@ def job_options(command: Command) -> Command:
     def with_job(model: Path, input_shape: Any, records: Path | None, board: str | None, **rest: Any) -> Any:
         _keep_inputs([model, records, *rest.get("inputs", ())], [rest.get("output"), rest.get("html")])
         options = {field.name: rest.pop(field.name) for field in fields(Options) if field.name in rest}
-        graph = frontends.load(model, dict(input_shape))
+        graph = frontends.load(model, dict(input_shape), match=rest.pop("match"))
         return command(job=Job.of(graph, rest.pop("cpu", None), board, records, **options), **rest)
 
     return with_job

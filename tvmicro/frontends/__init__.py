@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
+from typing import Literal, get_args
 
 import numpy as np
 
@@ -11,16 +12,31 @@ from tvmicro.errors import ModelError, UnsupportedError, UsageError
 from tvmicro.frontends.formats import identify
 from tvmicro.graph import Graph, limits
 
-__all__ = ["load"]
+__all__ = ["Match", "load"]
 
 
-def load(path: str | os.PathLike[str], input_shapes: Mapping[str, Sequence[int]] | None = None) -> Graph:
-    """Reads a .tflite or .onnx file, whatever its name. `input_shapes` gives inputs, by name, other shapes."""
+Match = Literal["wheel", "firmware"]
+
+
+def load(
+    path: str | os.PathLike[str], input_shapes: Mapping[str, Sequence[int]] | None = None, *, match: Match = "wheel"
+) -> Graph:
+    """Reads a .tflite or .onnx file, whatever its name. `input_shapes` gives inputs, by name, other shapes.
+
+    `match` is the build of TFLite Micro whose integer results a TFLite model gives: see docs/tflite.md.
+    """
+    if match not in get_args(Match):
+        raise UsageError(f"there is no build {match!r} to match. Give 'wheel' or 'firmware'.")
     path = Path(path)
     shapes = {name: tuple(map(int, shape)) for name, shape in (input_shapes or {}).items()}
     try:
         content = _read(path)
-        frontend = import_module(f"{__name__}.{identify(content, path.suffix)}")
+        file_format = identify(content, path.suffix)
+        if match == "firmware" and file_format != "tflite":
+            raise UsageError(
+                f"TFLite Micro does not run {_one_line(path)}, so no firmware can be matched. Leave that option out."
+            )
+        frontend = import_module(f"{__name__}.{file_format}")
         with np.errstate(all="ignore"):  # constants may hold infinities and NaNs
             graph: Graph = frontend.read(path, content, shapes)
     except UnsupportedError:
@@ -29,7 +45,7 @@ def load(path: str | os.PathLike[str], input_shapes: Mapping[str, Sequence[int]]
         has_advice = str(error).endswith(".")  # a broken rule of the graph is only a clause
         advice = "" if has_advice else ". Check any input shapes that you gave, or export the model again."
         raise ModelError(f"{_one_line(path)}: {error}{advice}") from None
-    return graph
+    return frontend.match_firmware(graph) if match == "firmware" else graph
 
 
 def _one_line(path: Path) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tvmicro.graph import ops
 from tvmicro.graph.ir import Node
-from tvmicro.graph.types import Signature, spell
+from tvmicro.graph.types import NUMBERS, Signature, spell
 
 SIGNATURES: dict[str, Sequence[Signature]] = {
     key: types for name in ops.__all__ for key, types in getattr(vars(ops)[name], "types", {}).items()
@@ -22,13 +22,7 @@ def problems(node: Node) -> list[str]:
     if op.key not in op.types:
         return [f"there is no operator {op.key!r}. See tvmicro.graph.ops for those that there are."]
     if (signature := op.signature(node)) not in op.types[op.key]:
-        count = len(node.results)
-        inputs, results = (", ".join(map(spell, part)) for part in (signature[:-count], signature[-count:]))
-        known = dict.fromkeys(spell(option[0]) for option in op.types[op.key])
-        return [
-            f"there is no {op.key} from ({inputs}) to {results}. "
-            f"Convert the model so that this layer computes in {' or '.join(known)}."
-        ]
+        return [_type_problem(node, signature)]
     found = [
         f"its weights or bias, {node.inputs[index].name!r}, are computed at run time. Export them as constants."
         for index in op.parameters
@@ -37,6 +31,23 @@ def problems(node: Node) -> list[str]:
     quantization = list(_tensor_problems(node)) or list(_scale_problems(node))
     found += [f"{problem}. Quantise the model again, or keep this layer in float32." for problem in quantization]
     return found or list(op.problems(node))
+
+
+def _type_problem(node: Node, signature: Signature) -> str:
+    """In the words of the model's own layer, and advising only what would help."""
+    count, options = len(node.results), node.op.types[node.op.key]
+
+    def spelt(types: Signature) -> str:
+        return f"from ({', '.join(map(spell, types[:-count]))}) to {', '.join(map(spell, types[-count:]))}"
+
+    # A kind is only our name for the arithmetic: GREATER is "less", and SQUARE is "mul".
+    name = node.layers[-1].operator.lower() if node.layers and hasattr(node.op, "kind") else node.op.key
+    if near := [spelt(option) for option in options if option[0] == signature[0]]:
+        way = " or ".join(near[:3])
+    else:
+        known = dict.fromkeys(option[0] for option in options)
+        way = "in " + " or ".join(map(spell, [type_ for type_ in known if type_ in NUMBERS] or known))
+    return f"there is no {name} {spelt(signature)}. Convert the model so that this layer computes {way}."
 
 
 def _tensor_problems(node: Node) -> Iterator[str]:

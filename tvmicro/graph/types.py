@@ -8,6 +8,7 @@ QUANTIZED = {"int8": "q8", "uint8": "qu8", "int16": "q16", "int32": "q32"}
 PLAIN = ("float32", "bool", "int8", "uint8", "int16", "int32", "int64")
 TYPES = (*PLAIN, *QUANTIZED.values())
 INDICES = ("int32", "int64")
+NARROW = ("int8", "int16")  # without a scale
 NUMBERS = ("float32", "q8", "q16")
 
 

@@ -6,6 +6,7 @@ import pytest
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
 
+from tests.frontends.host import run_compiled
 from tests.frontends.onnx.models import Net, assert_close, check, kinds, load, oracle
 from tvmicro import reference
 
@@ -152,3 +153,14 @@ def test_stored_values_are_read_with_the_reader_s_scale(tmp_path):
     padded = net.Pad(stored[0], [0, 0, 1, 1, 0, 0, 1, 1], np.uint8(7))
     outputs = [net.DequantizeLinear(y, np.float32(0.5), np.uint8(9)) for y in (joined, padded)]
     check(net, [*outputs, net.Cast(stored[1], to=onnx.TensorProto.FLOAT), net.Less(*stored)], tmp_path)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16])
+def test_ties_go_to_even_at_run_time(dtype, tmp_path):
+    net, zero_point = Net(opset=21), dtype(3)
+    real = net.input(value=np.float32([*np.arange(-20, 20) / 2, 1e9, -1e9]))
+    stored = net.input(value=np.arange(100).astype(dtype))
+    doubled = net.DequantizeLinear(stored, np.float32(0.5), zero_point)
+    outputs = [net.QuantizeLinear(x, np.float32(1), zero_point) for x in (real, doubled)]
+    graph, inputs = check(net, outputs, tmp_path), list(net.feeds.values())
+    assert_close(run_compiled([(graph, [inputs])])[0][0], reference.Interpreter(graph).run(*inputs))

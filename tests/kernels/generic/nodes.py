@@ -167,7 +167,7 @@ def _operation(rng, key, types):
         case "normalize":
             return ops.Normalize(), [rows], None
         case "convert" | "cast":
-            return ops.Convert() if key == "convert" else ops.Cast(), [data], None
+            return ops.Convert(pick(rng, ["away", "even"])) if key == "convert" else ops.Cast(), [data], None
         case "mean" | "sum" | "prod" | "max" | "min" | "argmax" | "argmin":
             count = 1 if key.startswith("arg") else rng.integers(1, len(rows.shape) + 1)
             return ops.Reduce(key, tuple(sorted(rng.permutation(len(rows.shape))[:count].tolist()))), [rows], None

@@ -27,7 +27,13 @@ def lower_to_integers(graph: Graph, constant_scales: Mapping[str, Array]) -> Gra
         lowering.visit(node)
     for tensor in graph.outputs:
         lowering.restore(tensor)
-    return prune(replace(graph, nodes=tuple(lowering.nodes)))
+    return prune(replace(graph, nodes=tuple(map(_with_even_ties, lowering.nodes))))
+
+
+def _with_even_ties(node: Node) -> Node:
+    source, result = (*node.inputs, node.output)[0], node.output
+    rounds = result.quantization and (source.dtype.kind == "f" or source.scale != result.scale)
+    return replace(node, op=ops.Convert("even")) if isinstance(node.op, ops.Convert) and rounds else node
 
 
 def _with_quantized_inputs(graph: Graph) -> Graph:

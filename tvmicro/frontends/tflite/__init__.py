@@ -6,10 +6,11 @@ from pathlib import Path
 from tvmicro.frontends.assembler import Assembler
 from tvmicro.frontends.tflite import blocks, elementwise, file, indexing, layers, movement, reader, state  # noqa: F401
 from tvmicro.frontends.tflite.call import OPERATORS
+from tvmicro.frontends.tflite.firmware import match_firmware
 from tvmicro.frontends.tflite.scope import Scope
 from tvmicro.graph import Graph
 
-__all__ = ["OPERATORS", "read"]
+__all__ = ["OPERATORS", "match_firmware", "read"]
 
 
 def read(path: Path, content: bytes, input_shapes: Mapping[str, tuple[int, ...]]) -> Graph:

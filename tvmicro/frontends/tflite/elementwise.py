@@ -1,13 +1,16 @@
 """Activations, arithmetic, changes of type, and reductions."""
 
+from collections.abc import Callable
 from functools import reduce
-from typing import Any
+from typing import Any, Literal
+
+import numpy as np
 
 from tvmicro.frontends import composites
 from tvmicro.frontends.assembler import Refusal
 from tvmicro.frontends.tflite import tensors
 from tvmicro.frontends.tflite.call import OperatorCall, converts
-from tvmicro.graph import Tensor, ops
+from tvmicro.graph import Quantization, Tensor, constant, ops
 from tvmicro.graph.shapes import axis_of
 
 
@@ -22,6 +25,8 @@ _CLAMPS = {"RELU": ops.Clamp(0), "RELU_N1_TO_1": ops.Clamp(-1, 1), "RELU_0_TO_1"
 _BINARY = _kinds("ADD DIV FLOOR_DIV FLOOR_MOD MUL POW PRELU SQUARED_DIFFERENCE SUB", LOGICAL_AND="and", LOGICAL_OR="or")
 _COMPARE = _kinds("EQUAL NOT_EQUAL LESS LESS_EQUAL", GREATER="less", GREATER_EQUAL="less_equal")
 _REDUCE = _kinds("MEAN SUM", REDUCE_PROD="prod", REDUCE_MAX="max", REDUCE_MIN="min", REDUCE_ANY="max", REDUCE_ALL="min")
+_SUM_TYPES = "float32, int8, int32 and int64"
+_SUM_FINENESS = 1 << 19
 
 
 def _unary(call: OperatorCall) -> Tensor:
@@ -68,11 +73,28 @@ def _extreme(call: OperatorCall) -> Tensor:
     return call.emit(op, [call.as_output(tensor) for tensor in call.inputs])
 
 
-@converts("ADD_N", remark="float32, int32 and int64 only")
+def _sum_of(call: OperatorCall, inputs: list[Tensor], add_up: Callable[[list[Tensor]], Tensor]) -> Tensor:
+    """In int8 the steps are added in 32 bits. As in TFLM, the total starts from a stored 0, not from a real one."""
+    graph, data = call.graph, inputs[0]
+    if not data.quantization:
+        return add_up(inputs)
+    if len({(tensor.dtype, tensor.quantization) for tensor in inputs}) > 1 or data.dtype != np.int8:
+        raise Refusal("its quantised inputs must be int8, all with one scale and zero point", "Keep it in float32.")
+
+    def with_number(kind: Literal["sub", "mul"], tensor: Tensor, number: int) -> Tensor:
+        return graph.emit(ops.Binary(kind), [tensor, constant(graph.layer.name, np.array(number, np.int32))])
+
+    steps = [with_number("sub", graph.emit(ops.Cast(), [t], dtype=np.int32), data.zero_point) for t in inputs]
+    total = with_number("mul", with_number("sub", add_up(steps), data.zero_point), _SUM_FINENESS)
+    return call.emit(ops.Convert(), [graph.relabel(total, Quantization((data.scale / _SUM_FINENESS,), (0,)))])
+
+
+@converts("ADD_N", remark=_SUM_TYPES)
 def _add_n(call: OperatorCall) -> Tensor:
-    if call.output.quantization:
-        raise Refusal("it does not run on quantised tensors", "Write the sum as single additions.")
-    return reduce(lambda total, tensor: call.emit(ops.Binary("add"), [total, tensor]), call.inputs)
+    def add(total: Tensor, tensor: Tensor) -> Tensor:
+        return call.graph.emit(ops.Binary("add"), [total, tensor])
+
+    return _sum_of(call, call.inputs, lambda terms: reduce(add, terms))
 
 
 def _compare(call: OperatorCall) -> Tensor:
@@ -124,13 +146,12 @@ def _arg_extreme(call: OperatorCall) -> Tensor:
     return call.graph.emit(op, [data], data.shape[:axis] + data.shape[axis + 1 :], dtype=call.output.dtype)
 
 
-@converts("CUMSUM", remark="float32, int32 and int64 only")
+@converts("CUMSUM", remark=_SUM_TYPES)
 def _cumulative_sum(call: OperatorCall) -> Tensor:
     data, options = call.input(0), call.options
-    if data.quantization:
-        raise Refusal("it does not run on quantised tensors", "Keep this layer in float32.")
     axis = axis_of(call.integers(1, 1)[0], len(data.shape))
-    return composites.cumulative_sum(call.graph, data, axis, exclusive=options["Exclusive"], reverse=options["Reverse"])
+    way = {"exclusive": options["Exclusive"], "reverse": options["Reverse"]}
+    return _sum_of(call, [data], lambda terms: composites.cumulative_sum(call.graph, terms[0], axis, **way))
 
 
 @converts("SOFTMAX", "softmax")

@@ -13,7 +13,9 @@ from tvmicro.graph.shapes import require
 # The first prefix that matches an operator's name decides.
 _ADVICE = {
     "ethos-u": "It is a command stream for the Ethos-U accelerator. Give the model as it was before Vela.",
+    "Neutron": "It is a program for NXP's Neutron accelerator. Give the model as it was before neutron-converter.",
     "edgetpu": "It is a program for the Edge TPU. Give the model as it was before edgetpu_compiler.",
+    "Xc_": "It is one of XMOS's. Give the model as it was before xcore-opt.",
     "Flex": "It is one of TensorFlow's. Convert with only TFLITE_BUILTINS, without SELECT_TF_OPS.",
     "TFLite_Detection": f"Export the detector without this step and decode boxes in your firmware, or {REGISTER}.",
     "Signal": f"Compute the audio features in your firmware and start the model after them, or {REGISTER}.",
@@ -25,7 +27,9 @@ _ADVICE = {
 def convert_unknown(call: OperatorCall) -> tuple[Tensor, ...]:
     name = call.operator.name
     if not (operator := custom.find(name)):
-        raise unknown_operator(next((advice for prefix, advice in _ADVICE.items() if name.startswith(prefix)), None))
+        raise unknown_operator(
+            next((advice for prefix, advice in _ADVICE.items() if name.lower().startswith(prefix.lower())), None)
+        )
 
     # The user's code sees the file's own types, uint8 included.
     graph, scope, op = call.graph, call.scope, ops.Custom(name, _attributes(call))

@@ -48,3 +48,8 @@ def tanh(x: Expr) -> Expr:
 def sqrt(x: Expr) -> Expr:
     """A compiler that knows the argument's sign uses the instruction alone."""
     return te.select(x < 0, math.nan, te.sqrt(abs(x)))
+
+
+def nearest(x: Expr) -> Expr:
+    """As an int32, with halves to even and NaN as zero. Saturates at 2^22."""
+    return te.select(x == x, reinterpret(te.clip(x, -(2.0**22), 2.0**22) + _ROUNDER) - _ROUNDER_BITS, 0)

@@ -17,7 +17,7 @@ from tvmicro.graph.expressions.scaling import quantize_multiplier
 from tvmicro.graph.ir import Array, Node, Tensor
 from tvmicro.graph.ops.base import Op, Ratio
 from tvmicro.graph.shapes import Shape, broadcast
-from tvmicro.graph.types import INDICES, NUMBERS, alike
+from tvmicro.graph.types import INDICES, NARROW, NUMBERS, alike
 from tvmicro.te import Expr
 from tvmicro.te.arithmetic import FLOAT32
 from tvmicro.te.expr import call, is_const
@@ -45,10 +45,11 @@ class Binary(Op):
     clamp: Clamp = NO_CLAMP
 
     types: ClassVar = {
-        **alike("add sub mul maximum minimum", 3, *NUMBERS, *INDICES),
+        **alike("add sub mul", 3, *NUMBERS, *INDICES),
+        **alike("maximum minimum", 3, *NUMBERS, *INDICES, *NARROW),
         **alike("div", 3, "float32", "q8", *INDICES),
         **alike("floor_div floor_mod", 3, "float32", *INDICES),
-        **alike("squared_difference", 3, *NUMBERS),
+        **alike("squared_difference", 3, *NUMBERS, "int32"),
         "prelu": [("float32",) * 3, ("q8",) * 3, ("q16", "q8", "q16")],
         **alike("pow", 3, "float32"),
         **alike("and or", 3, "bool"),

@@ -1,5 +1,6 @@
 """Comparing, and choosing by the result."""
 
+import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,7 +28,7 @@ class Compare(Op):
 
     kind: Literal["equal", "not_equal", "less", "less_equal"]
 
-    types: ClassVar = {name: [(type_, type_, "bool") for type_ in (*PLAIN, "q8")] for name in _COMPARISONS}
+    types: ClassVar = {name: [(type_, type_, "bool") for type_ in (*PLAIN, "q8", "q16")] for name in _COMPARISONS}
     input_count = 2
     is_elementwise = True
 
@@ -39,18 +40,30 @@ class Compare(Op):
 
     def reference(self, node: Node, left: Array, right: Array) -> Array:
         def comparable(values: Array, tensor: Tensor) -> Array:
+            if tensor.quantization and tensor.dtype == np.int16:
+                return np.asarray(values * np.float64(tensor.scale))
             return rescale(centred(values, tensor) << 8, tensor.scale) if tensor.quantization else values
 
         return np.asarray(getattr(np, self.kind)(comparable(left, node.inputs[0]), comparable(right, node.inputs[1])))
 
     def kernel(self, operands: Operands) -> te.Tensor:
         def element(*values: Expr) -> Expr:
-            if operands.node.inputs[0].quantization:
+            if (source := operands.node.inputs[0]).quantization and source.dtype == np.int16:
+                values = _on_one_scale(values, [own.scale for own in operands.formats])
+            elif source.quantization:
                 pairs = zip(values, operands.formats, strict=True)
                 values = tuple(fixed.rescale(own.centre(value) << 8, own.scale) for value, own in pairs)
             return te.cast(_COMPARISONS[self.kind](*values), "bool")
 
         return operands.elementwise(element)
+
+
+def _on_one_scale(values: Sequence[Expr], scales: Sequence[float]) -> tuple[Expr, ...]:
+    """int16 values as whole numbers that compare as the real ones do. A float32 scale has 24 bits."""
+    if scales[0] == scales[1]:
+        return tuple(values)
+    unit = 2.0 ** (math.frexp(max(scales))[1] - 46)
+    return tuple(fixed.wide(value) * math.ceil(scale / unit) for value, scale in zip(values, scales, strict=True))
 
 
 @dataclass(frozen=True)

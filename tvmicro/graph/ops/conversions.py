@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 
 from tvmicro import te
 from tvmicro.graph.arrays.quantized import centred, rescale, round_away, store, wrap
-from tvmicro.graph.expressions import fixed
+from tvmicro.graph.expressions import fixed, floats
 from tvmicro.graph.expressions.operands import Operands, tabulated
 from tvmicro.graph.ir import Array, Node, Tensor
 from tvmicro.graph.ops.base import Op, Ratio
@@ -21,7 +21,12 @@ from tvmicro.te.arithmetic import FLOAT32
 
 @dataclass(frozen=True)
 class Convert(Op):
-    """The same real values in the output's type and quantisation."""
+    """The same real values in the output's type and quantisation.
+
+    With `ties` "even" they are rounded in float32, as ONNX has it, and otherwise as in TFLM.
+    """
+
+    ties: Literal["away", "even"] = "away"
 
     types: ClassVar = {
         "convert": [pair for pair in product(("float32", *QUANTIZED.values()), repeat=2) if pair != ("float32", "q32")]
@@ -40,20 +45,28 @@ class Convert(Op):
         if output.dtype.kind == "f":
             scales, zero_points = _parameters(source, np.float64 if data.itemsize > 2 else np.float32)
             return np.asarray((data - zero_points) * scales)
-        if source.dtype.kind == "f":
+        if source.dtype.kind == "f" or self.ties == "even":
+            real = centred(data, source).astype(np.float32) * np.float32(source.scale)
             scales, zero_points = _parameters(output, np.float32)
-            return _to_integers(round_away(data / scales).astype(np.float64) + zero_points, output)
+            steps = (np.rint if self.ties == "even" else round_away)(real / scales)
+            return _to_integers(steps.astype(np.float64) + zero_points, output)
         return store(rescale(wrap(centred(data, source)), source.scale / output.scale), output)
 
     def kernel(self, operands: Operands) -> te.Tensor:
         source, result = operands.formats[0], operands.result
 
+        def real(x: Expr) -> Expr:
+            exact = fixed.wide(x) - source.zero_point if x.dtype == np.int32 and source.zero_point else source.centre(x)
+            return x if x.dtype == FLOAT32 else exact * float(source.scale)
+
         def element(x: Expr) -> Expr:
             if result.dtype == FLOAT32:
-                exact = (
-                    fixed.wide(x) - source.zero_point if x.dtype == np.int32 and source.zero_point else source.centre(x)
+                return real(x)
+            if self.ties == "even":
+                steps = real(x) / float(result.scale)
+                return result.store(
+                    te.round(steps).astype("int32") if result.dtype == np.int32 else floats.nearest(steps)
                 )
-                return exact * float(source.scale)
             if source.dtype == FLOAT32:
                 return result.store(
                     fixed.round_to_steps(x / float(result.scale), "int16" if result.dtype.itemsize == 1 else "int32")

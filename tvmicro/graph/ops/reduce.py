@@ -17,7 +17,7 @@ from tvmicro.graph.expressions.scaling import mean_scaling, quantize_multiplier
 from tvmicro.graph.ir import Array, Node, Tensor
 from tvmicro.graph.ops.base import Op, Ratio
 from tvmicro.graph.shapes import Shape
-from tvmicro.graph.types import INDICES, NUMBERS, alike
+from tvmicro.graph.types import INDICES, NARROW, NUMBERS, alike
 from tvmicro.te import Expr
 
 
@@ -32,8 +32,8 @@ class Reduce(Op):
         **alike("mean", 2, *NUMBERS),
         **alike("sum", 2, *NUMBERS, *INDICES),
         **alike("prod", 2, "float32", *INDICES),
-        **alike("max min", 2, *NUMBERS, *INDICES, "bool"),
-        **{name: list(product((*NUMBERS, *INDICES), INDICES)) for name in ("argmax", "argmin")},
+        **alike("max min", 2, *NUMBERS, *INDICES, *NARROW, "bool"),
+        **{name: list(product((*NUMBERS, *INDICES, *NARROW), INDICES)) for name in ("argmax", "argmin")},
     }
 
     def shapes(self, inputs: Sequence[Shape], wanted: Shape | None) -> list[Shape]:

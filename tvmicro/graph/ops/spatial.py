@@ -17,7 +17,7 @@ from tvmicro.graph.expressions.sums import under_window, window_taps
 from tvmicro.graph.ir import Array, Node, Tensor
 from tvmicro.graph.ops.base import Op
 from tvmicro.graph.shapes import Shape, slide
-from tvmicro.graph.types import NUMBERS, alike
+from tvmicro.graph.types import NARROW, NUMBERS, alike
 from tvmicro.te import Expr
 from tvmicro.te.arithmetic import FLOAT32
 
@@ -32,7 +32,7 @@ class Pool(Op):
     window: Window
     clamp: Clamp = NO_CLAMP
 
-    types = alike("max_pool average_pool", 2, *NUMBERS)
+    types = alike("max_pool average_pool", 2, *NUMBERS, *NARROW)
     is_folded = False
 
     def shapes(self, inputs: Sequence[Shape], wanted: Shape | None) -> list[Shape]:
@@ -94,7 +94,7 @@ class Resize(Op):
 
     coordinates: Literal["asymmetric", "align_corners", "half_pixel"] = "half_pixel"
 
-    types = alike("resize", 2, "float32", "q8")
+    types = alike("resize", 2, "float32", "q8", "int8")
 
     def shapes(self, inputs: Sequence[Shape], wanted: Shape | None) -> list[Shape]:
         (data,) = inputs

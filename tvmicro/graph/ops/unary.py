@@ -71,8 +71,9 @@ class Unary(Op):
 
     types: ClassVar = {
         **alike(" ".join(get_args(Function)), 2, "float32", "q8"),
-        **alike("leaky_relu sigmoid tanh", 2, *NUMBERS),
-        **alike("abs clamp", 2, *NUMBERS, *INDICES),
+        **alike("leaky_relu rsqrt sigmoid tanh", 2, *NUMBERS),
+        **alike("abs", 2, *NUMBERS, *INDICES, "int16"),
+        **alike("clamp", 2, *NUMBERS, *INDICES),
         **alike("neg", 2, "float32", "q8", *INDICES),
         **alike("not", 2, "bool"),
     }
@@ -179,7 +180,7 @@ def _reference_quantized(op: Unary, values: Array, source: Tensor, output: Tenso
             mantissa, shift = transcendental.inverse_root(values)
             factor, power = split_multiplier(1 / (math.sqrt(scale) * output_scale))
             result = multiply(multiply(np.ones_like(values), mantissa, shift + 20), factor, power - 20)
-            return np.where(values <= 0, 255, result)
+            return np.where(values <= 0, 65535, result)
         case "sigmoid" | "tanh" if output.dtype == np.int16:
             return _reference_squash16(op.kind, values, source.scale)
         case "sigmoid" if (output.scale, output.zero_point) == (1 / 256, -128):
@@ -288,7 +289,7 @@ def _steps(op: Unary, x: Expr, source: Format, result: Format) -> Expr:
             root, root_shift = fixed.inverse_root(x)
             multiplier, shift = quantize_multiplier(1 / (math.sqrt(scale) * output_scale))
             fine = fixed.multiply(te.const(1, "int32"), root, root_shift + 20)
-            return te.select(x > 0, fixed.multiply(fine, multiplier, shift - 20), 255)
+            return te.select(x > 0, fixed.multiply(fine, multiplier, shift - 20), 65535)
         case "sigmoid" | "tanh" if result.dtype == np.int16:
             return _squash16(op.kind, x, source.scale)
         case "sigmoid" if result[1:] == (1 / 256, -128):
