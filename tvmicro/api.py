@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from tvmicro import boards, te
 from tvmicro.boards import Board, Firmware
+from tvmicro.boards.access import Route
 from tvmicro.boards.connection import attach_session, open_session
 from tvmicro.boards.firmware import build_firmware
 from tvmicro.codegen import Options, Program
@@ -74,9 +75,8 @@ def connect(firmware: ModelFirmware, port: str | None = None, probe_serial: str 
 def connect(firmware: Firmware, port: str | None = None, probe_serial: str | None = None) -> Session: ...
 def connect(firmware: Firmware, port: str | None = None, probe_serial: str | None = None) -> Session:
     """Flashes or starts the firmware, and opens a session on it."""
-    if isinstance(firmware, ModelFirmware):
-        return open_model(firmware, port, probe_serial)
-    return open_session(firmware, port, probe_serial)
+    route = Route(port, probe_serial)
+    return open_model(firmware, route) if isinstance(firmware, ModelFirmware) else open_session(firmware, route)
 
 
 def attach(port_or_url: PathLike, firmware: Firmware | None = None, baud: int | None = None) -> Session:

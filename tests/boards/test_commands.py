@@ -9,6 +9,7 @@ import pytest
 
 from tests.device.functions import MODULE, add_works
 from tvmicro import rpc
+from tvmicro.boards.access import Route
 from tvmicro.boards.connection import open_session
 from tvmicro.boards.firmware import build_firmware
 from tvmicro.files import write_files
@@ -64,7 +65,7 @@ def test_a_session_works_under_gdb(name, monkeypatch):
     with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as gdb:
         try:
             port = re.search(r"attach\('(.*)'\)", gdb.stderr.readline())[1]
-            with open_session(firmware, port) as session:
+            with open_session(firmware, Route(port)) as session:
                 total = session.zeros(2, "int32")
                 session.function("accumulate")(total, 1234)
                 assert total.numpy().tolist() == [1234, 1]

@@ -10,6 +10,7 @@ import pytest
 
 from tests.device.functions import MODULE, add_works
 from tvmicro import boards, rpc
+from tvmicro.boards.access import Route
 from tvmicro.boards.connection import launch, open_session
 from tvmicro.boards.firmware import build_firmware
 from tvmicro.errors import UsageError
@@ -112,6 +113,6 @@ def test_boards_load_without_terminals_as_on_windows(monkeypatch):
 def test_an_emulator_has_no_probe_and_no_port(tmp_path):
     firmware = build_firmware(MODULE, "qemu_m4")
     with pytest.raises(UsageError, match="no debug probe"):
-        open_session(firmware, probe_serial="123")
+        open_session(firmware, Route(probe_serial="123"))
     with pytest.raises(UsageError, match="no port"):
-        launch(firmware, str(tmp_path / "port"))
+        launch(firmware, Route(str(tmp_path / "port")))

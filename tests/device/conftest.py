@@ -1,6 +1,7 @@
 import pytest
 
 from tests.device.functions import MODULE
+from tvmicro.boards.access import Route
 from tvmicro.boards.connection import launch
 from tvmicro.boards.firmware import build_firmware
 
@@ -14,5 +15,5 @@ def firmware(board):
 def transport(firmware, pytestconfig):
     """The board's bare serial link."""
     link = map(pytestconfig.getoption, ["port", "probe_serial"]) if firmware.board.physical else ()
-    with launch(firmware, *link) as transport:
+    with launch(firmware, Route(*link)) as transport:
         yield transport

@@ -7,6 +7,7 @@ import tvmicro
 from benchmarks import depthwise
 from tests.tuning.helpers import chosen, float_conv, separable, trials
 from tvmicro import boards, kernels
+from tvmicro.boards.access import Route
 from tvmicro.boards.firmware import room
 from tvmicro.errors import UsageError
 from tvmicro.graph import Builder
@@ -94,7 +95,10 @@ def test_boards_share_the_trials(tmp_path):
 
 def test_ports_and_probes_pair_up():
     board = boards.find_board("nrf5340dk")
-    assert stations(["nrf5340dk"], ["x", "y"], ["1", "2"]) == [Station(board, "x", "1"), Station(board, "y", "2")]
+    assert stations(["nrf5340dk"], ["x", "y"], ["1", "2"]) == [
+        Station(board, Route("x", "1")),
+        Station(board, Route("y", "2")),
+    ]
     for names, ports, probes, cause in [
         (["qemu_m4", "qemu_m7"], [], [], "not of one kind"),
         (["nrf5340dk"], ["x"], ["1", "2"], "do not pair up"),

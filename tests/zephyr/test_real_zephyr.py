@@ -19,9 +19,8 @@ from tvmicro import te
 from tvmicro.boards import Firmware, find_board
 from tvmicro.boards.connection import launch
 from tvmicro.boards.probes import choose_probe
-from tvmicro.boards.zephyr import PLATFORM
 from tvmicro.boards.zephyr.building import plain_path
-from tvmicro.boards.zephyr.flashing import flash
+from tvmicro.boards.zephyr.flashing import West, flash
 from tvmicro.boards.zephyr.runners import RUNNERS
 from tvmicro.boards.zephyr.workspace import find_workspace
 from tvmicro.files import write_files
@@ -160,10 +159,10 @@ def test_its_tuning_image_has_stack_enough(name, monkeypatch):
     class Built(BaseException):
         pass
 
-    def stop_before_flashing(firmware, port, probe_serial):
+    def stop_before_flashing(self, firmware, route):
         raise Built(firmware)
 
-    monkeypatch.setattr(PLATFORM, "launch", stop_before_flashing)
+    monkeypatch.setattr(West, "launch", stop_before_flashing)
     with pytest.raises(Built) as raised:
         tune_convolution(name)
     (firmware,) = raised.value.args

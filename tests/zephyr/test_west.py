@@ -7,7 +7,8 @@ from contextlib import closing
 import pytest
 
 from tests.zephyr.usb_bus import DAP_LINK, J_LINK, ST_LINK
-from tvmicro.boards import BuildError, TooLargeError
+from tvmicro.boards import BuildError, TooLargeError, connection
+from tvmicro.boards.access import Route
 from tvmicro.boards.firmware import build_application
 from tvmicro.boards.platform import Application
 from tvmicro.boards.probes import ProbeError
@@ -26,7 +27,7 @@ def cable():
 
 
 def launch(installation, board, port=None):
-    return PLATFORM.launch(build_application(APPLICATION, installation.board(board)), port, None)
+    return connection.launch(build_application(APPLICATION, installation.board(board)), Route(port))
 
 
 @pytest.mark.parametrize(
@@ -159,7 +160,7 @@ def test_the_nrf5340_is_never_flashed_with_software_that_may_unlock_it(installat
     with pytest.raises(ProbeError, match=r"Install nrfutil .* or nrfjprog"):
         launch(installation, "nrf5340dk")
     installation.install("nrfutil")
-    with PLATFORM.debug(build_application(APPLICATION, installation.board("nrf5340dk")), None, None) as debugger:
+    with connection.debug(build_application(APPLICATION, installation.board("nrf5340dk"))) as debugger:
         deadline = time.monotonic() + 60
         while len(installation.calls) < 3 and time.monotonic() < deadline:
             time.sleep(0.1)
@@ -199,7 +200,7 @@ def test_failures_to_flash_or_to_open_the_port_free_the_board(installation, bus,
 
 def test_doctor_names_what_is_missing(installation, monkeypatch, tmp_path):
     def missing():
-        return {f.name: f.detail for f in PLATFORM.examine(installation.board("nucleo_l4r5zi")) if not f.ok}
+        return {f.name: f.detail for f in connection.examine(installation.board("nucleo_l4r5zi")) if not f.ok}
 
     assert list(missing()) == ["cmake", "ninja", "runner for nucleo_l4r5zi"]
     installation.install("cmake", "ninja", "openocd")

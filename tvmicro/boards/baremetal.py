@@ -2,20 +2,19 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Annotated, Literal
 
 import pydantic
 
-from tvmicro.boards import qemu
+from tvmicro.boards.access import Access
+from tvmicro.boards.access.qemu import Qemu
 from tvmicro.boards.board import Settings, Words
 from tvmicro.boards.gcc import GccBoard, GccPlatform, build_files
-from tvmicro.boards.platform import Application, BuildError, Debugger, Finding, Firmware, Footprint, runtime_files
+from tvmicro.boards.platform import Application, BuildError, Finding, Footprint, runtime_files
 from tvmicro.boards.tools import can_include
 from tvmicro.errors import UsageError
 from tvmicro.resources import render
-from tvmicro.rpc.transport import Transport
 from tvmicro.targets import Feature
 
 Address = Annotated[int, pydantic.Field(ge=0, lt=2**32)]
@@ -77,11 +76,8 @@ class BareMetal(GccPlatform[BareMetalBoard]):
             )
         return super().build(folder, board, workspace)
 
-    def launch(self, firmware: Firmware, port: str | None, probe_serial: str | None) -> Transport:
-        return qemu.launch(firmware)
-
-    def debug(self, firmware: Firmware, port: str | None, probe_serial: str | None) -> AbstractContextManager[Debugger]:
-        return qemu.debug(firmware)
+    def access(self, board: BareMetalBoard) -> Access:
+        return Qemu()
 
     def examine(self, board: BareMetalBoard) -> Iterator[Finding]:
         yield from super().examine(board)

@@ -3,8 +3,9 @@
 import os
 from contextlib import AbstractContextManager
 
+from tvmicro.boards.access import ANY, Access, Debugger, Route
 from tvmicro.boards.board import Board
-from tvmicro.boards.platform import Debugger, Firmware, find_platform
+from tvmicro.boards.platform import Finding, Firmware, find_platform
 from tvmicro.boards.symbols import ElfSymbols
 from tvmicro.errors import UsageError
 from tvmicro.rpc.device import Device
@@ -12,25 +13,30 @@ from tvmicro.rpc.session import Session
 from tvmicro.rpc.transport import Transport
 
 
-def _require_startable(firmware: Firmware, port: str | None, probe_serial: str | None) -> None:
+def _access(firmware: Firmware, route: Route) -> Access:
     board = firmware.board
-    if (port or probe_serial) and not board.physical:
-        missing = "debug probe" if probe_serial else "port"
+    if (route.port or route.probe_serial) and not board.physical:
+        missing = "debug probe" if route.probe_serial else "port"
         raise UsageError(f"{board.name} is started as a program, so it has no {missing}. Leave that out.")
     if not firmware.path.is_file():
         raise UsageError(f"{firmware.path} is gone. Build the firmware again.")
+    return find_platform(board.platform).access(board)
 
 
-def launch(firmware: Firmware, port: str | None = None, probe_serial: str | None = None) -> Transport:
-    """Flash or start the firmware, and open its serial link."""
-    _require_startable(firmware, port, probe_serial)
-    return find_platform(firmware.board.platform).launch(firmware, port, probe_serial)
+def launch(firmware: Firmware, route: Route = ANY) -> Transport:
+    """Flash or start the firmware, and open its link."""
+    return _access(firmware, route).launch(firmware, route)
 
 
-def debug(firmware: Firmware, port: str | None, probe_serial: str | None) -> AbstractContextManager[Debugger]:
+def debug(firmware: Firmware, route: Route = ANY) -> AbstractContextManager[Debugger]:
     """Flash or start the firmware, stopped for GDB."""
-    _require_startable(firmware, port, probe_serial)
-    return find_platform(firmware.board.platform).debug(firmware, port, probe_serial)
+    return _access(firmware, route).debug(firmware, route)
+
+
+def examine(board: Board) -> list[Finding]:
+    """Everything that the board needs of this computer."""
+    platform = find_platform(board.platform)
+    return [*platform.examine(board), *platform.access(board).examine(board)]
 
 
 def _session(transport: Transport, firmware: Firmware | None) -> Session:
@@ -44,14 +50,14 @@ def _session(transport: Transport, firmware: Firmware | None) -> Session:
         raise
 
 
-def open_session(firmware: Firmware, port: str | None = None, probe_serial: str | None = None) -> Session:
+def open_session(firmware: Firmware, route: Route = ANY) -> Session:
     """Flash or start the firmware, and connect to it.
 
     A port of a board that is not physical is where the firmware already runs, as under `tvmicro debug`.
     """
-    if port and not (firmware.board.physical or probe_serial):
-        return attach_session(port, firmware)
-    return _session(launch(firmware, port, probe_serial), firmware)
+    if route.port and not (firmware.board.physical or route.probe_serial):
+        return attach_session(route.port, firmware)
+    return _session(launch(firmware, route), firmware)
 
 
 def attach_session(

@@ -10,6 +10,7 @@ from tvmicro.boards.catalog import find_board
 from tvmicro.boards.platform import Application, Firmware, Footprint, TooLargeError, find_platform
 from tvmicro.boards.server import SERVER_STACK, server_application
 from tvmicro.digest import digest
+from tvmicro.files import write_files
 from tvmicro.module import Module
 
 ARRAY_OVERHEAD = 112  # at most, for an array's header, guards and alignment
@@ -40,11 +41,9 @@ def build_application(application: Application, board: Board) -> Firmware:
         if not image.is_file():
             record.unlink(missing_ok=True)
             shutil.rmtree(folder / "build", ignore_errors=True)
-            for name, text in files.items():
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                (folder / name).write_text(text, encoding="utf-8")
+            write_files(folder, files)
             image = platform.build(folder, board, cache.cache_folder(board.platform))
-            record.write_text(str(image.relative_to(folder)), encoding="utf-8")
+            write_files(folder, {record.name: str(image.relative_to(folder))})
     cache.prune()
     return Firmware(board, folder, image)
 

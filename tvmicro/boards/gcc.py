@@ -74,5 +74,3 @@ class GccPlatform(Platform[G]):
 
     def examine(self, board: G) -> Iterator[Finding]:
         yield find_tool(board.compiler)
-        if board.emulator:
-            yield find_tool(board.emulator[0])

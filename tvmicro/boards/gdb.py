@@ -6,7 +6,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from tvmicro.boards.platform import Debugger, Firmware
+from tvmicro.boards.access import Debugger
+from tvmicro.boards.platform import Firmware
 from tvmicro.boards.process import Process
 from tvmicro.boards.tools import first_tool, how_to_get
 from tvmicro.errors import Error

@@ -1,17 +1,18 @@
-"""What a platform provides. A board's `platform` key names a module of this package that has a `PLATFORM`."""
+"""What builds firmware. A board's `platform` key names a module of this package that has a `PLATFORM`."""
 
 import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from tvmicro.boards.board import Board, unknown
 from tvmicro.errors import Error, UsageError
 from tvmicro.resources import TEMPLATES
-from tvmicro.rpc.transport import Transport
+
+if TYPE_CHECKING:
+    from tvmicro.boards.access import Access
 
 _PLATFORMS = ("posix", "baremetal", "zephyr")
 B = TypeVar("B", bound=Board)
@@ -73,15 +74,6 @@ class Finding:
     detail: str
 
 
-@dataclass(frozen=True)
-class Debugger:
-    """The command that starts GDB, the descriptors that it inherits, and the port that a session can attach to."""
-
-    command: tuple[str, ...]
-    port: str | None
-    descriptors: tuple[int, ...] = ()
-
-
 class Platform(ABC, Generic[B]):
     board_type: type[B]
     overhead: Footprint  # at most what the port and the server take, without frame buffers and the application's stack
@@ -102,16 +94,12 @@ class Platform(ABC, Generic[B]):
         """
 
     @abstractmethod
-    def launch(self, firmware: Firmware, port: str | None, probe_serial: str | None) -> Transport:
-        """Flash or start the firmware, and open its serial link."""
-
-    @abstractmethod
-    def debug(self, firmware: Firmware, port: str | None, probe_serial: str | None) -> AbstractContextManager[Debugger]:
-        """Keep the firmware ready for GDB."""
-
-    @abstractmethod
     def examine(self, board: B) -> Iterator[Finding]:
-        """Look for everything that the board needs."""
+        """Look for what a build needs."""
+
+    @abstractmethod
+    def access(self, board: B) -> "Access":
+        """The way to a board of this platform that is here, and not in a farm."""
 
 
 def find_platform(name: str) -> Platform[Any]:

@@ -1,27 +1,17 @@
-"""Firmware as a program: on this computer, in qemu-user, or on another computer through a command such as ssh."""
+"""Firmware as a program for Linux or macOS."""
 
-import shlex
-import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
 
+from tvmicro.boards.access import Access
+from tvmicro.boards.access.program import Local, Remote
 from tvmicro.boards.board import Words
 from tvmicro.boards.gcc import GccBoard, GccPlatform, build_files
-from tvmicro.boards.gdb import gdb_command, wait_for
-from tvmicro.boards.platform import Application, Debugger, Finding, Firmware, Footprint, runtime_files
-from tvmicro.boards.process import Process, ProcessTransport, Terminal
-from tvmicro.boards.tools import can_include, find_tool
-from tvmicro.errors import UsageError
+from tvmicro.boards.platform import Application, Finding, Footprint, runtime_files
+from tvmicro.boards.tools import can_include
 from tvmicro.resources import render
-from tvmicro.rpc.errors import LinkError
-from tvmicro.rpc.transport import Transport
 
 _SPARE_STACK = 256 * 1024  # for the C library, and for sanitizers
-_UPLOAD_SECONDS = 600
-_UPLOAD = 'file=$(mktemp) && cat >"$file" && chmod +x "$file" && echo "$file"'
 
 
 class PosixBoard(GccBoard):
@@ -42,30 +32,6 @@ class PosixBoard(GccBoard):
         return "emulator ticks" if self.emulated else "seconds"
 
 
-class _RemoteTransport(ProcessTransport):
-    advice = "Check that the board's `remote` command runs `true` there without asking for a password."
-
-    def __init__(self, image: Path, board: PosixBoard) -> None:
-        self._image, self._remote = image, board.remote
-        super().__init__((), board.name)
-
-    def open(self, port: str) -> None:
-        try:
-            upload = [*self._remote, _UPLOAD]
-            result = subprocess.run(
-                upload, input=self._image.read_bytes(), capture_output=True, timeout=_UPLOAD_SECONDS
-            )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise LinkError(f"cannot copy the firmware to {self.name} ({error}). {self.advice}") from None
-        if result.returncode != 0 or not result.stdout.strip():
-            cause = result.stderr.decode(errors="replace").strip()
-            raise LinkError(f"cannot copy the firmware to {self.name} ({cause}). {self.advice}")
-        file = shlex.quote(result.stdout.decode(errors="replace").splitlines()[-1])
-        # Linux runs a deleted file through its descriptor, so nothing is left there however the session ends.
-        self.command = [*self._remote, f"exec 3<{file} && rm {file} && exec /proc/self/fd/3"]
-        super().open(port)
-
-
 class Posix(GccPlatform[PosixBoard]):
     board_type = PosixBoard
     overhead = Footprint(flash=1 << 20, ram=0)
@@ -82,31 +48,12 @@ class Posix(GccPlatform[PosixBoard]):
             **build_files(board, [*cpu, "-pthread"], linking),
         }
 
-    def launch(self, firmware: Firmware, port: str | None, probe_serial: str | None) -> Transport:
-        board = firmware.board
-        if isinstance(board, PosixBoard) and board.remote:
-            return _RemoteTransport(firmware.path, board)
-        return ProcessTransport([*board.emulator, str(firmware.path)], board.name)
-
-    @contextmanager
-    def debug(self, firmware: Firmware, port: str | None, probe_serial: str | None) -> Iterator[Debugger]:
-        board = firmware.board
-        if isinstance(board, PosixBoard) and board.remote:
-            raise UsageError(f"{board.name} is another computer. Copy {firmware.path} there, and run GDB on it there.")
-        with ExitStack() as stack:
-            terminal = stack.enter_context(closing(Terminal()))
-            if board.emulated:
-                socket = Path(stack.enter_context(tempfile.TemporaryDirectory()), "gdb")
-                command = [*board.emulator, "-g", str(socket), str(firmware.path), "--debug", "0"]
-                wait_for(socket, stack.enter_context(closing(Process(command, terminal.far))))
-                yield Debugger(gdb_command(firmware, f"target remote {socket}"), terminal.port)
-            else:
-                start = f"starti --debug {terminal.far}"
-                yield Debugger(gdb_command(firmware, start), terminal.port, (terminal.far,))
-
     def examine(self, board: PosixBoard) -> Iterator[Finding]:
-        yield from map(find_tool, [board.compiler, *(board.remote or board.emulator)[:1]])
+        yield from super().examine(board)
         yield can_include(board.compiler, "pthread.h")
+
+    def access(self, board: PosixBoard) -> Access:
+        return Remote(board.remote) if board.remote else Local()
 
 
 PLATFORM = Posix()

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tvmicro.boards.board import Board
 from tvmicro.boards.platform import BuildError, DiskFullError, Finding, TooLargeError
+from tvmicro.files import writing
 
 _BUILD_SECONDS = 1800
 _PACKAGES = {
@@ -78,7 +79,7 @@ def run_logged(command: Sequence[str | Path], folder: Path, board: Board, env: M
     except subprocess.TimeoutExpired:
         raise BuildError(f"{words[0]} did not finish in {_BUILD_SECONDS} s. Try it by hand in {folder}.") from None
     output = result.stdout.decode(errors="replace")
-    with log.open("a", encoding="utf-8", errors="replace") as file:
+    with writing(log), log.open("a", encoding="utf-8", errors="replace") as file:
         file.write(f"$ {shlex.join(words)}\n{output}")
     if result.returncode == 0:
         return

@@ -2,11 +2,13 @@ from pathlib import Path
 
 import click
 
+from tvmicro.boards.access import Route
 from tvmicro.cli.deploying import start
 from tvmicro.cli.display import console, progress, table
 from tvmicro.cli.model import LAYER_HEADERS, layer_cells, layer_json
-from tvmicro.cli.options import EXISTING_FILE, deploy_options, job_options, link_options
+from tvmicro.cli.options import EXISTING_FILE, deploy_options, job_options
 from tvmicro.cli.output import json_option, note, print_json, say
+from tvmicro.cli.routes import route_options
 from tvmicro.codegen.summary import StepSummary, summarize
 from tvmicro.deploy import CheckReport
 from tvmicro.deploy.vectors import Vectors
@@ -32,12 +34,12 @@ def _verdict(layer: StepSummary, report: CheckReport) -> str:
 @deploy_options
 @click.option("--vectors", type=EXISTING_FILE, help="An .npz file of input0... and, if wanted, output0...")
 @job_options
-@link_options
+@route_options
 @json_option
-def command(job: Job, vectors: Path | None, port: str | None, probe_serial: str | None, as_json: bool) -> int:
+def command(job: Job, vectors: Path | None, route: Route, as_json: bool) -> int:
     """Compare MODEL on a board with the reference, and name the first layer that differs."""
     given = Vectors.read(vectors, job.model) if vectors else None
-    with start(job, port, probe_serial) as session, progress("Checking") as advance:
+    with start(job, route) as session, progress("Checking") as advance:
         report = session.check(given, advance)
     layers, difference = summarize(session.program), report.difference
     if as_json:

@@ -3,10 +3,11 @@ from pathlib import Path
 import click
 
 from tvmicro.boards import Firmware, find_board
+from tvmicro.boards.access import Route
 from tvmicro.boards.connection import debug
 from tvmicro.boards.gdb import run_debugger
-from tvmicro.cli.options import link_options
 from tvmicro.cli.output import note
+from tvmicro.cli.routes import route_options
 from tvmicro.errors import UsageError
 
 
@@ -30,15 +31,13 @@ def _firmware(path: Path, board: str | None) -> Firmware:
 @click.argument("path", type=click.Path(exists=True, resolve_path=True, path_type=Path))
 @click.argument("gdb_arguments", nargs=-1, type=click.UNPROCESSED)
 @click.option("--board", help="The board, if PATH is an ELF image.")
-@link_options
-def command(
-    path: Path, gdb_arguments: tuple[str, ...], board: str | None, port: str | None, probe_serial: str | None
-) -> int:
+@route_options
+def command(path: Path, gdb_arguments: tuple[str, ...], board: str | None, route: Route) -> int:
     """Start GDB on a project's folder or a firmware image. What follows -- goes to GDB.
 
     The serial link stays free, so a Python session can attach and call the functions that you break in.
     """
-    with debug(_firmware(path, board), port, probe_serial) as debugger:
+    with debug(_firmware(path, board), route) as debugger:
         if debugger.port:
             note(f"Set breakpoints and `continue`. Then, from Python: tvmicro.attach({debugger.port!r})")
         return 1 if run_debugger(debugger, gdb_arguments) else 0

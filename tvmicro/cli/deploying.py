@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from tvmicro.boards.access import Route
 from tvmicro.cli.display import progress
 from tvmicro.cli.output import note
 from tvmicro.codegen import Program
@@ -11,9 +12,9 @@ from tvmicro.job import Job
 from tvmicro.report import html_report
 
 
-def start(job: Job, port: str | None, probe_serial: str | None) -> ModelSession:
+def start(job: Job, route: Route) -> ModelSession:
     with progress("Building and starting the firmware"):
-        return open_model(job.build(), port, probe_serial)
+        return open_model(job.build(), route)
 
 
 def write_report(path: Path, job: Job, program: Program, profile: Profile | None = None) -> None:

@@ -3,8 +3,9 @@ from collections import defaultdict
 import click
 
 from tvmicro.boards import all_boards, find_board
+from tvmicro.boards.connection import examine
 from tvmicro.boards.gdb import cross_gdb
-from tvmicro.boards.platform import Finding, find_platform
+from tvmicro.boards.platform import Finding
 from tvmicro.boards.tools import find_tool
 from tvmicro.cli.display import console, table
 from tvmicro.cli.output import json_option, print_json, say
@@ -21,7 +22,7 @@ def command(names: tuple[str, ...], as_json: bool) -> int:
     boards = [find_board(name) for name in names] or all_boards()
     needed_by: dict[Finding, list[str]] = defaultdict(list)
     for board in boards:
-        for finding in find_platform(board.platform).examine(board):
+        for finding in examine(board):
             needed_by[finding].append(board.name)
     blocked = {name for finding, users in needed_by.items() if not finding.ok for name in users}
     ready = [board.name for board in boards if board.name not in blocked]

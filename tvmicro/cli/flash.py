@@ -3,20 +3,21 @@ from pathlib import Path
 
 import click
 
+from tvmicro.boards.access import Route
 from tvmicro.boards.connection import launch
 from tvmicro.cli.build import build, project_argument
 from tvmicro.cli.display import progress
-from tvmicro.cli.options import link_options
 from tvmicro.cli.output import json_option, note, print_json, say
+from tvmicro.cli.routes import route_options
 from tvmicro.projects import console, open_project
 
 
 @click.command("flash")
 @project_argument
-@link_options
+@route_options
 @click.option("--serve", is_flag=True, help="Keep the firmware running behind a serial port, until Ctrl-C.")
 @json_option
-def command(folder: Path, port: str | None, probe_serial: str | None, serve: bool, as_json: bool) -> None:
+def command(folder: Path, route: Route, serve: bool, as_json: bool) -> None:
     """Build the project in FOLDER, put it on its board, and see that it answers."""
     project = open_project(folder)
     firmware, board = build(project), project.board
@@ -34,7 +35,7 @@ def command(folder: Path, port: str | None, probe_serial: str | None, serve: boo
 
     with ExitStack() as stack:
         with progress(f"Starting {board.name}"):
-            link = stack.enter_context(launch(firmware, port, probe_serial))
+            link = stack.enter_context(launch(firmware, route))
             lines = console.greet(link, firmware, project.kind)
         if board.physical:
             report(link.name)

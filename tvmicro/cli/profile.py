@@ -2,11 +2,13 @@ from pathlib import Path
 
 import click
 
+from tvmicro.boards.access import Route
 from tvmicro.cli.deploying import start, write_report
 from tvmicro.cli.display import console, progress, table
 from tvmicro.cli.model import LAYER_HEADERS, layer_cells, layer_json, program_json, sizes
-from tvmicro.cli.options import deploy_options, html_option, job_options, link_options
+from tvmicro.cli.options import deploy_options, html_option, job_options
 from tvmicro.cli.output import json_option, print_json, say
+from tvmicro.cli.routes import route_options
 from tvmicro.job import Job
 from tvmicro.rpc.timing import format_time
 
@@ -14,12 +16,12 @@ from tvmicro.rpc.timing import format_time
 @click.command("profile")
 @deploy_options
 @job_options
-@link_options
+@route_options
 @html_option
 @json_option
-def command(job: Job, port: str | None, probe_serial: str | None, html: Path | None, as_json: bool) -> None:
+def command(job: Job, route: Route, html: Path | None, as_json: bool) -> None:
     """Measure the time of each of MODEL's layers on a board."""
-    with start(job, port, probe_serial) as session, progress("Timing") as advance:
+    with start(job, route) as session, progress("Timing") as advance:
         profile = session.profile(advance)
     if html:
         write_report(html, job, session.program, profile)

@@ -4,10 +4,12 @@ from pathlib import Path
 import click
 import numpy as np
 
+from tvmicro.boards.access import Route
 from tvmicro.cli.deploying import start
 from tvmicro.cli.display import progress
-from tvmicro.cli.options import EXISTING_FILE, NEW_FILE, deploy_options, job_options, link_options
+from tvmicro.cli.options import EXISTING_FILE, NEW_FILE, deploy_options, job_options
 from tvmicro.cli.output import json_option, print_json, say
+from tvmicro.cli.routes import route_options
 from tvmicro.deploy.samples import as_samples, is_stacked, read_inputs
 from tvmicro.files import write_file
 from tvmicro.graph import Array, Tensor
@@ -34,15 +36,13 @@ def _describe(values: Array, tensor: Tensor) -> str:
 )
 @click.option("-o", "--output", type=NEW_FILE, help="An .npz file for output0, output1...")
 @job_options
-@link_options
+@route_options
 @json_option
-def command(
-    job: Job, inputs: tuple[Path, ...], output: Path | None, port: str | None, probe_serial: str | None, as_json: bool
-) -> None:
+def command(job: Job, inputs: tuple[Path, ...], output: Path | None, route: Route, as_json: bool) -> None:
     """Run MODEL on a board."""
     data = read_inputs(inputs, job.model)
     samples = as_samples(job.model, data)
-    with start(job, port, probe_serial) as session, progress("Running") as advance:
+    with start(job, route) as session, progress("Running") as advance:
         stacks = session.run(*map(np.stack, zip(*samples, strict=True)), progress=advance)
     results = {f"output{i}": stack if is_stacked(job.model, data) else stack[0] for i, stack in enumerate(stacks)}
     if output:

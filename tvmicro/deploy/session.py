@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tvmicro.boards.access import ANY, Route
 from tvmicro.boards.connection import open_session
 from tvmicro.codegen import Program
 from tvmicro.deploy.arena import Arena, Progress
@@ -67,5 +68,5 @@ def profile_in_turns(sessions: Sequence[ModelSession], laps: int) -> list[Profil
     return profile([session._live_arena() for session in sessions], _quiet, laps)
 
 
-def open_model(firmware: ModelFirmware, port: str | None = None, probe_serial: str | None = None) -> ModelSession:
-    return ModelSession(open_session(firmware, port, probe_serial).device, firmware.program)
+def open_model(firmware: ModelFirmware, route: Route = ANY) -> ModelSession:
+    return ModelSession(open_session(firmware, route).device, firmware.program)

@@ -10,6 +10,7 @@ from typing import Any
 
 from tvmicro import boards, rpc
 from tvmicro.boards import Board
+from tvmicro.boards.access import ANY, Route
 from tvmicro.boards.connection import open_session
 from tvmicro.boards.firmware import build_firmware
 from tvmicro.errors import UsageError
@@ -27,8 +28,7 @@ class Station:
     """One board, and the way to it."""
 
     board: Board
-    port: str | None = None
-    probe_serial: str | None = None
+    route: Route = ANY
 
 
 def stations(names: Sequence[Board | str], ports: Sequence[str], probe_serials: Sequence[str]) -> list[Station]:
@@ -50,7 +50,8 @@ def stations(names: Sequence[Board | str], ports: Sequence[str], probe_serials: 
     if first.physical and count > 1 and not (ports or probe_serials):
         raise UsageError(f"{count} boards need telling apart. Give each a --probe-serial; `tvmicro boards` lists them.")
     return [
-        Station(found[n % len(found)], *(x[n] if x else None for x in (ports, probe_serials))) for n in range(count)
+        Station(found[n % len(found)], Route(*(x[n] if x else None for x in (ports, probe_serials))))
+        for n in range(count)
     ]
 
 
@@ -117,7 +118,7 @@ class Lab:
     def _run(self, image: Image, station: Station) -> list[Candidate]:
         """Returns the candidates if together their static data leaves no room for the arena."""
         firmware = replace(image.firmware, board=station.board)
-        with open_session(firmware, station.port, station.probe_serial) as session:
+        with open_session(firmware, station.route) as session:
             with self._counting:
                 self.flashes += 1
             try:

@@ -35,7 +35,7 @@ class Prover:
 
     def _open(self, program: Program) -> ModelSession:
         board = self._station.board
-        session = open_model(build_model(program, board), self._station.port, self._station.probe_serial)
+        session = open_model(build_model(program, board), self._station.route)
         self.flashes, self._on_board = self.flashes + 1, program
         self.cycles_per_second = session.device.clock.ticks_per_second if board.physical else None
         return session
