@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Self
 
 from tvmicro.graph import Array, Layout, Node
@@ -53,6 +53,11 @@ class Built:
     scratch: int = 0
     band: int = 1
     helpers: tuple[str, ...] = ()
+
+
+def added(default: int) -> Any:
+    """A choice that a released family gains. Records leave it out at its default, so that older ones still apply."""
+    return field(default=default, metadata={"added": True})
 
 
 @dataclass(frozen=True)
@@ -112,7 +117,8 @@ class Kernel(ABC):
 
     @property
     def config(self) -> dict[str, Any]:
-        return asdict(self)
+        chosen = ((choice, getattr(self, choice.name)) for choice in fields(self))
+        return {choice.name: value for choice, value in chosen if not choice.metadata or value != choice.default}
 
     @property
     def name(self) -> str:

@@ -1,0 +1,37 @@
+"""Weights that are used many times can be read from flash once, into scratch."""
+
+from functools import lru_cache
+
+from tvmicro.machine.assembly import WORD, Assembly
+from tvmicro.machine.ir import Function
+from tvmicro.targets import Target
+
+_RUNS_IN_A_TRIP = 2
+
+
+@lru_cache(maxsize=256)
+def stager(target: Target, size: int) -> Function:
+    code = Assembly(target, "KERNEL_stage", ["const int32_t *weights", "int32_t *to"], f"Copies {size} bytes to RAM.")
+    weights, to = code.arguments
+    run = min(code.free() - 2, 8)
+
+    def copy(count: int) -> None:
+        for first in range(0, count, run):
+            for word in [code.read(weights) for _ in range(min(run, count - first))]:
+                code.store(word, to)
+                code.advance(to, WORD)
+
+    trips, rest = divmod(size // WORD, run * _RUNS_IN_A_TRIP)
+    if trips:
+        with code.repeat(trips, counter=code.isa.general):
+            copy(run * _RUNS_IN_A_TRIP)
+    if rest:
+        with code.repeat(rest, counter=code.isa.general):
+            copy(1)
+    return code.finish()
+
+
+def pays_to_stage(target: Target, uses: float) -> bool:
+    """Whether it may, for weights that do not stay in a cache. A copy takes about three cycles a word."""
+    chip = target.chip
+    return (uses - 1) * chip.flash_wait * WORD / chip.flash_width > 4
