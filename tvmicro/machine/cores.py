@@ -20,7 +20,7 @@ class Timing(NamedTuple):
     cycles: float = 1  # until the next instruction can start
     latency: float = 1  # from its start until another can start with its result
     per_word: float = 0  # further cycles for each word that it moves
-    pipe: str = ""  # which it keeps busy, for `held` cycles from its start
+    pipe: str = ""  # which it keeps busy, for `held` cycles from its start and those for its words
     held: float = 0
 
 
@@ -133,7 +133,7 @@ M55 = Core(
     M4.features | Feature.HELIUM,
     {
         **dict.fromkeys((*_PRODUCTS, Unit.FLOAT, Unit.FLOAT_MULTIPLY_ADD), Timing(latency=2)),
-        **dict.fromkeys(_MANY, Timing(0, per_word=0.5, pipe="memory", held=1)),
+        **dict.fromkeys(_MANY, Timing(0, per_word=0.5, pipe="memory")),
         Unit.LOAD: Timing(latency=2, pipe="memory", held=1),
         Unit.STORE: Timing(pipe="memory", held=1),
         Unit.LOOP_END: Timing(0),
@@ -141,9 +141,10 @@ M55 = Core(
         Unit.FLOAT_DIVIDE: Timing(14, 14),
         # A vector takes two cycles, of which the second overlaps an instruction for another pipe.
         Unit.VECTOR_MEMORY: Timing(pipe="memory", held=2),
-        Unit.VECTOR_GATHER: Timing(3, latency=3, pipe="memory", held=4),
+        Unit.VECTOR_GATHER: Timing(-1, latency=0, per_word=1, pipe="memory"),  # a cycle for each lane
         Unit.VECTOR_ALU: Timing(pipe="arithmetic", held=2),
         Unit.VECTOR_MULTIPLY: Timing(latency=2, pipe="multiplier", held=2),
+        Unit.VECTOR_SUM: Timing(latency=3, pipe="multiplier", held=2),
     },
     taken_branch=2,
     leads=(0, 0, -2),

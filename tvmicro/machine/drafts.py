@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tvmicro.machine.ir import Instr
-from tvmicro.machine.operands import FLAGS, Address, Holder, Mode, Operand, Value
+from tvmicro.machine.operands import FLAGS, Address, Holder, Mode, Operand, Unit, Value
 
 
 class Draft:
@@ -48,6 +48,11 @@ class Draft:
     @property
     def stores(self) -> bool:
         return self.address is not None and not self.instr.writes and not self.extra
+
+    @property
+    def keeps_operands(self) -> bool:
+        """Whether its result cannot take their registers: those of a base that is written back, or of a gather."""
+        return bool(self.instr.moves) or self.instr.unit is Unit.VECTOR_GATHER
 
     def growth(self, bank: int) -> int:
         """In live values of a bank."""

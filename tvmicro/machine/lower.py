@@ -143,13 +143,12 @@ def _resolve_addresses(drafts: list[Draft], isa: InstructionSet, temporary: Call
 def _with_registers(drafts: list[Draft], file: RegisterFile) -> Iterator[tuple[Draft, tuple[Operand, ...]]]:
     for draft in drafts:
         known = {value: _register(value, draft) for value in draft.values}
-        # A base that is written back cannot also take the result.
-        base = draft.instr.moves
-        file.release_values([value for value in draft.dying if value is not base])
+        apart = draft.dying if draft.keeps_operands else []
+        file.release_values([value for value in draft.dying if value not in apart])
         for value in draft.instr.writes:
             if type(value) is Value and value not in known:
                 known[value] = file.assign(value)
-        file.release_values([value for value in draft.dying if value is base] + draft.unused)
+        file.release_values(apart + draft.unused)
         yield draft, tuple([_assigned(operand, known) for operand in draft.instr.operands])
 
 

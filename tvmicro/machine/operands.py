@@ -28,6 +28,7 @@ class Unit(enum.IntEnum):
     VECTOR_GATHER = enum.auto()
     VECTOR_ALU = enum.auto()
     VECTOR_MULTIPLY = enum.auto()
+    VECTOR_SUM = enum.auto()  # across the lanes, into a core register
 
 
 class Region(enum.IntEnum):

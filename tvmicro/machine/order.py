@@ -49,7 +49,7 @@ def _soonest(waiting: list[Draft], pipeline: Pipeline, free: dict[int, int], at:
         if draft.result:
             bank = draft.result.bank.bits
             takes_over = any(value.bank.bits == bank and not value.bits & reads for value in draft.dying)
-            if least.get(bank, 0) < 1 and (not takes_over or draft.instr.moves):
+            if least.get(bank, 0) < 1 and (not takes_over or draft.keeps_operands):
                 continue
         if (start := pipeline.start(draft.instr)) < at:
             chosen, at = place, start

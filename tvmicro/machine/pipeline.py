@@ -53,7 +53,7 @@ class Pipeline:
         self._open_slot = at if self._core.pairs and not is_second and self.now == at + 1 else None
         self._last_unit, self._last_reads_weights = unit, instr.region is Region.WEIGHTS
         if timing.pipe:
-            self._pipes[timing.pipe] = at + timing.held
+            self._pipes[timing.pipe] = at + timing.held + extra
         for holder in instr.writes:
             if holder is not FLAGS:
                 self._results[holder] = at + max(extra - 1, 0), unit

@@ -3,11 +3,11 @@
 from functools import cache
 
 from tvmicro.machine.features import Feature
-from tvmicro.machine.isa import dsp, thumb
+from tvmicro.machine.isa import dsp, fpu, mve, thumb
 from tvmicro.machine.isa.arm import Arm
 from tvmicro.machine.isa.table import InstructionSet
 
 
 @cache
 def instruction_set(features: Feature) -> InstructionSet:
-    return Arm(features, [thumb.TABLE, dsp.TABLE])
+    return Arm(features, [thumb.TABLE, dsp.TABLE, fpu.TABLE, mve.TABLE])

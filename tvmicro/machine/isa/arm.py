@@ -21,13 +21,16 @@ EVEN = Bank("even", R[12], LR, R[8], R[10], *R[0:8:2])
 ODD = Bank("odd", *R[1:12:2])
 SINGLE, DOUBLE, VECTOR = Bank("single", *S), Bank("double", *D), Bank("vector", *Q)
 
+PREDICATED = "vpst; "
+"""Starts the name of a predicated vector instruction, so that nothing can come between the two."""
+
 _OPPOSITES = {"eq": "ne", "hs": "lo", "mi": "pl", "vs": "vc", "hi": "ls", "ge": "lt", "gt": "le"}
 CONDITIONS = _OPPOSITES | {second: first for first, second in _OPPOSITES.items()}
 """Each with its opposite."""
 
 _RELATIONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 _INVERSES = {f"b{a}": f"b{b}" for a, b in CONDITIONS.items()} | {"cbz": "cbnz", "cbnz": "cbz"}
-_LIMITED = {"cbz": range(127), "cbnz": range(127), "le": range(-4094, 0)}
+_LIMITED = {"cbz": range(127), "cbnz": range(127), "le": range(-4090, 1), "letp": range(-4090, 1)}
 _NEAR, _FAR = 250, 2040  # bytes that ARMv6-M's conditional and plain branches reach
 _BYTE = 255
 
