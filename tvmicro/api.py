@@ -18,7 +18,7 @@ from tvmicro.errors import UsageError
 from tvmicro.frontends import load
 from tvmicro.graph import Graph
 from tvmicro.graph.custom import register_operator
-from tvmicro.job import Job, PathLike
+from tvmicro.job import Job, PathLike, streamed
 from tvmicro.module import Module
 from tvmicro.rpc.session import Session
 from tvmicro.tuning.functions import TunedFunctions, replay_functions, tune_functions
@@ -113,8 +113,10 @@ def tune(
     if not isinstance(source, Graph | Mapping):
         raise UsageError(f"cannot tune a {type(source).__name__}. Give a model, or a dict of functions by name.")
     search = Settings(**{field.name: settings.pop(field.name) for field in fields(Settings) if field.name in settings})
+    if isinstance(source, Graph):
+        source = streamed(source, settings)
     known = {field.name for field in fields(Options)} if isinstance(source, Graph) else {"inputs"}
-    if unknown := sorted({*settings, *["inputs"] * bool(inputs)} - known):
+    if unknown := sorted(({*settings, "inputs"} if inputs else set(settings)) - known):
         raise UsageError(f"{unknown[0]!r} is no setting for tuning this. See docs/tuning.md for those that there are.")
     found = stations(*map(_several, (board, port, probe_serial)))
     file = RecordFile(Path(records) if records else None, must_exist=False)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 from tvmicro import ctext
 from tvmicro.codegen import BudgetError, Estimator, Options, Plan, Program, compile_model, search_for
 from tvmicro.codegen.flash import shortfall
+from tvmicro.codegen.streaming import stream
 from tvmicro.errors import UsageError
 from tvmicro.graph import Graph
 from tvmicro.targets import Target, find_target
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from tvmicro.tuning.replay import Replay
 
 PathLike = str | os.PathLike[str]
+STREAM_OPTIONS = ("stream", "stream_axis", "front")
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Job:
     ) -> Self:
         if not isinstance(model, Graph):
             raise UsageError(f"expected a model, got {type(model).__name__}. Read a file with tvmicro.load first.")
+        model = streamed(model, options)
         core = find_target(cpu) if cpu else None
         found = _board_for(core, board) if board else None
         return cls(model, core, found, Options(**options), Path(records) if records else None)
@@ -93,6 +96,14 @@ class Job:
 
         assert self.board
         return build_model(self.compile("model"), self.board)
+
+
+def streamed(model: Graph, options: dict[str, Any]) -> Graph:
+    """The model as the options for a stream ask, which are taken out of `options`."""
+    hop, axis, front = (options.pop(name, None) for name in STREAM_OPTIONS)
+    if not isinstance(front, Graph | None):
+        raise UsageError(f"expected a model as the front end, got {type(front).__name__}. Read it with tvmicro.load.")
+    return stream(model, hop, axis, front)
 
 
 def _board_for(core: Target | None, name: "Board | str") -> "Board":

@@ -131,7 +131,7 @@ int main(void) {
 """
 
 
-def assert_runs_like_the_reference(program, folder, flags=SANITIZED, compiler="cc", emulator=()):
+def assert_runs_like_the_reference(program, folder, flags=SANITIZED, compiler="cc", emulator=(), runs=3):
     """Through the C interface alone, on the host."""
     model = program.model
     reads = " && ".join(
@@ -143,7 +143,7 @@ def assert_runs_like_the_reference(program, folder, flags=SANITIZED, compiler="c
     program.write(folder)
     (folder / "main.c").write_text(MAIN % (reads, writes))
     subprocess.run([compiler, *STRICT, *flags, *folder.glob("*.c"), "-lm", "-o", folder / "run"], check=True)
-    samples, interpreter = random_samples(model, 3), reference.Interpreter(model)
+    samples, interpreter = random_samples(model, runs), reference.Interpreter(model)
     given = b"".join(values.tobytes() for sample in samples for values in sample)
     written = subprocess.check_output([*emulator, folder / "run"], input=given, cwd=folder, timeout=60)
     assert written == b"".join(values.tobytes() for sample in samples for values in interpreter.run(*sample))

@@ -6,7 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from tvmicro import register_operator, te
-from tvmicro.graph import Node, Quantization, Tensor, constant, ops
+from tvmicro.graph import Layer, Node, Quantization, Tensor, constant, ops
+from tvmicro.graph.make import make_node
+from tvmicro.graph.ops.delay import with_length
 
 CHANNELS = [1, 2, 3, 4, 4, 5, 6, 7, 8, 8, 9, 12, 15, 16, 16, 17, 20, 24, 31, 32, 33, 40, 64]
 DEPTHS = [*CHANNELS, 65, 127, 128, 130, 256, 300, 640, 1100]
@@ -167,6 +169,17 @@ def softmax(rng, dtype):
     return Node(ops.Softmax(pick(rng, [1.0, 1.0, 0.5])), (data,), (result,))
 
 
+def delay(rng, dtype):
+    axis, phases, length = pick(rng, [0, 1, 1, 2]), pick(rng, [1, 1, 2, 3]), pick(rng, [1, 2, 5, 8])
+    data = activation(rng, "data", (pick(rng, [1, 1, 2]), 3, pick(rng, CHANNELS)), dtype)
+    new, ring = (
+        replace(data, shape=with_length(data.shape, axis, n)) for n in (int(rng.integers(length)) + 1, phases * length)
+    )
+    spans = tuple((first, int(rng.integers(length - first)) + 1) for first in rng.integers(length, size=2).tolist())
+    position = Tensor("position", (1,), np.dtype(np.int32))
+    return make_node(ops.Delay(axis, spans, phases), [new, ring, position], Layer(0, "DELAY", "old"))
+
+
 def custom(rng, dtype):
     def mirrored(node, x):
         return te.compute(x.shape, lambda i: x[x.size - 1 - i])
@@ -188,5 +201,6 @@ MAKERS = [
     function,
     mean,
     softmax,
+    delay,
     custom,
 ]

@@ -9,6 +9,7 @@ from tvmicro.cli.model import LAYER_HEADERS, layer_cells, program_json, sizes
 from tvmicro.cli.options import html_option, job_options, target_options
 from tvmicro.cli.output import json_option, print_json, say
 from tvmicro.codegen import BudgetError, Options, Program
+from tvmicro.codegen.streaming import Streamed
 from tvmicro.codegen.summary import summarize
 from tvmicro.deploy import within_board
 from tvmicro.graph import Tensor
@@ -18,6 +19,23 @@ from tvmicro.job import Job
 def _tensor_json(tensor: Tensor) -> dict[str, object]:
     quantization = {"scale": tensor.scale, "zero_point": tensor.zero_point} if tensor.quantization else {}
     return {"name": tensor.name, "dtype": tensor.dtype.name, "shape": tensor.shape, **quantization}
+
+
+def _stream_json(model: Streamed) -> dict[str, object]:
+    shares = [
+        {"layer": layer.index, "operator": layer.operator, "share": share} for layer, share in model.shares.items()
+    ]
+    counts = {"axis": model.axis, "window": model.window, "hop": model.hop, "cheaper_hop": model.cheaper_hop}
+    return {**counts, "layers": shares}
+
+
+def _show_stream(model: Streamed) -> None:
+    rows = ((layer.index, layer.operator, f"{share:.0%}") for layer, share in model.shares.items())
+    console.print("", table((">Layer", "Operator", ">Computed for a hop"), rows), "")
+    window = sum(node.op.macs(node) for node in model.original.nodes)
+    say(f"A hop is {model.hop:,} of {model.window:,} steps. The whole window takes {window:,} MACs.")
+    if model.cheaper_hop:
+        say(f"A hop of {model.cheaper_hop:,} suits the strides better, and would be cheaper.")
 
 
 def _show(program: Program) -> None:
@@ -31,6 +49,8 @@ def _show(program: Program) -> None:
     macs = sum(layer.macs for layer in layers)
     say(f"{macs:,} MACs in an estimated {program.plan.cycles:,.0f} cycles on {program.target.cpu}.")
     say(f"{sizes(program)}.")
+    if isinstance(program.model, Streamed):
+        _show_stream(program.model)
 
 
 @click.command("inspect")
@@ -53,8 +73,16 @@ def command(job: Job, html: Path | None, as_json: bool) -> None:
         write_report(html, job, program)
     if as_json:
         ends = {key: list(map(_tensor_json, getattr(job.model, key))) for key in ("inputs", "outputs")}
+        stream = {"stream": _stream_json(job.model)} if isinstance(job.model, Streamed) else {}
         print_json(
-            {**ends, **program_json(program), "board": board and board.name, "fits": not misfit, "misfit": misfit}
+            {
+                **ends,
+                **stream,
+                **program_json(program),
+                "board": board and board.name,
+                "fits": not misfit,
+                "misfit": misfit,
+            }
         )
     else:
         _show(program)

@@ -13,7 +13,7 @@ import click
 from tvmicro import frontends
 from tvmicro.codegen.options import Goal, Options
 from tvmicro.graph.custom import load_operators
-from tvmicro.job import Job
+from tvmicro.job import STREAM_OPTIONS, Job
 from tvmicro.sizes import parse_size
 from tvmicro.targets import TARGETS
 
@@ -47,6 +47,11 @@ def job_options(command: Command) -> Command:
         click.option("--optimize", type=click.Choice(get_args(Goal), False), default="speed", help="What comes first."),
         click.option("--ram", type=parse_size, metavar="SIZE", help="A budget for arena and stack, such as 64K."),
         click.option("--flash", type=parse_size, metavar="SIZE", help="A budget for code and weights."),
+        click.option(
+            "--stream", type=int, metavar="HOP", help="Take only the next HOP steps of the window in each run."
+        ),
+        click.option("--stream-axis", type=int, metavar="N", help="The time axis of input 0, if it is not 1."),
+        click.option("--front", type=EXISTING_FILE, help="A model of features, whose output is the next hop."),
         click.option("--records", type=NEW_FILE, help="The file of tuning records."),
         click.option(
             "--input-shape", type=_named_shape, multiple=True, metavar="NAME=1,2,3", help="Fix an input's shape."
@@ -68,9 +73,11 @@ def job_options(command: Command) -> Command:
     )
     @functools.wraps(command)
     def with_job(model: Path, input_shape: Any, records: Path | None, board: str | None, **rest: Any) -> Any:
-        _keep_inputs([model, records, *rest.get("inputs", ())], [rest.get("output"), rest.get("html")])
+        _keep_inputs([model, records, rest["front"], *rest.get("inputs", ())], [rest.get("output"), rest.get("html")])
         options = {field.name: rest.pop(field.name) for field in fields(Options) if field.name in rest}
-        graph = frontends.load(model, dict(input_shape), match=rest.pop("match"))
+        options |= {name: rest.pop(name) for name in STREAM_OPTIONS}
+        graph = frontends.load(model, dict(input_shape), match=(match := rest.pop("match")))
+        options["front"] = options["front"] and frontends.load(options["front"], match=match)
         return command(job=Job.of(graph, rest.pop("cpu", None), board, records, **options), **rest)
 
     return with_job

@@ -10,14 +10,11 @@ from tvmicro.codegen.emit import Emitter
 from tvmicro.codegen.plan import Plan
 from tvmicro.codegen.schedule import Group
 from tvmicro.graph import Array, State
-from tvmicro.machine.expr import Expr, declared, select
+from tvmicro.machine.expr import Expr, select
 from tvmicro.machine.ir import Function, Linkage, Return
+from tvmicro.machine.library import memcpy, memset
 from tvmicro.machine.source import Source
 
-_MEMSET, _MEMCPY = (
-    Function(name, tuple(map(declared, ["void *to", second, "size_t count"])), (), linkage=Linkage.ELSEWHERE)
-    for name, second in [("memset", "int byte"), ("memcpy", "const void *from")]
-)
 _TAKING_TURNS = "These steps take turns, so that only a few rows of the tensors between them exist at once."
 
 
@@ -46,10 +43,10 @@ class Driver:
     def _reset(self, code: Source, place: Expr, state: State) -> None:
         part, size = repeated_part(state.initial), state.current.nbytes
         if len(part) == 1:
-            code.call(_MEMSET, place, int(part[0]), size)
+            code.call(memset(size), place, int(part[0]), size)
             return
         with code.each("at", size, len(part)) as at:
-            code.call(_MEMCPY, place + at, self._emitter.constant(part).pointer, len(part))
+            code.call(memcpy(len(part)), place + at, self._emitter.constant(part).pointer, len(part))
 
     @cached_property
     def run(self) -> Function:

@@ -11,6 +11,7 @@ from tvmicro.codegen.emit import CALL_PARAMETERS, Emitter
 from tvmicro.codegen.flash import Flash, count_flash
 from tvmicro.codegen.options import Options
 from tvmicro.codegen.plan import Plan
+from tvmicro.codegen.streaming import Streamed
 from tvmicro.errors import UsageError
 from tvmicro.files import write_files
 from tvmicro.graph import Graph
@@ -66,7 +67,8 @@ class Program:
         functions = [*emitter.steps.values(), driver.init, driver.run, *driver.places()]
         if stepping:
             functions.append(emitter.run_step)
-        values = {"plan": self.plan, "prefix": self.name.upper(), "stepping": stepping}
+        values: dict[str, object] = {"plan": self.plan, "prefix": self.name.upper(), "stepping": stepping}
+        values["stream"] = self.model if isinstance(self.model, Streamed) else None
         return {
             file.format(self.name): emitter.render(template, functions if template == "model.c" else (), **values)
             for file, template in templates.items()

@@ -1,5 +1,6 @@
 """A program in the terms of its model's layers."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from tvmicro.codegen.program import Program
@@ -34,6 +35,9 @@ def summarize(program: Program) -> list[StepSummary]:
     for node in program.model.nodes:
         for layer in node.layers[:1]:
             work[layer] = work.get(layer, 0) + macs(node)
+    done = Counter[Layer]()  # a stream makes several steps of a layer, which share its MACs
+    for step in program.plan.steps:
+        done.update(dict.fromkeys(step.node.layers, macs(step.node)))
     summaries = []
     for index, step in enumerate(program.plan.steps):
         if step.kernel:
@@ -46,7 +50,7 @@ def summarize(program: Program) -> list[StepSummary]:
                     name=layers[-1].name if layers else node.output.name,
                     shape=node.output.origin.tensor.shape if node.output.origin else node.output.shape,
                     kernel=step.kernel.name,
-                    macs=macs(node) and (sum(work.pop(layer, 0) for layer in layers) or macs(node)),
+                    macs=macs(node) and (sum(work.get(at, 0) * macs(node) // done[at] for at in layers) or macs(node)),
                     flash=step.cost.flash,
                     estimated_cycles=round(step.cost.cycles),
                 )

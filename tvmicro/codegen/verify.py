@@ -120,7 +120,8 @@ def _run(arena: _Arena, memory: MemoryPlan, step: Step, call: StepCall) -> None:
         arena.fill(scratch, step.cost.scratch)
     for tensor in node.outputs:
         arena.expect(tensor, written)
-    for tensor, rows in reads:
+    updated = {old for new, old in node.op.updates(node).items() if memory.offset(new) == memory.offset(old)}
+    for tensor, rows in (read for read in reads if read[0] not in updated):
         same_place = tensor.nbytes == node.output.nbytes and memory.offset(tensor) == memory.offset(node.output)
         same_place &= not step.by_rows or memory.rows[tensor] == memory.rows[node.output]
         if not (same_place and step.kernel.in_place(node)):

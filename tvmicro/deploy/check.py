@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tvmicro import reference
+from tvmicro.codegen.streaming import Streamed, Windows
 from tvmicro.deploy.arena import Arena, Progress
 from tvmicro.deploy.tolerance import FLOAT_TOLERANCE, Allowances
 from tvmicro.deploy.vectors import Vectors
@@ -110,14 +111,17 @@ class _Check:
         return enumerate(interpreter.trace(*sample) for sample in self._vectors.samples)
 
     def _outputs(self) -> Iterator[Difference]:
-        has_warned = False
+        has_warned, windows = False, Windows(self._model) if isinstance(self._model, Streamed) else None
         for run, trace in self._traces():
             has_warned = has_warned or _warn_of_nan(self._model, trace)
             results = self._arena.run(self._vectors.samples[run])
             self._advance()
+            originals = windows.run(trace) if windows else None
             for index, (tensor, got) in enumerate(zip(self._model.outputs, results, strict=True)):
                 want = tensor.value if tensor.is_constant else trace[tensor]
                 verdicts = {"the reference": self._judge(got, want, tensor)}
+                if originals:
+                    verdicts["the original model on its window"] = self._judge(got, originals[index], tensor)
                 if (stored := self._vectors.outputs.get(index)) is not None:
                     verdicts["the vectors"] = self._against_vectors(got, stored, run, tensor)
                 for against, result in verdicts.items():

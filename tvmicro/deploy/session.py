@@ -10,17 +10,24 @@ from numpy.typing import ArrayLike
 from tvmicro.boards.access import ANY, Route
 from tvmicro.boards.connection import open_session
 from tvmicro.codegen import Program
+from tvmicro.codegen.streaming import Streamed
 from tvmicro.deploy.arena import Arena, Progress
 from tvmicro.deploy.check import CheckReport, check
 from tvmicro.deploy.firmware import ModelFirmware
 from tvmicro.deploy.profile import Profile, profile
 from tvmicro.deploy.samples import as_samples, is_stacked, random_samples
 from tvmicro.deploy.vectors import Vectors
-from tvmicro.graph import Array
+from tvmicro.graph import Array, Graph
 from tvmicro.rpc.device import Device
 from tvmicro.rpc.session import Session
 
 _RANDOM_RUNS = 4
+_MOST_HOPS = 200
+
+
+def _random_runs(model: Graph) -> int:
+    """A stream's go on until its window has filled."""
+    return _RANDOM_RUNS + (min(model.window // model.hop, _MOST_HOPS) if isinstance(model, Streamed) else 0)
 
 
 def _quiet(done: int, total: int) -> None:
@@ -56,7 +63,9 @@ class ModelSession(Session):
         model = self.program.model
         if not isinstance(vectors, Vectors):
             vectors = (
-                Vectors.read(Path(vectors), model) if vectors else Vectors(random_samples(model, _RANDOM_RUNS), {})
+                Vectors.read(Path(vectors), model)
+                if vectors
+                else Vectors(random_samples(model, _random_runs(model)), {})
             )
         return check(self._live_arena(), vectors, progress)
 

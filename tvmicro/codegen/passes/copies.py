@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tvmicro.codegen.aliasing import pinned_tensors
-from tvmicro.graph import Graph, Node, Tensor, ops
+from tvmicro.graph import Graph, Node, State, Tensor, ops
 from tvmicro.graph.rewrite import derived, rewrite
 
 
@@ -24,6 +24,13 @@ def merge_reshapes(graph: Graph) -> Graph:
     return rewrite(graph, merged)
 
 
+def _is_updated_in_place(graph: Graph, state: State) -> bool:
+    node, following = graph.sole_consumer(state.current), state.following
+    is_private = following not in graph.outputs and not graph.consumers[following]
+    is_private &= sum(other.following is following for other in graph.states) == 1
+    return bool(node and is_private and node.op.updates(node).get(following) is state.current)
+
+
 def store_results(graph: Graph) -> Graph:
     """Give every output a place that lasts, and end the run by copying the next state over the current one."""
     nodes, unsafe = list(graph.nodes), pinned_tensors(graph)
@@ -36,6 +43,6 @@ def store_results(graph: Graph) -> Graph:
         return copy(tensor) if tensor.is_constant or tensor in unsafe else tensor
 
     outputs = tuple(map(safe, graph.outputs))
-    followers = [safe(state.following) for state in graph.states]
-    states = tuple(replace(state, following=copy(t)) for state, t in zip(graph.states, followers, strict=True))
+    followers = {state: safe(state.following) for state in graph.states if not _is_updated_in_place(graph, state)}
+    states = tuple(replace(s, following=copy(followers[s])) if s in followers else s for s in graph.states)
     return replace(graph, nodes=tuple(nodes), outputs=outputs, states=states)

@@ -10,6 +10,7 @@ from tvmicro.graph.ops.conditions import Compare, Select
 from tvmicro.graph.ops.conversions import Cast, Convert
 from tvmicro.graph.ops.convolutions import Conv, Depthwise, Residual, TransposedConv
 from tvmicro.graph.ops.custom import Custom
+from tvmicro.graph.ops.delay import Delay
 from tvmicro.graph.ops.gru import Gru
 from tvmicro.graph.ops.lstm import Lstm
 from tvmicro.graph.ops.movement import Broadcast, Concat, Gather, Movement, Pad, Reshape, Slice, Transpose
@@ -30,6 +31,7 @@ __all__ = [
     "Conv",
     "Convert",
     "Custom",
+    "Delay",
     "Dense",
     "Depthwise",
     "Gather",

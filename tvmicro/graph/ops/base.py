@@ -109,6 +109,11 @@ class Op(ABC):
     def states(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         return inputs[len(inputs) - self.state_count :]
 
+    def updates(self, node: Node) -> Mapping[Tensor, Tensor]:
+        """Outputs that are an input with a part changed, each with that input. Where the two lie together, nothing else
+        is moved."""
+        return {}
+
     def output_shapes(self, inputs: Sequence[Tensor], wanted: Shape | None = None) -> list[Shape]:
         """Or a ModelError."""
         require(self.takes(len(inputs)), f"{self.name} has {len(inputs)} inputs")
