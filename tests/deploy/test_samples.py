@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from tvmicro.deploy.samples import as_runs, as_samples, read_inputs
+from tvmicro.deploy.data import open_data
+from tvmicro.deploy.samples import as_runs
 from tvmicro.errors import UsageError
 from tvmicro.graph import Builder
 
@@ -9,6 +10,11 @@ NET = Builder()
 IMAGE = NET.input((1, 2, 3, 1), np.int8, name="image", scale=0.5, zero_point=10)
 MODEL = NET.build(NET.relu(IMAGE))
 VALUES = np.arange(6, dtype=np.int8)
+
+
+def read(path):
+    data = open_data([path], MODEL)
+    return [data.sample(example)[0].ravel().tolist() for example in data]
 
 
 @pytest.mark.parametrize(
@@ -52,15 +58,14 @@ def test_values_that_would_be_misread(values, message):
 def test_files(name, save, tmp_path):
     with (tmp_path / name).open("wb") as file:
         save(file)
-    ((values,),) = as_samples(MODEL, read_inputs([tmp_path / name], MODEL))
-    assert values.ravel().tolist() == VALUES.tolist()
+    assert read(tmp_path / name) == [VALUES.tolist()]
 
 
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
         ("x.npy", b"", "NumPy"),
-        ("x.csv", b"1,2\n", "NumPy"),
+        ("x.txt", b"1,2\n", "NumPy"),
         ("x.npz", b"PK\3\4", "NumPy"),
         ("x.bin", b"1234567", "7 bytes"),
     ],
@@ -68,16 +73,17 @@ def test_files(name, save, tmp_path):
 def test_files_that_cannot_be_read(name, content, message, tmp_path):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(UsageError, match=message):
-        read_inputs([tmp_path / name], MODEL)
+        read(tmp_path / name)
 
 
-def test_a_file_with_any_byte_damaged_is_read_or_refused(tmp_path):
-    np.savez_compressed(path := tmp_path / "x.npz", input0=VALUES)
+@pytest.mark.parametrize("runs", [1, 3])
+def test_a_file_with_any_byte_damaged_is_read_or_refused(runs, tmp_path):
+    np.savez_compressed(path := tmp_path / "x.npz", input0=[VALUES] * runs)
     whole, refusals = path.read_bytes(), 0
     for at in range(len(whole)):
         path.write_bytes(whole[:at] + bytes([whole[at] ^ 0x55]) + whole[at + 1 :])
         try:
-            assert read_inputs([path], MODEL)[0].tolist() == VALUES.tolist()
+            assert read(path) == [VALUES.tolist()] * runs
         except UsageError:
             refusals += 1
     assert refusals > len(whole) / 3

@@ -3,14 +3,16 @@ from pathlib import Path
 import click
 
 from tvmicro.boards.access import Route
+from tvmicro.cli.data import DATA, FORMS, reading_options
 from tvmicro.cli.deploying import start
 from tvmicro.cli.display import console, progress, table
 from tvmicro.cli.model import LAYER_HEADERS, layer_cells, layer_json
-from tvmicro.cli.options import EXISTING_FILE, deploy_options, job_options
+from tvmicro.cli.options import deploy_options, job_options
 from tvmicro.cli.output import json_option, note, print_json, say
 from tvmicro.cli.routes import route_options
 from tvmicro.codegen.summary import StepSummary, summarize
 from tvmicro.deploy import CheckReport
+from tvmicro.deploy.data import Reading
 from tvmicro.deploy.vectors import Vectors
 from tvmicro.job import Job
 
@@ -32,13 +34,14 @@ def _verdict(layer: StepSummary, report: CheckReport) -> str:
 
 @click.command("check")
 @deploy_options
-@click.option("--vectors", type=EXISTING_FILE, help="An .npz file of input0... and, if wanted, output0...")
+@click.option("--vectors", "--data", type=DATA, help=f"{FORMS} An .npz file may also hold output0...")
 @job_options
+@reading_options
 @route_options
 @json_option
-def command(job: Job, vectors: Path | None, route: Route, as_json: bool) -> int:
+def command(job: Job, vectors: Path | None, reading: Reading, route: Route, as_json: bool) -> int:
     """Compare MODEL on a board with the reference, and name the first layer that differs."""
-    given = Vectors.read(vectors, job.model) if vectors else None
+    given = Vectors.read(vectors, job.model, reading) if vectors else None
     with start(job, route) as session, progress("Checking") as advance:
         report = session.check(given, advance)
     layers, difference = summarize(session.program), report.difference

@@ -7,9 +7,11 @@ import click
 
 from tvmicro.boards import Board
 from tvmicro.boards.zephyr.board import ZephyrBoard
+from tvmicro.cli.data import reading_options
 from tvmicro.cli.options import EXISTING_FILE, FOLDER, board_option, job_options, section_options
 from tvmicro.cli.output import json_option, note, print_json, say
-from tvmicro.deploy.samples import as_samples, read_inputs
+from tvmicro.deploy.data import Dataset, Reading, open_data
+from tvmicro.deploy.samples import Sample
 from tvmicro.errors import UsageError
 from tvmicro.job import Job
 from tvmicro.projects import write_project
@@ -35,6 +37,14 @@ def _configured(
     return board.changed(**changes)
 
 
+def _first_sample(data: Dataset) -> Sample:
+    sample = data.sample(next(data.read([0])))
+    data.report()
+    if len(data) > 1:
+        note(f"The input holds {len(data)} samples. The first is built in.")
+    return sample
+
+
 @click.command("project")
 @board_option
 @click.option("-o", "--output", type=FOLDER, required=True, help="The project's folder.")
@@ -48,6 +58,7 @@ def _configured(
 @click.option("--west", metavar="COMMAND", help="How to start Zephyr's west.")
 @click.option("--force", is_flag=True, help="Replace files that you have edited, keeping each as NAME.orig.")
 @job_options
+@reading_options
 @section_options
 @json_option
 def command(
@@ -56,6 +67,7 @@ def command(
     kind: Kind,
     name: str | None,
     inputs: tuple[Path, ...],
+    reading: Reading,
     force: bool,
     as_json: bool,
     **settings: Any,
@@ -63,12 +75,10 @@ def command(
     """Write a firmware project around MODEL, or bring one up to date."""
     assert job.board
     board = _configured(job.board, **settings)
-    samples = as_samples(job.model, read_inputs(inputs, job.model)) if inputs else []
-    if len(samples) > 1:
-        note(f"The input holds {len(samples)} samples. The first is built in.")
+    sample = _first_sample(open_data(inputs, job.model, reading)) if inputs else None
     # Under the name that tvmicro.build uses, host-driven firmware is the build that tvmicro.attach expects.
     program = replace(job, board=board).compile(name or ("model" if kind == "host-driven" else None))
-    changes = write_project(program, board, output, kind, samples[0] if samples else None, force)
+    changes = write_project(program, board, output, kind, sample, force)
     if as_json:
         print_json({"folder": str(output), "board": board.name, "kind": kind, "name": program.name, **asdict(changes)})
         return

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,9 +14,10 @@ from tvmicro.codegen import Program
 from tvmicro.codegen.streaming import Streamed
 from tvmicro.deploy.arena import Arena, Progress
 from tvmicro.deploy.check import CheckReport, check
+from tvmicro.deploy.data import Reading
 from tvmicro.deploy.firmware import ModelFirmware
 from tvmicro.deploy.profile import Profile, profile
-from tvmicro.deploy.samples import as_samples, is_stacked, random_samples
+from tvmicro.deploy.samples import as_samples, has_run_axis, random_samples
 from tvmicro.deploy.vectors import Vectors
 from tvmicro.graph import Array, Graph
 from tvmicro.rpc.device import Device
@@ -54,19 +56,23 @@ class ModelSession(Session):
         for sample in samples:
             progress(len(results), len(samples))
             results.append(self._live_arena().run(sample))
-        return [np.stack(runs) for runs in zip(*results, strict=True)] if is_stacked(model, inputs) else results[0]
+        is_stacked = has_run_axis(model, list(map(np.shape, inputs)))
+        return [np.stack(runs) for runs in zip(*results, strict=True)] if is_stacked else results[0]
+
+    def forget(self) -> None:
+        """Clears the model's state, and nothing else."""
+        if self.program.model.states:
+            self._live_arena().reset()
 
     def check(
-        self, vectors: Vectors | str | os.PathLike[str] | None = None, progress: Progress = _quiet
+        self, vectors: Vectors | str | os.PathLike[str] | None = None, progress: Progress = _quiet, **reading: Any
     ) -> CheckReport:
         """On the inputs in a file, and against its outputs too where it has them, or else on random inputs."""
         model = self.program.model
-        if not isinstance(vectors, Vectors):
-            vectors = (
-                Vectors.read(Path(vectors), model)
-                if vectors
-                else Vectors(random_samples(model, _random_runs(model)), {})
-            )
+        if not vectors:
+            vectors = Vectors(random_samples(model, _random_runs(model)), {})
+        elif not isinstance(vectors, Vectors):
+            vectors = Vectors.read(Path(vectors), model, Reading(**reading))
         return check(self._live_arena(), vectors, progress)
 
     def profile(self, progress: Progress = _quiet) -> Profile:

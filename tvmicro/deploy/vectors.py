@@ -1,8 +1,7 @@
 """Inputs with the outputs that another runtime gave for them."""
 
 import logging
-import re
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -10,7 +9,10 @@ from typing import Self
 import numpy as np
 import pydantic
 
-from tvmicro.deploy.samples import Sample, as_samples, inputs_among, read_arrays
+from tvmicro.deploy.data import Dataset, Reading, open_data
+from tvmicro.deploy.data.arrays import stored_arrays
+from tvmicro.deploy.data.dataset import Samples
+from tvmicro.deploy.samples import Sample
 from tvmicro.deploy.tolerance import Tolerance
 from tvmicro.errors import UsageError
 from tvmicro.graph import Array, Graph
@@ -18,27 +20,18 @@ from tvmicro.graph import Array, Graph
 log = logging.getLogger(__name__)
 
 
-def _outputs_among(arrays: Mapping[str, Array], model: Graph, runs: int, source: Path) -> dict[int, Array]:
-    """By the names output0, output1... or by the model's own names."""
-    indices = {tensor.name: index for index, tensor in enumerate(model.outputs) if tensor not in model.inputs}
-    indices |= {f"output{index}": index for index in range(len(model.outputs))}
+def _stored_outputs(data: Dataset) -> dict[int, Array]:
+    (first,) = data.read([0])
+    runs = [example.outputs for example in data] if first.outputs else []
     outputs = {}
-    for name, values in arrays.items():
-        if (index := indices.get(name)) is None and not re.fullmatch(r"output\d+", name):
-            continue
-        if index is None or values.size != runs * model.outputs[index].size:
+    for index in first.outputs:
+        tensor, values = data.model.outputs[index], np.stack([run[index] for run in runs])
+        if tensor.dtype.kind != "f" and np.any(values % 1):
             raise UsageError(
-                f"{source}: {name} has the shape {values.shape}, which is not that of {runs} runs of "
-                f"the outputs {[t.shape for t in model.outputs]}. Check that the vectors are this model's."
+                f"{data.path}: output{index} holds {values.dtype}. "
+                f"Give the {tensor.dtype} values that the model stores."
             )
-        tensor = model.outputs[index]
-        if values.dtype.kind not in "biuf" or (tensor.dtype.kind != "f" and np.any(values % 1)):
-            raise UsageError(
-                f"{source}: {name} holds {values.dtype}. Give the {tensor.dtype} values that the model stores."
-            )
-        outputs[index] = values.reshape(runs, *tensor.shape)
-    if not outputs and len(arrays) > len(model.inputs):
-        log.warning("%s holds %s, but no output0, so only its inputs are used.", source, list(arrays))
+        outputs[index] = values.reshape(len(data), *tensor.shape)
     return outputs
 
 
@@ -46,17 +39,22 @@ def _outputs_among(arrays: Mapping[str, Array], model: Graph, runs: int, source:
 class Vectors:
     """The runs follow each other after one reset. Each expected output, by its index, has the run as its first axis."""
 
-    samples: list[Sample]
+    samples: Sequence[Sample]
     outputs: dict[int, Array]
     tolerance: Tolerance | None = None
 
     @classmethod
-    def read(cls, path: Path, model: Graph) -> Self:
-        arrays = read_arrays(path)
-        samples = as_samples(model, inputs_among(arrays, model, path))
-        outputs = _outputs_among(arrays, model, len(samples), path)
+    def read(cls, path: Path, model: Graph, reading: Reading | None = None) -> Self:
+        data = open_data([path], model, reading)
+        samples, outputs = Samples(data), _stored_outputs(data)
+        arrays = stored_arrays(path) if path.suffix.lower() == ".npz" and not path.is_dir() else {}
+        if data.labels:
+            log.warning("`check` does not use the labels in %s. `tvmicro evaluate` gives the accuracy.", path)
+        elif not outputs and len(arrays) > len(model.inputs):
+            log.warning("%s holds %s, but no output0, so only its inputs are used.", path, list(arrays))
         try:
-            tolerance = Tolerance.model_validate_json(str(arrays["tolerance"])) if "tolerance" in arrays else None
+            text = str(arrays["tolerance"].whole()) if "tolerance" in arrays else None
+            tolerance = None if text is None else Tolerance.model_validate_json(text)
         except pydantic.ValidationError:
             raise UsageError(
                 f'{path}: cannot read the tolerance. Write it as {{"atol": 0, "rtol_of_peak": 0}}.'

@@ -1,0 +1,91 @@
+"""WAV files as a model's real values."""
+
+from pathlib import Path
+
+import numpy as np
+
+from tvmicro.deploy.data.reading import Reading
+from tvmicro.errors import UsageError
+from tvmicro.extras import extra
+from tvmicro.graph import Array, Tensor
+
+_PCM = 32768
+
+
+class Sounds:
+    """Reads those for one input. Without a rate to convert to, all must have that of the first."""
+
+    def __init__(self, tensor: Tensor, reading: Reading) -> None:
+        self._tensor, self._reading = tensor, reading
+        self._first: tuple[int, Path] | None = None
+
+    def _full_scale(self) -> float:
+        tensor = self._tensor
+        if self._reading.full_scale:
+            return self._reading.full_scale
+        if tensor.dtype == np.int16 and tensor.scale == 1:
+            return _PCM
+        if tensor.dtype.kind == "f" or (tensor.quantization and tensor.scale * 256**tensor.dtype.itemsize <= 4):
+            return 1
+        raise UsageError(
+            f"the input {tensor.name!r} takes more than values from -1 to 1. "
+            f"Give the value of the loudest sound as in training, such as --full-scale {_PCM}."
+        )
+
+    def _at_one_rate(self, sound: Array, rate: int, path: Path) -> Array:
+        if wanted := self._reading.sample_rate:
+            if rate == wanted or not len(sound):
+                return sound
+            with extra("data", "changing a sample rate"):
+                from scipy.signal import resample_poly
+
+            return np.asarray(resample_poly(sound, wanted, rate))
+        self._first = self._first or (rate, path)
+        if rate != self._first[0]:
+            raise UsageError(
+                f"it has {rate:,} samples a second, and {self._first[1]} has {self._first[0]:,}. "
+                "Give the model's own as --sample-rate."
+            )
+        return sound
+
+    def recording(self, path: Path, channels: int = 1) -> Array:
+        """All of it, however long, as real values of (time, channels)."""
+        with extra("data", "reading a sound"):
+            import soundfile
+
+        with path.open("rb") as file:
+            try:
+                sound, rate = soundfile.read(file, always_2d=True)
+            except soundfile.SoundFileError:
+                raise UsageError("this is no WAV file that can be read. Save it again, or remove it.") from None
+        if channels == 1 and (self._reading.channels == "mono" or (sound == sound[:, :1]).all()):
+            sound = sound.mean(axis=1, keepdims=True)
+        if sound.shape[1] != channels:
+            advice = "Give --channels mono to mix them." if channels == 1 else "Record as many."
+            raise UsageError(f"it has {sound.shape[1]} channels, and the model takes {channels}. {advice}")
+        values = self._at_one_rate(sound, rate, path) * self._full_scale()
+        if self._tensor.dtype.kind == "f" or self._tensor.quantization:
+            return values
+        limits = np.iinfo(self._tensor.dtype)
+        return values.round().clip(limits.min, limits.max)
+
+    def read(self, path: Path) -> Array:
+        """One whole sample."""
+        tensor, reading = self._tensor, self._reading
+        axes = [length for length in tensor.shape if length != 1] or [1]
+        length, channels = max(axes), tensor.size // max(axes)
+        if len(axes) > 2 or channels > 8:
+            raise UsageError(
+                f"the input {tensor.name!r} has the shape {tensor.shape}, so it takes features and not the sound "
+                "itself. Compute them as in training, and save them as .npy files."
+            )
+        sound = self.recording(path, channels)
+        if len(sound) != length and not (reading.sample_rate and reading.trim):
+            rate = reading.sample_rate or (self._first or (0,))[0]
+            advice = "Give" if reading.sample_rate else "Give the model's --sample-rate and, if the length differs too,"
+            raise UsageError(
+                f"it has {len(sound):,} samples at {rate:,} Hz, and the model takes {length:,}. "
+                f"{advice} --trim, to cut the end or add silence."
+            )
+        sound = np.pad(sound[:length], ((0, max(length - len(sound), 0)), (0, 0)))
+        return (sound if axes[0] == length else sound.T).reshape(tensor.shape)
