@@ -119,7 +119,7 @@ def test_weights_arena_and_kernels_go_in_their_sections_and_nothing_is_writable(
 @pytest.mark.parametrize("level", ["-O0", "-O2"])
 def test_only_the_driver_stays_out_of_the_code_section(level, tmp_path):
     program = tvmicro.compile(residual_network(), name="m", code_section=".itcm")
-    assert "fixed_rescale" in program.files["m.c"]
+    assert "lanes_max" in program.files["m.c"]
     program.write(tmp_path)
     assert cross_compile(tmp_path, "cortex-m4", level).returncode == 0
     with (tmp_path / "m.o").open("rb") as stream:

@@ -36,7 +36,7 @@
 NOINLINE static void gate_generic_k1(const float *input, float *output)
 {
     for (int32_t i0 = 0; i0 < 8; i0++) {
-        const float t = input[i0];
+        float t = input[i0];
         output[i0] = t < 0.0f ? 0.0f : t;
     }
 }

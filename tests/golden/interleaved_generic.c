@@ -27,39 +27,14 @@ extern const int32_t interleaved_constant1[32] __attribute__((aligned(4)));
 extern const int32_t interleaved_constant2[32] __attribute__((aligned(4)));
 extern const int8_t interleaved_constant3[32] __attribute__((aligned(4)));
 
-#ifndef TVMICRO_A91A2DEA
-#define TVMICRO_A91A2DEA
-/* a * b / 2^31, rounded half up. */
-static inline int32_t fixed_multiply(int32_t a, int32_t b)
-{
-    return (int32_t)(((int64_t)a * b + (1 << 30)) >> 31);
-}
-
-/* value * multiplier * 2^(shift - 31), rounded twice as TFLite Micro does it. */
-UNUSED static inline int32_t fixed_rescale(int32_t value, int32_t multiplier, int32_t shift)
-{
-    if (shift >= 0) {
-        return fixed_multiply((int32_t)((uint32_t)value << shift), multiplier);
-    }
-    const int32_t product = fixed_multiply(value, multiplier);
-    const int32_t halves = (product - (product < 0)) >> (-shift - 1);
-    return (halves >> 1) + (halves & 1);
-}
-#endif
-
-#ifndef TVMICRO_2A828217
-#define TVMICRO_2A828217
+#ifndef TVMICRO_1D4CD62B
+#define TVMICRO_1D4CD62B
 /* Four int8 values, at an address that is a multiple of four. */
 #if defined(__GNUC__)
 typedef uint32_t __attribute__((may_alias)) lanes_t;
 #else
 typedef uint32_t lanes_t;
 #endif
-
-UNUSED static inline uint32_t lanes_at(const int8_t *address)
-{
-    return *(const lanes_t *)(const void *)address;
-}
 
 UNUSED static inline uint32_t lanes_max(uint32_t a, uint32_t b)
 {
@@ -76,66 +51,53 @@ UNUSED static inline uint32_t lanes_max(uint32_t a, uint32_t b)
 }
 #endif
 
-NOINLINE static void interleaved_conv_c_8_k1(
-    uint8_t *arena, const int32_t *in, const int32_t *out, int32_t rows, const int8_t *weights, const int32_t *bias,
-    const int32_t *multipliers, const int8_t *shifts)
+NOINLINE static void interleaved_generic_k1(
+    const int8_t *input, int8_t *output, const int8_t *weights, const int32_t *bias, const int32_t *multipliers,
+    const int8_t *shifts)
 {
-    for (int32_t y = 0; y < rows; y++) {
-        int8_t *result = (int8_t *)arena + out[y];
+    for (int32_t y = 0; y < 8; y++) {
+        int32_t t = y * 8;
+        int32_t t27 = y * 256;
         for (int32_t x = 0; x < 8; x++) {
-            const int8_t *taps = weights;
-            for (int32_t c = 0; c < 32; c += 8) {
-                int32_t sum0 = bias[c];
-                int32_t sum1 = bias[c + 1];
-                int32_t sum2 = bias[c + 2];
-                int32_t sum3 = bias[c + 3];
-                int32_t sum4 = bias[c + 4];
-                int32_t sum5 = bias[c + 5];
-                int32_t sum6 = bias[c + 6];
-                int32_t sum7 = bias[c + 7];
-                const int32_t offset = in[y];
-                const int8_t *row = (const int8_t *)arena + offset;
-                sum0 += row[x] * taps[0];
-                sum1 += row[x] * taps[1];
-                sum2 += row[x] * taps[2];
-                sum3 += row[x] * taps[3];
-                sum4 += row[x] * taps[4];
-                sum5 += row[x] * taps[5];
-                sum6 += row[x] * taps[6];
-                sum7 += row[x] * taps[7];
-                taps += 8;
-                sum0 = fixed_rescale(sum0, multipliers[c], shifts[c]);
-                sum0 = sum0 < 0 ? 0 : sum0;
-                sum0 = sum0 > 255 ? 255 : sum0;
-                *result++ = (int8_t)(sum0 - 128);
-                sum1 = fixed_rescale(sum1, multipliers[c + 1], shifts[c + 1]);
-                sum1 = sum1 < 0 ? 0 : sum1;
-                sum1 = sum1 > 255 ? 255 : sum1;
-                *result++ = (int8_t)(sum1 - 128);
-                sum2 = fixed_rescale(sum2, multipliers[c + 2], shifts[c + 2]);
-                sum2 = sum2 < 0 ? 0 : sum2;
-                sum2 = sum2 > 255 ? 255 : sum2;
-                *result++ = (int8_t)(sum2 - 128);
-                sum3 = fixed_rescale(sum3, multipliers[c + 3], shifts[c + 3]);
-                sum3 = sum3 < 0 ? 0 : sum3;
-                sum3 = sum3 > 255 ? 255 : sum3;
-                *result++ = (int8_t)(sum3 - 128);
-                sum4 = fixed_rescale(sum4, multipliers[c + 4], shifts[c + 4]);
-                sum4 = sum4 < 0 ? 0 : sum4;
-                sum4 = sum4 > 255 ? 255 : sum4;
-                *result++ = (int8_t)(sum4 - 128);
-                sum5 = fixed_rescale(sum5, multipliers[c + 5], shifts[c + 5]);
-                sum5 = sum5 < 0 ? 0 : sum5;
-                sum5 = sum5 > 255 ? 255 : sum5;
-                *result++ = (int8_t)(sum5 - 128);
-                sum6 = fixed_rescale(sum6, multipliers[c + 6], shifts[c + 6]);
-                sum6 = sum6 < 0 ? 0 : sum6;
-                sum6 = sum6 > 255 ? 255 : sum6;
-                *result++ = (int8_t)(sum6 - 128);
-                sum7 = fixed_rescale(sum7, multipliers[c + 7], shifts[c + 7]);
-                sum7 = sum7 < 0 ? 0 : sum7;
-                sum7 = sum7 > 255 ? 255 : sum7;
-                *result++ = (int8_t)(sum7 - 128);
+            int32_t t2 = input[t + x] + 3;
+            int32_t t28 = t27 + x * 32;
+            for (int32_t c_outer = 0; c_outer < 8; c_outer++) {
+                int32_t total = 0;
+                int32_t total2 = 0;
+                int32_t total3 = 0;
+                int32_t total4 = 0;
+                total += t2 * weights[c_outer * 4];
+                total2 += t2 * weights[c_outer * 4 + 1];
+                total3 += t2 * weights[c_outer * 4 + 2];
+                total4 += t2 * weights[c_outer * 4 + 3];
+                int64_t t3 = (int64_t)((total + bias[c_outer * 4]) * 2) * (int64_t)multipliers[c_outer * 4] + (int64_t)2147483648;
+                int32_t t4 = (int32_t)(t3 >> (int64_t)32);
+                int64_t t5 = (int64_t)((total2 + bias[c_outer * 4 + 1]) * 2) * (int64_t)multipliers[c_outer * 4 + 1];
+                int32_t t6 = (int32_t)((t5 + (int64_t)2147483648) >> (int64_t)32);
+                int64_t t7 = (int64_t)((total3 + bias[c_outer * 4 + 2]) * 2) * (int64_t)multipliers[c_outer * 4 + 2];
+                int32_t t8 = (int32_t)((t7 + (int64_t)2147483648) >> (int64_t)32);
+                int64_t t9 = (int64_t)((total4 + bias[c_outer * 4 + 3]) * 2) * (int64_t)multipliers[c_outer * 4 + 3];
+                int32_t t10 = (int32_t)((t9 + (int64_t)2147483648) >> (int64_t)32);
+                int32_t t11 = (((t4 + (t4 >> 31)) >> (0 - shifts[c_outer * 4] - 1)) + 1) >> 1;
+                int32_t t12 = t11 - 128;
+                int32_t t13 = t12 < -128 ? -128 : t12;
+                int32_t t14 = 127 < t13 ? 127 : t13;
+                int32_t t15 = ((t6 + (t6 >> 31)) >> (0 - shifts[c_outer * 4 + 1] - 1)) + 1;
+                int32_t t16 = (t15 >> 1) - 128;
+                int32_t t17 = t16 < -128 ? -128 : t16;
+                int32_t t18 = 127 < t17 ? 127 : t17;
+                int32_t t19 = ((t8 + (t8 >> 31)) >> (0 - shifts[c_outer * 4 + 2] - 1)) + 1;
+                int32_t t20 = (t19 >> 1) - 128;
+                int32_t t21 = t20 < -128 ? -128 : t20;
+                int32_t t22 = 127 < t21 ? 127 : t21;
+                int32_t t23 = ((t10 + (t10 >> 31)) >> (0 - shifts[c_outer * 4 + 3] - 1)) + 1;
+                int32_t t24 = (t23 >> 1) - 128;
+                int32_t t25 = t24 < -128 ? -128 : t24;
+                int32_t t26 = 127 < t25 ? 127 : t25;
+                output[t28 + c_outer * 4] = (int8_t)t14;
+                output[t28 + c_outer * 4 + 1] = (int8_t)t18;
+                output[t28 + c_outer * 4 + 2] = (int8_t)t22;
+                output[t28 + c_outer * 4 + 3] = (int8_t)t26;
             }
         }
     }
@@ -143,46 +105,42 @@ NOINLINE static void interleaved_conv_c_8_k1(
 
 NOINLINE static void interleaved_pool_c_4_unrolled_k1(uint8_t *arena, const int32_t *in, const int32_t *out, int32_t rows)
 {
-    const int8_t *const base = (const int8_t *)arena;
+    const int8_t *base = (const int8_t *)arena;
     for (int32_t y = 0; y < rows; y++) {
-        const int32_t *const offsets = in + y * 2;
+        const int32_t *offsets = in + y * 2;
         int8_t *result = (int8_t *)arena + out[y];
-        const int8_t *const row0 = base + offsets[0];
-        const int8_t *const row1 = base + offsets[1];
+        const int8_t *row = base + offsets[0];
+        const int8_t *row_2 = base + offsets[1];
         for (int32_t x = 0; x < 4; x++) {
-            const int32_t left = x * 2;
-            for (int32_t at = left * 32; at < (left + 1) * 32; at += 4, result += 4) {
-                uint32_t best = 0x80808080u;
-                best = lanes_at(&row0[at]);
-                best = lanes_max(best, lanes_at(&row0[at + 32]));
-                best = lanes_max(best, lanes_at(&row1[at]));
-                best = lanes_max(best, lanes_at(&row1[at + 32]));
-                *(lanes_t *)(void *)result = best;
+            int32_t left = x * 2;
+            for (int32_t at = left * 32; at < (left + 1) * 32; at += 4) {
+                uint32_t best = ((const lanes_t *)(const void *)(row + at))[0];
+                best = lanes_max(best, ((const lanes_t *)(const void *)(row + (at + 32)))[0]);
+                best = lanes_max(best, ((const lanes_t *)(const void *)(row_2 + at))[0]);
+                best = lanes_max(best, ((const lanes_t *)(const void *)(row_2 + (at + 32)))[0]);
+                ((lanes_t *)(void *)result)[0] = best;
+                result += 4;
             }
         }
     }
 }
 
 /* Where each row of a tensor lies in the arena, and calls as their step, first row and number of rows. */
-static const int32_t interleaved_rows0[] = {336, 344, 352, 360, 368, 376, 384, 392};
-static const int32_t interleaved_rows1[] = {400, 656, 400, 656, 400, 656, 512, 768};
-static const int32_t interleaved_rows2[] = {0, 128, 256, 384};
-static const uint8_t interleaved_calls3[] = {
-    0, 0, 1, 0, 1, 1, 1, 0, 1, 0, 2, 1, 0, 3, 1, 1, 1, 1, 0, 4, 1, 0, 5, 1, 1, 2, 1, 0, 6, 1, 0, 7, 1, 1, 3, 1,
-};
+static const int32_t interleaved_rows0[] = {0, 256, 512, 768, 1024, 1280, 1536, 1792};
+static const int32_t interleaved_rows1[] = {2048, 2176, 2304, 2432};
 
 /* layer 0, CONV: conv0 */
-static void interleaved_step0(uint8_t *arena, int32_t first, int32_t rows)
+static void interleaved_step0(uint8_t *arena, int32_t first UNUSED, int32_t rows UNUSED)
 {
-    interleaved_conv_c_8_k1(arena, interleaved_rows0 + first, interleaved_rows1 + first, rows,
-        interleaved_constant0, interleaved_constant1, interleaved_constant2, interleaved_constant3);
+    interleaved_generic_k1((int8_t *)(arena + 2048), (int8_t *)arena, interleaved_constant0,
+        interleaved_constant1, interleaved_constant2, interleaved_constant3);
     BARRIER;
 }
 
 /* layer 1, MAX_POOL: max_pool1 */
 static void interleaved_step1(uint8_t *arena, int32_t first, int32_t rows)
 {
-    interleaved_pool_c_4_unrolled_k1(arena, interleaved_rows1 + first * 2, interleaved_rows2 + first, rows);
+    interleaved_pool_c_4_unrolled_k1(arena, interleaved_rows0 + first * 2, interleaved_rows1 + first, rows);
     BARRIER;
 }
 
@@ -190,32 +148,20 @@ void interleaved_init(void *arena UNUSED)
 {
 }
 
-/* These steps take turns, so that only a few rows of the tensors between them exist at once. */
-static void interleaved_steps0_to_1(uint8_t *arena)
-{
-    for (int32_t at = 0; at < 36; at += 3) {
-        int32_t first = interleaved_calls3[at + 1];
-        int32_t rows = interleaved_calls3[at + 2];
-        switch (interleaved_calls3[at]) {
-        case 0: interleaved_step0(arena, first, rows); break;
-        case 1: interleaved_step1(arena, first, rows); break;
-        }
-    }
-}
-
 void interleaved_run(void *arena)
 {
-    interleaved_steps0_to_1(arena);
+    interleaved_step0(arena, 0, 1);
+    interleaved_step1(arena, 0, 4);
 }
 
 int8_t *interleaved_input0(void *arena)
 {
-    return (int8_t *)((uint8_t *)arena + 336);
+    return (int8_t *)((uint8_t *)arena + 2048);
 }
 
 int8_t *interleaved_output0(void *arena)
 {
-    return (int8_t *)(uint8_t *)arena;
+    return (int8_t *)((uint8_t *)arena + 2048);
 }
 
 /* What follows in this translation unit finds things as they were. */

@@ -6,10 +6,10 @@ from tests.kernels import cases
 from tests.kernels.harness import check_steps, step_for
 from tvmicro import boards, kernels
 from tvmicro.graph import Node, Quantization, Tensor, ops
-from tvmicro.kernels.portable.convolution import PortableDepthwise
-from tvmicro.kernels.portable.mean import PortableMean
-from tvmicro.kernels.portable.pool import PortablePool
-from tvmicro.kernels.portable.softmax import PortableSoftmax
+from tvmicro.kernels.int8_c.convolution import PortableDepthwise
+from tvmicro.kernels.int8_c.mean import PortableMean
+from tvmicro.kernels.int8_c.pool import PortablePool
+from tvmicro.kernels.int8_c.softmax import PortableSoftmax
 
 
 def tensor(shape, scale=0.1, zero_point=3):

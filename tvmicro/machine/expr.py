@@ -1,6 +1,7 @@
 """Typed expressions, for functions that a C compiler finishes. Python's operators build them, and drop idle terms."""
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 from tvmicro.machine.operands import Region, Unit
@@ -12,25 +13,38 @@ ATOM, UNARY, PRODUCT, SUM, SHIFT, RELATION, BITWISE, LOGIC, CHOICE = range(9)
 class Operation(NamedTuple):
     text: str  # with {} for each operand
     binding: int
-    unit: Unit | None = Unit.ALU  # None where it takes no instruction
+
+
+class External(NamedTuple):
+    """A function of values that is defined elsewhere, with the operations that one call does."""
+
+    name: str
+    work: tuple[tuple[Unit, float], ...] = ()
+    stack: int = 0
 
 
 OPERATIONS = {
-    "name": Operation("", ATOM, None),
-    "symbol": Operation("", ATOM, None),
-    "constant": Operation("", ATOM, None),
-    "load": Operation("{}[{}]", ATOM, Unit.LOAD),
-    "cast": Operation("{}", UNARY, None),
+    "name": Operation("", ATOM),
+    "symbol": Operation("", ATOM),
+    "constant": Operation("", ATOM),
+    "load": Operation("{}[{}]", ATOM),
+    "cast": Operation("{}", UNARY),
+    "reinterpret": Operation("{}", ATOM),  # the same bits as another type
+    "call": Operation("", ATOM),  # of an `External`, with any number of operands
+    "~": Operation("~{}", UNARY),
     "not": Operation("!{}", UNARY),
-    "*": Operation("{} * {}", PRODUCT, Unit.MULTIPLY),
-    **{op: Operation(f"{{}} {op} {{}}", PRODUCT, Unit.DIVIDE) for op in "/%"},
+    "*": Operation("{} * {}", PRODUCT),
+    **{op: Operation(f"{{}} {op} {{}}", PRODUCT) for op in "/%"},
     **{op: Operation(f"{{}} {op} {{}}", SUM) for op in "+-"},
     **{op: Operation(f"{{}} {op} {{}}", SHIFT) for op in ("<<", ">>")},
     **{op: Operation(f"{{}} {op} {{}}", RELATION) for op in ("<", "<=", ">", ">=", "==", "!=")},
     **{op: Operation(f"{{}} {op} {{}}", BITWISE) for op in "&|^"},
-    **{op: Operation(f"{{}} {op} {{}}", LOGIC, Unit.BRANCH) for op in ("&&", "||")},
+    **{op: Operation(f"{{}} {op} {{}}", LOGIC) for op in ("&&", "||")},
     "select": Operation("{} ? {} : {}", CHOICE),
 }
+_ARITY = {op: operation.text.count("{}") for op, operation in OPERATIONS.items()}
+_RANKS = {type: rank for rank, type in enumerate((INDEX, "uint32_t", "ptrdiff_t", "int64_t", "uint64_t", "float"))}
+_NARROW = {BOOL, "int8_t", "uint8_t", "int16_t", "uint16_t"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,11 +54,11 @@ class Expr:
     op: str
     type: str
     operands: tuple["Expr", ...] = ()
-    detail: str | int | float = ""  # a variable's name, or a constant's value
+    detail: str | int | float | External = ""  # a variable's name, a constant's value, or what is called
     region: Region = Region.ARENA
 
     def __post_init__(self) -> None:
-        if self.op not in OPERATIONS or OPERATIONS[self.op].text.count("{}") != len(self.operands):
+        if _ARITY.get(self.op) != len(self.operands) and self.op != "call":
             raise TypeError(f"no operation {self.op!r} takes {len(self.operands)} operands")
 
     @property
@@ -59,12 +73,12 @@ class Expr:
     def __add__(self, other: "Term") -> "Expr":
         addend = expr(other)
         if addend.number is None:
-            return addend if self.number == 0 else _binary("+", self, addend)
+            return addend if self.number == 0 else binary("+", self, addend)
         base, total = _without_constant(self)
         total += addend.number
         if base is None:
             return expr(total)
-        return _binary("+" if total > 0 else "-", base, expr(abs(total))) if total else base
+        return binary("+" if total > 0 else "-", base, expr(abs(total))) if total else base
 
     def __radd__(self, other: int) -> "Expr":
         return self + other
@@ -73,7 +87,7 @@ class Expr:
         subtrahend = expr(other)
         if subtrahend.is_pointer:
             return Expr("-", "ptrdiff_t", (self, subtrahend))
-        return _binary("-", self, subtrahend) if subtrahend.number is None else self + -subtrahend.number
+        return binary("-", self, subtrahend) if subtrahend.number is None else self + -subtrahend.number
 
     def __rsub__(self, other: int) -> "Expr":
         return expr(other) - self
@@ -82,7 +96,9 @@ class Expr:
         factor = expr(other)
         if self.number is not None and factor.number is not None:
             return expr(self.number * factor.number)
-        return self if factor.number == 1 else factor if factor.number == 0 else _binary("*", self, factor)
+        if self.number in (0, 1) and factor.type == INDEX:
+            return factor * self
+        return self if factor.number == 1 else factor if factor.number == 0 else binary("*", self, factor)
 
     def __rmul__(self, other: int) -> "Expr":
         return self * other
@@ -91,12 +107,30 @@ class Expr:
         """Of a value that is not negative, like `%`."""
         if self.number is not None:
             return expr(self.number // divisor)
-        return self if divisor == 1 else _binary("/", self, expr(divisor))
+        return self if divisor == 1 else binary("/", self, expr(divisor))
 
     def __mod__(self, divisor: int) -> "Expr":
         if self.number is not None or divisor == 1:
             return expr((self.number or 0) % divisor)
-        return _binary("%", self, expr(divisor))
+        return binary("%", self, expr(divisor))
+
+    def __lshift__(self, bits: "Term") -> "Expr":
+        return self if expr(bits).number == 0 else binary("<<", self, bits)
+
+    def __rshift__(self, bits: "Term") -> "Expr":
+        return self if expr(bits).number == 0 else binary(">>", self, bits)
+
+    def __and__(self, other: "Term") -> "Expr":
+        return binary("&", self, other)
+
+    def __or__(self, other: "Term") -> "Expr":
+        return binary("|", self, other)
+
+    def __xor__(self, other: "Term") -> "Expr":
+        return binary("^", self, other)
+
+    def __invert__(self) -> "Expr":
+        return Expr("~", _common_type(self, self), (self,))
 
     def __lt__(self, other: "Term") -> "Expr":
         return condition("<", self, other)
@@ -136,6 +170,14 @@ def expr(term: Term) -> Expr:
     return term if isinstance(term, Expr) else Expr("constant", INDEX, detail=int(term))
 
 
+def constant(value: float, type: str) -> Expr:
+    return Expr("constant", type, detail=float(value) if type == "float" else int(value))
+
+
+def call(function: External, type: str, *arguments: Term) -> Expr:
+    return Expr("call", type, tuple(map(expr, arguments)), function)
+
+
 def variable(name: str, type: str = INDEX, region: Region = Region.ARENA) -> Expr:
     return Expr("name", type, detail=name, region=region)
 
@@ -156,9 +198,13 @@ def condition(op: str, first: Term, second: Term) -> Expr:
     return Expr(op, BOOL, (expr(first), expr(second)))
 
 
+def all_of(*tests: Expr) -> Expr:
+    return reduce(lambda first, second: condition("&&", first, second), tests)
+
+
 def select(test: Expr, chosen: Term, otherwise: Term) -> Expr:
     first, second = expr(chosen), expr(otherwise)
-    return Expr("select", first.type, (test, first, second), region=first.region)
+    return Expr("select", _common_type(first, second), (test, first, second), region=first.region)
 
 
 def minimum(first: Term, second: Term) -> Expr:
@@ -166,10 +212,25 @@ def minimum(first: Term, second: Term) -> Expr:
     return select(a < b, a, b) if a.number is None or b.number is None else expr(min(a.number, b.number))
 
 
-def _binary(op: str, first: Expr, second: Expr) -> Expr:
-    if second.is_pointer:
+def maximum(first: Term, second: Term) -> Expr:
+    a, b = expr(first), expr(second)
+    return select(a < b, b, a) if a.number is None or b.number is None else expr(max(a.number, b.number))
+
+
+def binary(op: str, first: Term, second: Term) -> Expr:
+    """Just as it is written, and of the type that C gives it."""
+    a, b = expr(first), expr(second)
+    if OPERATIONS[op].binding == RELATION:
+        return condition(op, a, b)
+    if b.is_pointer:
         raise TypeError(f"a pointer cannot stand to the right of {op}")
-    return Expr(op, first.type, (first, second), region=first.region)
+    return Expr(op, _common_type(a, a if op in ("<<", ">>") else b), (a, b), region=a.region)
+
+
+def _common_type(first: Expr, second: Expr) -> str:
+    """Pointers and vectors outrank the scalars."""
+    a, b = (INDEX if type in _NARROW else type for type in (first.type, second.type))
+    return b if _RANKS.get(b, len(_RANKS)) > _RANKS.get(a, len(_RANKS)) else a
 
 
 def _without_constant(value: Expr) -> tuple[Expr | None, int]:

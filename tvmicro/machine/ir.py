@@ -40,7 +40,7 @@ class Instr:
 
 
 class Declare(NamedTuple):
-    """A variable. With a `length` it is an array, which expressions see as a pointer."""
+    """A variable. With a `length` it is an array in its region, which expressions see as a pointer."""
 
     variable: Expr
     value: Expr | None = None

@@ -9,7 +9,7 @@ from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
-from tvmicro.machine.compiled import Tally, tally
+from tvmicro.machine.compiled import Tally
 from tvmicro.machine.expr import Expr
 from tvmicro.machine.ir import Block, Call, Function, If, Instr, Linkage, Loop, Statement, Switch, walk, with_callees
 from tvmicro.machine.operands import Region, Unit
@@ -45,7 +45,7 @@ class Price(NamedTuple):
 
 class _Work(NamedTuple):
     cycles: Cycles = Cycles()
-    size: int = 0  # of its own code
+    size: float = 0  # of its own code
     code: float = 0  # bytes of its own code that usually run
     callees: frozenset[Function] = frozenset()
     weights: float = 0  # distinct bytes
@@ -64,12 +64,12 @@ def price(function: Function, target: Target, rows: float = 1) -> Price:
     """Of one call with empty caches. `rows` is the share of its trips that a loop by rows makes."""
     reached = [callee for callee in with_callees(function) if callee.linkage is not Linkage.ELSEWHERE]
     size = sum(_called(callee, target, 1).size for callee in reached)
-    return Price(_called(function, target, rows).cycles, size, _stack(function))
+    return Price(_called(function, target, rows).cycles, round(size), stack_bound(function))
 
 
-def _stack(function: Function) -> int:
+def stack_bound(function: Function) -> int:
     calls = () if function.isa else (s for s in walk(function.body) if isinstance(s, Call))
-    return function.stack + max((_stack(call.function) for call in calls), default=0)
+    return function.stack + max((stack_bound(call.function) for call in calls), default=0)
 
 
 @lru_cache(maxsize=4096)
@@ -98,7 +98,7 @@ def _compiled(counted: Tally, target: Target) -> _Work:
     return _from_flash(cycles, counted.size, counted.weight_bytes, target)
 
 
-def _from_flash(cycles: Cycles, size: int, weights: float, target: Target) -> _Work:
+def _from_flash(cycles: Cycles, size: float, weights: float, target: Target) -> _Work:
     """Weights are taken to be read in order. A prefetch hides as much of the wait as the core has work for."""
     chip = target.chip
     reads = size / chip.flash_width
@@ -132,7 +132,7 @@ class _Walker(NamedTuple):
                 work = work.then(self.block(body), 1 / len(statement.cases))
             return work
         assert not isinstance(statement, Instr)
-        work = _compiled(tally(statement), self.target)
+        work = _compiled(Tally(statement, self.target.core), self.target)
         if isinstance(statement, Call):
             callee = _called(statement.function, self.target, self.rows)
             return work.then(callee._replace(size=0, code=0, callees=callee.callees | {statement.function}))

@@ -7,15 +7,14 @@ with code.each("i", count, trips=8) as i:
 function = code.finish()
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from tvmicro.machine.compiled import frame
 from tvmicro.machine.expr import INDEX, Expr, Term, declared, expr, variable
-from tvmicro.machine.ir import Assign, Block, Call, Declare, Function, If, Linkage, Loop, Statement, walk
+from tvmicro.machine.ir import Assign, Call, Declare, Function, If, Linkage, Loop, Statement
 from tvmicro.machine.operands import Region
-
-_FRAME = 64  # saved registers, spills and outgoing arguments
-_VARIABLE = 8  # what each may take besides, when the compiler does not optimise
 
 
 class Source:
@@ -24,12 +23,14 @@ class Source:
         self.arguments = tuple(declared(p) if isinstance(p, str) else p for p in parameters)
         self._block: list[Statement] = []
 
-    def add(self, statement: Statement) -> None:
-        self._block.append(statement)
+    def add(self, *statements: Statement) -> None:
+        self._block += statements
 
     def let(self, name: str, value: Term, type: str | None = None) -> Expr:
-        """A new variable, of the value's type unless one is given."""
-        start = expr(value)
+        """A new variable, of the value's type unless one is given. A name that the block has gets a number."""
+        start, taken = expr(value), {s.variable.detail for s in self._block if isinstance(s, Declare)}
+        if name in taken:
+            name = next(other for n in itertools.count(2) if (other := f"{name}_{n}") not in taken)
         self.add(Declare(made := variable(name, type or start.type, start.region), start))
         return made
 
@@ -112,9 +113,6 @@ class Source:
 
     def finish(self, returns: str = "void", linkage: Linkage = Linkage.PRIVATE) -> Function:
         body = tuple(self._block)
-        return Function(self._name, self.arguments, body, self._purpose, None, _frame(body), returns, linkage)
-
-
-def _frame(body: Block) -> int:
-    declarations = (s.start if isinstance(s, Loop) else s for s in walk(body))
-    return _FRAME + sum(_VARIABLE + 4 * d.length for d in declarations if isinstance(d, Declare))
+        return Function(
+            self._name, self.arguments, body, self._purpose, None, frame(self.arguments, body), returns, linkage
+        )

@@ -6,12 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tvmicro.ctext import c_type
+from tvmicro.machine import expr as machine
+from tvmicro.machine.ir import Function, Linkage, Opaque
+from tvmicro.machine.operands import Unit
 from tvmicro.te.errors import DefinitionError
 from tvmicro.te.expr import const
 from tvmicro.te.syntax import constant
 from tvmicro.te.tensor import Tensor
 
 Argument = Tensor | type[int] | int | float
+_GUESSED_OPERATIONS = 20  # for each element
 
 
 @dataclass(frozen=True)
@@ -46,14 +50,17 @@ class CFunction:
             )
         return text
 
+    def stand_in(self, name: str, arguments: Sequence[machine.Expr]) -> Function:
+        """What a call of it with these arguments is priced by."""
+        elements = sum(parameter.size for parameter in self.parameters if isinstance(parameter, Tensor))
+        work = Opaque("", {Unit.ALU: _GUESSED_OPERATIONS * elements})
+        return Function(name, tuple(arguments), (work,), stack=self.stack, linkage=Linkage.ELSEWHERE)
 
-def argument_type(argument: Argument) -> str:
-    """Ready to have a name appended."""
+
+def passed(argument: Argument, name: str, is_input: bool = False) -> machine.Expr:
+    """A number as it is, and anything else as a parameter of that name."""
+    if isinstance(argument, int | float):
+        return constant(const(argument, "float32" if isinstance(argument, float) else "int32"))
     if isinstance(argument, Tensor):
-        return f"{c_type(argument.dtype)} *"
-    return "float " if isinstance(argument, float) else "int32_t "
-
-
-def fixed_argument(argument: Argument) -> str:
-    assert isinstance(argument, int | float)
-    return constant(const(argument, "float32" if isinstance(argument, float) else "int32")).code
+        return machine.variable(name, f"{'const ' if is_input else ''}{c_type(argument.dtype)} *")
+    return machine.variable(name)

@@ -1,79 +1,41 @@
-"""Turns tensors into the loops of one C function."""
+"""Turns tensors into the loops of one function."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tvmicro.ctext import c_type
+from tvmicro.machine import expr as machine
+from tvmicro.machine import library
+from tvmicro.machine.ir import Assign, Block, Call
+from tvmicro.machine.operands import Region
 from tvmicro.te import syntax
-from tvmicro.te.arithmetic import BOOL, INT64, MATH
+from tvmicro.te.arithmetic import BOOL
 from tvmicro.te.bounds import check_bounds
 from tvmicro.te.errors import DefinitionError, ScheduleError
 from tvmicro.te.expr import Axis, Expr, as_expr, conjuncts, substitute, walk
 from tvmicro.te.schedule import Config, Nest, arrange, reductions
-from tvmicro.te.syntax import Names, Text
+from tvmicro.te.syntax import Names
 from tvmicro.te.tensor import Routine, Scan, Stage, Tensor, ancestry, copy_stage, dependencies, flat_index
 from tvmicro.te.writer import Binding, Writer, linear_terms, points
 
 _SHORTEST_BLOCK_COPY = 16
-_FRAME_BYTES = 96
 
 
 @dataclass(frozen=True)
 class Body:
-    """The statements of a function. `buffers` names every array in them; `temporaries` are left to its wrapper."""
+    """The statements of a function, with a pointer for each array. Its wrapper provides the last two kinds."""
 
-    lines: Sequence[str]
-    buffers: Mapping[Tensor, str]
-    used: frozenset[Tensor]
+    statements: Block
+    buffers: Mapping[Tensor, machine.Expr]
+    constants: Sequence[Tensor]
     temporaries: Sequence[Tensor]
-
-    def pointer(self, tensor: Tensor) -> str:
-        is_input = tensor.is_placeholder or tensor.data is not None
-        return f"{'const ' * is_input}{c_type(tensor.dtype)} *{self.buffers[tensor]}"
 
 
 def write_body(arguments: Sequence[Tensor], config: Config) -> Body:
     """Computes those of `arguments` that are not placeholders."""
     return _Function(arguments, config).write()
-
-
-def temporaries(arguments: Sequence[Tensor], config: Config) -> Sequence[Tensor]:
-    """Those that `write_body` lists, without the work of writing."""
-    tensors = ancestry(arguments)
-    finals = [final for tensor in tensors if tensor.scan for final in tensor.scan.finals]
-    computed = [tensor for tensor in tensors if not tensor.is_placeholder and tensor.data is None]
-    found = [tensor for tensor in dict.fromkeys(computed + finals) if tensor not in arguments]
-    for stage, nest in _nests(tensors, config):
-        found += _totals(stage.body, nest).values()
-    return found
-
-
-def stack_bound(arguments: Sequence[Tensor], config: Config) -> int:
-    """Unoptimised code needs the most: a slot for every named value, and more for 64-bit arithmetic."""
-    tensors = ancestry(arguments)
-    frame, callee = _FRAME_BYTES + 4 * len(tensors), _FRAME_BYTES * any(tensor.routine for tensor in tensors)
-    for stage, nest in _nests(tensors, config):
-        nodes = [node for node in walk([stage.body]) if node.op != "const"]
-        copies = math.prod(loop.extent for loop in nest.unrolled)
-        frame += 4 * len(nest.loops) + copies * sum(12 if node.dtype == INT64 else 2 for node in nodes)
-        # An optimiser may unroll a short reduction, and then spill its 64-bit terms.
-        frame += 32 * copies * sum(node.dtype == INT64 and bool(node.axes & nest.reducing) for node in nodes)
-        callee = max([callee, *map(_library_stack, nodes)])
-    return frame + callee
-
-
-def _library_stack(node: Expr) -> int:
-    if node.op in ("sin", "cos"):
-        return 640  # newlib needs this much to reduce a large angle
-    return 200 if node.op in MATH or (node.op in ("//", "%") and node.dtype == INT64) else 0
-
-
-def _nests(tensors: Sequence[Tensor], config: Config) -> Iterator[tuple[Stage, Nest]]:
-    for tensor in tensors:
-        yield from ((stage, _arrange(tensor, stage, config)) for stage in tensor.stages if not stage.is_empty)
 
 
 def _arrange(tensor: Tensor, stage: Stage, config: Config) -> Nest:
@@ -100,17 +62,23 @@ class _Function:
         self.steps: set[Axis] = set()
 
     def write(self) -> Body:
-        for tensor in [*self.arguments, *(tensor for tensor in self.tensors if tensor.data is not None)]:
-            self.writer.buffers.setdefault(tensor, self.writer.names.fresh(tensor.name))
+        writer, constants = self.writer, [tensor for tensor in self.tensors if tensor.data is not None]
+        for tensor in dict.fromkeys([*self.arguments, *constants]):
+            writer.buffers[tensor] = self.pointer(tensor)
         for tensor in self.arguments:
             self.produce(tensor)
-        writer = self.writer
-        used = frozenset(tensor for tensor, name in writer.buffers.items() if name in writer.used)
-        return Body(writer.block.lines, writer.buffers, used, self.temporaries)
+        used = ([t for t in tensors if writer.buffers[t] in writer.used] for tensors in (constants, self.temporaries))
+        return Body(tuple(writer.block.statements), writer.buffers, *used)
+
+    def pointer(self, tensor: Tensor) -> machine.Expr:
+        is_constant = tensor.data is not None
+        qualifier = "const " if is_constant or (tensor.is_placeholder and tensor in self.arguments) else ""
+        name, region = self.writer.names.fresh(tensor.name), Region.WEIGHTS if is_constant else Region.ARENA
+        return machine.variable(name, f"{qualifier}{c_type(tensor.dtype)} *", region)
 
     def allocate(self, tensor: Tensor) -> None:
         if tensor not in self.writer.buffers:
-            self.writer.buffers[tensor] = self.writer.names.fresh(tensor.name)
+            self.writer.buffers[tensor] = self.pointer(tensor)
             self.temporaries.append(tensor)
 
     def produce(self, tensor: Tensor) -> None:
@@ -134,8 +102,8 @@ class _Function:
 
     def call(self, tensor: Tensor, routine: Routine) -> None:
         elements = [*routine.elements, tensor[(0,) * tensor.ndim]]
-        pointers = [f"&{self.writer.element(element.detail, element.args)}" for element in elements]
-        self.writer.line(f"{routine.name}({', '.join([*pointers, *map(str, routine.numbers)])});")
+        pointers = [self.writer.pointer(element.detail, element.args) for element in elements]
+        self.writer.add(Call(routine.function, (*pointers, *map(machine.expr, routine.numbers))))
 
     def scan(self, scan: Scan) -> None:
         changing = set(scan.states)
@@ -184,17 +152,18 @@ class _Function:
                 self.compute(tensor, replace(stage, indices=indices, body=nest.rewrite(stage.body)), nest)
 
     def move_blocks(self, tensor: Tensor, stage: Stage) -> bool:
-        if not (found := block_move(tensor, stage)):
+        if not (found := _block_move(tensor, stage)):
             return False
         outer, length = found
         start: Binding = {axis: as_expr(0) for axis in stage.axes[outer:]}
         for binding in self.writer.nest(stage.axes[:outer], start):
-            target = self.writer.element(tensor, [substitute(index, binding) for index in stage.indices])
+            target = self.writer.pointer(tensor, [substitute(index, binding) for index in stage.indices])
             if stage.body.op == "const":
-                self.writer.line(f"memset(&{target}, {_bytes_of(stage.body)[0]}, {length});")
+                function, source = library.memset(length), machine.expr(_bytes_of(stage.body)[0])
             else:
-                source = self.writer.element(stage.body.detail, [substitute(arg, binding) for arg in stage.body.args])
-                self.writer.line(f"memcpy(&{target}, &{source}, {length});")
+                indices = [substitute(index, binding) for index in stage.body.args]
+                function, source = library.memcpy(length), self.writer.pointer(stage.body.detail, indices)
+            self.writer.add(Call(function, (target, source, machine.expr(length))))
         return True
 
     def compute(self, tensor: Tensor, stage: Stage, nest: Nest) -> None:
@@ -215,26 +184,26 @@ class _Function:
     def reduce_in_memory(
         self, node: Expr, totals: Tensor, tile: Sequence[Axis], loops: Sequence[Axis], outer: Binding
     ) -> None:
-        def total(binding: Binding) -> str:
+        def total(binding: Binding) -> machine.Expr:
             return self.writer.element(totals, [binding.get(loop, loop) for loop in tile])
 
         for inner in self.writer.nest(tile, outer):
-            self.writer.line(f"{total(inner)} = {syntax.constant(node.detail.identity(node.dtype)).code};")
+            self.writer.add(Assign(total(inner), syntax.constant(node.detail.identity(node.dtype))))
         for inner in self.writer.nest(loops, outer):
-            self.writer.accumulate([(node, Text(total(inner)))], inner, conjuncts(node.args[1]))
+            self.writer.accumulate([(node, total(inner))], inner, conjuncts(node.args[1]))
 
     def store(self, tensor: Tensor, stage: Stage, lanes: Sequence[Binding]) -> None:
         values = self.writer.values([substitute(stage.body, lane) for lane in lanes])
         for lane, value in zip(lanes, values, strict=True):
             target = self.writer.element(tensor, [substitute(index, lane) for index in stage.indices])
-            self.writer.line(f"{target} = {value.code};")
+            self.writer.add(Assign(target, value))
 
 
 def _bytes_of(constant: Expr) -> bytes:
     return np.array(constant.detail, constant.dtype).tobytes()
 
 
-def block_move(tensor: Tensor, stage: Stage) -> tuple[int, int] | None:
+def _block_move(tensor: Tensor, stage: Stage) -> tuple[int, int] | None:
     """For a copy or a fill of long runs: how many axes stay loops, and the bytes in a run."""
     body, accesses = stage.body, [flat_index(tensor.shape, stage.indices)]
     if body.op == "load" and body.dtype != BOOL:

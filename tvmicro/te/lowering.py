@@ -2,18 +2,24 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tvmicro.ctext import c_type, initializer
+from tvmicro.machine import expr as machine
+from tvmicro.machine.ir import Declare, Linkage
+from tvmicro.machine.operands import Region
+from tvmicro.machine.price import stack_bound
+from tvmicro.machine.render.c import c_text
+from tvmicro.machine.source import Source
 from tvmicro.module import Function, Module, Parameter
 from tvmicro.resources import render
 from tvmicro.te.arithmetic import INT32, Array
-from tvmicro.te.c_function import Argument, CFunction, argument_type, fixed_argument
+from tvmicro.te.c_function import Argument, CFunction, passed
 from tvmicro.te.errors import DefinitionError, ScheduleError
 from tvmicro.te.interpreter import Interpreter
-from tvmicro.te.loops import stack_bound, write_body
+from tvmicro.te.loops import write_body
 from tvmicro.te.schedule import Config, choices_in
 from tvmicro.te.tensor import Tensor, ancestry
 
@@ -97,32 +103,25 @@ def lower(name: str, definition: Definition) -> Module:
 
 def _wrap(symbol: str, callee: str, function: CFunction) -> str:
     source = function.checked_text(callee)
-    parameters: list[str] = []
-    arguments = []
-    for parameter in function.parameters:
-        if isinstance(parameter, int | float):
-            arguments.append(fixed_argument(parameter))
-        else:
-            arguments.append(f"arg{len(parameters)}")
-            parameters.append(argument_type(parameter) + arguments[-1])
-    return render(
-        "te/c_function.c.j2", source=source, symbol=symbol, callee=callee, parameters=parameters, arguments=arguments
-    )
+    arguments = [passed(parameter, f"arg{n}") for n, parameter in enumerate(function.parameters)]
+    code = Source(symbol, [argument for argument in arguments if argument.op == "name"])
+    code.call(function.stand_in(callee, arguments), *arguments)
+    return render("te/function.c.j2", source=source, function=c_text(code.finish(linkage=Linkage.PUBLIC)))
 
 
 def _define(symbol: str, bound: Bound) -> tuple[str, int]:
     """Large temporaries are static, so that the linker sees whether they fit."""
     body = write_body(bound.arguments, bound.config)
-    lines = [f"(void){body.buffers[tensor]};" for tensor in bound.arguments if tensor not in body.used]
-    on_stack = 0
-    for tensor, name in body.buffers.items():
-        array = f"{c_type(tensor.dtype)} {name}[{max(tensor.size, 1)}]"
-        if tensor in body.used and tensor.data is not None:
-            lines += f"static const {array} = {initializer(tensor.data)};".splitlines()
-        elif tensor in body.used and tensor in body.temporaries:
-            fits = on_stack + tensor.nbytes <= _MOST_BYTES_ON_STACK
-            on_stack += (tensor.nbytes + 8) * fits
-            lines.append(f"{'' if fits else 'static '}{array};")
-    parameters = [body.pointer(tensor) for tensor in bound.arguments]
-    source = render("te/function.c.j2", symbol=symbol, parameters=parameters, lines=[*lines, *body.lines])
-    return source, stack_bound(bound.arguments, bound.config) + on_stack
+    code, on_stack = Source(symbol, [body.buffers[tensor] for tensor in bound.arguments]), 0
+    for tensor in body.constants:
+        assert tensor.data is not None
+        values = machine.Expr("constant", c_type(tensor.dtype), detail=initializer(tensor.data))
+        code.add(Declare(body.buffers[tensor], values, max(tensor.size, 1)))
+    for tensor in body.temporaries:
+        array = body.buffers[tensor]
+        if on_stack + tensor.nbytes <= _MOST_BYTES_ON_STACK:
+            array, on_stack = replace(array, region=Region.STACK), on_stack + tensor.nbytes + 8
+        code.add(Declare(array, length=max(tensor.size, 1)))
+    code.add(*body.statements)
+    function = code.finish(linkage=Linkage.PUBLIC)
+    return render("te/function.c.j2", source="", function=c_text(function)), stack_bound(function)

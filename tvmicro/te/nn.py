@@ -8,7 +8,7 @@ from tvmicro.te.arithmetic import FLOAT32, INT32
 from tvmicro.te.errors import DefinitionError
 from tvmicro.te.expr import Axis, Expr
 from tvmicro.te.functions import reduce_axis
-from tvmicro.te.schedule import Choice, Reorder, Split, Step, Unroll, reductions
+from tvmicro.te.schedule import Choice, Reorder, Split, Transform, Unroll, reductions
 from tvmicro.te.tensor import Tensor, as_shape, compute
 
 Pair = int | Sequence[int]
@@ -23,7 +23,7 @@ def _tile(name: str, extent: int, options: Sequence[int]) -> Choice:
     return Choice(name, [size for size in options if size <= max(extent, 1)])
 
 
-def _scheduled(layer: Tensor, schedule: Sequence[Step]) -> Tensor:
+def _scheduled(layer: Tensor, schedule: Sequence[Transform]) -> Tensor:
     """A sum over nothing, or over padding alone, has no loops left to schedule."""
     return layer.scheduled(*schedule) if reductions([layer.stages[0].body]) else layer
 
@@ -45,7 +45,7 @@ def dense(data: Tensor, weights: Tensor, bias: Tensor | None = None, name: str =
         total = functions.sum(_widened(data[row, k]) * _widened(weights[unit, k]), k)
         return total if bias is None else total + bias[unit]
 
-    schedule: list[Step] = [
+    schedule: list[Transform] = [
         Split("row", _tile(f"{name}.rows", batch, (2, 1, 4))),
         Split("unit", _tile(f"{name}.units", units, (4, 2, 1, 8))),
         Split("k", _tile(f"{name}.unroll", depth, [1, *(step for step in (2, 4, 8) if depth % step == 0)])),
@@ -109,7 +109,7 @@ def conv2d(
         return total if bias is None else total + bias[c]
 
     inner = "ky kx kc.outer kc.inner c.inner"
-    schedule: list[Step] = [
+    schedule: list[Transform] = [
         Split("c", _tile(f"{name}.channels", units, (4, 2, 1, 8))),
         Split("kc", _tile(f"{name}.unroll", depth, [1, *(step for step in (2, 3, 4) if depth % step == 0)])),
         Reorder(Choice(f"{name}.order", [f"n y x c.outer {inner}", f"n c.outer y x {inner}"])),

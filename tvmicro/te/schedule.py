@@ -42,11 +42,11 @@ class Unroll:
     axes: str | Choice
 
 
-Step = Split | Reorder | Unroll
+Transform = Split | Reorder | Unroll
 
 
-def choices_in(schedule: Iterable[Step]) -> list[Choice]:
-    steps = [step for step in schedule if isinstance(step, Step)]
+def choices_in(schedule: Iterable[Transform]) -> list[Choice]:
+    steps = [step for step in schedule if isinstance(step, Transform)]
     return [value for step in steps for value in vars(step).values() if isinstance(value, Choice)]
 
 
@@ -129,7 +129,7 @@ def reductions(roots: Iterable[Expr]) -> list[Expr]:
     return [node for node in unconditional(roots) if node.op == "reduce"]
 
 
-def arrange(axes: Sequence[Axis], body: Expr, schedule: Sequence[Step], config: Config) -> Nest:
+def arrange(axes: Sequence[Axis], body: Expr, schedule: Sequence[Transform], config: Config) -> Nest:
     def chosen(value: Any) -> Any:
         return config.get(value.name, value.options[0]) if isinstance(value, Choice) else value
 

@@ -1,30 +1,23 @@
-"""One operation as C that is defined for all its operands."""
+"""One operation as a machine's expression that is defined for all its operands."""
 
 import re
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
-from tvmicro.ctext import c_type, literal
-from tvmicro.te.arithmetic import BOOL, COMPARISONS, FLOAT32, INT64, LIMITS, MATH, DType
+from tvmicro.ctext import c_type
+from tvmicro.machine import expr as machine
+from tvmicro.machine import library
+from tvmicro.te.arithmetic import BOOL, FLOAT32, INT64, LIMITS, MATH, DType
 from tvmicro.te.expr import Expr, binary, select
 
-ATOM, UNARY, PRODUCT, SUM, RELATION, OTHER = range(6)
-_BINDING = {"*": PRODUCT, "/": PRODUCT, "//": PRODUCT, "%": PRODUCT, "+": SUM, "-": SUM}
+Lowerer = Callable[[Expr], machine.Expr]
+
 _RESERVED = re.compile(
     "auto|asm|bool|break|case|char|const|continue|default|do|double|else|enum|errno|extern|false|float|for|goto|if|"
     "inline|int|linux|long|memcpy|memset|register|restrict|return|short|signed|sizeof|static|struct|switch|true|"
     rf"typedef|typeof|union|unix|unsigned|void|volatile|while|scratch|.*_t|({'|'.join(MATH)})f"
 )
-
-
-class Text(NamedTuple):
-    code: str
-    binding: int = ATOM
-
-    def within(self, loosest: int) -> str:
-        return self.code if self.binding <= loosest else f"({self.code})"
 
 
 class Names:
@@ -44,11 +37,13 @@ class Names:
         return name
 
 
-def constant(node: Expr) -> Text:
-    code = literal(np.float32(node.detail) if node.dtype == FLOAT32 else node.detail)
-    if node.dtype == INT64:
-        return Text(f"(int64_t){code}", UNARY)
-    return Text(code, UNARY if code[0] == "-" else ATOM)
+def held_as(dtype: DType) -> str:
+    """The type of a variable for such values."""
+    return "float" if dtype == FLOAT32 else "int64_t" if dtype == INT64 else "int32_t"
+
+
+def constant(node: Expr) -> machine.Expr:
+    return machine.constant(node.detail, held_as(node.dtype))
 
 
 def expand(node: Expr) -> Expr | None:
@@ -66,48 +61,43 @@ def expand(node: Expr) -> Expr | None:
     return select(b == 0, 0, select(b == -1, -a, floored))
 
 
-def infix(op: str, dtype: DType, wraps: bool, a: Text, b: Text) -> Text:
+def infix(op: str, dtype: DType, wraps: bool, a: machine.Expr, b: machine.Expr) -> machine.Expr:
     if op in ("min", "max"):
-        left, right = (b, a) if op == "min" else (a, b)
-        return Text(f"{left.code} < {right.code} ? {b.code} : {a.code}", OTHER)
+        return machine.select(b < a if op == "min" else a < b, b, a)
     if op == "<<" or (wraps and op in ("+", "-", "*")):
-        unsigned = "(uint64_t)" if dtype == INT64 else "(uint32_t)"
-        return Text(f"({c_type(dtype)})({unsigned}{a.within(UNARY)} {op} {unsigned}{b.within(UNARY)})", UNARY)
-    if op in _BINDING:
-        return Text(f"{a.within(_BINDING[op])} {op[0]} {b.within(_BINDING[op] - 1)}", _BINDING[op])
-    if op in COMPARISONS:
-        return Text(f"{a.within(SUM)} {op} {b.within(SUM)}", RELATION)
-    if dtype == BOOL and op != "^":
-        return Text(f"{a.within(RELATION)} {op}{op} {b.within(RELATION)}", OTHER)
-    return Text(f"{a.within(UNARY)} {op} {b.within(UNARY)}", OTHER)
+        unsigned = "uint64_t" if dtype == INT64 else "uint32_t"
+        return machine.binary(op, a.cast(unsigned), b.cast(unsigned)).cast(c_type(dtype))
+    if dtype == BOOL and op in ("&", "|"):
+        return machine.condition(op * 2, a, b)
+    return machine.binary("/" if op == "//" else op, a, b)
 
 
-def operation(node: Expr, text: Callable[[Expr], Text], named: Callable[[Expr], Text]) -> Text:
+def operation(node: Expr, lowered: Lowerer, named: Lowerer) -> machine.Expr:
     """`named` gives an operand in a form that can be repeated."""
     op, (first, *rest) = node.op, node.args
     if op in MATH:
-        return Text(f"{op}f({', '.join(text(arg).code for arg in node.args)})")
+        return library.math(op, *map(lowered, node.args))
     if op == "not":
-        return Text(f"!{text(first).within(ATOM)}", RELATION)
+        return machine.Expr("not", machine.BOOL, (lowered(first),))
     if op == "reinterpret":
-        return Text(f"((union {{ {c_type(first.dtype)} from; {c_type(node.dtype)} to; }}){{{text(first).code}}}).to")
+        return machine.Expr("reinterpret", c_type(node.dtype), (lowered(first),))
     if op == "cast":
         # A cast that is folded into a clamp hides the saturating instruction from GCC.
-        return _cast(node.dtype, first, named if first.dtype == FLOAT32 or first.op in ("min", "max") else text)
-    operand = named if op in ("min", "max") else text
+        return _cast(node.dtype, first, named if first.dtype == FLOAT32 or first.op in ("min", "max") else lowered)
+    operand = named if op in ("min", "max") else lowered
     a, b = operand(first), operand(rest[0])
     if op in ("+", "-") and rest[0].op == "const" and -(2**31) < rest[0].detail < 0 and not node.wraps:
-        op, b = "-" if op == "+" else "+", constant(-rest[0]) if node.dtype.itemsize >= 4 else Text(b.code[1:])
+        op, b = "-" if op == "+" else "+", machine.constant(-rest[0].detail, b.type)
     return infix(op, node.dtype, node.wraps, a, b)
 
 
-def _cast(dtype: DType, source: Expr, text: Callable[[Expr], Text]) -> Text:
-    value = text(source)
-    cast = f"({c_type(dtype)}){value.within(UNARY)}"
+def _cast(dtype: DType, source: Expr, lowered: Lowerer) -> machine.Expr:
+    value = lowered(source)
+    cast = value.cast(c_type(dtype))
     if source.dtype != FLOAT32:
-        is_promoted_anyway = dtype.name == "int32" and source.dtype.itemsize < 4 and source.dtype != BOOL
-        return value if is_promoted_anyway else Text(cast, UNARY)
-    low, high = LIMITS[dtype]
-    x, lowest = value.code, literal(float(low))
-    above = f"{x} < {literal(float(high))} ? {cast} : {literal(high)}"
-    return Text(f"{x} > {lowest} ? ({above}) : ({x} <= {lowest} ? {literal(low)} : 0)", OTHER)
+        is_promoted_anyway = dtype == np.int32 and source.dtype.itemsize < 4 and source.dtype != BOOL
+        return value if is_promoted_anyway else cast
+    low, high = (machine.constant(limit, held_as(dtype)) for limit in LIMITS[dtype])
+    lowest, highest = (machine.constant(float(limit), "float") for limit in LIMITS[dtype])
+    above, below = machine.select(value < highest, cast, high), machine.select(value <= lowest, low, 0)
+    return machine.select(value > lowest, above, below)

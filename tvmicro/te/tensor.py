@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from tvmicro.machine.ir import Function
 from tvmicro.te.arithmetic import FLOAT32, INT32, LIMITS, Array, DType, Interval, element_type, within
 from tvmicro.te.errors import DefinitionError
 from tvmicro.te.expr import Axis, Expr, Value, as_expr, const, make, walk
-from tvmicro.te.schedule import Step
+from tvmicro.te.schedule import Transform
 
 Shape = int | Sequence[int]
 
@@ -26,7 +27,7 @@ class Stage:
     axes: tuple[Axis, ...]
     indices: tuple[Expr, ...]
     body: Expr
-    schedule: tuple[Step, ...] = ()
+    schedule: tuple[Transform, ...] = ()
 
     @property
     def is_empty(self) -> bool:
@@ -39,14 +40,11 @@ class Stage:
 
 @dataclass(frozen=True, eq=False)
 class Routine:
-    """A C function that computes a whole tensor: name(&elements..., result, numbers...). Only kernels use one."""
+    """Computes a whole tensor: function(&elements..., result, numbers...). Only kernels use one."""
 
-    name: str
-    source: str
+    function: Function
     elements: tuple[Expr, ...]
     numbers: tuple[int, ...]
-    cycles: float
-    size: int
 
 
 @dataclass(eq=False)
@@ -117,7 +115,7 @@ class Tensor:
             raise DefinitionError(f"{self.name} is indexed with the float {index}. Divide with //, or use .astype().")
         return index.astype(INT32) if within(index.range, LIMITS[INT32]) else index
 
-    def scheduled(self, *schedule: Step) -> "Tensor":
+    def scheduled(self, *schedule: Transform) -> "Tensor":
         """The same values under another schedule. Tensors that were defined from this one still read this one."""
         if len(self.stages) != 1:
             raise DefinitionError(f"{self.name} has no loops to schedule. Schedule a result of te.compute().")
@@ -155,7 +153,9 @@ def _axes(shape: Sequence[int], names: Sequence[str] = ()) -> tuple[Axis, ...]:
     return tuple(Axis(names[n] if n < len(names) else f"i{n}", extent) for n, extent in enumerate(shape))
 
 
-def compute(shape: Shape, body: Callable[..., Value], name: str = "result", schedule: Sequence[Step] = ()) -> Tensor:
+def compute(
+    shape: Shape, body: Callable[..., Value], name: str = "result", schedule: Sequence[Transform] = ()
+) -> Tensor:
     """The tensor whose element at each index is `body(*index)`. The function's parameters name the axes."""
     signature = inspect.signature(body)
     axes = _axes(as_shape(shape), [p.name for p in signature.parameters.values() if p.kind != p.VAR_POSITIONAL])

@@ -1,4 +1,4 @@
-"""Writes expressions as C statements. A value that is used twice, or that a loop does not change, gets a name."""
+"""Writes expressions as statements. A value that is used twice, or that a loop does not change, gets a name."""
 
 import itertools
 from collections import Counter
@@ -7,15 +7,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 
-from tvmicro.ctext import c_type
+from tvmicro.machine import expr as machine
+from tvmicro.machine.ir import Assign, Declare, If, Loop, Statement
+from tvmicro.machine.operands import Region
 from tvmicro.te import syntax
 from tvmicro.te.arithmetic import BOOL, INT32
 from tvmicro.te.expr import Axis, Expr, as_expr, conjuncts, is_const, substitute, unconditional, walk
-from tvmicro.te.syntax import ATOM, OTHER, RELATION, Names, Text
+from tvmicro.te.syntax import Names
 from tvmicro.te.tensor import Tensor, flat_index
 
 Binding = Mapping[Expr, Expr]
-_LONGEST_INLINE = 70
+_LARGEST_INLINE = 18  # operands and operations
+_GUARDS_HOLD = 0.9  # most keep a window within its tensor
 
 
 @dataclass(eq=False)
@@ -25,18 +28,15 @@ class Block:
     parent: "Block | None" = None
     axis: Axis | None = None
     guards: bool = False
-    lines: list[str] = field(default_factory=list)
-    values: dict[Expr, Text] = field(default_factory=dict)
+    statements: list[Statement] = field(default_factory=list)
+    values: dict[Expr, machine.Expr] = field(default_factory=dict)
+    rereads: bool = True  # no constant is indexed by its axis
 
     def outwards(self) -> Iterator["Block"]:
         block: Block | None = self
         while block:
             yield block
             block = block.parent
-
-
-def braced(head: str, lines: Sequence[str]) -> list[str]:
-    return [f"{head} {{".lstrip(), *(f"    {line}" for line in lines), "}"]
 
 
 def points(axes: Sequence[Axis]) -> list[Binding]:
@@ -62,16 +62,20 @@ def linear_terms(index: Expr, scale: int = 1) -> tuple[dict[Expr, int], int]:
     return {term: factor for term, factor in terms.items() if factor}, offset
 
 
+def _size(value: machine.Expr) -> int:
+    return 1 + sum(map(_size, value.operands))
+
+
 class Writer:
-    def __init__(self, names: Names, buffers: dict[Tensor, str]) -> None:
+    def __init__(self, names: Names, buffers: dict[Tensor, machine.Expr]) -> None:
         self.names, self.buffers = names, buffers
         self.block = Block()
         self.unrolled: Collection[Axis] = ()
-        self.used: set[str] = set()
+        self.used: set[machine.Expr] = set()
         self._shared: set[Expr] = set()
 
-    def line(self, text: str) -> None:
-        self.block.lines.append(text)
+    def add(self, statement: Statement) -> None:
+        self.block.statements.append(statement)
 
     @contextmanager
     def _inside(self, block: Block) -> Iterator[Block]:
@@ -84,26 +88,26 @@ class Writer:
         """Reads stay within, and are forgotten afterwards, since another section may write their tensors."""
         with self._inside(Block(self.block, guards=True)) as block:
             yield
-        self.block.lines += block.lines
+        self.block.statements += block.statements
 
     @contextmanager
     def loop(self, axis: Axis) -> Iterator[None]:
-        name = self.names.fresh(axis.name)
-        with self._inside(Block(self.block, axis, values={axis: Text(name)})) as block:
+        counter = machine.variable(self.names.fresh(axis.name))
+        with self._inside(Block(self.block, axis, values={axis: counter})) as block:
             yield
-        head = f"for (int32_t {name} = {axis.start}; {name} < {axis.start + axis.extent}; {name}++)"
-        self.block.lines += braced(head, block.lines)
+        start, step = Declare(counter, machine.expr(axis.start)), Assign(counter, counter + 1)
+        test = counter < axis.start + axis.extent
+        self.add(Loop(tuple(block.statements), test, axis.extent, block.rereads, start=start, steps=(step,)))
 
     @contextmanager
     def guard(self, conditions: Sequence[Expr]) -> Iterator[None]:
         if not conditions:
             yield
             return
-        texts = self.values(conditions)
-        test = " && ".join(text.within(RELATION if len(texts) > 1 else OTHER) for text in texts)
+        test = machine.all_of(*self.values(conditions))
         with self._inside(Block(self.block, guards=True)) as block:
             yield
-        self.block.lines += braced(f"if ({test})", block.lines)
+        self.add(If(test, _GUARDS_HOLD, tuple(block.statements)))
 
     def nest(self, loops: Sequence[Axis], binding: Binding) -> Iterator[Binding]:
         """Opens the loops, and yields inside them once for each copy of the body that unrolling makes."""
@@ -116,16 +120,23 @@ class Writer:
             with self.loop(loops[0]):
                 yield from self.nest(loops[1:], binding)
 
-    def element(self, tensor: Tensor, indices: Sequence[Expr]) -> str:
+    def element(self, tensor: Tensor, indices: Sequence[Expr]) -> machine.Expr:
         """The terms of the offset are summed from the outermost loop in, so that each partial sum leaves a loop."""
         terms, constant = linear_terms(flat_index(tensor.shape, indices))
         offset = as_expr(0)
         for term in sorted(terms, key=lambda term: len(list(self._home(term).outwards()))):
             offset = offset + term * terms[term] if terms[term] > 0 else offset - term * -terms[term]
-        self.used.add(self.buffers[tensor])
-        return f"{self.buffers[tensor]}[{self._text(offset + constant).code}]"
+        self.used.add(buffer := self.buffers[tensor])
+        if buffer.region is Region.WEIGHTS:
+            for block in self.block.outwards():
+                block.rereads &= block.axis not in offset.axes or offset.reads
+        return buffer[self._value(offset + constant)]
 
-    def values(self, roots: Sequence[Expr]) -> list[Text]:
+    def pointer(self, tensor: Tensor, indices: Sequence[Expr]) -> machine.Expr:
+        buffer, offset = self.element(tensor, indices).operands
+        return buffer + offset
+
+    def values(self, roots: Sequence[Expr]) -> list[machine.Expr]:
         operands = cache(self._operands)
         uses = Counter(arg for node in walk(roots, operands) for arg in operands(node))
         uses.update(roots)
@@ -133,7 +144,7 @@ class Writer:
         nodes = unconditional(roots)
         groups: dict[tuple[int, ...], list[Expr]] = {}
         for node in nodes:
-            if node.op == "reduce" and not self._known(node):
+            if node.op == "reduce" and self._known(node) is None:
                 groups.setdefault((id(self._home(node)), *map(id, node.detail.axes)), []).append(node)
         for group in groups.values():
             with self._inside(self._home(group[0])):
@@ -141,17 +152,17 @@ class Writer:
         for node in nodes:
             if node in self._shared:
                 self._named(node)
-        texts = [self._text(root) for root in roots]
+        values = [self._value(root) for root in roots]
         self._shared = outer_shared
-        return texts
+        return values
 
     def _operands(self, node: Expr) -> Sequence[Expr]:
         """The values that writing a node here will ask for."""
-        if node.op == "reduce" or self._known(node):
+        if node.op == "reduce" or self._known(node) is not None:
             return ()
         return list(linear_terms(flat_index(node.detail.shape, node.args))[0]) if node.op == "load" else node.args
 
-    def _known(self, node: Expr) -> Text | None:
+    def _known(self, node: Expr) -> machine.Expr | None:
         if node.op == "const":
             return syntax.constant(node)
         return next((block.values[node] for block in self.block.outwards() if node in block.values), None)
@@ -166,32 +177,31 @@ class Writer:
                 home = block.parent
         return home
 
-    def _declare(self, node: Expr, stem: str, value: str | None, qualifier: str = "") -> Text:
-        name = self.names.fresh(stem)
-        kind = "int32_t" if node.dtype.itemsize < 4 else c_type(node.dtype)
-        self.line(f"{qualifier}{kind} {name}{'' if value is None else f' = {value}'};")
-        return Text(name)
+    def _declare(self, node: Expr, stem: str, value: machine.Expr | None) -> machine.Expr:
+        variable = machine.variable(self.names.fresh(stem), syntax.held_as(node.dtype))
+        self.add(Declare(variable, value))
+        return variable
 
-    def _named(self, node: Expr) -> Text:
-        if known := self._known(node):
+    def _named(self, node: Expr) -> machine.Expr:
+        if (known := self._known(node)) is not None:
             return known
         with self._inside(self._home(node)):
             return self._bind(node, self._compute(node))
 
-    def _bind(self, node: Expr, text: Text) -> Text:
-        self.block.values[node] = text if text.code.isidentifier() else self._declare(node, "t", text.code, "const ")
+    def _bind(self, node: Expr, value: machine.Expr) -> machine.Expr:
+        self.block.values[node] = self._declare(node, "t", value) if value.operands else value
         return self.block.values[node]
 
-    def _text(self, node: Expr) -> Text:
-        if self._known(node) or node in self._shared or self._home(node) is not self.block:
+    def _value(self, node: Expr) -> machine.Expr:
+        if self._known(node) is not None or node in self._shared or self._home(node) is not self.block:
             return self._named(node)
-        text = self._compute(node)
-        return self._bind(node, text) if len(text.code) > _LONGEST_INLINE else text
+        value = self._compute(node)
+        return self._bind(node, value) if _size(value) > _LARGEST_INLINE else value
 
-    def _compute(self, node: Expr) -> Text:
+    def _compute(self, node: Expr) -> machine.Expr:
         if node.op == "load":
             element = self.element(node.detail, node.args)
-            return Text(f"{element} != 0", RELATION) if node.dtype == BOOL else Text(element, ATOM)
+            return element.differs(0) if node.dtype == BOOL else element
         if node.op == "reduce":
             self._reduce([node])
             return self.block.values[node]
@@ -199,25 +209,24 @@ class Writer:
             return self._select(node)
         if (expanded := syntax.expand(node)) is not None:
             return self.values([expanded])[0]
-        return syntax.operation(node, self._text, self._named)
+        return syntax.operation(node, self._value, self._named)
 
-    def _select(self, node: Expr) -> Text:
-        condition = self._text(node.args[0])
+    def _select(self, node: Expr) -> machine.Expr:
+        condition = self._value(node.args[0])
         arms = []
         for arm in node.args[1:]:
             with self._inside(Block(self.block, guards=True)) as block:
-                arms.append((self.values([arm])[0], block.lines))
+                arms.append((self.values([arm])[0], block.statements))
         (a, before_a), (b, before_b) = arms
         if not before_a and not before_b:
-            return Text(f"{condition.within(RELATION)} ? {a.within(RELATION)} : {b.within(RELATION)}", OTHER)
+            return machine.select(condition, a, b)
         result = self._declare(node, "chosen", None)
-        self.block.lines += braced(f"if ({condition.code})", [*before_a, f"{result.code} = {a.code};"])[:-1]
-        self.block.lines += braced("} else", [*before_b, f"{result.code} = {b.code};"])
+        self.add(If(condition, 0.5, (*before_a, Assign(result, a)), (*before_b, Assign(result, b))))
         return result
 
     def _reduce(self, group: Sequence[Expr]) -> None:
         """Reductions over the same axes share their loops, and with them their reads."""
-        starts = [syntax.constant(node.detail.identity(node.dtype)).code for node in group]
+        starts = [syntax.constant(node.detail.identity(node.dtype)) for node in group]
         totals = [self._declare(node, "total", start) for node, start in zip(group, starts, strict=True)]
         conditions = [conjuncts(node.args[1]) for node in group]
         common = [test for test in conditions[0] if all(test in set(others) for others in conditions)]
@@ -241,17 +250,16 @@ class Writer:
         descend(group[0].detail.axes, {}, common)
         self.block.values.update(zip(group, totals, strict=True))
 
-    def accumulate(self, totals: Sequence[tuple[Expr, Text]], binding: Binding, tests: Sequence[Expr] = ()) -> None:
+    def accumulate(
+        self, totals: Sequence[tuple[Expr, machine.Expr]], binding: Binding, tests: Sequence[Expr] = ()
+    ) -> None:
         """Folds one term of each reduction into its total."""
         due = [substitute(test, binding) for test in tests]
         if any(is_const(test, 0) for test in due):
             return
         with self.guard([test for test in due if not is_const(test, 1)]):
             terms = [substitute(node.args[0], binding) for node, _ in totals]
-            for (node, total), term, text in zip(totals, terms, self.values(terms), strict=True):
-                op = node.detail.op
-                if op in ("+", "*") and not node.wraps:
-                    self.line(f"{total.code} {op}= {text.code};")
-                else:
-                    operand = text if op in ("+", "*") else self._known(term) or self._bind(term, text)
-                    self.line(f"{total.code} = {syntax.infix(op, node.dtype, node.wraps, total, operand).code};")
+            for (node, total), term, value in zip(totals, terms, self.values(terms), strict=True):
+                is_repeated = node.detail.op in ("min", "max") and self._known(term) is None
+                operand = self._bind(term, value) if is_repeated else value
+                self.add(Assign(total, syntax.infix(node.detail.op, node.dtype, node.wraps, total, operand)))

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from tvmicro.machine.cores import CORES
+from tvmicro.targets import Feature
 from tvmicro.tuning.records import Record
 
 EMULATOR_MARGIN = 1.005  # a static estimate that is worse by more than this outweighs an emulator's count
-_DUAL_ISSUE = {"cortex-m7", "cortex-m55"}
 
 
 def cycles_per_unit(records: Sequence[Record]) -> float:
@@ -25,8 +26,14 @@ def scores(records: Sequence[Record], rate: float) -> dict[str, float]:
     if not times or records[0].unit == "seconds" or len(estimates) < len(times):
         return {key: time * rate for key, time in times.items()}
     # An estimate of fewer cycles than the core needs to issue the instructions is known to be wrong.
-    issue = 0 if records[0].unit != "instructions" else 0.5 if records[0].cpu in _DUAL_ISSUE else 0.9
+    issue = _least_cycles(records[0].cpu) if records[0].unit == "instructions" else 0
     return _on_emulator(times, {key: max(estimates[key], issue * times[key]) for key in times})
+
+
+def _least_cycles(cpu: str) -> float:
+    """For each instruction. A core may start two at once, or overlap its vectors."""
+    core = CORES.get(cpu)
+    return 0.5 if core and (core.pairs or Feature.HELIUM in core.features) else 0.9
 
 
 def _on_emulator(counts: dict[str, float], cycles: dict[str, float]) -> dict[str, float]:

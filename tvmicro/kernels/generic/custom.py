@@ -12,16 +12,17 @@ from tvmicro import te
 from tvmicro.errors import UsageError
 from tvmicro.graph import Node, custom, ops
 from tvmicro.graph.expressions.operands import Operands
-from tvmicro.kernels.base import Code, Cost, Kernel
-from tvmicro.kernels.generic.computation import Computation, kernel_source, stored
+from tvmicro.kernels.base import SYMBOL, Built, Kernel
+from tvmicro.kernels.generic.computation import Computation, stored
 from tvmicro.kernels.generic.projection import Projection
+from tvmicro.machine.ir import Opaque
+from tvmicro.machine.source import Source
 from tvmicro.resources import render
 from tvmicro.targets import Target
-from tvmicro.te.c_function import argument_type, fixed_argument
+from tvmicro.te.c_function import passed
 from tvmicro.te.schedule import Config
 
 _MOST_CANDIDATES = 4096
-_GUESSED_CYCLES = 20  # for each element that a C function touches
 
 
 @dataclass(frozen=True)
@@ -39,26 +40,18 @@ class _Call:
         return list(dict.fromkeys(tensor for tensor in tensors if tensor.data is not None))
 
     @property
-    def cost(self) -> Cost:
-        flash = len(self.function.text()) // 2 + sum(tensor.nbytes for tensor in self.constants)
-        elements = sum(tensor.size for tensor in self.inputs + self.outputs)
-        return Cost(_GUESSED_CYCLES * elements, flash, stack=self.function.stack + 64)
-
-    def code(self) -> Code:
-        names = {tensor: f"arg{n}" for n, tensor in enumerate(self.inputs + self.outputs + self.constants)}
-        given = self.function.parameters
-        types = {p: "const " * (p not in self.outputs) + argument_type(p) for p in names}
+    def built(self) -> Built:
+        tensors = self.inputs + self.outputs + self.constants
+        pointers = {tensor: passed(tensor, f"arg{n}", tensor not in self.outputs) for n, tensor in enumerate(tensors)}
+        arguments = [pointers[p] if isinstance(p, te.Tensor) else passed(p, "") for p in self.function.parameters]
         source = self.function.checked_text(self.symbol)
         # A private name for each source: a model may hold variants, and a firmware several models.
-        callee = f"{self.symbol}_{zlib.crc32(source.encode()):08x}"
-        declared = [types[p] if isinstance(p, te.Tensor) else argument_type(p) for p in given]
-        helper = render("kernels/generic/custom.c.j2", symbol=self.symbol, callee=callee, types=declared, source=source)
-        arguments = [names[p] if isinstance(p, te.Tensor) else fixed_argument(p) for p in given]
-        lines = [f"(void){name};" for name in names.values() if name not in arguments]
-        lines.append(f"{callee}({', '.join(arguments)});")
-        return Code(
-            kernel_source([types[p] + name for p, name in names.items()], lines), stored(self.constants), (helper,)
-        )
+        callee, types = f"{self.symbol}_{zlib.crc32(source.encode()):08x}", [given.type for given in arguments]
+        helper = render("kernels/generic/custom.c.j2", symbol=self.symbol, callee=callee, types=types, source=source)
+        code = Source(SYMBOL, list(pointers.values()))
+        code.call(self.function.stand_in(callee, arguments), *arguments)
+        code.add(Opaque("", {}, size=len(source) // 2))
+        return Built(code.finish(), stored(self.constants), helpers=(helper,))
 
 
 def _define(node: Node, target: Target, config: Config) -> Computation | _Call:
@@ -80,7 +73,7 @@ def _define(node: Node, target: Target, config: Config) -> Computation | _Call:
         tensor if (tensor.stages or tensor.scan) and tensor not in results[:n] else _copy(tensor)
         for n, tensor in enumerate(results)
     ]
-    return Computation(operands.activations(), outputs, target, config)
+    return Computation(operands.activations(), outputs, config)
 
 
 @contextmanager
@@ -113,12 +106,6 @@ class Custom(Kernel):
     def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
         return itertools.islice(cls.candidates(node, target), 1)
 
-    def cost(self, node: Node, target: Target) -> Cost:
+    def build(self, node: Node, target: Target) -> Built:
         with _blamed_on(node):
-            definition = _define(node, target, json.loads(self.choices))
-            definition.code()  # so that a mistake shows when the model is compiled, not when its files are written
-            return definition.cost
-
-    def generate(self, node: Node, target: Target) -> Code:
-        with _blamed_on(node):
-            return _define(node, target, json.loads(self.choices)).code()
+            return _define(node, target, json.loads(self.choices)).built

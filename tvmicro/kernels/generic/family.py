@@ -7,7 +7,7 @@ from typing import Self
 
 from tvmicro.graph import Node, Quantization, Tensor, ops
 from tvmicro.graph.expressions.operands import Operands
-from tvmicro.kernels.base import Code, Cost, Kernel
+from tvmicro.kernels.base import Built, Kernel
 from tvmicro.kernels.generic.affine import affine_sum
 from tvmicro.kernels.generic.computation import Computation
 from tvmicro.kernels.generic.projection import Projection
@@ -33,7 +33,7 @@ def _nameless(shape: tuple[int, ...], dtype: DType, quantization: Quantization |
 def _computation(op: ops.Op, inputs: tuple[Tensor, ...], outputs: tuple[Tensor, ...], target: Target) -> Computation:
     operands = Operands(Node(op, inputs, outputs), Projection(target))
     results = affine_sum(operands) or op.kernel(operands)
-    return Computation(operands.activations(), results if isinstance(results, tuple) else [results], target, {})
+    return Computation(operands.activations(), results if isinstance(results, tuple) else [results], {})
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,8 @@ class Generic(Kernel):
         if hasattr(node.op, "kernel"):
             yield cls()
 
-    def cost(self, node: Node, target: Target) -> Cost:
-        return _define(node, target).cost
-
-    def generate(self, node: Node, target: Target) -> Code:
-        return _define(node, target).code()
+    def build(self, node: Node, target: Target) -> Built:
+        return _define(node, target).built
 
     def in_place(self, node: Node) -> bool:
         output = node.output

@@ -2,15 +2,18 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
 from tvmicro import graph, te
 from tvmicro.graph import Array
 from tvmicro.graph.expressions import fixed
-from tvmicro.kernels.assembly import Assembly
+from tvmicro.machine.assembly import Assembly
+from tvmicro.machine.ir import Function, Linkage
+from tvmicro.machine.isa.arm import EVEN, VECTOR
+from tvmicro.machine.operands import Register, Shift
 from tvmicro.targets import Feature, Target
 from tvmicro.te.tensor import Routine, flattened, with_routine
 
@@ -58,46 +61,49 @@ def _sums(vector: te.Tensor, start: int, matrix: Array, target: Target) -> te.Te
     if not has_vectors:  # the first words of the four rows, then their second words
         packed = packed.reshape(blocks, steps, _ROWS, 2, 4).swapaxes(2, 3)
     weights = te.constant(packed.reshape(-1), name="weights")
-    name, source, size = _routine(target)
-    cycles = blocks * (20 + steps * (11 if has_vectors else 50))
-    call = Routine(name, source, (vector[start], weights[0]), (blocks, steps), cycles, size)
+    call = Routine(_routine(target, blocks, steps), (vector[start], weights[0]), (blocks, steps))
     return with_routine((len(matrix),), "int32", call, "sums")
 
 
-@cache
-def _routine(target: Target) -> tuple[str, str, int]:
-    """Its name, source and size."""
+@lru_cache(256)
+def _routine(target: Target, blocks: int, steps: int) -> Function:
+    """All kernels share one copy, since the counts only decide its price."""
     has_vectors = target.has(Feature.HELIUM)
     purpose = f"A vector times a packed matrix, of `blocks` times {_ROWS} rows and `steps` times {_STEP} columns."
-    asm = Assembly(target, f"project_{'helium' if has_vectors else 'dsp'}", _PARAMETERS, purpose)
-    vector, weights, sums, blocks = asm.arguments
-    first, place, left = asm.slot(), asm.slot(), asm.slot()
-    asm(f"str {vector}, {first}", f"str {sums}, {place}", f"str {blocks}, {left}")
-    asm.release(sums, blocks)
-    totals = asm.take_many(_ROWS, "even")
-    with asm.loop(None, 1):
-        asm(f"ldr {vector}, {first}", *(f"mov {total}, #0" for total in totals))
-        with asm.borrow(1) as (count,):
-            asm(f"ldr {count}, {asm.stacked_argument(4)}")
-            with asm.loop(count, 1):
-                (_helium_step if has_vectors else _dsp_step)(asm, vector, weights, totals)
-        with asm.borrow(2) as (sums, blocks):
-            asm(f"ldr {sums}, {place}", f"ldr {blocks}, {left}", *(f"str {total}, [{sums}], #4" for total in totals))
-            asm(f"subs {blocks}, #1", f"str {sums}, {place}", f"str {blocks}, {left}")
-    return asm.name, asm.source(), asm.cost().flash
-
-
-def _dsp_step(asm: Assembly, vector: str, weights: str, totals: list[str]) -> None:
-    with asm.borrow(2) as pairs, asm.borrow(_ROWS) as words, asm.borrow(1) as (even,):
-        for _ in range(_STEP // 4):
-            asm(*(f"ldr {pair}, [{vector}], #4" for pair in pairs), *(f"ldr {w}, [{weights}], #4" for w in words))
-            for word, total in zip(words, totals, strict=True):
-                asm(f"sxtb16 {even}, {word}", f"sxtb16 {word}, {word}, ror #8")
-                asm(f"smlad {total}, {even}, {pairs[0]}, {total}", f"smlad {total}, {word}, {pairs[1]}, {total}")
-
-
-def _helium_step(asm: Assembly, vector: str, weights: str, totals: list[str]) -> None:
-    with asm.borrow(2, "vector") as (values, row):
-        asm(f"vldrh.u16 {values}, [{vector}], #16")
+    code = Assembly(target, f"project_{'helium' if has_vectors else 'dsp'}", _PARAMETERS, purpose, keeps_order=True)
+    vector, weights, sums, count = code.arguments
+    first, place, left = map(code.spill, (vector, sums, count))
+    code.flush()
+    code.release(sums, count)
+    totals = [code.take(EVEN if has_vectors else None) for _ in range(_ROWS)]
+    with code.count_down(left, blocks), code.borrow(1) as (count,):
+        code.fetch(first, into=vector)
+        code.fetch(code.stacked_argument(4), into=count)
         for total in totals:
-            asm(f"vldrb.s16 {row}, [{weights}], #8", f"vmladava.s16 {total}, {values}, {row}")
+            code.move(total, 0)
+        with code.count_down(count, steps):
+            (_helium_step if has_vectors else _dsp_step)(code, vector, weights, totals)
+        results = code.fetch(place)
+        for row, total in enumerate(totals):
+            code.store(total, results, 4 * row)
+        code.spill(code.add(results, 4 * _ROWS), place)
+    return replace(code.finish(), linkage=Linkage.ELSEWHERE)
+
+
+def _dsp_step(code: Assembly, vector: Register, weights: Register, totals: list[Register]) -> None:
+    with code.borrow(2) as pairs, code.borrow(_ROWS) as words, code.borrow(1) as (even,):
+        for _ in range(_STEP // 4):
+            for stream, registers in ((vector, pairs), (weights, words)):
+                for register in registers:
+                    code.read(stream, into=register)
+            for word, total in zip(words, totals, strict=True):
+                code.do("sxtb16", even, word)
+                code.do("sxtb16", word, word, Shift("ror", 8))
+                code.do("smlad", total, even, pairs[0], total)
+                code.do("smlad", total, word, pairs[1], total)
+
+
+def _helium_step(code: Assembly, vector: Register, weights: Register, totals: list[Register]) -> None:
+    values = code.read(vector, "vldrh.u16", into=VECTOR)
+    for total in totals:
+        code.do("vmladava.s16", total, values, code.read(weights, "vldrb.s16", into=VECTOR))

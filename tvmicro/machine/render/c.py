@@ -3,7 +3,20 @@
 import textwrap
 from collections.abc import Iterable, Iterator
 
-from tvmicro.machine.expr import ATOM, BITWISE, CHOICE, LOGIC, OPERATIONS, PRODUCT, SHIFT, UNARY, Expr
+from tvmicro.ctext import literal
+from tvmicro.machine.expr import (
+    ATOM,
+    BITWISE,
+    CHOICE,
+    LOGIC,
+    OPERATIONS,
+    PRODUCT,
+    RELATION,
+    SHIFT,
+    UNARY,
+    Expr,
+    External,
+)
 from tvmicro.machine.ir import (
     Assign,
     Block,
@@ -18,6 +31,7 @@ from tvmicro.machine.ir import (
     Switch,
     with_callees,
 )
+from tvmicro.machine.operands import Region
 from tvmicro.machine.render.assembly import assembly_lines
 from tvmicro.machine.verify import verify
 
@@ -25,6 +39,7 @@ _INDENT = "    "
 _WIDTH = 116
 _BESIDE_NAME = 68  # columns that a long name leaves for parameters
 _CALLS = textwrap.TextWrapper(_WIDTH - 8, subsequent_indent=_INDENT, break_long_words=False, break_on_hyphens=False)
+_COMPOUND = ("+", "-", "*", "&", "|", "^", "<<", ">>")
 _STORAGE = {Linkage.PRIVATE: "static ", Linkage.APART: "NOINLINE static ", Linkage.PUBLIC: ""}
 
 
@@ -70,7 +85,7 @@ def statement_lines(block: Block) -> Iterator[str]:
     for statement in block:
         match statement:
             case Declare() | Assign():
-                yield f"{_clause(statement)};"
+                yield from f"{_clause(statement)};".splitlines()
             case Return(value):
                 yield "return;" if value is None else f"return {expression_text(value)};"
             case Call(function, arguments):
@@ -101,36 +116,50 @@ def statement_lines(block: Block) -> Iterator[str]:
 def _clause(statement: Declare | Assign) -> str:
     if isinstance(statement, Declare):
         variable, value, length = statement
+        text = _declaration(variable)
         if length:
-            return f"{_joined(variable.type[:-1].rstrip(), str(variable.detail))}[{length}]"
-        return _declaration(variable) + ("" if value is None else f" = {expression_text(value)}")
+            storage = "" if variable.region is Region.STACK else "static "
+            text = f"{storage}{_joined(variable.type[:-1].rstrip(), str(variable.detail))}[{length}]"
+        return text if value is None else f"{text} = {expression_text(value)}"
     target, value = statement
-    if value.op in ("+", "-") and value.operands[0] == target:
+    if value.op in _COMPOUND and value.operands[0] == target:
         amount = value.operands[1]
-        return expression_text(target) + (
-            value.op * 2 if amount.number == 1 else f" {value.op}= {expression_text(amount)}"
-        )
+        is_step = amount.number == 1 and value.op in "+-" and target.op == "name"
+        return expression_text(target) + (value.op * 2 if is_step else f" {value.op}= {expression_text(amount)}")
     return f"{expression_text(target)} = {expression_text(value)}"
 
 
 def expression_text(node: Expr, loosest: int = CHOICE) -> str:
     """In parentheses if it binds more loosely than that."""
-    if not node.operands:
-        text, binding = str(node.detail), UNARY if str(node.detail).startswith("-") else ATOM
+    template, binding = OPERATIONS[node.op]
+    if isinstance(node.detail, External):
+        text = f"{node.detail.name}({', '.join(map(expression_text, node.operands))})"
+    elif not node.operands:
+        text = node.detail if isinstance(node.detail, str) else _literal(node.detail, node.type)
+        binding = UNARY if text[0] in "-(" else ATOM
     else:
-        template, binding, _ = OPERATIONS[node.op]
         text = template.format(*map(expression_text, node.operands, _operand_bindings(node, binding)))
         if node.op == "cast":
             text = f"({node.type}){text}"
+        elif node.op == "reinterpret":
+            text = f"((union {{ {node.operands[0].type} from; {node.type} to; }}){{{text}}}).to"
     return text if binding <= loosest else f"({text})"
+
+
+def _literal(value: float, type: str) -> str:
+    if type == "uint32_t":
+        return f"0x{value:08x}u"
+    return f"({type}){literal(value)}" if type == "int64_t" else literal(value)
 
 
 def _operand_bindings(node: Expr, binding: int) -> tuple[int, ...]:
     """Tighter than C needs where compilers warn of an operand without parentheses."""
-    if node.op == "load":
+    if binding == ATOM:
         return ATOM, CHOICE
     if binding in (UNARY, SHIFT, BITWISE):
         return UNARY, UNARY
     if binding == LOGIC and node.operands[0].op == node.op:
-        return LOGIC, LOGIC - 1
-    return (binding if binding <= PRODUCT + 1 else binding - 1), binding - 1, binding - 1
+        return LOGIC, RELATION
+    if binding in (LOGIC, CHOICE):
+        return RELATION, RELATION, RELATION
+    return (binding if binding <= PRODUCT + 1 else binding - 1), binding - 1

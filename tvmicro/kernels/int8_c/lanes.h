@@ -5,11 +5,6 @@ typedef uint32_t __attribute__((may_alias)) lanes_t;
 typedef uint32_t lanes_t;
 #endif
 
-UNUSED static inline uint32_t lanes_at(const int8_t *address)
-{
-    return *(const lanes_t *)(const void *)address;
-}
-
 UNUSED static inline uint32_t lanes_max(uint32_t a, uint32_t b)
 {
 #if defined(__GNUC__) && defined(__ARM_FEATURE_SIMD32)

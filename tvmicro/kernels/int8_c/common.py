@@ -1,0 +1,87 @@
+"""Arithmetic that the families share."""
+
+from functools import cache, reduce
+from importlib.resources import files
+from operator import or_
+
+import numpy as np
+
+from tvmicro.graph import Array
+from tvmicro.machine.expr import Expr, External, Term, call, constant, expr, maximum, minimum
+from tvmicro.machine.operands import Unit
+from tvmicro.machine.source import Source
+from tvmicro.targets import Feature, Target
+
+LANES = 4
+
+
+def multiply(a: Term, b: Term) -> Expr:
+    """a × b / 2^31, rounded half up."""
+    return ((expr(a).cast("int64_t") * b + 2**30) >> 31).cast("int32_t")
+
+
+def rescale(code: Source, value: Expr, multiplier: Term, shift: Term, shifts: Array | int) -> None:
+    """Makes a variable value × multiplier × 2^(shift - 31), rounded twice. `shifts` are all that `shift` may be."""
+
+    def up() -> None:
+        code.set(value, multiply((value.cast("uint32_t") << shift).cast("int32_t"), multiplier))
+
+    def down() -> None:
+        code.set(value, multiply(value, multiplier))
+        code.set(value, (value - (value < 0)) >> (-1 - shift))
+        code.set(value, (value >> 1) + (value & 1))
+
+    if (share := float(np.mean(np.less(shifts, 0)))) in (0, 1):
+        (down if share else up)()
+        return
+    with code.when(expr(shift) < 0, share):
+        down()
+    with code.otherwise():
+        up()
+
+
+def clamp(code: Source, value: Expr, low: int, high: int) -> None:
+    """GCC and Clang make one SSAT of this where they can."""
+    code.set(value, maximum(value, low))
+    code.set(value, minimum(value, high))
+
+
+@cache
+def lanes_helper() -> tuple[str]:
+    return ((files(__package__) / "lanes.h").read_text(encoding="utf-8"),)
+
+
+def lanes_at(address: Expr) -> Expr:
+    """Four int8 values, at an address that is a multiple of four."""
+    qualifier = "const " if address.type.startswith("const") else ""
+    return address.cast(f"{qualifier}void *").cast(f"{qualifier}lanes_t *")[0]
+
+
+def in_every_lane(value: int) -> Expr:
+    return constant(value % 256 * 0x01010101, "uint32_t")
+
+
+def larger_lanes(a: Expr, b: Expr, target: Target) -> Expr:
+    return call(External("lanes_max", ((Unit.ALU, 2 if target.has(Feature.DSP) else 10),)), "uint32_t", a, b)
+
+
+def packed(values: list[Expr]) -> Expr:
+    return reduce(or_, (value.cast("uint8_t").cast("uint32_t") << 8 * lane for lane, value in enumerate(values)))
+
+
+class LaneSums:
+    """Sums of four int8 values at once, each raised by 128, in the 16-bit halves of two words."""
+
+    CAPACITY = 257
+
+    def __init__(self, code: Source) -> None:
+        self._code, self._words = code, [code.let(name, 0, "uint32_t") for name in ("even", "odd")]
+
+    def add(self, address: Expr) -> None:
+        raised = self._code.let("raised", lanes_at(address) ^ in_every_lane(128), "uint32_t")
+        for lane, word in enumerate(self._words):
+            self._code.set(word, word + ((raised >> 8 * lane) & constant(0x00FF00FF, "uint32_t")))
+
+    def __getitem__(self, lane: int) -> Expr:
+        word = self._words[lane % 2]
+        return (word >> 16 if lane > 1 else word & 0xFFFF).cast("int32_t")

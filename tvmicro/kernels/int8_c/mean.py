@@ -1,0 +1,66 @@
+"""The mean over neighbouring axes, such as an image's height and width."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from tvmicro.graph import Node
+from tvmicro.kernels.base import SYMBOL, Built, Kernel
+from tvmicro.kernels.fixed_point import mean_scaling
+from tvmicro.kernels.int8_c.common import LANES, LaneSums, clamp, lanes_at, lanes_helper, packed, rescale
+from tvmicro.kernels.nodes import mean_shape
+from tvmicro.machine.expr import Expr, minimum
+from tvmicro.machine.source import Source
+from tvmicro.targets import Target
+
+
+@dataclass(frozen=True)
+class PortableMean(Kernel):
+    family = "mean_c"
+
+    lanes: int
+    unroll: int
+
+    @classmethod
+    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
+        if shape := mean_shape(node):
+            for lanes in (1, LANES) if shape[2] % LANES == 0 else (1,):
+                yield from (cls(lanes, unroll) for unroll in range(1, 9) if shape[1] % unroll == 0)
+
+    @property
+    def name(self) -> str:
+        return f"{self.family}_{self.lanes}x{self.unroll}"
+
+    def build(self, node: Node, target: Target) -> Built:
+        shape, (multiplier, shift), is_packed = mean_shape(node), mean_scaling(node), self.lanes > 1
+        assert shape
+        batches, count, channels = shape
+        start = -count * (node.inputs[0].zero_point + (128 if is_packed else 0))
+        code = Source(SYMBOL, ["const int8_t *in", "int8_t *out"])
+        data, out = code.arguments
+        with code.each("batch", batches) as batch, code.each("c", channels, self.lanes) as c:
+            sums = [code.let(f"sum{lane}", start) for lane in range(self.lanes)]
+            self._add_up(code, sums, data + (batch * (count * channels) + c), count, channels)
+            for total in sums:
+                rescale(code, total, multiplier, shift, shift)
+                code.set(total, total + node.output.zero_point)
+                clamp(code, total, -128, 127)
+            code.set(*((lanes_at(out), packed(sums)) if is_packed else (out[0], sums[0].cast("int8_t"))))
+            code.set(out, out + self.lanes)
+        return Built(code.finish(), helpers=lanes_helper() if is_packed else ())
+
+    def _add_up(self, code: Source, sums: list[Expr], data: Expr, count: int, pitch: int) -> None:
+        run = LaneSums.CAPACITY - LaneSums.CAPACITY % self.unroll if self.lanes > 1 else count
+        with code.each("first", count, run) as first:
+            end, trips = code.named("end", minimum(first + run, count)), count / self.unroll / -(-count // run)
+            lanes = LaneSums(code) if self.lanes > 1 else None
+            with code.each("i", end, self.unroll, start=first, trips=trips) as i:
+                values = code.let("values", data + i * pitch)
+                for offset in range(0, self.unroll * pitch, pitch):
+                    if lanes:
+                        lanes.add(values + offset)
+                    else:
+                        code.set(sums[0], sums[0] + values[offset])
+            if lanes:
+                for lane, total in enumerate(sums):
+                    code.set(total, total + lanes[lane])
