@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tvmicro import register_operator, te
+from tvmicro import reference, register_operator, te
 from tvmicro.graph import Layer, Node, Quantization, Tensor, constant, ops
 from tvmicro.graph.make import make_node
 from tvmicro.graph.ops.delay import with_length
@@ -29,11 +29,11 @@ def activation(rng, name, shape, dtype, scale=None):
     return Tensor(name, shape, np.dtype(dtype), Quantization((float(np.float32(scale)),), (zero_point,)))
 
 
-def values(rng, tensor):
+def values(rng, tensor, ends=True):
     if tensor.dtype.kind == "f":
         return rng.normal(size=tensor.shape).astype(tensor.dtype)
     limits = np.iinfo(tensor.dtype)
-    ends = pick(rng, [None, None, None, None, [limits.min, limits.max], [limits.min], [limits.max]])
+    ends = ends and pick(rng, [None, None, None, None, [limits.min, limits.max], [limits.min], [limits.max]])
     drawn = rng.choice(ends, tensor.shape) if ends else rng.integers(limits.min, limits.max + 1, tensor.shape)
     return drawn.astype(tensor.dtype)
 
@@ -81,18 +81,35 @@ def weighted(rng, op, data, shape, weight_shape, axis):
         return Node(
             op, (data, constant("weights", weights / np.float32(depth**0.5)), constant("bias", bias)), (result,)
         )
-    if op.clamp.low == 0 and rng.random() < 0.7:
-        result = replace(result, quantization=Quantization((result.scale,), (-128,)))
+    if op.clamp.low == 0:
+        zero_point = -128 if rng.random() < 0.7 else min(result.zero_point, 100)
+        result = replace(result, quantization=Quantization((result.scale,), (zero_point,)))
     count = pick(rng, [1, channels, channels])
-    factors = pick(rng, [0.02] * 8 + [0.002, 1e-13, 300]) / depth**0.5 * 2 ** rng.uniform(-2, 1, count)
+    # Extremes are drawn by channel. In a whole layer they would make the output the same for any input.
+    extreme = rng.random((2, channels)) < pick(rng, [0, 0, 0.2])
+    extreme[:, 0] = False
+    factors = np.where(extreme[0], pick(rng, [1e-13, 300]), pick(rng, [0.02] * 8 + [0.002]))[:count]
+    factors = factors / depth**0.5 * 2 ** rng.uniform(-2, 1, count)
     factors = 2 ** np.round(np.log2(factors)) if rng.random() < 0.25 else factors
     factors = np.minimum(factors, 2**15 / 3 / depth / 2)  # a left shift that overflows is undefined in TFLM
     scales = tuple((factors * result.scale / data.scale).astype(np.float32).tolist())
     zero_point = pick(rng, [0] * 11 + [-9]) if count == 1 else 0
     quantization = Quantization(scales, (zero_point,) * count, axis if count > 1 else None)
     weights = constant("weights", _int8_weights(rng, weight_shape), quantization)
-    limit = pick(rng, [3000, 3000, 3000, 30000, 2**24 if factors.max() < 1 else 10])
-    return Node(op, (data, weights, constant("bias", rng.integers(-limit, limit, channels, np.int32))), (result,))
+    limits = np.where(factors > 1, 10, np.where(extreme[1], 2**24, np.minimum(30 / factors, 30000))).astype(int)
+    totals = (np.moveaxis(weights.value, axis, 0).astype(int) - zero_point).reshape(channels, -1).sum(axis=1)
+    centres = np.where(factors > 1, 0, totals * data.zero_point)
+    bias = constant("bias", (centres + rng.integers(-limits, limits)).astype(np.int32))
+    return Node(op, (data, weights, bias), (result,))
+
+
+def responds(rng, node):
+    """Whether the node's output depends on its input. Otherwise a wrong sum would not show."""
+    (first, *_), *others = (
+        reference.evaluate(node, [t.value if t.is_constant else values(rng, t, ends=False) for t in node.inputs])
+        for _ in range(4)
+    )
+    return any((first != other[0]).any() for other in others)
 
 
 def convolution(rng, dtype, over=None):

@@ -10,7 +10,7 @@ import pytest
 from tests.kernels import cases
 from tests.kernels.harness import check_steps, step_for
 from tvmicro import boards, kernels
-from tvmicro.graph import Layout
+from tvmicro.graph import Layout, ops
 from tvmicro.targets import Feature
 
 LAYOUTS = [Layout(planar, wide) for planar in (False, True) for wide in (False, True)]
@@ -42,6 +42,8 @@ def random_steps(family, target, rng, count):
         if not (choices := list(family.candidates(node, target)) if is_allowed else []):
             makers[maker] += 1
             continue
+        if isinstance(node.op, ops.Conv | ops.Depthwise) and not cases.responds(rng, node):
+            continue
         assert family in kernels.eligible(node, target), "its package's may_suit would hide this family"
         makers[maker], kernel = 0, cases.pick(rng, choices)
         is_image = node.output.dtype == np.int8 and len(node.output.shape) == 4
@@ -50,6 +52,13 @@ def random_steps(family, target, rng, count):
         if len(steps) == count:
             return steps
     raise AssertionError(f"{family.family} suits only {len(steps)} of the random nodes: add a maker to cases.py")
+
+
+@pytest.mark.parametrize("maker", [cases.convolution, cases.depthwise, cases.dense])
+def test_random_layers_respond_to_their_input(maker):
+    """The sweep passes over the few that do not, such as one whose only window lies in the padding."""
+    rng = np.random.default_rng(0)
+    assert sum(cases.responds(rng, maker(rng, np.int8)) for _ in range(100)) >= 90
 
 
 def check_declarations(step, target):

@@ -13,6 +13,8 @@ _RUNS_IN_A_TRIP = 2
 def stager(target: Target, size: int) -> Function:
     code = Assembly(target, "KERNEL_stage", ["const int32_t *weights", "int32_t *to"], f"Copies {size} bytes to RAM.")
     weights, to = code.arguments
+    code.trail(weights, WORD)
+    code.trail(to, WORD)
     run = min(code.free() - 2, 8)
 
     def copy(count: int) -> None:

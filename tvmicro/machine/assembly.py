@@ -50,6 +50,7 @@ class Assembly:
         self._unused_loads: dict[Operand, Draft] = {}
         self._constants: dict[int, Value] = {}
         self._places: dict[Holder, int] = {}  # how far each pointer has advanced
+        self._trails: dict[Holder, int] = {}
         self._regions: dict[Holder, Region] = {self.isa.stack_pointer: Region.STACK}
         self._live: list[Value] = []
         self._next_bit = FLAGS.bits
@@ -105,6 +106,7 @@ class Assembly:
         for register in registers:
             self._file.release(register)
             self._regions.pop(register, None)
+            self._trails.pop(register, None)
             self._places.pop(register, None)
 
     def free(self, bank: Bank | None = None) -> int:
@@ -145,6 +147,11 @@ class Assembly:
     def advance(self, pointer: Holder, distance: int) -> None:
         """Later offsets count from the new place. The register itself moves as late as it can."""
         self._places[pointer] = self._places.get(pointer, 0) + int(distance)
+
+    def trail(self, pointer: Register, distance: int) -> None:
+        """From now on the register stays this far behind, so that the last of a run of loads can move it on."""
+        self._trails[pointer] = distance
+        self.advance(pointer, -distance)
 
     def reserve(self, size: int = WORD) -> Address:
         """Room in the frame."""
@@ -222,12 +229,18 @@ class Assembly:
 
     @contextmanager
     def until(
-        self, pointer: Register, limit: Address | Register, trips: float, carried: Iterable[Holder] = (), **kind: bool
+        self,
+        pointer: Register,
+        limit: Address | Register | None,
+        trips: float,
+        carried: Iterable[Holder] = (),
+        **kind: bool,
     ) -> Iterator[None]:
         """Repeat until a pointer equals a register or a word of the frame. Exactly one trip needs no loop."""
         if trips == 1 and isinstance(trips, int):
             yield
             return
+        assert limit
         with self.loop(trips, carried, **kind) as again:
             yield
             again.append(self.compare(pointer, "!=", limit if isinstance(limit, Register) else self.fetch(limit)))
@@ -281,7 +294,9 @@ class Assembly:
         for index, at in enumerate(operands):
             if type(at) is Address:
                 is_lazy = at.mode is Mode.OFFSET and not at.by
-                offset = int(at.offset) + (self._places.setdefault(at.base, 0) if is_lazy else 0)
+                offset = int(at.offset) + (
+                    self._places.setdefault(at.base, 0) + self._trails.get(at.base, 0) if is_lazy else 0
+                )
                 placed = Address(at.base, offset, at.mode, at.by, at.shift, self._regions.get(at.base, at.region))
                 operands = (*operands[:index], placed, *operands[index + 1 :])
         return Draft(self.isa.draft(name, operands))
@@ -291,18 +306,25 @@ class Assembly:
         reads = [holder for holder, _ in draft.instr.reads]
         for holder in reads:
             if holder is lagging and reads.count(holder) == 1:
-                if load := self._unused_loads.pop(holder, None):
-                    self._append(load)
+                self._load_now(holder)
             elif holder in self._unused_loads or holder in self._places:
                 self._prepare(holder)
         self._drafts.append(draft)
-        for holder in (*draft.instr.writes, draft.instr.moves):
-            self._places.pop(holder, None)  # type: ignore[arg-type]
+        for changed in (*draft.instr.writes, draft.instr.moves):
+            if changed in self._places:
+                del self._places[changed]
+
+    def _load_now(self, holder: Holder) -> None:
+        """A pointer may have advanced while its load waited."""
+        if load := self._unused_loads.pop(holder, None):
+            place = self._places.get(holder)
+            self._append(load)
+            if place is not None:
+                self._places[holder] = place
 
     def _prepare(self, holder: Holder) -> None:
         """Load what is not yet loaded, and move a pointer to where it is meant to be."""
-        if load := self._unused_loads.pop(holder, None):
-            self._append(load)
+        self._load_now(holder)
         if holder in self._places and holder is not self.isa.stack_pointer:
             self._drafts.append(settling(holder, self._places[holder]))
 

@@ -102,8 +102,12 @@ def _resolve_addresses(drafts: list[Draft], isa: InstructionSet, temporary: Call
 
     def reaches(draft: Draft, offset: int, mode: Mode = Mode.OFFSET) -> bool:
         assert draft.address
-        at = Address(draft.address.base, offset, mode)
-        return isa.reaches(draft.instr.name, tuple([example(o) for o in draft.operands_with(at)]))
+        base = example(draft.address.base)
+        assert isinstance(base, Register)
+        # A value never gets the register of a base that is written back.
+        operands = [o.bank[o.bank[0] is base] if type(o) is Value else o for o in draft.instr.operands]
+        at = Address(base, offset, mode)
+        return isa.reaches(draft.instr.name, tuple([at if type(o) is Address else example(o) for o in operands]))
 
     def write_back(earlier: list[Draft], distance: int) -> bool:
         """Let one of the accesses move their pointer, if any can."""

@@ -37,7 +37,10 @@ def _plain(text: str) -> str:
 
 def config_key(config: Config) -> str:
     """The same in any letter case, and whether a number is written 4, 4.0 or "4"."""
-    return str(sorted((name.lower(), str(value).lower().removesuffix(".0")) for name, value in config.items()))
+    choices = {name.lower(): str(value).lower().removesuffix(".0") for name, value in config.items()}
+    if choices.get("family", "").endswith("_dsp"):
+        choices.pop("dual_issue", None)  # older records have it, but the core's timings now order the instructions
+    return str(sorted(choices.items()))
 
 
 def compiler_of(board: Board) -> str | None:

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tvmicro.kernels.dsp.fitting import _first_multiple_within, fit_single_product
 from tvmicro.kernels.fixed_point import Requantization, quantize_multiplier
+from tvmicro.kernels.requantize import _first_multiple_within, fit_single_product
 
 
 @given(st.integers(0, 200), st.integers(1, 200), st.integers(0, 199), st.integers(0, 12))

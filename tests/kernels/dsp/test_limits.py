@@ -116,6 +116,25 @@ def test_weights_with_a_zero_point():
     check(trials)
 
 
+def test_the_core_takes_15_cycles_for_16_products():
+    def cycles(depth):
+        node = layer(ops.Conv(), (1, 2, depth), np.ones((4, 1, 1, depth)), 0.01)
+        causes = DspConv("wide", 2, 4, 16, 0, False).cost(node, find_target("cortex-m33")).causes
+        return causes.execute + causes.interlock
+
+    assert cycles(32) - cycles(16) == 8 * 15
+
+
+def test_blocks_of_channels_with_and_without_staging():
+    rng, trials = np.random.default_rng(7), []
+    for op, size, source in [(ops.Conv(SAME), (22, 3, 3, 4), "strip"), (ops.Conv(), (30, 1, 1, 20), "wide")]:
+        node = layer(op, (3, 5, size[3]), rng.integers(-127, 128, size), 1e-3)
+        for block, staged in [(8, False), (12, True), (0, True)]:
+            kernel = DspConv(source, 2, 4, 8, 6 if source == "strip" else 0, True, block, staged)
+            trials.append((node, kernel, rng.integers(-128, 128, node.inputs[0].shape)))
+    check(trials)
+
+
 def test_a_dead_channel_does_not_slow_its_layer():
     weights = np.random.default_rng(2).integers(-127, 128, (4, 1, 1, 8))
     node = layer(ops.Conv(clamp=ops.Clamp(0)), (1, 2, 8), weights, 0.004, [0, 2**30, -(2**30), 5], (0, -128))
@@ -149,14 +168,13 @@ def favourites_on_m7(rng):
         steps.append(step_for(node, cases.pick(rng, kernels), M7))
     for batch in (0, 4):
         node = layer(ops.Conv(SAME), (7, 9, 8), rng.integers(-127, 128, (4, 3, 3, 8)), 1e-3)
-        steps.append(step_for(node, DspWinograd(True, 4, 4, batch, 16), M7))
+        steps.append(step_for(node, DspWinograd(4, 4, batch, 16), M7))
     return steps
 
 
 def test_the_dual_issue_order():
     rng = np.random.default_rng(4)
     steps = favourites_on_m7(rng)
-    assert all(step.kernel.dual_issue for step in steps)
     check_steps(steps, boards.find_board("qemu_m7"), rng)
 
 

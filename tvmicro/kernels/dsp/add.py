@@ -7,13 +7,15 @@ from typing import Self
 import numpy as np
 
 from tvmicro.graph import Node
-from tvmicro.kernels.assembly import Assembly
-from tvmicro.kernels.base import Code, Cost
-from tvmicro.kernels.dsp.common import DRIVER_STACK, DspKernel, Routine, driver
+from tvmicro.kernels.base import Built
+from tvmicro.kernels.dsp.common import DspKernel
 from tvmicro.kernels.dsp.epilogue import Epilogue
-from tvmicro.kernels.dsp.schedule import Schedule
 from tvmicro.kernels.fixed_point import Addition
 from tvmicro.kernels.nodes import adds_images
+from tvmicro.kernels.source import ADD_PARAMETERS
+from tvmicro.machine.assembly import Assembly
+from tvmicro.machine.ir import Function
+from tvmicro.machine.source import Source
 from tvmicro.targets import Target
 
 
@@ -38,9 +40,13 @@ class DspAdd(DspKernel):
     unroll: int
 
     @classmethod
-    def _space(cls, node: Node, dual_issue: bool) -> Iterator[Self]:
+    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
         if _form(node):
-            yield from (cls(dual_issue, unroll) for unroll in (1, 4, 8, 16, 32) if unroll <= node.output.strides[2])
+            yield from (cls(unroll) for unroll in (1, 4, 8, 16, 32) if unroll <= node.output.strides[2])
+
+    @classmethod
+    def _favourites(cls, node: Node, target: Target) -> Iterator[Self]:
+        return (kernel for kernel in cls.candidates(node, target) if kernel.unroll in (1, 4, 16))
 
     @property
     def name(self) -> str:
@@ -49,18 +55,18 @@ class DspAdd(DspKernel):
     def in_place(self, node: Node) -> bool:
         return True
 
-    def _routine(self, node: Node, target: Target) -> Routine:
+    def _routine(self, node: Node, target: Target) -> Function:
         form = _form(node)
         assert form
         parameters = ["const uint8_t *first", "const uint8_t *second", "uint8_t *out"]
-        asm = Assembly(target, "KERNEL_row", parameters, "Adds one row to another.")
-        code, (first, second, out) = Schedule(asm, self.dual_issue), asm.arguments
+        code = Assembly(target, "KERNEL_row", parameters, "Adds one row to another.")
+        first, second, out = code.arguments
         constants, epilogue = [code.constant(number) for number in form[0]], form[1]
 
         def add(count: int) -> None:
             for _ in range(count):
-                total = code("mla", code.read(first, 1), constants[0], constants[2])
-                total = code("mla", code.read(second, 1), constants[1], total)
+                total = code("mla", code.read(first, "ldrsb"), constants[0], constants[2])
+                total = code("mla", code.read(second, "ldrsb"), constants[1], total)
                 epilogue.store(code, epilogue.saturate(code, total, epilogue.shift), out, 0)
                 code.advance(out, 1)
 
@@ -68,11 +74,11 @@ class DspAdd(DspKernel):
         add(rest)
         with code.until(out, code.spill(code.add(out, trips * self.unroll)), trips, constants):
             add(self.unroll)
-        return Routine.of(code)
+        return code.finish()
 
-    def cost(self, node: Node, target: Target) -> Cost:
-        routine, rows = self._routine(node, target), node.output.shape[0] * node.output.shape[1]
-        return Cost(rows * (routine.cycles + 16), routine.size + 60, stack=DRIVER_STACK + routine.stack, call_cycles=25)
-
-    def generate(self, node: Node, target: Target) -> Code:
-        return Code(driver("add", [self._routine(node, target)]))
+    def build(self, node: Node, target: Target) -> Built:
+        code = Source("KERNEL", ADD_PARAMETERS)
+        arena, *tables, rows = code.arguments
+        with code.each("y", rows, trips=node.output.shape[1], by_rows=True) as y:
+            code.call(self._routine(node, target), *(arena + table[y] for table in tables))
+        return Built(code.finish())

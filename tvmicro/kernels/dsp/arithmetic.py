@@ -1,4 +1,4 @@
-"""What is proven about a layer from its weights, and the constants that follow."""
+"""Which epilogue a layer gets, and its constants."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,23 +7,18 @@ import numpy as np
 
 from tvmicro.graph import Array, Node, ops
 from tvmicro.kernels.dsp.epilogue import Epilogue
-from tvmicro.kernels.dsp.fitting import fit_single_product
-from tvmicro.kernels.fixed_point import Requantization, sum_range
-from tvmicro.kernels.nodes import filters_of, has_int8_operands, per_layer
+from tvmicro.kernels.layer import QuantizedLayer
+from tvmicro.kernels.nodes import per_layer
+from tvmicro.kernels.requantize import fit_single_product
 
-_MAX_SUM = 2**30  # leaves a bit for doubling
 _TIE_SAFE_SHIFTS = range(2, 13)  # in which one more in the second factor moves ties and nothing else
-_USUAL_SHIFT = -8
 
 
 @dataclass(frozen=True, eq=False)
 class Arithmetic:
     """A layer's numbers as the kernels use them. The first axis of each array is the output channel."""
 
-    filters: Array  # OHWI, less their zero point
-    weight_zero: int  # not zero only in models that were uint8
-    biases: Array  # for inputs less their zero point
-    reach: Array  # bounds the magnitude of the final sum
+    layer: QuantizedLayer
     factors: Array
     epilogue: Epilogue
 
@@ -35,7 +30,8 @@ class Arithmetic:
     @cached_property
     def can_stack(self) -> bool:
         """Whether 256 × one weight + another fits an int16, and 256 × any sum an int32."""
-        return bool(self.filters.min() + self.weight_zero > -128 and 256 * self.reach.max() < 2**31)
+        layer = self.layer
+        return bool(layer.filters.min() + layer.weight_zero > -128 and 256 * layer.accumulators.reach.max() < 2**31)
 
     def constants(self, scaled: Array | int = 0) -> Array:
         """What `Epilogue.requantize` reads for each channel."""
@@ -53,38 +49,18 @@ def arithmetic(node: Node) -> Arithmetic | None:
 
 @per_layer
 def _analyse(node: Node) -> Arithmetic | None:
-    if not has_int8_operands(node):
+    given = QuantizedLayer.of(node)
+    if not given or given.wraps().any() or given.tamed.wraps(bits=31).any():  # a bit is left for doubling
         return None
-    data, weights, bias = node.inputs
-    filters = filters_of(node).astype(np.int16) - weights.zero_point
-    scaling, biases = Requantization.of(node), bias.value.astype(np.int64)
-    least, most = (biases + end for end in sum_range(filters, -128 - data.zero_point, 127 - data.zero_point))
-    if (np.maximum(-least, most) >= 2**31 >> np.clip(scaling.shifts, 0, 31)).any():
-        return None
-
-    # Training leaves dead channels with extreme biases and scales. An ordinary channel can give the same constant.
-    level = scaling.apply(least)
-    dead = level == scaling.apply(most)
-    shift = _USUAL_SHIFT if dead.all() else int(np.clip(scaling.shifts[~dead].max(), _USUAL_SHIFT, -2))
-    steady = (level - scaling.zero_point) << (1 - shift)
-    biases, least, most = (np.where(dead, steady, sums) for sums in (biases, least, most))
-    filters = np.where(dead[:, None, None, None], 0, filters)
-    scaling = replace(
-        scaling, multipliers=np.where(dead, 2**30, scaling.multipliers), shifts=np.where(dead, shift, scaling.shifts)
-    )
-    reach = np.maximum(-least, most)
-    if (reach >= _MAX_SUM >> np.maximum(scaling.shifts, 0)).any():
-        return None
-
+    layer, scaling = given.tamed, given.tamed.scaling
     bounds = scaling.zero_point, scaling.low, scaling.high
-    if fit := fit_single_product(scaling, least, most):
+    if fit := fit_single_product(scaling, *layer.accumulators):
         factors = np.stack([fit.factors, fit.addends], axis=1)
-        epilogue = Epilogue("fitted", *bounds, fit.shift)
-        return Arithmetic(filters, weights.zero_point, biases + fit.nudges, reach + fit.nudges, factors, epilogue)
+        return Arithmetic(replace(layer, bias=layer.bias + fit.nudges), factors, Epilogue("fitted", *bounds, fit.shift))
     right, doubled = np.maximum(-scaling.shifts, 0), 2 * scaling.multipliers
     rounds_negatives = scaling.low < scaling.zero_point
     if np.isin(right, _TIE_SAFE_SHIFTS).all() if rounds_negatives else right.all():
         factors = np.stack([doubled, -(2**32 >> right) - rounds_negatives], axis=1)
-        return Arithmetic(filters, weights.zero_point, biases, reach, factors, Epilogue("twice", *bounds))
+        return Arithmetic(layer, factors, Epilogue("twice", *bounds))
     factors = np.stack([np.maximum(scaling.shifts, 0), doubled, -(2**31 >> right)], axis=1)
-    return Arithmetic(filters, weights.zero_point, biases, reach, factors, Epilogue("general", *bounds))
+    return Arithmetic(layer, factors, Epilogue("general", *bounds))

@@ -1,39 +1,18 @@
 """What the DSP families share."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import ClassVar, NamedTuple, Self
 
-import numpy as np
-
-from tvmicro.graph import Array, Layout, Node
-from tvmicro.kernels.assembly import Assembly
-from tvmicro.kernels.base import RowKernel
+from tvmicro.graph import Layout, Node
+from tvmicro.kernels.base import Cost, RowKernel
 from tvmicro.kernels.dsp.arithmetic import arithmetic
-from tvmicro.kernels.dsp.lowering import Value
-from tvmicro.kernels.dsp.schedule import Schedule
-from tvmicro.kernels.source import c_source
-from tvmicro.kernels.timing import is_dual_issue
+from tvmicro.machine.assembly import Assembly
+from tvmicro.machine.ir import Function, Loop
+from tvmicro.machine.operands import Address, Holder, Register
 from tvmicro.targets import Feature, Target
-
-DRIVER_STACK = 112  # the frames of the C around the assembly
-
-
-class Routine(NamedTuple):
-    """A finished function of assembly."""
-
-    asm: Assembly
-    cycles: float
-    size: int
-    stack: int
-
-    @classmethod
-    def of(cls, code: Schedule) -> Self:
-        code.flush()
-        cost = code.asm.cost()
-        return cls(code.asm, cost.cycles, cost.flash, cost.stack)
 
 
 @dataclass(frozen=True)
@@ -42,39 +21,26 @@ class DspKernel(RowKernel):
 
     needs: ClassVar[Feature] = Feature.DSP
 
-    dual_issue: bool  # the order of instructions that suits a Cortex-M7
-
     @classmethod
     @abstractmethod
-    def _space(cls, node: Node, dual_issue: bool) -> Iterator[Self]: ...
-
-    @classmethod
-    def _favourites(cls, node: Node, dual_issue: bool) -> Iterator[Self]:
-        return cls._space(node, dual_issue)
-
-    @classmethod
-    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        for dual_issue in (False, True) if is_dual_issue(target) else (False,):
-            yield from cls._space(node, dual_issue)
+    def _favourites(cls, node: Node, target: Target) -> Iterator[Self]: ...
 
     @classmethod
     def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
         # Beside Helium these kernels are only a fallback, and one will do.
-        favourites = dict.fromkeys(cls._favourites(node, is_dual_issue(target)))
-        return islice(favourites, 1 if target.has(Feature.HELIUM) else None)
+        return islice(dict.fromkeys(cls._favourites(node, target)), 1 if target.has(Feature.HELIUM) else None)
+
+    def cost(self, node: Node, target: Target) -> Cost:
+        """Under a ReLU the output's layout changes little but offsets, so one program is priced for all layouts."""
+        numbers = arithmetic(node)
+        if numbers and not node.output.layout.is_plain and numbers.epilogue.low == numbers.epilogue.zero_point:
+            node = replace(node, outputs=(replace(node.output, layout=Layout()),))
+        return super().cost(node, target)
 
 
-def for_estimate(node: Node) -> Node:
-    """Under a ReLU the output's layout changes little but offsets, so one assembly can be priced for all layouts."""
-    numbers = arithmetic(node)
-    if node.output.layout.is_plain or not numbers or numbers.epilogue.low != numbers.epilogue.zero_point:
-        return node
-    return replace(node, outputs=(replace(node.output, layout=Layout()),))
-
-
-def driver(template: str, routines: Sequence[Routine], **values: object) -> str:
-    """The assembly, and the C that calls it."""
-    return "\n".join([*(routine.asm.source() for routine in routines), c_source(f"dsp/{template}", **values)])
+def with_trips(routine: Function, trips: float) -> Function:
+    """The same code, for callers that make its one outermost loop run this often."""
+    return replace(routine, body=tuple(s._replace(trips=trips) if isinstance(s, Loop) else s for s in routine.body))
 
 
 class Unrolling(NamedTuple):
@@ -86,24 +52,25 @@ class Unrolling(NamedTuple):
 
     @classmethod
     def of(cls, steps: int, unroll: int) -> Self:
+        """The split with the fewest trips that has code for at most `unroll` + 2 steps."""
         if steps <= unroll + 2:
             return cls(steps)
-        fewest = max(-(-(steps - 1) // unroll), 2)
-        splits = (cls(steps - (steps - 1) // n * n, (steps - 1) // n, n) for n in range(fewest, min(2 * fewest, steps)))
-        return min(splits, key=lambda split: split.head + split.trips)
+        splits = (cls(steps - (steps - 1) // n * n, (steps - 1) // n, n) for n in range(2, steps))
+        return next(split for split in splits if split.head + split.body <= unroll + 2)
 
     def run(
         self,
-        code: Schedule,
-        sums: list[Value],
-        step: Callable[[list[Value], bool], list[Value]],
-        until: tuple[str, int],
-    ) -> list[Value]:
-        """`step` adds to the sums, in place if told to. The loop ends as in `Schedule.until`."""
+        code: Assembly,
+        sums: list[Holder],
+        step: Callable[[list[Holder], bool], list[Holder]],
+        pointer: Register,
+        end: Address | None,
+    ) -> list[Holder]:
+        """`step` adds to the sums, in place if told to. A loop ends when the pointer reaches the frame's `end`."""
         for _ in range(self.head):
             sums = step(sums, False)
         if self.trips:
-            with code.until(*until, self.trips, sums):
+            with code.until(pointer, end, self.trips, sums):
                 for _ in range(self.body):
                     step(sums, True)
         return sums
@@ -111,13 +78,3 @@ class Unrolling(NamedTuple):
 
 def largest_divisor(number: int, at_most: int) -> int:
     return next(n for n in range(max(min(at_most, number), 1), 0, -1) if number % n == 0)
-
-
-def halves(low: Array, high: Array) -> Array:
-    """Words of two int16 values."""
-    return np.asarray((low.astype(np.int64) & 0xFFFF) | (high.astype(np.int64) << 16))
-
-
-def stream(*columns: Array) -> Array:
-    """Words in the order in which they are read: for each index of the first axis, its part of every array."""
-    return np.concatenate([column.reshape(len(column), -1) for column in columns], axis=1).astype(np.int32).ravel()

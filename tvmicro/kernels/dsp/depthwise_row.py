@@ -7,13 +7,15 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from tvmicro.graph import Array, ops
-from tvmicro.kernels.assembly import Assembly
 from tvmicro.kernels.dsp.arithmetic import Arithmetic
-from tvmicro.kernels.dsp.common import Routine, Unrolling, halves, largest_divisor, stream
+from tvmicro.kernels.dsp.common import Unrolling, largest_divisor
 from tvmicro.kernels.dsp.depthwise_tile import Tile, tile_at
 from tvmicro.kernels.dsp.epilogue import Epilogue
-from tvmicro.kernels.dsp.lowering import Operand, Value
-from tvmicro.kernels.dsp.schedule import Schedule
+from tvmicro.kernels.stream import Field, Run, Stream, as_words, halves
+from tvmicro.machine.assembly import WORD, Assembly
+from tvmicro.machine.ir import Function
+from tvmicro.machine.isa.arm import CORE, LOW
+from tvmicro.machine.operands import Address, Holder, Region, Register, Shift
 from tvmicro.targets import Target
 
 ROWS_IN_REGISTERS = 3
@@ -21,9 +23,9 @@ ROWS_IN_REGISTERS = 3
 Weight = tuple[int, int]  # a channel of the tile, and a tap of the window's row
 
 
-def free_registers(window: ops.Window) -> int:
+def free_registers(window: ops.Window, target: Target) -> int:
     """Beside the pointers to the weights and the input."""
-    return 13 - min(window.size[0], ROWS_IN_REGISTERS)
+    return len(CORE.registers) - target.reserved.bit_count() - 1 - min(window.size[0], ROWS_IN_REGISTERS)
 
 
 @dataclass(frozen=True)
@@ -41,13 +43,14 @@ class DepthwiseRow:
     unroll: int
     packed: bool
     epilogue: Epilogue
-    dual_issue: bool
+    staged: bool  # the stream has been copied to RAM
+    free: int  # registers, as `free_registers` counts them
 
     def _tile(self, start: int) -> Tile:
         origin, pixels = start * self.window.stride[1] - self.window.before[1], min(self.pixels, self.shape[0] - start)
         extent = (pixels - 1) * self.window.stride[1] + self.window.extent(1)
         inside = max(-origin, 0), min(self.data_shape[0] - origin, extent)
-        spare = free_registers(self.window) - 1 - pixels * self.channels
+        spare = self.free - 1 - pixels * self.channels
         return tile_at(self.window, *inside, pixels, origin % 2 if self.planar else None, not self.packed, spare)
 
     @property
@@ -87,29 +90,29 @@ class DepthwiseRow:
         """Of one row of the window, for a tile's channels."""
         return len(self._words) * (1 if self.packed else 4)
 
-    @property
-    def stream_size(self) -> int:
-        weights = -(-self._weight_bytes * self.window.size[0] // 4)
-        return 4 * (
-            self.shape[1] * (len(self._bias_taps) + self.epilogue.words) + self.shape[1] // self.channels * weights
-        )
+    def stream(self, numbers: Arithmetic, zero_point: int) -> Stream:
+        layer, tiles = numbers.layer, self.shape[1] // self.channels
 
-    def pack(self, numbers: Arithmetic, zero_point: int) -> Array:
-        filters = numbers.filters.reshape(-1, self.channels, *self.window.size).astype(np.int64)
-        tiles = len(filters)
-        biases = [
-            numbers.biases - zero_point * filters[..., list(taps)].sum(axis=(2, 3)).ravel() for taps in self._bias_taps
-        ]
-        weights = np.zeros((tiles, self.window.size[0], len(self._words), 2), np.int64)
-        for at, word in enumerate(self._words):
-            for half, (channel, tap) in enumerate(word):
-                weights[:, :, at, half] = filters[:, channel, :, tap]
-        if self.packed:
-            flat = weights[..., 0].reshape(tiles, -1)
-            words = np.pad(flat, [(0, 0), (0, -flat.shape[1] % 4)]).astype(np.int8).view("<i4")
-        else:
-            words = halves(weights[..., 0], weights[..., 1])
-        return stream(np.stack(biases, axis=1).reshape(tiles, -1), words, numbers.constants().reshape(tiles, -1))
+        def biases() -> Array:
+            return np.stack([layer.folded_bias(zero_point, layer.filters[:, :, list(t)]) for t in self._bias_taps], 1)
+
+        def weights() -> Array:
+            filters = layer.filters.reshape(tiles, self.channels, *self.window.size)
+            placed = np.zeros((tiles, self.window.size[0], len(self._words), 2), np.int64)
+            for at, word in enumerate(self._words):
+                for half, (channel, tap) in enumerate(word):
+                    placed[:, :, at, half] = filters[:, channel, :, tap]
+            return (
+                as_words(placed[..., 0].reshape(tiles, -1)) if self.packed else halves(placed[..., 0], placed[..., 1])
+            )
+
+        run = Run(
+            tiles,
+            biases=Field(self.channels * len(self._bias_taps), biases),
+            weights=Field(-(-self._weight_bytes * self.window.size[0] // WORD), weights),
+            constants=Field(self.channels * self.epilogue.words, numbers.constants),
+        )
+        return Stream(run)
 
     def _loops(self) -> tuple[Unrolling, int]:
         """How a tile goes through the window's rows, and how many tiles make one trip of the loop over channels."""
@@ -120,60 +123,62 @@ class DepthwiseRow:
         return unrolling, 1 if unrolling.trips else largest_divisor(self.shape[1] // self.channels, self.unroll // size)
 
     @lru_cache(maxsize=1024)  # noqa: B019
-    def routine(self, target: Target) -> Routine:
+    def routine(self, target: Target, size: int) -> Function:
+        """For a stream of `size` bytes."""
         parameters = ["const void *const *taps", "const int32_t *weights", "uint8_t *out"]
-        asm = Assembly(target, "KERNEL_row", parameters, "One row of the output, from the rows under its windows.")
-        code, (table, weights, out) = Schedule(asm, self.dual_issue), asm.arguments
+        code = Assembly(target, "KERNEL_row", parameters, "One row of the output, from the rows under its windows.")
+        table, weights, out = code.arguments
+        code.points(weights, Region.ARENA if self.staged else Region.WEIGHTS)
         unrolling, together = self._loops()
         trips, (pixel_stride, channel_stride) = self.shape[1] // self.channels // together, self.data_strides
-        weights_end = code.spill(code.add(weights, self.stream_size))
+        weights_end = code.spill(code.add(weights, size))
         # A full tile gains more from another register for its loads than from one for the output.
-        slot = code.spill(out) if self.registers + 1 >= free_registers(self.window) else None
+        slot = code.spill(out) if self.registers + 1 >= self.free else None
+        if slot:
+            code.release(out)
         code.flush()
-        if slot is not None:
-            asm.release(out)
         rows = _Rows(code, table, self.window.size[0])
 
-        def output() -> Operand:
-            return out if slot is None else code.load("sp", slot)
+        def output() -> Holder:
+            return code.fetch(slot) if slot else out
 
-        def move_output(pointer: Operand, distance: int) -> None:
+        def move_output(pointer: Holder, distance: int) -> None:
             code.advance(pointer, distance)
-            if slot is not None:
-                code.store(pointer, "sp", slot)
+            if slot:
+                code.spill(pointer, slot)
 
         rows.move(-self.window.before[1] * pixel_stride)
         for tile, count in self._runs:
             # The pointers stand at the first load, which can then move them on.
             rows.move(tile.lead * pixel_stride)
-            with code.repeat(count):
+            with code.repeat(count, rereads=True):
                 with code.until(weights, weights_end, trips):
                     for first in range(0, together * self.channels, self.channels):
                         sums, to = self._sum(code, tile, rows, weights, unrolling), output()
                         self._finish(code, sums, weights, to, first)
                         rows.move(self.channels * self.data_shape[1] // self.shape[1] * channel_stride)
                     move_output(to, together * self.channels * self.strides[1])
-                code.advance(weights, -self.stream_size)
+                code.advance(weights, -size)
                 rows.move(self.pixels * self.window.stride[1] * pixel_stride - self.data_shape[1] * channel_stride)
                 move_output(output(), self.pixels * self.strides[0] - self.shape[1] * self.strides[1])
             rows.move(-tile.lead * pixel_stride)
-        return Routine.of(code)
+        return code.finish()
 
-    def _sum(self, code: Schedule, tile: Tile, rows: "_Rows", weights: str, unrolling: Unrolling) -> list[Value]:
+    def _sum(self, code: Assembly, tile: Tile, rows: "_Rows", weights: Register, unrolling: Unrolling) -> list[Holder]:
         """For each channel of the tile, the sums of its pixels."""
         biases = [{taps: code.read(weights) for taps in self._bias_taps} for _ in range(self.channels)]
         sums = [bias[() if self.planar else taps] for bias in biases for taps in tile.taps]
         indices = itertools.count()
 
-        def step(sums: list[Value], in_place: bool) -> list[Value]:
+        def step(sums: list[Holder], in_place: bool) -> list[Holder]:
             return self._add_row(code, tile, rows.next(next(indices), bool(tile.products)), weights, sums, in_place)
 
-        sums = unrolling.run(code, sums, step, (rows.table, rows.table_end))
+        sums = unrolling.run(code, sums, step, rows.table, rows.table_end)
         rows.rewind()
         code.advance(weights, -self._weight_bytes * self.window.size[0] % 4)
         return sums
 
-    def _finish(self, code: Schedule, sums: list[Value], weights: str, to: Operand, first: int) -> None:
+    def _finish(self, code: Assembly, sums: list[Holder], weights: Register, to: Holder, first: int) -> None:
         pixels = len(sums) // self.channels
         for channel in range(self.channels):
             values = self.epilogue.requantize(code, sums[channel * pixels : (channel + 1) * pixels], weights)
@@ -181,12 +186,12 @@ class DepthwiseRow:
                 self.epilogue.store(code, value, to, pixel * self.strides[0] + (first + channel) * self.strides[1])
 
     def _add_row(
-        self, code: Schedule, tile: Tile, row: Operand, weights: str, sums: list[Value], in_place: bool
-    ) -> list[Value]:
-        words = {word: code.read(weights, 1 if self.packed else 4) for word in self._words}
+        self, code: Assembly, tile: Tile, row: Holder, weights: Register, sums: list[Holder], in_place: bool
+    ) -> list[Holder]:
+        words = {word: code.read(weights, "ldrsb" if self.packed else "ldr") for word in self._words}
         sums, multiplier = list(sums), self.shape[1] // self.data_shape[1]
         for channel in range(self.channels):
-            inputs: dict[tuple[int, ...], Value] = {}
+            inputs: dict[tuple[int, ...], Holder] = {}
             needed = [tuple((channel, tap) for tap in product.taps) for product in tile.products]
             for product, wanted in zip(tile.products, needed, strict=True):
                 if (key := product.columns) not in inputs:
@@ -199,30 +204,32 @@ class DepthwiseRow:
                 sums[at] = code(mnemonic, inputs[key], words[word], sums[at], into=sums[at] if in_place else None)
         return sums
 
-    def _fetch(self, code: Schedule, row: Operand, channel: int, tile: Tile, columns: tuple[int, ...]) -> Value:
+    def _fetch(self, code: Assembly, row: Holder, channel: int, tile: Tile, columns: tuple[int, ...]) -> Holder:
         pixel_stride, channel_stride = self.data_strides
         offsets = [(column - tile.lead) * pixel_stride + channel * channel_stride for column in columns]
         if self.planar:
             return code.load(row, offsets[0])
         values = [code.load(row, offset, "ldrsb") for offset in offsets]
-        return code("pkhbt", *values, "lsl #16") if len(values) == 2 else values[0]
+        return code("pkhbt", *values, Shift("lsl", 16)) if len(values) == 2 else values[0]
 
 
 class _Rows:
     """Where the window's rows are. Few have a pointer each. For more, one offset moves and is added to each start."""
 
-    def __init__(self, code: Schedule, table: str, height: int) -> None:
+    def __init__(self, code: Assembly, table: Register, height: int) -> None:
         self._code, self.table, self._height = code, table, height
-        self._is_indexed, self.table_end = height > ROWS_IN_REGISTERS, 0
+        self._is_indexed = height > ROWS_IN_REGISTERS
+        self.table_end: Address | None = None
         if self._is_indexed:
-            self._moving = [code.asm.take("low")]
-            code.asm(f"movs {self._moving[0]}, #0")
+            self._moving = [code.take(LOW)]
+            code.move(self._moving[0], 0)
             self.table_end = code.spill(code.add(table, 4 * height))
         else:
-            self._moving = [*code.asm.take_many(height - 1, "low"), table]
-            code.asm(*(f"ldr {pointer}, [{table}, #{4 * row}]" for row, pointer in enumerate(self._moving)))
+            self._moving = [*(code.take(LOW) for _ in range(height - 1)), table]
+            for row, pointer in enumerate(self._moving):
+                code.load(table, WORD * row, into=pointer)
 
-    def next(self, index: int, is_used: bool) -> Operand:
+    def next(self, index: int, is_used: bool) -> Holder:
         if not self._is_indexed:
             return self._moving[index]
         start = self._code.read(self.table)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from tvmicro.kernels.dsp.lowering import Operand, Value
-from tvmicro.kernels.dsp.schedule import Schedule
+from tvmicro.machine.assembly import Assembly
+from tvmicro.machine.operands import Holder, Register, Shift
 
 
 @dataclass(frozen=True)
@@ -39,14 +39,14 @@ class Epilogue:
         """How far below the int8 output `saturate` wants a value. Bounds other than int8's go through 0 to 255."""
         return 0 if self._bounds == (-128, 127) else self.low
 
-    def requantize(self, code: Schedule, sums: Sequence[Value], stream: str, scaled: int = 0) -> list[Operand]:
+    def requantize(self, code: Assembly, sums: Sequence[Holder], stream: Register, scaled: int = 0) -> list[Holder]:
         """Some sums of one channel, each times 2^scaled, as the values to store."""
         if self.method == "fitted":
             factor, addend = code.read(stream), code.read(stream)
             sums = [code("smmla", value, factor, addend) for value in sums]
             return [self.saturate(code, value, self.shift + scaled) for value in sums]
         if scaled:
-            sums = [code("asr", value, f"#{scaled}") for value in sums]
+            sums = [code("asr", value, scaled) for value in sums]
         if self.method == "general":
             left = code.read(stream)
             sums = [code("lsl", value, left) for value in sums]
@@ -54,19 +54,19 @@ class Epilogue:
         factor = code.read(stream)
         sums = [code("smmlar", value, factor, value) for value in sums]
         if self.method == "general":
-            sums = [code("add", twice, twice, "asr #31") for twice in [code("lsl", value, "#1") for value in sums]]
+            sums = [code("add", twice, twice, Shift("asr", 31)) for twice in [code("lsl", value, 1) for value in sums]]
         factor, addend = code.read(stream), code.constant(self.zero_point - self.lowered_by)
         return [self.saturate(code, code("smmlsr", value, factor, addend)) for value in sums]
 
-    def saturate(self, code: Schedule, value: Value, shift: int = 0) -> Operand:
-        shifted = [f"asr #{shift}"] if shift else []
+    def saturate(self, code: Assembly, value: Holder, shift: int = 0) -> Holder:
+        shifted = [Shift("asr", shift)] if shift else []
         low, high = self._bounds
         if (low, high) == (-128, 127):
-            return code("ssat", "#8", value, *shifted)
-        raised: Operand = code("usat", "#8", value, *shifted)
+            return code("ssat", 8, value, *shifted)
+        raised: Holder = code("usat", 8, value, *shifted)
         if headroom := 255 - (high - low):
-            raised = code("usat", "#8", code.add(raised, headroom))
+            raised = code("usat", 8, code.add(raised, headroom))
         return code.add(raised, high - 255)
 
-    def store(self, code: Schedule, value: Operand, base: Operand, offset: int) -> None:
+    def store(self, code: Assembly, value: Holder, base: Holder, offset: int) -> None:
         code.store(value, base, offset, "strh" if self.wide else "strb")

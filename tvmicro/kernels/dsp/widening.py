@@ -1,14 +1,19 @@
 """Copies columns of a window's rows into scratch as int16, which is what SMLAD multiplies."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
-from tvmicro.graph import Array
-from tvmicro.kernels.assembly import Assembly
-from tvmicro.kernels.dsp.common import Routine, largest_divisor
-from tvmicro.kernels.dsp.schedule import Schedule
+from tvmicro.graph import Array, Tensor, ops
+from tvmicro.kernels.dsp.common import largest_divisor
+from tvmicro.machine.assembly import WORD, Assembly
+from tvmicro.machine.expr import condition
+from tvmicro.machine.ir import Function
+from tvmicro.machine.isa.arm import LOW, LOW_FIRST
+from tvmicro.machine.operands import Register, Shift
+from tvmicro.machine.source import Source
 from tvmicro.targets import Target
 
 
@@ -28,7 +33,6 @@ class Widening:
     column: int  # elements from one column to the next
     padding: int | None  # what rows of padding hold, if there are any
     unroll: int  # loads in a loop
-    dual_issue: bool
 
     @property
     def _unit(self) -> int:
@@ -39,83 +43,97 @@ class Widening:
         """Of the channels in scratch."""
         return word_order(self.channels) if self._unit == 4 else np.arange(self.channels)
 
+    def gatherer(self, target: Target, window: ops.Window, data: Tensor, columns: float, beside: float) -> Function:
+        """A call is priced for `columns` columns of the rows, and `beside` more in the padding beside them."""
+        parameters = ["const uint8_t *arena", "const int32_t *in", "int16_t *to", "int32_t first", "int32_t count"]
+        code = Source("KERNEL_gather", parameters, "Widens `count` columns from column `first` on, padding included.")
+        arena, table, to, first, count = code.arguments
+        pad, share = self._padder(target, data.zero_point), beside / max(window.before[1] + window.after[1], 1)
+        if window.before[1]:
+            left = condition("&&", count > 0, first < 0)
+            with code.loop(left, share * window.before[1], (count, -1), (first, self.gap), (to, self.column)):
+                code.call(pad, to)
+        if window.after[1]:
+            right = condition("&&", count > 0, first + (count - 1) * self.gap >= data.shape[2])
+            with code.loop(right, share * window.after[1], (count, -1)):
+                code.call(pad, to + (count - 1) * self.column)
+        with code.when(count.differs(0) if window.before[1] or window.after[1] else None, 1):
+            code.call(self._widener(target, max(round(columns), 1)), arena + first * self.channels, table, to, count)
+        return code.finish()
+
+    @lru_cache(maxsize=256)  # noqa: B019
+    def _padder(self, target: Target, padding: int) -> Function:
+        code = Assembly(target, "KERNEL_pad", ["int16_t *to"], "Fills a column with the zero point.")
+        self._fill(code, code.arguments[0], self.column, padding)
+        return code.finish()
+
     @lru_cache(maxsize=1024)  # noqa: B019
-    def routine(self, target: Target, columns: int) -> Routine:
-        """The estimate is for a `count` of `columns`."""
+    def _widener(self, target: Target, columns: int) -> Function:
+        """It is priced for a `count` of `columns`."""
         parameters = ["const uint8_t *arena", "const int32_t *in", "int16_t *to", "int32_t count"]
-        asm = Assembly(target, "KERNEL_widen", parameters, "Copies `count` columns of the rows in `in`, as int16.")
-        code = Schedule(asm, self.dual_issue)
-        arena, table, top, count = asm.arguments
+        code = Assembly(target, "KERNEL_widen", parameters, "Copies `count` columns of the rows in `in`, as int16.")
+        arena, table, top, count = code.arguments
         if self.rows == 1 and self.padding is None:
-            asm(f"ldr {table}, [{table}]", f"add {arena}, {table}")
-            asm.release(table)
+            code("add", arena, code.load(table), into=arena)
+            code.release(table)
             self._copy_row(code, arena, top, count, columns)
-            return Routine.of(code)
+            return code.finish()
 
-        rows, source, to, left = asm.take_many(4, "low")
-        padding, done = asm.label(), asm.label()
-        asm(f"movw {rows}, #{self.rows}")
-        with asm.loop(rows, self.rows):
-            asm(f"ldr {source}, [{table}]", f"mov {to}, {top}", f"mov {left}, {count}")
+        with code.borrow(3, LOW) as (source, to, left), code.repeat(self.rows, counter=LOW):
+            code.load(table, into=source)
+            code.add(top, 0, into=to)
+            code.add(count, 0, into=left)
+            with code.when(code.compare(source, ">=", 0), 1) if self.padding is not None else nullcontext():
+                code("add", source, arena, into=source)
+                self._copy_row(code, source, to, left, columns)
             if self.padding is not None:
-                asm(f"cmp {source}, #0", f"bge {padding}f", taken=0.5)
-                with asm.repeated(0):
-                    self._fill_row(code, source, to, left, self.padding)
-                    asm(f"b {done}f", f"{padding}:")
-            asm(f"add {source}, {arena}")
-            self._copy_row(code, source, to, left, columns)
-            asm(f"{done}:")
-            code.advance(table, 4 * self.dilation)
+                with code.otherwise(), code.count_down(left, columns):
+                    self._fill(code, to, self.channels, self.padding)
+                    code.advance(to, 2 * (self.column - self.channels))
+            code.advance(table, WORD * self.dilation)
             code.advance(top, 2 * self.channels)
-            code.flush()
-        return Routine.of(code)
+        return code.finish()
 
-    def _copy_row(self, code: Schedule, source: str, to: str, count: str, columns: int) -> None:
-        asm, together = code.asm, self.unroll // (self.channels // self._unit)
-        done = asm.label()
-        if 1 < together <= columns:
-            rest = asm.label()
-            asm(f"subs {count}, #{together}", f"blt {rest}f")
-            with asm.loop(None, columns // together, "ge"):
-                for _ in range(together):
-                    self._copy_column(code, source, to)
-                code.flush()
-                asm(f"subs {count}, #{together}")
-            columns %= together
-            asm(f"{rest}:", f"adds {count}, #{together}")
-            asm(f"beq {done}f", taken=columns == 0)
-        with asm.loop(count, columns):
+    def _copy_row(self, code: Assembly, source: Register, to: Register, count: Register, columns: int) -> None:
+        together = self.unroll // (self.channels // self._unit)
+        if not 1 < together <= columns:
+            with code.count_down(count, columns):
+                self._copy_column(code, source, to)
+            return
+        with code.when(code.compare(count, ">=", together), 1), code.loop(columns // together) as again:
+            for _ in range(together):
+                self._copy_column(code, source, to)
+            code.advance(count, -together)
+            again.append(code.compare(count, ">=", together))
+        rest = columns % together
+        with code.when(code.compare(count, "!=", 0), float(rest > 0)), code.count_down(count, rest):
             self._copy_column(code, source, to)
-            code.flush()
-        asm(f"{done}:")
 
-    def _copy_column(self, code: Schedule, source: str, to: str) -> None:
+    def _copy_column(self, code: Assembly, source: Register, to: Register) -> None:
         units = self.channels // self._unit
-        body = units if units <= 2 * self.unroll else max(largest_divisor(units, self.unroll), self.unroll // 2)
+        body = units if units <= self.unroll else max(largest_divisor(units, self.unroll), self.unroll // 2)
         with code.repeat(units // body):
             self._copy(code, source, to, body)
         self._copy(code, source, to, units % body)
         code.advance(source, (self.gap - 1) * self.channels)
         code.advance(to, 2 * (self.column - self.channels))
 
-    def _copy(self, code: Schedule, source: str, to: str, units: int) -> None:
+    def _copy(self, code: Assembly, source: Register, to: Register, units: int) -> None:
         for _ in range(units):
-            value = code.read(source, self._unit)
-            if self._unit == 4:
-                code.store(code("sxtb16", value), to)
-                code.store(code("sxtb16", value, "ror #8"), to, 4)
+            if self._unit == WORD:
+                value = code.read(source)
+                code.store(code("sxtb16", value, into=LOW_FIRST), to)
+                code.store(code("sxtb16", value, Shift("ror", 8), into=LOW_FIRST), to, WORD)
             else:
-                code.store(value, to, kind="strh")
+                code.store(code.read(source, "ldrsb"), to, name="strh")
             code.advance(to, 2 * self._unit)
 
-    def _fill_row(self, code: Schedule, value: str, to: str, count: str, padding: int) -> None:
-        code.asm(f"movw {value}, #{padding & 0xFFFF}", f"movt {value}, #{padding & 0xFFFF}")
-        with code.asm.loop(count, 1):
-            units = self.channels // self._unit
-            body = largest_divisor(units, 4)
-            with code.repeat(units // body):
-                for _ in range(body * (2 if self._unit == 4 else 1)):
-                    code.store(value, to, kind="str" if self._unit == 4 else "strh")
-                    code.advance(to, 4 if self._unit == 4 else 2)
-            code.advance(to, 2 * (self.column - self.channels))
-            code.flush()
+    def _fill(self, code: Assembly, to: Register, elements: int, padding: int) -> None:
+        name, size = ("str", WORD) if self._unit == WORD else ("strh", 2)
+        stores = 2 * elements // size
+        body, value = largest_divisor(stores, 8), code.value(LOW_FIRST)
+        code.move(value, (padding & 0xFFFF) * 0x10001)
+        with code.repeat(stores // body, [value]):
+            for _ in range(body):
+                code.store(value, to, name=name)
+                code.advance(to, size)

@@ -7,11 +7,17 @@ from dataclasses import dataclass
 from typing import Self
 
 from tvmicro.graph import Layout, Node, ops
-from tvmicro.kernels.base import Code, Cost
+from tvmicro.kernels.base import Built
 from tvmicro.kernels.dsp.arithmetic import arithmetic
-from tvmicro.kernels.dsp.common import DRIVER_STACK, DspKernel, Routine, driver
+from tvmicro.kernels.dsp.common import DspKernel
 from tvmicro.kernels.dsp.widening import Widening
 from tvmicro.kernels.dsp.winograd_tiles import SUMS, WinogradTiles
+from tvmicro.kernels.nodes import window_of
+from tvmicro.kernels.source import ROW_PARAMETERS
+from tvmicro.kernels.stream import WORD, Run
+from tvmicro.machine.expr import condition, minimum
+from tvmicro.machine.ir import Function
+from tvmicro.machine.source import Source
 from tvmicro.targets import Target
 
 _SHAPES = ((2, 2), (4, 2), (4, 4))
@@ -20,7 +26,6 @@ _FAST_UNROLL = 16
 _LEAST_DEPTH = 6  # below it, the transforms cost more than they save
 _MOST_SCRATCH = 32 * 1024
 _ROOMY_SCRATCH = 16 * 1024  # beyond it, a batch larger than the least gains too little for an untuned compile
-_CALL_CYCLES, _TILE_CYCLES, _FILL_CYCLES = 14, 110, 5  # in the C
 
 
 @dataclass(frozen=True)
@@ -35,18 +40,18 @@ class DspWinograd(DspKernel):
     unroll: int
 
     @classmethod
-    def _space(cls, node: Node, dual_issue: bool) -> Iterator[Self]:
+    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
         if not isinstance(node.op, ops.Conv) or node.op.groups != 1:
             return
         window, (channels, *_, depth) = node.op.window, node.inputs[1].shape
         is_suited = (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1)) and depth % 2 == 0
-        if not is_suited or depth < _LEAST_DEPTH or not (numbers := arithmetic(node)) or numbers.weight_zero:
+        if not is_suited or depth < _LEAST_DEPTH or not (numbers := arithmetic(node)) or numbers.layer.weight_zero:
             return
         for shape, batch, unroll in itertools.product(_SHAPES, _BATCHES, (4, 8, _FAST_UNROLL)):
-            kernel = cls(dual_issue, *shape, batch, unroll)
-            tiles = kernel._parts(node)[0]
+            kernel = cls(*shape, batch, unroll)
+            tiles = kernel._tiles(node)
             if (
-                numbers.reach.max() < 2**31 >> tiles.scale[0]
+                numbers.layer.accumulators.reach.max() < 2**31 >> tiles.scale[0]
                 and channels % tiles.channels == 0
                 and node.output.shape[2] >= kernel.columns
                 and math.prod(kernel._grid(node)) >= kernel._held(tiles)
@@ -55,13 +60,14 @@ class DspWinograd(DspKernel):
                 yield kernel
 
     @classmethod
-    def _favourites(cls, node: Node, dual_issue: bool) -> Iterator[Self]:
-        fast = (kernel for kernel in cls._space(node, dual_issue) if kernel.unroll == _FAST_UNROLL)
-        return (k for k in fast if k.batch <= _BATCHES[1] or k._scratch(k._parts(node)[0]) <= _ROOMY_SCRATCH)
+    def _favourites(cls, node: Node, target: Target) -> Iterator[Self]:
+        unroll = 8 if 0 < target.chip.code_cache.size < 2048 else _FAST_UNROLL
+        fast = (kernel for kernel in cls.candidates(node, target) if kernel.unroll == unroll)
+        return (k for k in fast if k.batch <= _BATCHES[1] or k._scratch(k._tiles(node)) <= _ROOMY_SCRATCH)
 
     @property
     def name(self) -> str:
-        return f"{self.family}_{self.rows}x{self.columns}{'_stored' * (not self.batch)}"
+        return f"{self.family}_{self.rows}x{self.columns}{'' if self.batch else '_stored'}"
 
     def writes(self, layout: Layout) -> bool:
         return True
@@ -78,40 +84,61 @@ class DspWinograd(DspKernel):
         working = SUMS * tiles.positions + (not tiles.stored) * tiles.channels * tiles.tile_words
         return 4 * (self._held(tiles) * tiles.tile_words + max(tiles.tile_words, working))
 
-    def _parts(self, node: Node) -> tuple[WinogradTiles, Widening]:
-        numbers, data = arithmetic(node), node.inputs[0]
-        assert numbers and isinstance(node.op, ops.Conv)
-        depth, height, strides = data.shape[3], self.rows + 2, node.output.strides[:2]
-        tiles = WinogradTiles(
-            self.rows, self.columns, depth, not self.batch, strides, self.unroll, numbers.epilogue, self.dual_issue
-        )
-        padding = data.zero_point if node.op.window.before[0] or node.op.window.after[0] else None
-        return tiles, Widening(height, 1, depth, 1, height * depth, padding, 12, self.dual_issue)
+    def _tiles(self, node: Node) -> WinogradTiles:
+        numbers, depth, strides = arithmetic(node), node.inputs[0].shape[3], node.output.strides[:2]
+        assert numbers
+        return WinogradTiles(self.rows, self.columns, depth, not self.batch, strides, self.unroll, numbers.epilogue)
 
-    def _routines(self, node: Node, target: Target) -> dict[str, Routine]:
-        tiles, widening = self._parts(node)
-        return {"widen": widening.routine(target, self.columns + 2), **tiles.routines(target)}
+    def build(self, node: Node, target: Target) -> Built:
+        tiles, numbers, window, data = self._tiles(node), arithmetic(node), window_of(node), node.inputs[0]
+        assert numbers
+        (down, across), held, width = self._grid(node), self._held(tiles), node.output.shape[2]
+        padding = data.zero_point if window.before[0] or window.after[0] else None
+        widening = Widening(self.rows + 2, 1, tiles.depth, 1, (self.rows + 2) * tiles.depth, padding, 8)
+        beside = (window.before[1] + window.after[1]) / across
+        gather = widening.gatherer(target, window, data, self.columns + 2 - beside, beside)
+        stream, batches = tiles.stream(numbers, widening.order), -(-down * across // held)
 
-    def cost(self, node: Node, target: Target) -> Cost:
-        (tiles, widening), routines = self._parts(node), self._routines(node, target)
-        (down, across), held, groups = self._grid(node), self._held(tiles), node.output.shape[3] // tiles.channels
+        code = Source("KERNEL", [*ROW_PARAMETERS, "const int32_t *weights", "void *scratch"])
+        arena, table, out, rows, weights, scratch = code.arguments
+        inputs = code.let("inputs", scratch, "int32_t *")
+        columns = code.let("columns", inputs + held * tiles.tile_words, "void *")
+        targets, count = code.array("targets", "uint8_t *", held * self.rows), code.let("count", 0)
+        with code.each("y", rows, self.rows, trips=down, rereads=True, by_rows=True) as y:
+            # A tile that reaches past the last row repeats it. One that would pass the last column moves left.
+            sources = code.array("sources", "int32_t", self.rows + 2)
+            with code.each("i", self.rows + 2) as i:
+                code.set(sources[i], table[minimum(y + i, rows + 1)])
+            with code.each("next", width, self.columns, rereads=True) as step:
+                x = code.named("x", minimum(step, width - self.columns) if width % self.columns else step)
+                with code.each("i", self.rows) as i:
+                    place = arena + out[minimum(y + i, rows - 1)] + x * node.output.strides[0]
+                    code.set(targets[count * self.rows + i], place)
+                code.call(gather, arena, sources, columns, x - window.before[1], self.columns + 2)
+                to = inputs + count // tiles.tiles * (tiles.tiles * tiles.tile_words) + count % tiles.tiles
+                code.call(tiles.routines(target)["inputs"], columns, to)
+                code.set(count, count + 1)
+                is_last = condition("&&", step + self.columns >= width, y + self.rows >= rows)
+                with code.when(condition("||", count.equals(held), is_last), batches / (down * across)):
+                    batch = self._batch(tiles, stream.runs[0], target, down * across / batches)
+                    code.call(batch, inputs, weights, targets, count)
+                    code.set(count, 0)
         # A call of fewer rows than fill whole batches would leave the core partly idle.
         bands = min(held // math.gcd(held, across), down)
-        count = down * across
-        calls: dict[str, float] = {"widen": count, "inputs": count, "filters": groups * -(-count // held)}
-        calls |= {"multiply": groups * -(-count // tiles.tiles), "finish": groups * count / tiles.tiles}
-        cycles = sum(calls[name] * (routine.cycles + _CALL_CYCLES) for name, routine in routines.items())
-        cycles += count * _TILE_CYCLES + down * 2 * widening.column * _FILL_CYCLES
-        flash = 4 * groups * (tiles.filter_words + tiles.constant_words) + sum(r.size for r in routines.values()) + 400
-        stack = DRIVER_STACK + 4 * self.rows * (held + 2) + max(routine.stack for routine in routines.values())
-        cycles *= node.output.shape[0]
-        return Cost(cycles, flash, self._scratch(tiles), stack, call_cycles=40, band=bands * self.rows)
+        return Built(code.finish(), (stream,), self._scratch(tiles), bands * self.rows)
 
-    def generate(self, node: Node, target: Target) -> Code:
-        (tiles, widening), numbers, data = self._parts(node), arithmetic(node), node.inputs[0]
-        assert numbers and isinstance(node.op, ops.Conv)
-        values = {"widening": widening, "window": node.op.window, "data": data, "result": node.output}
-        text = driver(
-            "winograd", list(self._routines(node, target).values()), tiles=tiles, held=self._held(tiles), **values
-        )
-        return Code(text, (tiles.pack(numbers, widening.order, data.zero_point),))
+    def _batch(self, tiles: WinogradTiles, groups: Run, target: Target, usual_count: float) -> Function:
+        parameters = ["int32_t *inputs", "const int32_t *weights", "uint8_t **targets", "int32_t count"]
+        code = Source("KERNEL_batch", parameters, "All output channels of `count` tiles whose inputs are transformed.")
+        (inputs, weights, targets, count), routines = code.arguments, tiles.routines(target)
+        products = code.let("products", inputs + self._held(tiles) * tiles.tile_words)
+        with code.each("group", groups.tiles) as group:
+            filters = code.named("filters", weights + group * (groups.stride // WORD))
+            constants = filters + groups.offset("constants") // WORD
+            if not tiles.stored:
+                code.call(routines["filters"], filters, filters := products + SUMS * tiles.positions)
+            with code.each("tile", count, tiles.tiles, trips=math.ceil(usual_count / tiles.tiles), rereads=True) as at:
+                code.call(routines["multiply"], inputs + at * tiles.tile_words, filters, products)
+                filled = minimum(count - at, tiles.tiles)
+                code.call(routines["finish"], products, constants, targets + at * self.rows, filled)
+        return code.finish()

@@ -11,17 +11,20 @@ from functools import lru_cache
 import numpy as np
 
 from tvmicro.graph import Array
-from tvmicro.kernels.assembly import MAX_OFFSET, Assembly
 from tvmicro.kernels.dsp.arithmetic import Arithmetic
-from tvmicro.kernels.dsp.common import Routine, Unrolling, halves, largest_divisor, stream
+from tvmicro.kernels.dsp.common import Unrolling, largest_divisor
 from tvmicro.kernels.dsp.epilogue import Epilogue
-from tvmicro.kernels.dsp.lowering import Value
-from tvmicro.kernels.dsp.schedule import Schedule
 from tvmicro.kernels.dsp.transforms import TRANSFORMS, Program
+from tvmicro.kernels.stream import Field, Run, Stream, as_words, halves
+from tvmicro.machine.assembly import WORD, Assembly
+from tvmicro.machine.ir import Function
+from tvmicro.machine.isa.arm import LOW
+from tvmicro.machine.operands import Holder, Region, Register, Shift
 from tvmicro.targets import Target
 
 SUMS = 8  # tiles × output channels in the core
 _HELD_IN_REGISTERS = 8
+_REACH = 4096  # of an offset
 _FUNCTIONS = {
     "inputs": (["void *columns", "int32_t *to"], "Transforms one tile's widened columns, which are overwritten."),
     "filters": (["const int32_t *weights", "int32_t *to"], "Transforms the filters of the next few output channels."),
@@ -35,7 +38,7 @@ _FUNCTIONS = {
     ),
 }
 
-_Places = Sequence[tuple[str, int]]  # pointers and offsets
+_Places = Sequence[tuple[Register, int]]  # pointers and offsets
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,6 @@ class WinogradTiles:
     strides: tuple[int, int]  # of the output: pixels, channels
     unroll: int
     epilogue: Epilogue
-    dual_issue: bool
 
     @property
     def channels(self) -> int:
@@ -68,12 +70,7 @@ class WinogradTiles:
         return self.positions * self.depth // 2
 
     @property
-    def filter_words(self) -> int:
-        """In flash, for the core's channels."""
-        return self.channels * self.tile_words if self.stored else self.channels * 9 * self.depth // 4
-
-    @property
-    def constant_words(self) -> int:
+    def _constant_words(self) -> int:
         return self.channels * (1 + self.epilogue.words)
 
     @property
@@ -83,32 +80,37 @@ class WinogradTiles:
         bits = (scale & -scale).bit_length() - 1
         return bits, scale >> bits
 
-    def pack(self, numbers: Arithmetic, order: Array, zero_point: int) -> Array:
-        filters, bits = numbers.filters[..., order].astype(np.int64), self.scale[0]
-        grouped = filters.reshape(-1, self.channels, 3, 3, self.depth)
-        if self.stored:
-            down, across = (np.array(TRANSFORMS[size].matrix) for size in (self.rows, self.columns))
-            spread = np.einsum("iy,jx,gcyxk->gijkc", down, across, grouped, optimize=True)
-            words = halves(spread[..., ::2, :], spread[..., 1::2, :])
-        else:
+    def stream(self, numbers: Arithmetic, order: Array) -> Stream:
+        layer, bits = numbers.layer, self.scale[0]
+
+        def filters() -> Array:
+            grouped = layer.filters[..., order].astype(np.int64).reshape(-1, self.channels, 3, 3, self.depth)
+            if self.stored:
+                down, across = (np.array(TRANSFORMS[size].matrix) for size in (self.rows, self.columns))
+                spread = np.einsum("iy,jx,gcyxk->gijkc", down, across, grouped, optimize=True)
+                return halves(spread[..., ::2, :], spread[..., 1::2, :])
             pairs = grouped.reshape(len(grouped), -1, self.depth // 2, 2).transpose(0, 2, 1, 3)
-            interleaved = pairs.reshape(len(grouped), -1, 2, 2).transpose(0, 1, 3, 2)
-            words = np.ascontiguousarray(interleaved, np.int8).reshape(len(grouped), -1).view("<i4")
-        biases = (numbers.biases - zero_point * filters.sum(axis=(1, 2, 3))) << bits
-        return stream(words, np.column_stack([biases, numbers.constants(bits)]).reshape(len(grouped), -1))
+            return as_words(pairs.reshape(len(grouped), -1, 2, 2).transpose(0, 1, 3, 2).reshape(len(grouped), -1))
+
+        def constants() -> Array:
+            return np.column_stack([layer.folded_bias() << bits, numbers.constants(bits)])
+
+        words = self.channels * self.tile_words if self.stored else self.channels * 9 * self.depth // WORD
+        fields = {"filters": Field(words, filters), "constants": Field(self._constant_words, constants)}
+        return Stream(Run(layer.channels // self.channels, **fields))
 
     @lru_cache(maxsize=256)  # noqa: B019
-    def routines(self, target: Target) -> dict[str, Routine]:
+    def routines(self, target: Target) -> dict[str, Function]:
         writers = {"inputs": self._transform_inputs, "multiply": self._multiply, "finish": self._finish}
         if not self.stored:
             writers["filters"] = self._transform_filters
         routines = {}
         for name, write in writers.items():
-            write(code := Schedule(Assembly(target, f"KERNEL_{name}", *_FUNCTIONS[name]), self.dual_issue))
-            routines[name] = Routine.of(code)
+            write(code := Assembly(target, f"KERNEL_{name}", *_FUNCTIONS[name]))
+            routines[name] = code.finish()
         return routines
 
-    def _sweep(self, code: Schedule, program: Program, words: int, source: _Places, to: _Places, step: int = 4) -> None:
+    def _sweep(self, code: Assembly, program: Program, words: int, source: _Places, to: _Places, step: int = 4) -> None:
         """Run a program on each of some words. `to` moves by `step` a word. Results that are operands stay put."""
         together = largest_divisor(words, 2 * self.unroll // len(to))
         with code.repeat(words // together):
@@ -120,8 +122,8 @@ class WinogradTiles:
                 for pointer, distance in ({p: 4 for p, _ in source} | {p: step for p, _ in to}).items():
                     code.advance(pointer, distance)
 
-    def _transform_inputs(self, code: Schedule) -> None:
-        (columns, to), height, width = code.asm.arguments, self.rows + 2, self.columns + 2
+    def _transform_inputs(self, code: Assembly) -> None:
+        (columns, to), height, width = code.arguments, self.rows + 2, self.columns + 2
         row, words = 2 * self.depth, self.depth // 2
         down = [(columns, at * row) for at in range(height)]
         with code.repeat(width):
@@ -134,22 +136,22 @@ class WinogradTiles:
             self._sweep(code, TRANSFORMS[self.columns].inputs, words, across, positions, 4 * self.tiles)
             code.advance(to, positions[-1][1])
 
-    def _transform_filters(self, code: Schedule) -> None:
+    def _transform_filters(self, code: Assembly) -> None:
         """A filter's first and last rows are final once they are transformed across. The middle one waits between."""
-        weights, to = code.asm.arguments
+        weights, to = code.arguments
         position = 2 * self.depth * self.channels
         row = (self.columns + 2) * position
         # Offsets have a limited reach, so far rows get pointers of their own.
-        shared = max((MAX_OFFSET + 1) // row, 1)
-        pointers = [to, *code.asm.take_many((self.rows + 1) // shared, "low")]
+        shared = max((_REACH) // row, 1)
+        pointers = [to, *(code.take(LOW) for _ in range((self.rows + 1) // shared))]
         for index, pointer in enumerate(pointers[1:], 1):
-            code.do("mov", pointer, code.add(to, index * shared * row))
+            code.add(to, index * shared * row, into=pointer)
         rows = [(pointers[at // shared], at % shared * row) for at in range(self.rows + 2)]
         taps = [rows[0], rows[1], rows[-1]]
         moving = dict(taps)
         with code.repeat(self.depth // 2):
             words = [code.read(weights) for _ in range(9 * self.channels // 2)]
-            pairs = (code("sxtb16", word, *rotation) for word in words for rotation in ([], ["ror #8"]))
+            pairs = (code("sxtb16", word, *rotation) for word in words for rotation in ([], [Shift("ror", 8)]))
             for _ in range(self.channels):
                 for pointer, offset in taps:
                     results = TRANSFORMS[self.columns].filters(code, [next(pairs) for _ in range(3)])
@@ -161,16 +163,19 @@ class WinogradTiles:
             code.advance(pointer, -position)
         self._sweep(code, TRANSFORMS[self.rows].filters, row // 4, taps, rows)
 
-    def _multiply(self, code: Schedule) -> None:
-        inputs, filters, start = code.asm.arguments
+    def _multiply(self, code: Assembly) -> None:
+        inputs, filters, start = code.arguments
+        code.trail(inputs, WORD)
+        code.trail(filters, WORD)
         products, inputs_end = code.spill(start), code.spill(code.add(inputs, 4 * self.tiles * self.tile_words))
+        code.release(start)
+        code.points(filters, Region.WEIGHTS if self.stored else Region.ARENA)
         code.flush()
-        code.asm.release(start)
         steps = self.depth // 2
         unrolling = Unrolling.of(steps, self.unroll)
         together = 1 if unrolling.trips else largest_divisor(self.positions, self.unroll // steps)
 
-        def step(sums: list[Value], in_place: bool) -> list[Value]:
+        def step(sums: list[Holder], in_place: bool) -> list[Holder]:
             words, weights = (
                 [code.read(inputs) for _ in range(self.tiles)],
                 [code.read(filters) for _ in range(self.channels)],
@@ -188,28 +193,28 @@ class WinogradTiles:
 
         with code.until(inputs, inputs_end, self.positions // together):
             for position in range(together):
-                position_end = code.spill(code.add(inputs, 4 * self.tiles * steps)) if unrolling.trips else 0
-                sums = unrolling.run(code, [], step, (inputs, position_end))
-                to = code.load("sp", products)
+                position_end = code.spill(code.add(inputs, 4 * self.tiles * steps)) if unrolling.trips else None
+                sums = unrolling.run(code, [], step, inputs, position_end)
+                to = code.fetch(products)
                 for at, value in enumerate(sums):
                     code.store(value, to, 4 * (position * SUMS + at))
             code.advance(to, 4 * SUMS * together)
-            code.store(to, "sp", products)
+            code.spill(to, products)
 
-    def _finish(self, code: Schedule) -> None:
-        products, constants, out, tiles = code.asm.arguments
+    def _finish(self, code: Assembly) -> None:
+        products, constants, out, tiles = code.arguments
         counter = code.spill(tiles)
-        code.flush()
-        code.asm.release(tiles)
-        with code.count_down(counter, self.tiles):
+        code.release(tiles)
+        code.points(constants, Region.WEIGHTS)
+        with code.count_down(counter, self.tiles, rereads=True):
             with code.repeat(self.channels):
                 self._finish_channel(code, products, constants, out)
                 code.advance(products, 4)
                 code.advance(constants, 4 + 4 * self.epilogue.words)
-            code.advance(constants, -4 * self.constant_words)
+            code.advance(constants, -4 * self._constant_words)
             code.advance(out, 4 * self.rows)
 
-    def _finish_channel(self, code: Schedule, products: str, constants: str, out: str) -> None:
+    def _finish_channel(self, code: Assembly, products: Register, constants: Register, out: Register) -> None:
         (bits, odd), height, width = self.scale, self.rows + 2, self.columns + 2
         spills = self.rows * width > _HELD_IN_REGISTERS
         places = [[4 * SUMS * (row * width + column) for row in range(height)] for column in range(width)]
