@@ -6,6 +6,7 @@ The fractions are what GCC's -O2 gives on average.
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
+from typing import NamedTuple
 
 from tvmicro.machine.cores import Core
 from tvmicro.machine.expr import BOOL, OPERATIONS, RELATION, Expr, External
@@ -26,10 +27,22 @@ _LIBRARY_FRAME = 48  # of the routines for floats and 64-bit integers
 Part = Declare | Assign | Return | Call | Opaque | Expr
 
 
+class _Habits(NamedTuple):
+    """Of compiled code for one core."""
+
+    is_narrow: bool  # it has only Thumb-1's short instructions, and no conditional ones
+    has_floats: bool
+    pace: float  # the share of their own cycles that operations take
+    bulk: float  # bytes for each byte that is counted: the others set up loops, move and spill
+
+
 @cache
-def _is_narrow(core: Core) -> bool:
-    """Whether it has only Thumb-1's short instructions, and no conditional ones."""
-    return Feature.THUMB in core.features and Feature.THUMB2 not in core.features
+def _habits(core: Core) -> _Habits:
+    has_floats = core.timing[Unit.FLOAT].cycles <= 2
+    if Feature.THUMB in core.features and Feature.THUMB2 not in core.features:
+        return _Habits(True, has_floats, pace=1.1, bulk=1.5)
+    pace = 0.76 if core.pairs else 0.85 if Unit.LOOP_END in core.timings else 0.97
+    return _Habits(False, has_floats, pace, bulk=1.22)
 
 
 class Tally:
@@ -40,8 +53,17 @@ class Tally:
     def __init__(self, part: Part, core: Core) -> None:
         self.counts: defaultdict[Unit, float] = defaultdict(float)
         self.weight_bytes = self.size = 0.0
-        self._is_narrow = _is_narrow(core)
-        self._has_floats = core.timing[Unit.FLOAT].cycles <= 2
+        if isinstance(part, Opaque):
+            self.counts.update(part.counts)
+            self.weight_bytes, self.size = part.weight_bytes, part.size
+            return
+        self._is_narrow, self._has_floats, pace, bulk = _habits(core)
+        self._statement(part)
+        self.size *= bulk
+        for unit in self.counts:
+            self.counts[unit] *= pace
+
+    def _statement(self, part: Part) -> None:
         match part:
             case Expr():
                 self._test(part, 1)
@@ -57,15 +79,12 @@ class Tally:
                 self._add(Unit.BRANCH, 1)
                 for argument in arguments:
                     self._address(argument, 1)
-            case Opaque(_, counts, weight_bytes, size):
-                self.counts.update(counts)
-                self.weight_bytes, self.size = weight_bytes, size
 
     def _add(self, unit: Unit, share: float, count: float = 1) -> None:
         """`share` is that of the runs in which the instructions execute."""
         self.counts[unit] += share * count
         if unit in (Unit.FLOAT, Unit.FLOAT_MULTIPLY_ADD, Unit.FLOAT_DIVIDE):
-            self.size += count * (4 if self._has_floats else 16 if unit is Unit.FLOAT_MULTIPLY_ADD else 8)
+            self.size += count * (3.4 if self._has_floats else 9 if unit is Unit.FLOAT_MULTIPLY_ADD else 5)
         elif self._is_narrow:
             self.size += count * (12 if unit in (Unit.LONG_MULTIPLY, Unit.DIVIDE) else 2)
         else:
@@ -85,7 +104,7 @@ class Tally:
         """Sums of multiples of counters become pointers that step, and constants become offsets."""
         if node.op in ("+", "-") or (node.op == "*" and node.operands[1].number is not None) or node.op == "cast":
             if node.op in "+-" and node.operands[1].number is None:
-                self._add(Unit.ALU, share, 0.3)
+                self._add(Unit.ALU, share * (1 if self._is_narrow else 0.5), 0.3)
             for operand in node.operands:
                 self._address(operand, share)
         elif node.operands:
@@ -125,7 +144,7 @@ class Tally:
             self._add(Unit.ALU, share, 0.5 if node.operands[-1].number == 0 else 2)
             self._test(node, share)
         elif node.is_pointer:
-            self._add(Unit.ALU, share, 0.7)
+            self._add(Unit.ALU, share * 0.3, 0.7)
             self._address(node, share)
         else:
             left = tuple(self._arithmetic(node, share))
