@@ -1,5 +1,6 @@
 """A stream gives the very bits that the original model gives on each window."""
 
+import wave
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from tests.codegen.networks import LINEAR, RELU, Network, assert_runs_like_the_r
 from tests.kernels.cases import pick
 from tvmicro import reference
 from tvmicro.codegen.streaming import stream
+from tvmicro.deploy.data import Reading, open_data
 from tvmicro.deploy.samples import random_samples
 from tvmicro.graph import Builder, constant, ops
 from tvmicro.graph.ops.delay import with_length
@@ -182,3 +184,44 @@ def test_check_compares_with_the_original_on_each_window():
 def test_refusals(options, message):
     with pytest.raises(tvmicro.Error, match=message):
         tvmicro.compile(strided_network(), **options)
+
+
+def write_sound(path, values):
+    with wave.open(str(path), "wb") as file:
+        file.setparams((1, 2, 8000, 0, "NONE", ""))
+        file.writeframes(values.astype("<i2").tobytes())
+    return path
+
+
+def test_a_recording_is_cut_into_frames_that_overlap(tmp_path):
+    path = write_sound(tmp_path / "ramp.wav", np.arange(1, 24))
+    model = stream(strided_network(), front=features("int8"))
+    data = open_data([path], model, Reading(frame_step=4, full_scale=32768))
+    frames = [data.sample(example)[0].tolist() for example in data]
+    assert frames == [[[n * (n < 24) for n in range(first, first + 10)]] for first in (1, 5, 9, 13, 17)]
+    assert data.seconds == [end / 8000 for end in (10, 14, 18, 22, 26)]
+    with pytest.raises(tvmicro.Error, match=r"frames of 10 samples.*--frame-step"):
+        open_data([path], model)
+    with pytest.raises(tvmicro.Error, match="follows one recording"):
+        open_data([tmp_path], model)
+
+
+def test_without_a_front_end_a_recording_is_cut_into_hops(tmp_path):
+    path, net, wide = write_sound(tmp_path / "ramp.wav", np.arange(1, 8)), Builder(), Builder()
+    model = stream(net.build(net.relu(net.input((1, 1, 12)))), 3, axis=2)
+    data = open_data([path], model, Reading(full_scale=32768))
+    assert [data.sample(example)[0].tolist() for example in data] == [[[[1, 2, 3]]], [[[4, 5, 6]]], [[[7, 0, 0]]]]
+    with pytest.raises(tvmicro.Error, match="Leave out --frame-step"):
+        open_data([path], model, Reading(frame_step=2))
+    with pytest.raises(tvmicro.Error, match=r"64 features for each step.*--front"):
+        open_data([path], stream(wide.build(wide.relu(wide.input((1, 9, 64)))), 1))
+
+
+@pytest.mark.long
+def test_a_stream_is_tuned_and_profiled():
+    tuned = tvmicro.tune(strided_network(), "qemu_m4", stream=4, trials=6)
+    assert tuned.program.model.hop == 4
+    with tvmicro.connect(tvmicro.build(strided_network(), "qemu_m4", stream=4)) as session:
+        profile = session.profile()
+    assert sum(layer.macs for layer in profile.layers) == pytest.approx(macs(session.program.model), abs=4)
+    assert sum(profile.times) == pytest.approx(profile.total, rel=0.2)

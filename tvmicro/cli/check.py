@@ -10,6 +10,7 @@ from tvmicro.cli.model import LAYER_HEADERS, layer_cells, layer_json
 from tvmicro.cli.options import deploy_options, job_options
 from tvmicro.cli.output import json_option, note, print_json, say
 from tvmicro.cli.routes import route_options
+from tvmicro.codegen.streaming import Streamed
 from tvmicro.codegen.summary import StepSummary, summarize
 from tvmicro.deploy import CheckReport
 from tvmicro.deploy.data import Reading
@@ -17,6 +18,7 @@ from tvmicro.deploy.vectors import Vectors
 from tvmicro.job import Job
 
 _ADVICE = {
+    "the original model on its window": "The board agrees with tvmicro's stream, which is wrong. Please report it.",
     "the reference": "Compile again without --records or custom kernels; if it still differs, please report it.",
     "the vectors": "The board agrees with tvmicro's reference. Check which model made the vectors and, if its "
     "runtime rounds in another way, give them a `tolerance`.",
@@ -66,6 +68,8 @@ def command(job: Job, vectors: Path | None, reading: Reading, route: Route, as_j
             f"{session.board_name} matches the reference {how}: "
             f"the outputs of {report.runs} runs, and every layer of {report.inner_runs}."
         )
+        if isinstance(job.model, Streamed):
+            say("Each run also matches the original model on the window that it ends.")
         if given and given.outputs:
             say(f"It also matches {', '.join(f'output{index}' for index in given.outputs)} in {vectors}.")
     return int(not report.passed)

@@ -46,6 +46,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "sample_rate": {"type": int, "metavar": "HZ", "help": "The model's own. Sounds at other rates are converted."},
     "full_scale": {"type": float, "metavar": "VALUE", "help": "The real value of the loudest sound, if it is not 1."},
     "trim": {"is_flag": True, "help": "Cut sounds to the input's length, or add silence."},
+    "frame_step": {"type": int, "metavar": "N", "help": "With --front, the samples from each frame to the next."},
 }
 
 

@@ -21,7 +21,7 @@ def plain(name: str) -> str:
     return match[1] if (match := re.fullmatch(r"\+?0*(\d+?)(?:[.,]0*)?", text)) else text
 
 
-def _listed(path: Path) -> list[str]:
+def listed_classes(path: Path) -> list[str]:
     """A name on each line. All may have their number before them, as Teachable Machine writes them."""
     with about(path):
         names = [line.strip() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
@@ -65,7 +65,7 @@ class Labels:
         keys = {name: plain(name) for name in {*self.given}}
         are_numbers = all(re.fullmatch(r"-?\d*[.,]?\d+", key) for key in keys.values())
         if self.reading.labels:
-            names = _listed(Path(self.reading.labels))
+            names = listed_classes(Path(self.reading.labels))
             if count not in (None, len(names)):
                 raise UsageError(f"{self.reading.labels} lists {len(names)} classes, and the model has {count}.")
         else:

@@ -37,6 +37,7 @@ class Dataset:
     labels: Labels | None = None
     is_sequence: bool = True
     is_stacked: bool = True
+    seconds: Sequence[float] | None = None  # at which each ends, where they are the frames of a recording
 
     def __len__(self) -> int:
         return self.size

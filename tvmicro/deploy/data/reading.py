@@ -31,6 +31,7 @@ class Reading:
     sample_rate: int | None = None
     full_scale: float | None = None
     trim: bool = False
+    frame_step: int | None = None
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -39,6 +40,7 @@ class Reading:
         if self.pixel_range is not None and (len(self.pixel_range) != 2 or len(set(self.pixel_range)) != 2):
             raise UsageError("the pixel range is what black and white stand for. Give two numbers, such as 0,1.")
         positive = {"--std": self.std or (), "--sample-rate": [self.sample_rate], "--full-scale": [self.full_scale]}
+        positive["--frame-step"] = [self.frame_step]
         for option, values in positive.items():
             if not all(value is None or 0 < value < math.inf for value in values):
                 raise UsageError(f"{option} is {', '.join(map(str, values))}. Give positive numbers.")

@@ -1,15 +1,20 @@
 """WAV files as a model's real values."""
 
+import logging
 from pathlib import Path
 
 import numpy as np
 
+from tvmicro.codegen.streaming import Streamed
 from tvmicro.deploy.data.reading import Reading
 from tvmicro.errors import UsageError
 from tvmicro.extras import extra
 from tvmicro.graph import Array, Tensor
 
+log = logging.getLogger(__name__)
+
 _PCM = 32768
+_MOST_CHANNELS = 8
 
 
 class Sounds:
@@ -69,15 +74,46 @@ class Sounds:
         limits = np.iinfo(self._tensor.dtype)
         return values.round().clip(limits.min, limits.max)
 
+    def frames(self, path: Path, model: Streamed) -> tuple[Array, list[float]]:
+        """What a stream takes in each run, and the second at which each ends. Silence fills the last."""
+        tensor, step = self._tensor, self._reading.frame_step
+        axis = int(np.argmax(tensor.shape)) if model.has_front else model.axis
+        length = tensor.shape[axis]
+        if tensor.size // length > _MOST_CHANNELS:
+            raise UsageError(
+                f"the input {tensor.name!r} takes {tensor.size // length:,} features for each step, and not the sound "
+                "itself. Give the model that computes them as --front."
+            )
+        if model.has_front and not step:
+            raise UsageError(
+                f"the front end takes frames of {length:,} samples. Give the samples from each frame to the next as in "
+                "training, such as --frame-step 320 for 20 ms at 16,000 Hz."
+            )
+        if not model.has_front and step not in (None, length):
+            raise UsageError(f"without --front, each run takes the next {length:,} samples. Leave out --frame-step.")
+        sound, step = self.recording(path, tensor.size // length), step or length
+        if not len(sound):
+            raise UsageError("it holds no sound. Record it again.")
+        rate = self._reading.sample_rate or (self._first or (0,))[0]
+        if not self._reading.sample_rate:
+            log.warning(
+                "Took %s at its own %s Hz. If the model has another rate, give --sample-rate.", path, f"{rate:,}"
+            )
+        sound = np.pad(sound, ((0, max(length - len(sound), 0) or -(len(sound) - length) % step), (0, 0)))
+        frames = np.lib.stride_tricks.sliding_window_view(sound, length, axis=0)[::step]
+        others = [n for at, n in enumerate(tensor.shape) if at != axis]
+        shaped = np.moveaxis(frames.reshape(len(frames), *others, length), -1, axis + 1)
+        return shaped, [(length + step * index) / rate for index in range(len(frames))]
+
     def read(self, path: Path) -> Array:
         """One whole sample."""
         tensor, reading = self._tensor, self._reading
         axes = [length for length in tensor.shape if length != 1] or [1]
         length, channels = max(axes), tensor.size // max(axes)
-        if len(axes) > 2 or channels > 8:
+        if len(axes) > 2 or channels > _MOST_CHANNELS:
             raise UsageError(
                 f"the input {tensor.name!r} has the shape {tensor.shape}, so it takes features and not the sound "
-                "itself. Compute them as in training, and save them as .npy files."
+                "itself. Compute them as in training and save them as .npy files, or give their model as --front."
             )
         sound = self.recording(path, channels)
         if len(sound) != length and not (reading.sample_rate and reading.trim):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tvmicro.codegen.streaming import Streamed
 from tvmicro.deploy.data.arrays import StoredArray, input_names, raw_array, stored_arrays
 from tvmicro.deploy.data.classes import Labels
 from tvmicro.deploy.data.dataset import Dataset, Example
@@ -114,6 +115,14 @@ class _Opener:
         example = Example(str(path), [values], {})
         return Dataset(path, self._part(tensor), 1, lambda indices: (example for _ in indices), is_stacked=False)
 
+    def _recording(self, path: Path, model: Streamed) -> Dataset:
+        frames, seconds = self._sounds[model.inputs[0]].frames(path, model)
+
+        def read(indices: Sequence[int]) -> Iterator[Example]:
+            return (Example(f"{path} at {seconds[index]:.3f} s", [frames[index]], {}) for index in indices)
+
+        return Dataset(path, self._part(model.inputs[0]), len(frames), read, seconds=seconds)
+
     def file(self, path: Path, tensor: Tensor | None, is_one_sample: bool = False) -> Dataset:
         """For one input, or else for all."""
         suffix = path.suffix.lower()
@@ -122,6 +131,8 @@ class _Opener:
                 return self._arrays(path, self._model, stored_arrays(path))
             if suffix in _IMAGES:
                 return self._one(path, tensor, self._images[tensor].read(path))
+            if suffix == ".wav" and isinstance(self._model, Streamed) and tensor is self._model.inputs[0]:
+                return self._recording(path, self._model)
             if suffix == ".wav":
                 return self._one(path, tensor, self._sounds[tensor].read(path))
             if suffix in _TABLES:
@@ -159,6 +170,8 @@ class _Opener:
         return example._replace(name=str(path))
 
     def folder(self, folder: Path) -> Dataset:
+        if isinstance(self._model, Streamed):
+            raise UsageError(f"{folder} is a folder, and a stream follows one recording. Give one file.")
         listing = _clean_listing(folder)
         classes = [path for path in listing if path.is_dir()]
         found = [(path, kind.name) for kind in classes for path in _files_below(kind)]
