@@ -13,25 +13,30 @@ import warnings
 from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import flatbuffers
 import numpy as np
 import onnx
 from ai_edge_litert import schema_py_generated as schema
 
-from tests.frontends import tflite_arithmetic_cases, tflite_layer_cases, tflite_movement_cases  # noqa: F401
+from tests.frontends import tflite_arithmetic_cases, tflite_control_cases, tflite_layer_cases, tflite_movement_cases  # noqa: F401
 from tests.frontends.host import run_compiled
-from tests.frontends.onnx import node_cases
+from tests.frontends.onnx import node_cases, test_control
+from tests.frontends.onnx.models import Net
 from tests.frontends.onnx.test_quantized import network
 from tests.frontends.tflite_cases import CASES
 from tvmicro import frontends
 from tvmicro.codegen.summary import macs
 from tvmicro.errors import UsageError
+from tvmicro.graph import limits
+from tvmicro.graph.nesting import all_nodes
 from tvmicro.reference import Interpreter
 
 INTEGERS = [0, 1, -1, 2, 3, 4, 5, 7, 9, 17, 127, -128, 255, 1000, 32767, 65536, 2**24, 2**31 - 1, -(2**31)]
 FLOATS = [0.0, -1.0, 1e-45, 1e-20, 1e-6, 0.3, 300.0, 1e20, 3e38, math.inf, math.nan]
 LOAD_SECONDS = 5  # of this process's own time, so that a busy machine does not matter
+MOST_TRIPS = 200
 MOST_WORK = 2_000_000  # elements and multiplications of a survivor that is run
 
 
@@ -128,7 +133,8 @@ def mutate_onnx(random, content):
 @functools.cache
 def onnx_originals():
     groups = [[node_cases.prepared(case)[0] for case in group] for group in node_cases.cases().values()]
-    return groups + [[network()[1]]] * 20
+    nested = [(net := Net()).model(*np.atleast_1d(build(net))) for build in test_control.NESTED]
+    return groups + [[network()[1]], nested] * 20
 
 
 def mutant(seed):
@@ -137,7 +143,8 @@ def mutant(seed):
     if seed % 2:
         suffix, mutate, content = ".onnx", mutate_onnx, pick(random, pick(random, onnx_originals())).SerializeToString()
     else:
-        suffix, mutate, content = ".tflite", mutate_tflite, pick(random, CASES).draw(seed)[0]
+        cases = [case for case in CASES if seed % 10 or case.operator in ("WHILE", "IF")]
+        suffix, mutate, content = ".tflite", mutate_tflite, pick(random, cases).draw(seed)[0]
     if random.random() < 0.3:
         return suffix, mutate_bytes(random, content)
     for _ in range(pick(random, [1, 1, 2, 3])):
@@ -180,8 +187,9 @@ def load(seed, folder):
 
 
 def work(graph):
-    tensors = [*graph.inputs, *(tensor for node in graph.nodes for tensor in node.inputs + node.outputs)]
-    taps = [node.output.size * math.prod(node.op.window.size) for node in graph.nodes if hasattr(node.op, "window")]
+    nodes = [node for node, _ in all_nodes(graph)]
+    tensors = [*graph.inputs, *(tensor for node in nodes for tensor in node.inputs + node.outputs)]
+    taps = [node.output.size * math.prod(node.op.window.size) for node in nodes if hasattr(node.op, "window")]
     return sum(tensor.size for tensor in tensors) + sum(map(macs, graph.nodes)) + sum(taps)
 
 
@@ -192,14 +200,25 @@ def any_inputs(graph, seed):
     return [array.view(np.uint8) > 127 if array.dtype == bool else array for array in arrays]
 
 
+def ends(graph, inputs):
+    """Runs the reference. The C of a loop that goes on and on would do so too."""
+    try:
+        with mock.patch.object(limits, "TRIPS", MOST_TRIPS):
+            Interpreter(graph).run(*inputs)
+    except UsageError as error:
+        if "is still running" not in str(error):
+            raise
+        return False
+    return True
+
+
 def run_survivors(survivors):
     """Of (seed, graph) pairs, yields the failures. A batch that fails is halved until the culprits stand alone."""
     try:
         jobs = [(graph, [any_inputs(graph, seed)]) for seed, graph in survivors]
         with time_limit(LOAD_SECONDS * len(jobs)):
-            for graph, (inputs,) in jobs:
-                Interpreter(graph).run(*inputs)
-            run_compiled(jobs, "address")
+            if ending := [(graph, runs) for graph, runs in jobs if ends(graph, *runs)]:
+                run_compiled(ending, "address")
         return
     except (Exception, Hang):
         failure = traceback.format_exc()

@@ -35,7 +35,7 @@ def test_those_that_cannot_run_have_every_operator_named(models):
     for path in sorted((models / "refuse").glob("*.tflite")):
         with pytest.raises(UnsupportedError) as refusal:
             frontends.load(path)
-        lacking = [name for name in index[path.stem]["operators"] if name.startswith("CUSTOM:") or name == "WHILE"]
+        lacking = [name for name in index[path.stem]["operators"] if name.startswith("CUSTOM:")]
         assert lacking
         assert all(f"({name.removeprefix('CUSTOM:')}, " in str(refusal.value) for name in lacking)
 

@@ -92,6 +92,8 @@ class Aliasing:
         return possible
 
     def _try_view(self, node: Node) -> bool:
+        if isinstance(node.op, ops.Update):  # the passes have seen to it that nothing needs the old value
+            self._move(node.output, node.inputs[0], 0)
         if any(tensor.is_constant for tensor in node.inputs) or self.blocks[node.output].pinned:
             return False
         if isinstance(node.op, ops.Concat):

@@ -1,11 +1,13 @@
 """The functions that a model's user calls, as IR: they make the calls of its steps in the plan's order."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from functools import cached_property
 
 import numpy as np
 
 from tvmicro import ctext
+from tvmicro.codegen.control import Construct, Part, Repeat
 from tvmicro.codegen.emit import Emitter
 from tvmicro.codegen.plan import Plan
 from tvmicro.codegen.schedule import Group
@@ -51,9 +53,29 @@ class Driver:
     @cached_property
     def run(self) -> Function:
         code, arena = self._entry("run")
-        for group in self._plan.schedule.groups:
-            self._group(code, arena, group)
+        self._parts(code, arena, self._plan.outline)
         return code.finish(linkage=Linkage.PUBLIC)
+
+    def _parts(self, code: Source, arena: Expr, parts: list[Part]) -> None:
+        for part in parts:
+            if isinstance(part, Construct):
+                self._construct(code, arena, part)
+            elif part in self._plan.groups:
+                self._group(code, arena, self._plan.groups[part])
+
+    def _construct(self, code: Source, arena: Expr, construct: Construct) -> None:
+        mark = self._plan.steps[construct.mark].node
+        holds = arena.cast("uint8_t *")[self._plan.memory.offset(mark.inputs[0])].differs(0)
+        blocks: list[AbstractContextManager[object]]
+        if not isinstance(mark.op, Repeat):
+            blocks = [code.when(holds), code.otherwise()]
+        elif mark.op.trips is None:
+            blocks = [code.loop(holds, mark.op.expected_trips)]
+        else:
+            blocks = [code.each(f"trip{construct.mark}", mark.op.trips)]
+        for block, body in zip(blocks, construct.bodies, strict=True):
+            with block:
+                self._parts(code, arena, body)
 
     def _group(self, code: Source, arena: Expr, group: Group) -> None:
         step = self._plan.steps[group.steps.start]

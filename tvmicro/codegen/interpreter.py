@@ -1,25 +1,31 @@
 """A little less than TFLite Micro with CMSIS-NN would take for a model: the budgets when the user gives none."""
 
 from tvmicro.graph import Graph, ops
+from tvmicro.graph.nesting import all_nodes, bodies_of
 
 
 def _channels(model: Graph) -> int:
-    constants = {tensor for node in model.nodes for tensor in node.inputs if tensor.is_constant}
+    constants = {tensor for node, _ in all_nodes(model) for tensor in node.inputs if tensor.is_constant}
     return sum(len(tensor.quantization.scales) for tensor in constants if tensor.quantization)
 
 
 def flash(model: Graph) -> int:
     """The model's file, and the runtime with the kernels that it needs."""
-    tensors = {tensor for node in model.nodes for tensor in (*node.inputs, *node.outputs)}
+    tensors = {tensor for node, _ in all_nodes(model) for tensor in (*node.inputs, *node.outputs)}
     file = sum(100 + tensor.nbytes * tensor.is_constant for tensor in tensors) + 20 * _channels(model)
-    return file + 1024 * (46 if any(isinstance(node.op, ops.Conv | ops.Depthwise) for node in model.nodes) else 24)
+    has_convolutions = any(isinstance(node.op, ops.Conv | ops.Depthwise) for node, _ in all_nodes(model))
+    return file + 1024 * (46 if has_convolutions else 24)
 
 
 def ram(model: Graph) -> int:
     """The most whole tensors that are live at once, each channel's multiplier and shift, and the runtime."""
+    return _peak(model) + 8 * _channels(model) + 2048
+
+
+def _peak(model: Graph) -> int:
     live = peak = sum(tensor.nbytes for tensor in (*model.inputs, *(state.current for state in model.states)))
     for node in model.nodes:
         live += sum(tensor.nbytes for tensor in node.outputs)
-        peak = max(peak, live)
+        peak = max(peak, live + max(map(_peak, bodies_of(node)), default=0))
         live -= sum(t.nbytes for t in set(node.activations) - model.results if model.consumers[t][-1] is node)
-    return peak + 8 * _channels(model) + 2048
+    return peak

@@ -10,6 +10,7 @@ from itertools import chain
 import numpy as np
 
 from tvmicro.codegen.aliasing import Aliasing, Block
+from tvmicro.codegen.control import Mark
 from tvmicro.codegen.steps import Step, StepCall, row_count
 from tvmicro.graph import Array, Graph, Tensor
 
@@ -72,7 +73,7 @@ class Liveness:
                 for operand, tensor in enumerate(step.node.activations):
                     edges, read = self._row_cells[tensor], step.rows_read(operand, first, rows)
                     yield time, edges[read.start], edges[read.stop]
-            elif step.kernel:
+            elif step.kernel or isinstance(step.node.op, Mark):
                 yield from (self._whole(tensor, time) for tensor in step.operands)
 
     def _spans(self, timed_calls: Iterable[tuple[int, StepCall]], end: int) -> tuple[Array, Array]:

@@ -1,13 +1,14 @@
 """One complete way to run a model, with its time, RAM and flash."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from tvmicro.codegen.control import Part, outline
 from tvmicro.codegen.flash import rough_flash
 from tvmicro.codegen.liveness import Liveness
 from tvmicro.codegen.memory import MemoryPlan, plan_memory
-from tvmicro.codegen.schedule import CallSchedule
+from tvmicro.codegen.schedule import CallSchedule, Group
 from tvmicro.codegen.steps import Step
 from tvmicro.graph import Graph
 
@@ -15,7 +16,7 @@ DRIVER_STACK = 160  # for the code around the kernels, at -O0 too
 
 
 def cycles_of(steps: Sequence[Step]) -> float:
-    return sum(step.cost.cycles for step in steps)
+    return sum(step.cycles for step in steps)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,15 @@ class Plan:
     @cached_property
     def memory(self) -> MemoryPlan:
         return plan_memory(self.liveness, self.schedule)
+
+    @cached_property
+    def outline(self) -> list[Part]:
+        return outline(self.graph.nodes)
+
+    @cached_property
+    def groups(self) -> Mapping[int, Group]:
+        """Those that run kernels, by their first step."""
+        return {group.steps.start: group for group in self.schedule.groups if self.steps[group.steps.start].kernel}
 
     @cached_property
     def cycles(self) -> float:

@@ -113,7 +113,7 @@ class Scheduler:
             scratch = max(cost.scratch for cost in costs)
             peak = int(self._liveness.held[span.start]) + order.growth + scratch
             extra = sum(count * (costs[at].call_cycles + _DISPATCH_CYCLES) for at, count in order.further.items())
-            self._groups[span, rows] = Group(span, order, scratch, peak, extra)
+            self._groups[span, rows] = Group(span, order, scratch, peak, extra * self._steps[span.start].runs)
         return self._groups[span, rows]
 
     def _within(self, span: range, limit: float) -> Group | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from tvmicro.codegen.aliasing import Aliasing
+from tvmicro.codegen.control import Mark, expected_runs
 from tvmicro.codegen.estimator import Estimator, stored_in, with_layouts
 from tvmicro.codegen.sharing import bulk_of, work_of
 from tvmicro.codegen.steps import Step
@@ -52,7 +53,8 @@ class Selector:
     def __init__(self, graph: Graph, estimator: Estimator) -> None:
         self._graph, self._estimator = graph, estimator
         views = Aliasing(graph).views
-        nodes = [node for node in graph.nodes if node.output not in views]
+        nodes = [node for node in graph.nodes if node.output not in views and not isinstance(node.op, Mark)]
+        self._runs = dict(zip(graph.nodes, expected_runs(graph.nodes), strict=True))
         self._twins, self._sharers = Counter(map(work_of, nodes)), Counter(map(bulk_of, nodes))
         self._spread = {work: 1 + _PRICE_SPREAD * index / len(self._twins) for index, work in enumerate(self._twins)}
         self._laid_out = cache(stored_in)
@@ -84,7 +86,7 @@ class Selector:
             for writes in filter(kernel.writes, dict.fromkeys([_PLAIN, *wanted])):
                 laid_out = with_layouts(node, kernel.reads(), writes, self._laid_out)
                 if cost := self._estimator.cost(laid_out, kernel):
-                    step = Step(laid_out, kernel, cost)
+                    step = Step(laid_out, kernel, cost, self._runs[node])
                     shared = min(bulk.nbytes, cost.flash) if bulk and kernel.keeps_weights_apart else 0
                     flash = (cost.flash - shared) / self._twins[work] + shared / self._sharers[bulk]
                     choices.append(_Choice(step, kernel.reads(), writes, _least_ram(step), flash * self._spread[work]))
@@ -99,7 +101,7 @@ class Selector:
             for choice in choices:
                 if (before is not None and choice.reads not in before) or (prices.plain and choice.writes != _PLAIN):
                     continue
-                total = choice.step.cost.cycles + (before[choice.reads][0] if before else 0)
+                total = choice.step.cycles + (before[choice.reads][0] if before else 0)
                 total += prices.flash * choice.flash + prices.ram * max(choice.ram - prices.free_ram, 0)
                 total += _PROHIBITIVE * max(choice.step.cost.scratch - prices.scratch, 0)
                 if choice.writes not in best[node] or total < best[node][choice.writes][0]:

@@ -19,11 +19,16 @@ class StepCall(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """Without a kernel, the node is a view: its output already lies where its inputs do."""
+    """Without a kernel, the node is a mark of a loop or a branch, or a view, whose output lies where its inputs do."""
 
     node: Node
     kernel: Kernel | None = None
     cost: Cost = Cost(cycles=0, flash=0, stack=0)  # noqa: RUF009 (it is frozen)
+    runs: int = 1  # expected, where it lies in a loop
+
+    @property
+    def cycles(self) -> float:
+        return self.cost.cycles * self.runs
 
     @cached_property
     def operands(self) -> tuple[Tensor, ...]:

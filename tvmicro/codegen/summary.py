@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tvmicro.codegen.program import Program
 from tvmicro.graph import Layer, Node
+from tvmicro.graph.nesting import all_nodes, bodies_of
 
 
 def macs(node: Node) -> int:
@@ -13,7 +14,10 @@ def macs(node: Node) -> int:
 
 @dataclass(frozen=True)
 class StepSummary:
-    """A step that runs a kernel. Its MACs are the model's own, before any channel was removed."""
+    """A step that runs a kernel. Its MACs are the model's own, before any channel was removed.
+
+    In a loop, its MACs and cycles are those of all trips.
+    """
 
     step: int
     layers: tuple[int, ...]
@@ -32,9 +36,9 @@ class StepSummary:
 
 def summarize(program: Program) -> list[StepSummary]:
     work: dict[Layer, int] = {}
-    for node in program.model.nodes:
-        for layer in node.layers[:1]:
-            work[layer] = work.get(layer, 0) + macs(node)
+    for node, runs in all_nodes(program.model):
+        for layer in () if bodies_of(node) else node.layers[:1]:
+            work[layer] = work.get(layer, 0) + macs(node) * runs
     done = Counter[Layer]()  # a stream makes several steps of a layer, which share its MACs
     for step in program.plan.steps:
         done.update(dict.fromkeys(step.node.layers, macs(step.node)))
@@ -52,7 +56,7 @@ def summarize(program: Program) -> list[StepSummary]:
                     kernel=step.kernel.name,
                     macs=macs(node) and (sum(work.get(at, 0) * macs(node) // done[at] for at in layers) or macs(node)),
                     flash=step.cost.flash,
-                    estimated_cycles=round(step.cost.cycles),
+                    estimated_cycles=round(step.cycles),
                 )
             )
     return summaries

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tvmicro.codegen.control import End, Mark, Repeat, When
 from tvmicro.codegen.memory import MemoryPlan
 from tvmicro.codegen.steps import Step, StepCall
 from tvmicro.errors import Error
@@ -128,6 +129,30 @@ def _run(arena: _Arena, memory: MemoryPlan, step: Step, call: StepCall) -> None:
             arena.expect(tensor, rows)
 
 
+def _replay(arena: _Arena, memory: MemoryPlan, steps: Sequence[Step], calls: Sequence[StepCall]) -> None:
+    """Both sides of a branch run, one after the other. A loop runs twice, since later trips are like the second."""
+    begun: list[int] = []
+    for time, call in enumerate(calls):
+        node = steps[call.step].node
+        if steps[call.step].kernel:
+            _run(arena, memory, steps[call.step], call)
+        elif isinstance(node.op, Repeat | When):
+            begun.append(time)
+            for tensor in node.inputs:
+                arena.expect(tensor)
+        elif isinstance(node.op, End):
+            start = begun.pop()
+            if isinstance((repeat := steps[calls[start].step].node).op, Repeat):
+                for current, following in zip(repeat.inputs, node.inputs, strict=False):
+                    arena.expect(following)
+                    if memory.offset(following) != memory.offset(current):
+                        raise PlanError(f"the next trip would not find {current.name!r}")
+                    arena.write(current)
+                for again in calls[start + 1 : time]:
+                    if steps[again.step].kernel:
+                        _run(arena, memory, steps[again.step], again)
+
+
 def verify(graph: Graph, steps: Sequence[Step], calls: Sequence[StepCall], memory: MemoryPlan) -> None:
     arena = _Arena(memory)
     given = (*graph.inputs, *(state.current for state in graph.states))
@@ -137,14 +162,12 @@ def verify(graph: Graph, steps: Sequence[Step], calls: Sequence[StepCall], memor
     for tensor in given:
         arena.expect(tensor)
     for step in steps:
-        if step.kernel is None:
-            arena.name_view(step.node)
-        else:
+        if step.kernel:
             for tensor in step.node.outputs:
                 arena.name(tensor)
-    for call in calls:
-        if steps[call.step].kernel:
-            _run(arena, memory, steps[call.step], call)
+        elif not isinstance(step.node.op, Mark):
+            arena.name_view(step.node)
+    _replay(arena, memory, steps, calls)
     for tensor in graph.results:
         arena.expect(tensor)
     for state in graph.states:

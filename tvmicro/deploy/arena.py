@@ -1,14 +1,17 @@
 """A model's arena on a device, seen as tensors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
 from tvmicro.codegen import Program
+from tvmicro.codegen.control import Construct, Part, Repeat
 from tvmicro.codegen.steps import StepCall
 from tvmicro.codegen.storage import decode, encode
 from tvmicro.deploy.samples import Sample
-from tvmicro.graph import Array, Tensor
+from tvmicro.graph import Array, Node, Tensor, limits
+from tvmicro.graph.nesting import endless
 from tvmicro.rpc.session import Session
 
 Progress = Callable[[int, int], None]  # (done, total)
@@ -26,9 +29,32 @@ class Arena:
         self.reset()
 
     @property
-    def calls(self) -> list[StepCall]:
-        """One run is these, in order."""
-        return [call for call in self.plan.schedule.calls if self.plan.steps[call.step].kernel]
+    def expected_calls(self) -> int:
+        return sum(len(group.calls) * self.plan.steps[first].runs for first, group in self.plan.groups.items())
+
+    def calls(self) -> Iterator[StepCall]:
+        """One run is these, in order. Each must be made before the next is asked for: conditions depend on it."""
+        trips = 0
+
+        def follow(parts: list[Part]) -> Iterator[StepCall]:
+            nonlocal trips
+            for part in parts:
+                if not isinstance(part, Construct):
+                    yield from self.plan.groups[part].calls if part in self.plan.groups else ()
+                    continue
+                mark = self.plan.steps[part.mark].node
+                if not isinstance(mark.op, Repeat):
+                    yield from follow(part.bodies[0 if self._holds(mark) else 1])
+                    continue
+                for _ in range(mark.op.trips) if mark.op.trips else iter(partial(self._holds, mark), False):
+                    if (trips := trips + 1) > limits.TRIPS:
+                        raise endless(mark)
+                    yield from follow(part.bodies[0])
+
+        return follow(self.plan.outline)
+
+    def _holds(self, mark: Node) -> bool:
+        return bool(self.read(mark.inputs[0]).any())
 
     def reset(self) -> None:
         self.session.function("init")(self.array)

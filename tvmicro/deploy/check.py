@@ -1,17 +1,20 @@
 """The board against the NumPy reference: every run's outputs, and the tensors inside some runs."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from tvmicro import reference
+from tvmicro.codegen.steps import StepCall
 from tvmicro.codegen.streaming import Streamed, Windows
 from tvmicro.deploy.arena import Arena, Progress
 from tvmicro.deploy.tolerance import FLOAT_TOLERANCE, Allowances
 from tvmicro.deploy.vectors import Vectors
 from tvmicro.graph import Array, Graph, Layer, Node, Tensor
+from tvmicro.graph.nesting import all_nodes
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +68,7 @@ def _compare(got: Array, want: Array, allowed: float) -> tuple[int, int, float]:
 
 def _warn_of_nan(model: Graph, trace: Mapping[Tensor, Array]) -> bool:
     """NaN matches NaN, which proves little, and a maximum or a clamp may either keep it or drop it."""
-    for node in model.nodes:
+    for node, _ in all_nodes(model):
         if node.output.dtype.kind == "f" and np.isnan(trace[node.output]).any():
             log.warning(
                 "On these inputs %s gives NaN, and what follows from that is undefined. Give vectors of real data.",
@@ -85,9 +88,9 @@ class _Check:
         self._model, self._plan = arena.program.model, arena.plan
         self._allowances = Allowances(self._model, vectors.samples)
         self._errors: dict[int, float | None] = {}
-        inner_bytes = sum(t.nbytes for step in self._plan.steps if step.kernel for t in step.node.outputs)
+        inner_bytes = sum(t.nbytes * step.runs for step in self._plan.steps if step.kernel for t in step.node.outputs)
         self._inner_runs = min(len(vectors.samples), max(_INNER_BYTES // max(inner_bytes, 1), 1))
-        self._done, self._total = 0, len(vectors.samples) + self._inner_runs * len(arena.calls)
+        self._done, self._total = 0, len(vectors.samples) + self._inner_runs * arena.expected_calls
 
     def _advance(self) -> None:
         self._done += 1
@@ -130,27 +133,27 @@ class _Check:
 
     def _inside(self, run: int, trace: Mapping[Tensor, Array]) -> Iterator[Difference]:
         self._arena.write_inputs(self._vectors.samples[run])
-        expected: dict[Tensor, Array] = {}
-        for call in self._arena.calls:
+        made = Counter[StepCall]()
+        for call in self._arena.calls():
             self._arena.make(call)
             self._advance()
-            step = self._plan.steps[call.step]
+            step, visit = self._plan.steps[call.step], made[call]
+            made[call] += 1
             for tensor in step.node.outputs:
                 source = tensor.origin.tensor if tensor.origin else tensor
-                if not (source.is_constant or source in trace):
-                    self._errors[call.step] = None
+                visits = source.value if source.is_constant else trace.get(source, np.zeros(0))
+                if visit >= visits.size // source.size:
+                    self._errors.setdefault(call.step, None)
                     continue
-                if tensor not in expected:
-                    values = source.value if source.is_constant else trace[source]
-                    kept = values[..., tensor.origin.channels] if tensor.origin and tensor.origin.channels else values
-                    expected[tensor] = kept
-                want = expected[tensor]
+                want = visits.reshape(-1, *source.shape)[visit]
+                want = want[..., tensor.origin.channels] if tensor.origin and tensor.origin.channels else want
                 rows = range(call.first, call.first + call.rows) if step.by_rows else None
                 want = want.reshape(step.images * step.height, -1)[rows] if rows else want
                 result = self._judge(self._arena.read(tensor, rows), want, source)
                 self._errors[call.step] = max(self._errors.get(call.step) or 0, result[2])
                 if result[0]:
-                    yield Difference(run, call.step, step.node.layers, _where(step.node), "the reference", *result)
+                    where = _where(step.node) + (f", in trip {visit} of its loop," if step.runs > 1 else "")
+                    yield Difference(run, call.step, step.node.layers, where, "the reference", *result)
 
     def report(self) -> CheckReport:
         difference = next(self._outputs(), None)

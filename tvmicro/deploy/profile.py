@@ -3,7 +3,10 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
+from tvmicro.codegen.control import Construct
+from tvmicro.codegen.steps import StepCall
 from tvmicro.codegen.summary import StepSummary, summarize
 from tvmicro.deploy.arena import Arena, Progress
 from tvmicro.deploy.samples import random_samples
@@ -43,28 +46,44 @@ class _Stopwatch:
     def __init__(self, arena: Arena) -> None:
         self._arena, self._session = arena, arena.session
         self._wholes: list[Timing] = []
-        self._parts: list[list[float]] = [[] for _ in arena.calls]
-        self._numbers: dict[int, int] = {}  # of calls in a row that the clock can resolve
-        arena.write_inputs(*random_samples(arena.program.model, 1))
+        self._parts: dict[StepCall, list[float]] = defaultdict(list)  # a sum for each lap
+        self._numbers: dict[StepCall, int] = {}  # of calls in a row that the clock can resolve
+        (self._sample,) = random_samples(arena.program.model, 1)
+        arena.write_inputs(self._sample)
 
-    def _time(self, index: int, *call: int) -> float:
-        session, arena, number = self._session, self._arena, self._numbers.get(index)
+    @cached_property
+    def _calls(self) -> list[StepCall]:
+        """Where there are conditions, a run of its own finds the way: timing may repeat a call, and change them."""
+        if not any(isinstance(part, Construct) for part in self._arena.plan.outline):
+            return list(self._arena.calls())
+        self._arena.write_inputs(self._sample)
+        calls = []
+        for call in self._arena.calls():
+            self._arena.make(call)
+            calls.append(call)
+        return calls
+
+    def _time(self, call: StepCall) -> float:
+        session, arena, number = self._session, self._arena, self._numbers.get(call)
         if number == 1:
             return session.function("run_step", arena.timeout)(arena.array, *call).time
         timing = session.time_evaluator("run_step", number or 1, timeout=arena.timeout)(arena.array, *call)
-        self._numbers[index] = timing.number
+        self._numbers[call] = timing.number
         return timing.median
 
     def lap(self, progress: Progress) -> None:
         arena = self._arena
         self._wholes.append(self._session.time_evaluator("run", timeout=arena.timeout)(arena.array))
-        for index, call in enumerate(arena.calls):
-            progress(index, len(self._parts))
-            self._parts[index].append(self._time(index, *call))
+        times = defaultdict[StepCall, float](float)
+        for index, call in enumerate(self._calls):
+            progress(index, len(self._calls))
+            times[call] += self._time(call)
+        for call, time in times.items():
+            self._parts[call].append(time)
 
     def profile(self) -> Profile:
         times = defaultdict[int, float](float)
-        for call, readings in zip(self._arena.calls, self._parts, strict=True):
+        for call, readings in self._parts.items():
             times[call.step] += _undisturbed(readings[1:] or readings)  # the first was taken with warm caches
         layers = tuple(summarize(self._arena.program))
         by_layer = tuple(times[layer.step] for layer in layers)

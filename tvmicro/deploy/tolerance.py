@@ -9,6 +9,7 @@ import pydantic
 from tvmicro import reference
 from tvmicro.deploy.samples import Sample
 from tvmicro.graph import Array, Graph, Node, Tensor, ops
+from tvmicro.graph.nesting import bodies_of
 
 _ROUNDING = 4e-6  # of each term: about what a float32 sum of 10,000 loses
 _STAIRCASES = {"ceil", "floor", "round", "sign", "floor_div", "floor_mod"}
@@ -56,11 +57,15 @@ def distance(values: Array, others: Array) -> float:
         return peak(values.astype(float) - others)
 
 
-def _inexact(model: Graph) -> dict[Tensor, Tolerance]:
+def _inexact(model: Graph, has_inexact_inputs: bool = False) -> dict[Tensor, Tolerance]:
     """Integers are exact, unless they were rounded from floats that sums in another order would change."""
     tolerances: dict[Tensor, Tolerance] = {}
     for node in model.nodes:
-        has_inexact_input = any(tensor in tolerances for tensor in node.inputs)
+        has_inexact_input = any(t in tolerances or (has_inexact_inputs and t in model.inputs) for t in node.inputs)
+        for body in bodies_of(node):
+            inner = _inexact(body, has_inexact_input or not _inexact(body).keys().isdisjoint(body.outputs))
+            tolerances |= inner
+            has_inexact_input |= bool(inner)
         for tensor in node.outputs:
             if tensor.dtype.kind == "f":
                 if has_inexact_input or not isinstance(node.op, ops.Convert | ops.Reshape | ops.Transpose):

@@ -39,6 +39,7 @@ class Assembler:
         self.producers: dict[Tensor, Node] = {}
         self.problems: dict[str, int] = {}  # each with the index of its layer
         self._nodes: list[Node] = []
+        self.foresight = 50_000  # how many more nodes may be computed to count the trips of loops
         self._made = 0
         self._folded_bytes = 0
 
@@ -54,6 +55,18 @@ class Assembler:
             if not self.problems:  # otherwise it may only follow from a guess at a refused layer's output
                 raise ModelError(f"{layer}: {error}") from None
             self.charge(0)  # but a limit that is past still ends the work
+
+    @contextmanager
+    def apart(self) -> Iterator[list[Node]]:
+        """Nodes made within go to this list, for the body of a loop or a branch."""
+        outer, inner = self._nodes, list[Node]()
+        self._nodes = inner
+        try:
+            yield inner
+        finally:
+            self._nodes = outer
+            for tensor in (tensor for node in inner for tensor in node.outputs):
+                self.producers.pop(tensor, None)
 
     def charge(self, nbytes: int) -> None:
         """Accounts for memory that is about to be spent on a constant."""
@@ -173,13 +186,13 @@ def _folding_cost(node: Node) -> int | None:
     if isinstance(op, ops.Convert | ops.Cast):
         return 8 * elements
     if any(tensor.quantization for tensor in tensors):
-        return 64 * elements if elements <= _SMALL and _is_supported(node) else None
+        return 64 * elements if elements <= _SMALL and is_supported(node) else None
     if isinstance(op, ops.Binary | ops.Compare | ops.Reduce):
         return 2 * nbytes
     return 32 * elements if elements <= _SMALL else None
 
 
-def _is_supported(node: Node) -> bool:
+def is_supported(node: Node) -> bool:
     try:
         check_node(node)
     except UnsupportedError:

@@ -7,6 +7,7 @@ import numpy as np
 from tvmicro.errors import ModelError, UnsupportedError
 from tvmicro.graph import limits, signatures, types
 from tvmicro.graph.ir import Graph, Node, Tensor
+from tvmicro.graph.nesting import bodies_of
 from tvmicro.graph.shapes import require
 
 
@@ -26,6 +27,11 @@ def verify(graph: Graph) -> None:
             unsupported += [f"{place}: {problem}" for problem in error.problems]
         except ModelError as error:
             raise ModelError(f"{place}: {error}") from None
+        for body in bodies_of(node):
+            try:
+                verify(body)
+            except UnsupportedError as error:
+                unsupported += error.problems
         require(known.issuperset(node.activations), f"{place} reads a tensor that nothing has written")
         require(known.isdisjoint(node.outputs), f"{place} writes a tensor that is written already")
         known.update(node.outputs)

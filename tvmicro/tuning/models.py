@@ -85,12 +85,12 @@ class _Surveyor:
             return reference.Interpreter(plan.graph).trace(*random_samples(plan.graph, 1)[0])
 
         shares, chosen = defaultdict[Task, float](float), list[Candidate]()
-        for step in sorted((step for step in plan.steps if step.kernel), key=lambda step: -step.cost.cycles):
+        for step in sorted((step for step in plan.steps if step.kernel), key=lambda step: -step.cycles):
             if (name := task_name(step.node)) not in self._tasks:
                 is_fed = any(t in plan.graph.producers and plan.graph.sole_consumer(t) for t in step.node.inputs[:1])
                 self._tasks[name] = self._if_it_fits(LayerTask(step, target, trace, is_fed))
             if task := self._tasks[name]:
-                shares[task] += step.cost.cycles / (plan.cycles or 1)
+                shares[task] += step.cycles / (plan.cycles or 1)
                 chosen += filter(None, [task.candidate_for(step)])
         return Survey(shares, chosen)
 

@@ -218,8 +218,8 @@ class Replay:
         )
 
     def _cycles(self, plan: Plan) -> float:
-        costs = (self.estimator.cost(step.node, step.kernel) for step in plan.steps if step.kernel)
-        return sum(cost.cycles for cost in costs if cost) + plan.schedule.extra_cycles
+        costs = ((self.estimator.cost(step.node, step.kernel), step.runs) for step in plan.steps if step.kernel)
+        return sum(cost.cycles * runs for cost, runs in costs if cost) + plan.schedule.extra_cycles
 
     def expected_times(self, plan: Plan) -> tuple[list[float], float]:
         """In the unit of the one board: of each step that has a kernel, and of a whole run."""
@@ -232,5 +232,5 @@ class Replay:
                 kin = [trial] if trial else evidence.kin(step.kernel) if evidence else []
                 paces = [record.time / record.cycles for record in kin if record.time and record.cycles]
                 guess = step.kernel.cost(step.node, self._target).cycles * statistics.median(paces or [1 / rate])
-                times.append(trial.time if trial and trial.time else guess)
+                times.append((trial.time if trial and trial.time else guess) * step.runs)
         return times, sum(times) + plan.schedule.extra_cycles / rate

@@ -12,13 +12,13 @@ from onnx.backend.test.case import node as shipped
 from tvmicro.frontends.onnx import OPERATORS
 
 # The inputs that may stay inputs. The others are weights or settings, and become initialisers.
-_DATA_INPUTS = dict.fromkeys(("ConstantOfShape", "Range", "If"), ()) | {
+_DATA_INPUTS = dict.fromkeys(("ConstantOfShape", "Range"), ()) | {
     "ScatterND": (0, 2),
     "Gemm": (0, 2),
     "Loop": (2,),
 }
 _ALL_DATA = "Add And Concat Div Einsum Equal Gather Greater GreaterOrEqual Less LessOrEqual MatMul Max Mean Min Mod Mul"
-_ALL_DATA += " Or Pow PRelu Sub Sum Where Xor"
+_ALL_DATA += " Or Pow PRelu Scan Sub Sum Where Xor"
 
 
 @functools.cache

@@ -115,7 +115,9 @@ HUGE = 1 << 36
         lambda net, x: net.Pad(x, [0, 0, 0, 0, 0, HUGE], mode="wrap"),
         lambda net, x: net.Resize(x, None, None, [1, 3, HUGE]),
         lambda net, x: net.ConvTranspose(x, net.normal(3, 1, 1), strides=[HUGE]),
-        lambda net, x: net.Loop(HUGE, None, x, body=onnx.parser.parse_graph("g (i, c, a) => (c, a) {}")),
+        lambda net, x: net.Loop(
+            HUGE, None, x, body=onnx.parser.parse_graph("g (i, c, a) => (c, b) {b = Concat<axis=0>(a, a)}")
+        ),
         lambda net, x: net.RNN(net.input(1, declared=[1 << 20, 1, 1]), net.normal(1, 1, 1), net.normal(1, 1, 1)),
     ],
 )

@@ -27,6 +27,7 @@ OPERATOR_LIMITS = {
     "Mod": "fmod = 1",
     "Pow": "powers of integers",
     "Resize": "'cubic'|antialias|tf_crop_and_resize",
+    "Scan": "opset 8",
     "ScatterND": "reduction",
 }
 

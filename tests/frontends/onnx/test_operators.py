@@ -187,20 +187,6 @@ def test_if_on_a_shape_takes_one_branch(length, tmp_path):
     check(net, net.If(is_single, then_branch=branch("Tanh"), else_branch=branch("Exp")), tmp_path)
 
 
-def test_a_loop_that_counts_is_unrolled(tmp_path):
-    net = Net()
-    x, weights, last = net.input(5, 1, 3), net.name_of(net.normal(3, 3)), net.name_of(np.int64(3))
-    body = onnx.parser.parse_graph(f"""
-        body (int64 step, bool going, float[1,3] state) => (bool further, float[1,3] next, float[1,3] seen) {{
-            row = Gather({x}, step)
-            mixed = MatMul(state, {weights})
-            next = Add(row, mixed)
-            seen = Tanh(next)
-            further = Less(step, {last})
-        }}""")
-    check(net, net.Loop(np.int64(9), True, net.input(1, 3), body=body, outputs=2), tmp_path)
-
-
 def test_a_registered_operator_fills_a_gap(tmp_path, monkeypatch):
     def top(node, x, count):
         places = np.argsort(-x, node.op.attributes["axis"])[: count.item()]

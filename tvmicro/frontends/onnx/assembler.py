@@ -1,7 +1,8 @@
 """What the converters compute with: an assembler with arithmetic, and with ONNX's view of quantised tensors."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, Literal, TypeVar
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from tvmicro.errors import UnsupportedError
 from tvmicro.frontends.assembler import Assembler
-from tvmicro.graph import Array, Quantization, Tensor, constant, limits, ops
+from tvmicro.graph import Array, Node, Quantization, Tensor, constant, limits, ops
 from tvmicro.graph.make import make_node
 from tvmicro.graph.shapes import axis_of, require
 
@@ -45,6 +46,15 @@ class OnnxAssembler(Assembler):
     def call(self, convert: Callable[..., T], inputs: Sequence[Tensor | None], attributes: Mapping[str, Any]) -> T:
         check_attributes(convert, attributes)
         return convert(self, *inputs, **attributes)
+
+    @contextmanager
+    def apart(self) -> Iterator[list[Node]]:
+        outer = dict(self._transposed)
+        try:
+            with super().apart() as nodes:
+                yield nodes
+        finally:
+            self._transposed = outer
 
     def reserve(self, count: int) -> None:
         """Comes before working out `count` positions, a number that the file dictates."""

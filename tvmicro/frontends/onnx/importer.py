@@ -25,7 +25,6 @@ from tvmicro.graph.shapes import Shape, require
 Scope = MutableMapping[str, Tensor | None]
 Attributes = Mapping[str, onnx.AttributeProto]
 
-_NESTING = 16
 _STANDARD = ("", "ai.onnx")
 
 
@@ -141,7 +140,7 @@ class Importer:
     def nested(self) -> Iterator[None]:
         layer, self.depth = self.assembler.layer, self.depth + 1
         try:
-            limits.require_within(self.depth, _NESTING, "the depth of functions and subgraphs")
+            limits.require_within(self.depth, limits.NESTING, "the depth of functions and subgraphs")
             yield
         finally:
             self.assembler.layer, self.depth = layer, self.depth - 1

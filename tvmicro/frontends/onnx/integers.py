@@ -21,7 +21,6 @@ _INT8 = np.dtype(np.int8)
 
 def lower_to_integers(graph: Graph, constant_scales: Mapping[str, Array]) -> Graph:
     """`constant_scales` holds, by name, the scales with which constants were dequantised."""
-    graph = _with_quantized_inputs(graph)
     lowering = _Lowering(graph, constant_scales)
     for node in graph.nodes:
         lowering.visit(node)
@@ -36,7 +35,7 @@ def _with_even_ties(node: Node) -> Node:
     return replace(node, op=ops.Convert("even")) if isinstance(node.op, ops.Convert) and rounds else node
 
 
-def _with_quantized_inputs(graph: Graph) -> Graph:
+def with_quantized_inputs(graph: Graph) -> Graph:
     """In ONNX only its readers know an integer input's scale. The generated header should too."""
     labelled: dict[Tensor, Tensor] = {}
     for tensor in graph.inputs:

@@ -15,7 +15,6 @@ _ADVICE = {
     "com.microsoft.DynamicQuantizeLSTM com.microsoft.DynamicQuantizeMatMul com.microsoft.MatMulIntegerToFloat": (
         "It comes from dynamic quantisation. Use onnxruntime.quantization.quantize_static instead."
     ),
-    "Scan": "Unroll the loop, or export one step with its state as inputs and outputs.",
     "Compress NonMaxSuppression NonZero TopK Unique": "Cut it from the model, and do this step in your firmware.",
     "DFT STFT": "Compute the spectrum in your firmware, and make it the model's input.",
     "com.microsoft.FusedConv com.microsoft.FusedGemm com.microsoft.FusedMatMul com.microsoft.nchwc.Conv": (

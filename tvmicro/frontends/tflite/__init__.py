@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tvmicro.frontends.assembler import Assembler
-from tvmicro.frontends.tflite import blocks, elementwise, file, indexing, layers, movement, reader, state  # noqa: F401
+from tvmicro.frontends.tflite import blocks, control, elementwise, file, indexing, layers, movement, reader, state  # noqa: F401
 from tvmicro.frontends.tflite.call import OPERATORS
 from tvmicro.frontends.tflite.firmware import match_firmware
 from tvmicro.frontends.tflite.scope import Scope

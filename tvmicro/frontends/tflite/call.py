@@ -7,7 +7,7 @@ from typing import Any
 from tvmicro.frontends.assembler import Assembler, Refusal
 from tvmicro.frontends.tflite import tensors
 from tvmicro.frontends.tflite.file import FileOperator
-from tvmicro.frontends.tflite.scope import Scope
+from tvmicro.frontends.tflite.scope import OpenSlice, Scope
 from tvmicro.graph import Tensor, limits, ops
 from tvmicro.graph.shapes import require
 
@@ -86,7 +86,7 @@ class OperatorCall:
         return self.graph.relabel(tensor, self.output.quantization) if tensor.dtype == self.output.dtype else tensor
 
 
-Converter = Callable[[OperatorCall], Tensor | Sequence[Tensor]]
+Converter = Callable[[OperatorCall], Tensor | Sequence[Tensor] | OpenSlice]
 
 
 @dataclass(frozen=True)

@@ -9,23 +9,32 @@ from tvmicro.frontends import composites
 from tvmicro.frontends.assembler import Refusal
 from tvmicro.frontends.tflite import tensors
 from tvmicro.frontends.tflite.call import OperatorCall, converts
+from tvmicro.frontends.tflite.positions import distance, open_slice, positions, take_from
+from tvmicro.frontends.tflite.scope import OpenSlice
 from tvmicro.graph import Tensor, constant, limits, ops
 from tvmicro.graph.shapes import axis_of, require
 
 
-@converts("SLICE", "slice")
-def _slice(call: OperatorCall) -> Tensor:
+@converts("SLICE", "slice", "it may begin at a run-time position")
+def _slice(call: OperatorCall) -> Tensor | OpenSlice:
     data = call.input(0)
-    spans = zip(call.integers(1, len(data.shape)), call.integers(2, len(data.shape)), data.shape, strict=True)
-    ranges = [range(start, length if size == -1 else start + size) for start, size, length in spans]
-    require(all(0 <= r.start <= r.stop <= n for r, n in zip(ranges, data.shape, strict=True)), "it leaves its input")
-    return call.graph.slice(data, dict(enumerate(ranges)))
+    starts, sizes = (positions(call, number, len(data.shape)) for number in (1, 2))
+    ranges = {}
+    for axis, (start, size, length) in enumerate(zip(starts, sizes, data.shape, strict=True)):
+        if isinstance(size, Tensor) or (isinstance(start, Tensor) and size == -1):
+            return open_slice(call.input(0), starts, sizes)
+        if isinstance(start, Tensor):
+            data = take_from(call.graph, data, axis, start, size)
+        else:
+            ranges[axis] = kept = range(start, length if size == -1 else start + size)
+            require(0 <= kept.start <= kept.stop <= length, "it leaves its input")
+    return call.graph.slice(data, ranges)
 
 
-@converts("STRIDED_SLICE", "slice", "every mask")
+@converts("STRIDED_SLICE", "slice", "every mask; it may begin at a run-time position")
 def _strided_slice(call: OperatorCall) -> Tensor:
-    data, starts = call.input(0), call.integers(1)
-    stops, steps = call.integers(2, len(starts)), call.integers(3, len(starts))
+    data, starts = call.input(0), positions(call, 1)
+    stops, steps = positions(call, 2, len(starts)), call.integers(3, len(starts))
     require(all(steps) and len(starts) <= limits.NUMPY_RANK, "a stride is zero, or there are too many")
 
     def flagged(mask: str, position: int) -> bool:
@@ -49,12 +58,22 @@ def _strided_slice(call: OperatorCall) -> Tensor:
             require(len(ranges) < len(data.shape), f"it has more indices than {data.shape} has axes")
             whole = range(data.shape[len(ranges)])
             first = None if flagged("Begin", position) else start
+            last = None if flagged("End", position) or flagged("ShrinkAxis", position) else stop
+            if isinstance(first, Tensor) or isinstance(last, Tensor):
+                length = 1 if flagged("ShrinkAxis", position) else distance(call.graph, start, stop)
+                if not (isinstance(first, Tensor) and length and step == 1 and not call.options["Offset"]) or (
+                    last is None and not flagged("ShrinkAxis", position)
+                ):
+                    raise Refusal("its result has a length that is known only at run time", "Give it a constant size.")
+                data = take_from(call.graph, data, len(ranges), first, length)
+                whole, first, last = range(length), None, None
             if flagged("ShrinkAxis", position):
                 require(-len(whole) <= (first or 0) < len(whole), f"the index {start} is outside {data.shape}")
                 ranges.append(whole[first:][:1])
                 continue
-            stop += start if call.options["Offset"] else 0
-            ranges.append(whole[first : None if flagged("End", position) else stop : step])
+            if call.options["Offset"] and last is not None:
+                last += call.integers(1)[position]
+            ranges.append(whole[first:last:step])
             shape.append(len(ranges[-1]))
     take_whole(len(data.shape))
     return call.graph.reshape(call.graph.slice(data, dict(enumerate(ranges))), shape)
@@ -140,12 +159,18 @@ def _gather_nd(call: OperatorCall) -> Tensor:
     return _take(call, graph.reshape(data, (math.prod(data.shape[:depth]), *data.shape[depth:])), flat, 0)
 
 
-@converts("DYNAMIC_UPDATE_SLICE", "concat", "at a constant position")
+@converts("DYNAMIC_UPDATE_SLICE", "concat", "the position may be known only at run time along one axis")
 def _update_slice(call: OperatorCall) -> Tensor:
     data, update = call.as_output(call.input(0)), call.as_output(call.input(1))
-    starts = call.integers(2, len(data.shape))
+    starts = positions(call, 2, len(data.shape))
     fits = len(update.shape) == len(data.shape) and all(a <= b for a, b in zip(update.shape, data.shape, strict=True))
     require(fits, f"{update.shape} does not fit into {data.shape}")
-    corner = np.clip(starts, 0, np.subtract(data.shape, update.shape)).tolist()
+    cut = [axis for axis, length in enumerate(data.shape) if update.shape[axis] < length]
+    if any(isinstance(starts[axis], Tensor) for axis in cut):
+        if len(cut) > 1 or not isinstance(start := starts[cut[0]], Tensor):
+            raise Refusal("at a run-time position, the update must be whole along all axes but one")
+        return call.graph.emit(ops.Update(cut[0]), [data, update, start])
+    fixed = [start if isinstance(start, int) else 0 for start in starts]
+    corner = np.clip(fixed, 0, np.subtract(data.shape, update.shape)).tolist()
     box = [range(start, start + size) for start, size in zip(corner, update.shape, strict=True)]
     return composites.paste(call.graph, data, update, box)

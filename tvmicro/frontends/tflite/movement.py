@@ -5,6 +5,7 @@ import numpy as np
 from tvmicro.frontends import composites
 from tvmicro.frontends.tflite import tensors
 from tvmicro.frontends.tflite.call import OperatorCall, converts
+from tvmicro.frontends.tflite.positions import replaced_rows
 from tvmicro.graph import Tensor, constant, ops
 from tvmicro.graph.shapes import axis_of, broadcast, require
 
@@ -106,6 +107,8 @@ def _transpose(call: OperatorCall) -> Tensor:
 
 @converts("CONCATENATION", "concat", "inputs with another scale are requantised")
 def _concatenation(call: OperatorCall) -> Tensor:
+    if replaced := replaced_rows(call, call.options["Axis"]):
+        return replaced
     is_wide = call.output.dtype == np.int16  # TFLM copies these whatever their scales, and refuses such int8
     parts = [
         call.as_output(part) if is_wide else tensors.convert(call.graph, part, call.output) for part in call.inputs

@@ -8,7 +8,7 @@ from tvmicro.frontends.input_shapes import by_name
 from tvmicro.frontends.tflite import tensors
 from tvmicro.frontends.tflite.call import OPERATORS, OperatorCall
 from tvmicro.frontends.tflite.file import FileOperator
-from tvmicro.frontends.tflite.scope import Scope
+from tvmicro.frontends.tflite.scope import OpenSlice, Scope
 from tvmicro.frontends.tflite.unknown import convert_unknown
 from tvmicro.graph import Graph, Layer, State, Tensor, limits, ops
 from tvmicro.graph.shapes import Shape, require
@@ -29,7 +29,7 @@ def convert_operators(scope: Scope) -> dict[int, Tensor]:
     """Returns the subgraph's outputs that they write, by their index in the file."""
     wanted = set(scope.subgraph.outputs)
     results: dict[int, Tensor] = {}
-    for position, operator in enumerate(scope.subgraph.operators):
+    for position, operator in enumerate(scope.subgraph.operators, scope.first_layer):
         name = scope.subgraph.tensors[operator.outputs[0]].name if operator.outputs else ""
         with scope.assembler.converting(Layer(position, operator.name, name)):
             _convert(scope, operator)
@@ -59,6 +59,9 @@ def _convert(scope: Scope, operator: FileOperator) -> None:
     call = OperatorCall(scope, operator)
     support = None if operator.is_custom else OPERATORS.get(operator.name)
     converted = support.convert(call) if support else convert_unknown(call)
+    if isinstance(converted, OpenSlice):
+        scope.open_slices |= dict.fromkeys(operator.outputs, converted)
+        return
     results = [converted] if isinstance(converted, Tensor) else converted
     require(len(results) == len(operator.outputs), f"it has {len(operator.outputs)} outputs, not {len(results)}")
     for index, result, declared in zip(operator.outputs, results, call.outputs, strict=True):

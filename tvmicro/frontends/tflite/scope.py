@@ -2,23 +2,39 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from tvmicro.frontends.assembler import Assembler
+from tvmicro.frontends.assembler import Assembler, Refusal
 from tvmicro.frontends.tflite import tensors
 from tvmicro.frontends.tflite.file import FileOperator, Subgraph
 from tvmicro.graph import Array, State, Tensor
 from tvmicro.graph.shapes import require
 
+Position = int | Tensor
+
+
+class OpenSlice(NamedTuple):
+    """All of an axis before a position that is known only at run time, or all from there on."""
+
+    data: Tensor
+    axis: int
+    position: Tensor
+    is_head: bool
+
 
 @dataclass
 class Variables:
-    """What outlives a run. A key is a resource variable's name, or a variable tensor's index."""
+    """What outlives a run. A key is a resource variable's name, or a variable tensor's place in the file."""
 
     initial: dict[object, Tensor] = field(default_factory=dict)
     current: dict[object, Tensor] = field(default_factory=dict)  # as read at the start of a run
     latest: dict[object, Tensor] = field(default_factory=dict)
+
+    @property
+    def assigned(self) -> dict[object, Tensor]:
+        return {key: tensor for key, tensor in self.latest.items() if tensor is not self.current.get(key)}
 
     def read(self, key: object, declared: Tensor) -> Tensor:
         if key not in self.latest:
@@ -44,7 +60,26 @@ class Scope:
         self.handles: dict[int, object] = {}  # the key of the variable that a resource tensor stands for
         self.batched: dict[Tensor, FileOperator] = {}  # the SPACE_TO_BATCH_ND that gave a tensor
         self.values: dict[int, Tensor] = {}
+        self.open_slices: dict[int, OpenSlice] = {}  # which have no value of their own
         self.trusts_shapes = True
+        self.path: tuple[int, ...] = (index,)  # through the subgraphs that are being converted
+
+    @property
+    def first_layer(self) -> int:
+        """Layers are numbered through all subgraphs."""
+        return sum(len(subgraph.operators) for subgraph in self.subgraphs[: self.path[-1]])
+
+    def within(self, index: int) -> "Scope":
+        scope = Scope(self.subgraphs, index, self.assembler)
+        scope.variables, scope.trusts_shapes, scope.path = self.variables, self.trusts_shapes, (*self.path, index)
+        return scope
+
+    def bind(self, index: int, value: Tensor) -> None:
+        """As an input of the subgraph. The runtimes copy stored values, whatever their scale."""
+        declared = tensors.signed(self.declared(index))
+        require(value.dtype == declared.dtype, f"{declared.name!r} is {declared.dtype}, and is given {value.dtype}")
+        self.trusts_shapes &= value.shape == declared.shape
+        self.values[index] = self.assembler.relabel(value, declared.quantization or value.quantization)
 
     def declared(self, index: int) -> Tensor:
         return tensors.declare(self.subgraph.tensors[index])
@@ -54,10 +89,15 @@ class Scope:
         entry = self.subgraph.tensors[index]
         return self.trusts_shapes and bool(entry.shape) and not entry.is_dynamic
 
+    def variable_key(self, index: int) -> object:
+        return self.path[-1], index
+
     def value(self, index: int) -> Tensor:
         entry = self.subgraph.tensors[index]
+        if index in self.open_slices:
+            raise Refusal(f"{entry.name!r} has a length that is known only at run time", "Give it a constant size.")
         if entry.is_variable:
-            return self.variables.read(index, tensors.signed(self.declared(index)))
+            return self.variables.read(self.variable_key(index), tensors.signed(self.declared(index)))
         if index not in self.values:
             if entry.content.size or 0 in entry.shape:
                 self.values[index] = tensors.read_constant(entry, self.assembler)

@@ -66,7 +66,7 @@ def _state(call: OperatorCall, position: int, shape: tuple[int, int]) -> Tensor:
 
 def _keep(call: OperatorCall, position: int, following: Tensor) -> None:
     shaped = call.graph.reshape(following, call.input(position).shape)
-    call.scope.variables.latest[call.operator.inputs[position]] = shaped
+    call.scope.variables.latest[call.scope.variable_key(call.operator.inputs[position])] = shaped
 
 
 def _stack_gates(call: OperatorCall, gates: list[Tensor]) -> Tensor:

@@ -19,8 +19,6 @@ _ADVICE = {
     "Flex": "It is one of TensorFlow's. Convert with only TFLITE_BUILTINS, without SELECT_TF_OPS.",
     "TFLite_Detection": f"Export the detector without this step and decode boxes in your firmware, or {REGISTER}.",
     "Signal": f"Compute the audio features in your firmware and start the model after them, or {REGISTER}.",
-    "WHILE": "It is a loop. Give each Keras LSTM or GRU unroll=True, and convert the model again.",
-    "IF": "Compute both branches and choose with tf.where, or export each as a model.",
 }
 
 

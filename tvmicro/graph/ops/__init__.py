@@ -7,6 +7,7 @@ from tvmicro.graph.attributes import Clamp, Window
 from tvmicro.graph.ops.base import Op
 from tvmicro.graph.ops.binary import Binary
 from tvmicro.graph.ops.conditions import Compare, Select
+from tvmicro.graph.ops.control import Branch, Control, Loop, Update
 from tvmicro.graph.ops.conversions import Cast, Convert
 from tvmicro.graph.ops.convolutions import Conv, Depthwise, Residual, TransposedConv
 from tvmicro.graph.ops.custom import Custom
@@ -23,11 +24,13 @@ from tvmicro.graph.ops.unary import Unary
 
 __all__ = [
     "Binary",
+    "Branch",
     "Broadcast",
     "Cast",
     "Clamp",
     "Compare",
     "Concat",
+    "Control",
     "Conv",
     "Convert",
     "Custom",
@@ -36,6 +39,7 @@ __all__ = [
     "Depthwise",
     "Gather",
     "Gru",
+    "Loop",
     "Lstm",
     "MatMul",
     "Movement",
@@ -54,5 +58,6 @@ __all__ = [
     "Transpose",
     "TransposedConv",
     "Unary",
+    "Update",
     "Window",
 ]
