@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from tvmicro import boards, te
 from tvmicro.boards import Board, Firmware
-from tvmicro.boards.access import Route
+from tvmicro.boards.access import Place, Route
 from tvmicro.boards.connection import attach_session, open_session
 from tvmicro.boards.firmware import build_firmware
 from tvmicro.codegen import Options, Program
@@ -22,7 +22,7 @@ from tvmicro.job import Job, PathLike, streamed
 from tvmicro.module import Module
 from tvmicro.rpc.session import Session
 from tvmicro.tuning.functions import TunedFunctions, replay_functions, tune_functions
-from tvmicro.tuning.lab import stations
+from tvmicro.tuning.lab import at_places, stations
 from tvmicro.tuning.models import TunedModel, tune_model
 from tvmicro.tuning.records import RecordFile
 from tvmicro.tuning.search import Settings, Status
@@ -70,12 +70,33 @@ def build(
 
 
 @overload
-def connect(firmware: ModelFirmware, port: str | None = None, probe_serial: str | None = None) -> ModelSession: ...
+def connect(
+    firmware: ModelFirmware,
+    port: str | None = None,
+    probe_serial: str | None = None,
+    *,
+    place: Place | str | None = None,
+    wait: float = 0,
+) -> ModelSession: ...
 @overload
-def connect(firmware: Firmware, port: str | None = None, probe_serial: str | None = None) -> Session: ...
-def connect(firmware: Firmware, port: str | None = None, probe_serial: str | None = None) -> Session:
+def connect(
+    firmware: Firmware,
+    port: str | None = None,
+    probe_serial: str | None = None,
+    *,
+    place: Place | str | None = None,
+    wait: float = 0,
+) -> Session: ...
+def connect(
+    firmware: Firmware,
+    port: str | None = None,
+    probe_serial: str | None = None,
+    *,
+    place: Place | str | None = None,
+    wait: float = 0,
+) -> Session:
     """Flashes or starts the firmware, and opens a session on it."""
-    route = Route(port, probe_serial)
+    route = Route(port, probe_serial, place, wait)
     return open_model(firmware, route) if isinstance(firmware, ModelFirmware) else open_session(firmware, route)
 
 
@@ -102,6 +123,8 @@ def tune(
     records: PathLike | None = None,
     port: str | Sequence[str] | None = None,
     probe_serial: str | Sequence[str] | None = None,
+    place: str | Sequence[str] | None = None,
+    wait: float = 0,
     inputs: Mapping[str, Sequence[ArrayLike]] | None = None,
     progress: Callable[[Status], None] = lambda status: None,
     **settings: Any,
@@ -118,8 +141,8 @@ def tune(
     known = {field.name for field in fields(Options)} if isinstance(source, Graph) else {"inputs"}
     if unknown := sorted(({*settings, "inputs"} if inputs else set(settings)) - known):
         raise UsageError(f"{unknown[0]!r} is no setting for tuning this. See docs/tuning.md for those that there are.")
-    found = stations(*map(_several, (board, port, probe_serial)))
     file = RecordFile(Path(records) if records else None, must_exist=False)
-    if isinstance(source, Graph):
-        return tune_model(source, found, file, search, Options(**settings), progress)
-    return tune_functions(source, inputs or {}, found, file, search, progress)
+    with at_places(stations(*map(_several, (board, port, probe_serial))), _several(place), wait) as found:
+        if isinstance(source, Graph):
+            return tune_model(source, found, file, search, Options(**settings), progress)
+        return tune_functions(source, inputs or {}, found, file, search, progress)

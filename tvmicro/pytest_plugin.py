@@ -4,6 +4,7 @@ pytest loads this in every project where tvmicro is installed, so the rest of tv
 """
 
 import argparse
+import functools
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from types import ModuleType
@@ -15,6 +16,7 @@ from tvmicro.errors import Error
 
 if TYPE_CHECKING:
     from tvmicro.boards import Board, Firmware
+    from tvmicro.boards.access import Route
     from tvmicro.rpc import Session
 
 # Each is --tvmicro-NAME, and also plain --NAME unless the project or another plugin has such an option.
@@ -22,7 +24,10 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "board": {"action": "append", "default": [], "help": "run device tests on this board (repeatable)"},
     "port": {"help": "the physical board's serial port or URL, if it is not to be found by itself"},
     "probe-serial": {"help": "the debug probe to use, if several are attached"},
+    "place": {"help": "the place of a labgrid farm to hold for the tests: its name, or tags such as board=x"},
+    "wait": {"type": float, "default": 0.0, "help": "seconds to wait for a free place"},
 }
+_KEYS = [name.replace("-", "_") for name in _OPTIONS]
 _PLAIN = pytest.StashKey[list[str]]()
 
 
@@ -49,8 +54,7 @@ def pytest_load_initial_conftests(
     for index, word in enumerate(args):
         if word in unknown and word.partition("=")[0] in [f"--{name}" for name in _OPTIONS]:
             args[index] = f"--tvmicro-{word[2:]}"
-    keys = [name.replace("-", "_") for name in _OPTIONS]
-    early_config.stash[_PLAIN] = [key for key in keys if key not in known]
+    early_config.stash[_PLAIN] = [key for key in _KEYS if key not in known]
 
 
 def _lend(config: pytest.Config) -> None:
@@ -115,17 +119,33 @@ def firmware(board: "Board") -> "Firmware":
     return build_firmware(Module({}, ()), board)
 
 
+@pytest.fixture(scope="session")
+def tvmicro_route(pytestconfig: pytest.Config) -> Iterator[Callable[["Board"], "Route"]]:
+    """The way to a board. A place is held from its first use to the end of the tests."""
+    from tvmicro.boards import find_board
+    from tvmicro.boards.access import ANY, Route, farm
+
+    chosen, port, probe_serial, wanted, wait = (pytestconfig.getoption(f"tvmicro_{key}") for key in _KEYS)
+    only_board = len(chosen) == 1
+
+    @functools.cache
+    def route() -> Route:
+        return Route(port, probe_serial, held.enter_context(farm.hold([wanted], wait))[0] if wanted else None)
+
+    if wanted and not only_board and not any(find_board(name).physical for name in chosen):
+        raise pytest.UsageError("--place needs the one --board that is there.")
+    with ExitStack() as held:
+        yield lambda board: route() if board.physical or only_board else ANY
+
+
 @pytest.fixture
-def connect(pytestconfig: pytest.Config) -> Iterator[Callable[["Firmware"], "Session"]]:
-    """Opens a session on some firmware, through the chosen port and probe. It is closed when the test ends."""
+def connect(tvmicro_route: Callable[["Board"], "Route"]) -> Iterator[Callable[["Firmware"], "Session"]]:
+    """Opens a session on some firmware, by the chosen port, probe or place. It is closed when the test ends."""
     from tvmicro import api
 
-    link = pytestconfig.getoption("tvmicro_port"), pytestconfig.getoption("tvmicro_probe_serial")
-    only_board = len(pytestconfig.getoption("tvmicro_board")) == 1
-
     def open_session(firmware: "Firmware") -> "Session":
-        port, probe_serial = link if firmware.board.physical or only_board else (None, None)
-        return sessions.enter_context(api.connect(firmware, port, probe_serial))
+        route = tvmicro_route(firmware.board)
+        return sessions.enter_context(api.connect(firmware, route.port, route.probe_serial, place=route.place))
 
     with ExitStack() as sessions:
         yield open_session

@@ -1,7 +1,6 @@
 import pytest
 
 from tests.device.functions import MODULE
-from tvmicro.boards.access import Route
 from tvmicro.boards.connection import launch
 from tvmicro.boards.firmware import build_firmware
 
@@ -12,8 +11,7 @@ def firmware(board):
 
 
 @pytest.fixture
-def transport(firmware, pytestconfig):
-    """The board's bare serial link."""
-    link = map(pytestconfig.getoption, ["port", "probe_serial"]) if firmware.board.physical else ()
-    with launch(firmware, Route(*link)) as transport:
+def transport(firmware, tvmicro_route):
+    """The board's bare link."""
+    with launch(firmware, tvmicro_route(firmware.board)) as transport:
         yield transport

@@ -14,6 +14,7 @@ from tvmicro.boards.platform import Application
 from tvmicro.boards.probes import ProbeError
 from tvmicro.boards.process import Terminal
 from tvmicro.boards.zephyr import PLATFORM
+from tvmicro.errors import UsageError
 from tvmicro.files import write_files
 from tvmicro.rpc.errors import LinkError
 
@@ -217,3 +218,17 @@ def test_doctor_names_what_is_missing(installation, monkeypatch, tmp_path):
     write_files(tmp_path, {".west/config": ""})
     installation.set_version(4, 3)
     assert "Zephyr" not in missing()
+
+
+def test_any_runner_of_wests_flashes_a_board_whose_port_is_given(installation, bus, cable):
+    installation.script(runners=["bossac", "dfu-util"])
+    board = installation.board("nrf5340dk").changed(runners="uf2 dfu-util", runner_options="--pid=1:2")
+    firmware = build_application(APPLICATION, board)
+    with pytest.raises(UsageError, match="Give --port"):
+        connection.launch(firmware)
+    with connection.launch(firmware, Route(cable.port, "77")) as link:
+        assert link.name == cable.port
+    assert installation.calls[-1][4:] == ["--runner", "dfu-util", "--dev-id=77", "--pid=1:2"]
+    installation.script(runners=["bossac"])
+    with pytest.raises(ProbeError, match=r"is offered by this Zephyr \(bossac\)"):
+        connection.launch(build_application(APPLICATION, board.changed(baud=9600)), Route(cable.port))

@@ -42,7 +42,7 @@ def _mapping(value: object, where: str) -> dict[str, Any]:
 
 
 @lru_cache(maxsize=8)
-def _parse(content: bytes, path: Path) -> dict[str, Any]:
+def parse_file(content: bytes, path: Path) -> dict[str, Any]:
     for number, text in enumerate(content.splitlines(), 1):
         if _NO_BREAK_SPACE.match(text):
             raise UsageError(f"{path}, line {number} has a no-break space. Replace each with a plain space.")
@@ -75,9 +75,11 @@ def _files() -> list[Path]:
 def _entries() -> dict[str, _Entry]:
     entries: dict[str, _Entry] = {}
     for path in _files():
-        for name, given in _parse(path.read_bytes(), path).items():
+        for name, given in parse_file(path.read_bytes(), path).items():
             where = f"{path}: board {name}"
             values = _mapping(given, where)
+            if isinstance(values.get("project"), str | int):
+                values["project"] = str(path.parent / Path(str(values["project"])).expanduser())
             if "extends" in values:
                 parent = str(values.pop("extends")).lower()
                 if parent not in entries:

@@ -4,6 +4,7 @@ import os
 from contextlib import AbstractContextManager
 
 from tvmicro.boards.access import ANY, Access, Debugger, Route
+from tvmicro.boards.access.farm import Farm
 from tvmicro.boards.board import Board
 from tvmicro.boards.platform import Finding, Firmware, find_platform
 from tvmicro.boards.symbols import ElfSymbols
@@ -13,33 +14,38 @@ from tvmicro.rpc.session import Session
 from tvmicro.rpc.transport import Transport
 
 
-def _access(firmware: Firmware, route: Route) -> Access:
+def _access(board: Board, route: Route) -> Access:
+    return Farm() if route.place else find_platform(board.platform).access(board)
+
+
+def _ready(firmware: Firmware, route: Route) -> Access:
     board = firmware.board
     if (route.port or route.probe_serial) and not board.physical:
         missing = "debug probe" if route.probe_serial else "port"
         raise UsageError(f"{board.name} is started as a program, so it has no {missing}. Leave that out.")
     if not firmware.path.is_file():
         raise UsageError(f"{firmware.path} is gone. Build the firmware again.")
-    return find_platform(board.platform).access(board)
+    return _access(board, route)
 
 
 def launch(firmware: Firmware, route: Route = ANY) -> Transport:
     """Flash or start the firmware, and open its link."""
-    return _access(firmware, route).launch(firmware, route)
+    transport = _ready(firmware, route).launch(firmware, route)
+    transport.silences = getattr(firmware.board, "silences", transport.silences)
+    return transport
 
 
 def debug(firmware: Firmware, route: Route = ANY) -> AbstractContextManager[Debugger]:
     """Flash or start the firmware, stopped for GDB."""
-    return _access(firmware, route).debug(firmware, route)
+    return _ready(firmware, route).debug(firmware, route)
 
 
-def examine(board: Board) -> list[Finding]:
+def examine(board: Board, route: Route = ANY) -> list[Finding]:
     """Everything that the board needs of this computer."""
-    platform = find_platform(board.platform)
-    return [*platform.examine(board), *platform.access(board).examine(board)]
+    return [*find_platform(board.platform).examine(board), *_access(board, route).examine(board)]
 
 
-def _session(transport: Transport, firmware: Firmware | None) -> Session:
+def start_session(transport: Transport, firmware: Firmware | None) -> Session:
     try:
         if firmware is None:
             return Session(Device(transport, None, None))
@@ -57,7 +63,7 @@ def open_session(firmware: Firmware, route: Route = ANY) -> Session:
     """
     if route.port and not (firmware.board.physical or route.probe_serial):
         return attach_session(route.port, firmware)
-    return _session(launch(firmware, route), firmware)
+    return start_session(launch(firmware, route), firmware)
 
 
 def attach_session(
@@ -65,4 +71,4 @@ def attach_session(
 ) -> Session:
     """Join a board that is already running. Given its firmware, the build is checked and faults get source lines."""
     rate = baud or (firmware.board.baud if firmware else Board.model_fields["baud"].default)
-    return _session(Transport(os.fspath(port_or_url), rate), firmware)
+    return start_session(Transport(os.fspath(port_or_url), rate), firmware)

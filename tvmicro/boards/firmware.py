@@ -38,9 +38,10 @@ def build_application(application: Application, board: Board) -> Firmware:
     with cache.build_folder(digest(files, platform.toolchain(board))) as folder:
         record = folder / "image"  # names the image, and is written last
         image = folder / record.read_text(encoding="utf-8") if record.exists() else folder
-        if not image.is_file():
+        if not (image.is_file() and platform.is_cached):
             record.unlink(missing_ok=True)
-            shutil.rmtree(folder / "build", ignore_errors=True)
+            if platform.is_cached:  # otherwise, a session may still be using the last image
+                shutil.rmtree(folder / "build", ignore_errors=True)
             write_files(folder, files)
             image = platform.build(folder, board, cache.cache_folder(board.platform))
             write_files(folder, {record.name: str(image.relative_to(folder))})

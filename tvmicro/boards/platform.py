@@ -14,7 +14,7 @@ from tvmicro.resources import TEMPLATES
 if TYPE_CHECKING:
     from tvmicro.boards.access import Access
 
-_PLATFORMS = ("posix", "baremetal", "zephyr")
+_PLATFORMS = ("posix", "baremetal", "zephyr", "external")
 B = TypeVar("B", bound=Board)
 
 
@@ -77,6 +77,7 @@ class Finding:
 class Platform(ABC, Generic[B]):
     board_type: type[B]
     overhead: Footprint  # at most what the port and the server take, without frame buffers and the application's stack
+    is_cached = True  # or else a build reads sources that tvmicro does not know, and is run each time
 
     @abstractmethod
     def render(self, application: Application, board: B) -> dict[str, str]:

@@ -163,10 +163,11 @@ def wait_for_port(probe: Probe, index: int, timeout: float = 15.0) -> str:
 
 
 @contextmanager
-def lock_board(probe: Probe) -> Iterator[None]:
-    """The system drops the lock with the process, so a killed run leaves none behind."""
+def lock_board(probe: Probe | str) -> Iterator[None]:
+    """By its probe, or else its port. The system drops the lock with the process, so a killed run leaves none."""
+    name = probe.serial if isinstance(probe, Probe) else os.path.realpath(probe)[-100:]
     folder = platformdirs.user_state_path("tvmicro", ensure_exists=True)
-    lock = filelock.FileLock(folder / f"{re.sub(r'[^0-9A-Za-z]', '_', probe.serial)}.lock", thread_local=False)
+    lock = filelock.FileLock(folder / f"{re.sub(r'[^0-9A-Za-z]', '_', name)}.lock", thread_local=False)
     try:
         lock.acquire(timeout=0)
     except filelock.Timeout:

@@ -3,17 +3,24 @@
 import os
 import shlex
 import signal
+import socket
 import subprocess
 import tempfile
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 from tvmicro.errors import UsageError
 from tvmicro.rpc.errors import LinkError
 from tvmicro.rpc.transport import Transport
 
 _KILLERS = "See whether this computer ran out of memory, or another program ended it."
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return int(server.getsockname()[1])
 
 
 def _end(guard: subprocess.Popen[bytes], members: list[subprocess.Popen[bytes]], owner: int) -> None:
@@ -32,16 +39,15 @@ class Process:
     kills the group.
     """
 
-    def __init__(self, command: Sequence[str], stream: int) -> None:
+    def __init__(self, command: Sequence[str], stream: int = subprocess.DEVNULL, **settings: Any) -> None:
         self._errors = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self._reported = 0
         guard = subprocess.Popen(["/bin/sh", "-c", "read _; kill -s KILL 0"], stdin=subprocess.PIPE, process_group=0)
         members: list[subprocess.Popen[bytes]] = []
         self._end = weakref.finalize(self, _end, guard, members, os.getpid())
         try:
-            members.append(
-                subprocess.Popen(command, stdin=stream, stdout=stream, stderr=self._errors, process_group=guard.pid)
-            )
+            settings |= {"stdin": stream, "stdout": stream, "stderr": self._errors, "process_group": guard.pid}
+            members.append(subprocess.Popen(command, **settings))
         except OSError as error:
             self.close()
             raise LinkError(
@@ -128,14 +134,14 @@ class ProcessTransport(Transport):
             super().write(data)
 
     def restart(self) -> bool:
-        self.close()
+        self.shut()
         self.open(self.name)
         return True
 
     def diagnostics(self) -> str:
         return self.process.errors()
 
-    def close(self) -> None:
+    def shut(self) -> None:
         self.process.close()
-        super().close()
+        super().shut()
         self._terminal.close()

@@ -1,6 +1,7 @@
 """Functions and source lines of addresses in an ELF image."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
@@ -39,6 +40,17 @@ def _lines(elf: Any, sources: Mapping[str, Path]) -> Iterator[_Line]:
                 discarded = following.address == 0
             elif not discarded and paths[row.file]:
                 yield range(row.address, following.address), str(paths[row.file]), row.line
+
+
+def address_of(image: Path, symbol: str) -> int | None:
+    from elftools.common.exceptions import ELFError
+    from elftools.elf.elffile import ELFFile
+
+    with image.open("rb") as stream, suppress(ELFError):
+        table: Any = ELFFile(stream).get_section_by_name(".symtab")
+        if found := table and table.get_symbol_by_name(symbol):
+            return int(found[0]["st_value"])
+    return None
 
 
 class ElfSymbols:

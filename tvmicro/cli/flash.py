@@ -30,6 +30,8 @@ def command(folder: Path, route: Route, serve: bool, as_json: bool) -> None:
             say(line)
         if where:
             say(f"The firmware runs on {board.name}, at {where}.")
+        elif route.place:
+            say("The firmware answered, and its place is released. With --serve it stays held.")
         elif project.kind != "standalone":
             say(f"The firmware answered on {board.name}, and has ended. With --serve it keeps running.")
 
@@ -37,7 +39,7 @@ def command(folder: Path, route: Route, serve: bool, as_json: bool) -> None:
         with progress(f"Starting {board.name}"):
             link = stack.enter_context(launch(firmware, route))
             lines = console.greet(link, firmware, project.kind)
-        if board.physical:
+        if board.physical and not route.place:
             report(link.name)
         elif serve:
             note("Ctrl-C ends it.")

@@ -1,5 +1,4 @@
 import functools
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,22 +13,15 @@ from tvmicro.cli.display import console, messages, table
 from tvmicro.cli.model import LAYER_HEADERS, layer_cells, layer_json, program_json, sizes
 from tvmicro.cli.options import Command, job_options
 from tvmicro.cli.output import json_option, note, print_json, say
+from tvmicro.cli.routes import duration, wait_option
 from tvmicro.errors import UsageError
 from tvmicro.job import Job
 from tvmicro.rpc.timing import format_time
-from tvmicro.tuning.lab import stations
+from tvmicro.tuning.lab import at_places, stations
 from tvmicro.tuning.models import TunedModel, tune_model
 from tvmicro.tuning.records import RecordFile
 from tvmicro.tuning.search import Settings, Status
 from tvmicro.tuning.tuners import TUNERS
-
-_SECONDS = {"s": 1, "m": 60, "h": 3600}
-
-
-def _duration(text: str) -> float:
-    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:(s)(?:ec)?|(m)(?:in)?|(h))?", text.strip().lower())):
-        raise ValueError(f"{text!r} is no duration. Write seconds, or 90s, 10m or 1.5h.")
-    return float(match[1]) * _SECONDS[match[3] or match[4] or "s"]
 
 
 def _time(value: float | None, unit: str) -> str:
@@ -134,20 +126,31 @@ def _first_board(command: Command) -> Command:
 @click.option("--board", "boards", multiple=True, required=True, help="One that `tvmicro boards` lists. Repeatable.")
 @click.option("--port", "ports", multiple=True, help="A board's serial port or URL. Repeatable.")
 @click.option("--probe-serial", "probes", multiple=True, help="A board's debug probe. Repeatable.")
+@click.option("--place", "places", multiple=True, help="A farm's place, or tags for all that are free. Repeatable.")
+@wait_option
 @click.option("--trials", default=Settings.trials, show_default=True, help="In all, with those already recorded.")
 @click.option("--tuner", type=click.Choice(list(TUNERS), False), default=Settings.tuner, show_default=True)
 @click.option("--seed", default=Settings.seed, show_default=True)
 @click.option("--patience", default=Settings.patience, show_default=True, help="Stop a task after so many idle trials.")
-@click.option("--time-limit", type=_duration, metavar="TIME", help="For the trials, such as 90s or 10m.")
+@click.option("--time-limit", type=duration, metavar="TIME", help="For the trials, such as 90s or 10m.")
 @_first_board
 @job_options
 @json_option
-def command(job: Job, boards: list[str], ports: list[str], probes: list[str], as_json: bool, **settings: Any) -> None:
+def command(
+    job: Job,
+    boards: list[str],
+    ports: list[str],
+    probes: list[str],
+    places: list[str],
+    wait: float,
+    as_json: bool,
+    **settings: Any,
+) -> None:
     """Find the fastest correct kernels for MODEL on a board, and add every trial to the --records file."""
     if not job.records:
         raise UsageError("the trials need a file to go to. Give --records, such as --records tuning.jsonl.")
-    found, file = stations(boards, ports, probes), RecordFile(job.records, must_exist=False)
-    with _watching() as watch:
+    file = RecordFile(job.records, must_exist=False)
+    with at_places(stations(boards, ports, probes), places, wait) as found, _watching() as watch:
         result = tune_model(job.model, found, file, Settings(**settings), job.options, watch)
     if as_json:
         print_json(_as_json(result, found[0].board.name))

@@ -52,6 +52,8 @@ def render_project(
     program: Program, board: Board, kind: Kind, sample: Sample | None = None
 ) -> tuple[dict[str, str], Manifest]:
     kinds.check_name(program.name)
+    if board.platform == "external":
+        raise UsageError(f"{board.name} has a project of your own. Add the model to it with `tvmicro compile`.")
     if board.stack and board.stack < (needed := program.plan.stack + kinds.APPLICATION_STACK):
         raise UsageError(f"a stack of {board.stack:,} bytes is too small for the model. Give it at least {needed:,}.")
     if isinstance(board, ZephyrBoard) and kind == "standalone":

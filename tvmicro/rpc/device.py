@@ -38,6 +38,8 @@ class Device:
         self._piece, self._settling = _FIRST_PIECE, 0
         self._expected_build = build_id
         ticks_per_second, description_size = self._greet()
+        if not ticks_per_second:
+            raise errors.DeviceError(f"{transport.name} gives its clock no rate. Set `ticks_per_second` in its port.")
         self.description = Description.from_json(self.read(Kind.DESCRIBE, b"", 0, description_size))
         self.clock = Clock(ticks_per_second, self.description.unit)
 
@@ -58,8 +60,14 @@ class Device:
                 self._after_silence(error, call())
             if reply.kind == Kind.FAULT:
                 self.link.note(self.link.transport.diagnostics())
-                self.reset()
-                raise faults.fault_error(reply.body, call(), self.symbols.at if self.symbols else lambda _: Location())
+                fault = faults.fault_error(
+                    reply.body, call(), self.symbols.at if self.symbols else lambda _: Location()
+                )
+                try:
+                    self.reset()
+                except errors.LinkError as error:
+                    raise errors.LinkError(str(fault).replace(faults.RECOVERED, f"Then: {error}")) from None
+                raise fault
             if reply.kind == Kind.NO_SESSION:
                 self._greet()
                 raise self._reset_error(call(), self.link.transport.diagnostics())
@@ -108,12 +116,16 @@ class Device:
     def reset(self) -> None:
         with self._usable():
             try:
-                # A device that has started again has no session, and that is the answer that ends the retries.
-                self.link.request(Kind.RESET)
+                self._request_reset()
                 self._greet()
             except errors.LinkError:
                 if not self._restart():
                     raise
+
+    def _request_reset(self) -> None:
+        # A device that has started again has no session, and that is the answer that ends the retries.
+        if self.link.request(Kind.RESET).kind != Kind.NO_SESSION:
+            raise errors.LinkError(f"{self.link.transport.name} cannot reset itself. Reset it, and attach again.")
 
     def _usable(self) -> threading.RLock:
         if self.closed:
@@ -131,7 +143,7 @@ class Device:
         name = self.link.transport.name
         reply = self.link.request(Kind.HELLO)
         if reply.kind == Kind.FAULT:  # left so by an earlier session
-            self.link.request(Kind.RESET)
+            self._request_reset()
             reply = self.link.request(Kind.HELLO)
         if reply.kind != Kind.DONE:
             raise errors.LinkError(f"{name} faults as soon as it starts. Look at it with `tvmicro debug`.")
@@ -156,10 +168,10 @@ class Device:
         """The firmware could not report: it hung with interrupts off, or took its emulator down."""
         restarted = self._restart()
         if isinstance(error, SilenceError) and error.started:
-            advice = f"{faults.RECOVERED} Try `tvmicro debug`." if restarted else "Reset the board, and attach again."
+            advice = f"{faults.RECOVERED} Try it in a debugger." if restarted else "Reset the board, and attach again."
             raise errors.HangError(
-                f"hang{call.place}{call.during}: the device stopped answering, as it does in a loop with interrupts "
-                f"off. {advice}",
+                f"hang{call.place}{call.during}: the device stopped answering, {self.link.transport.silences}. "
+                f"{advice}",
                 call.place,
             ) from None
         if not restarted:

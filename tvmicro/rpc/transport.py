@@ -2,6 +2,7 @@
 
 import errno
 import select
+from contextlib import ExitStack
 from typing import Self
 
 import serial
@@ -25,11 +26,13 @@ class Transport:
 
     patience = 5.0  # seconds without an answer, after which the device counts as silent
     resets = "a call of exit() or a reset, a watchdog, or a weak power supply"  # what can restart this device
+    silences = "as it does in a loop with interrupts off"  # what stops this device without a report
     advice = "Check the port, the baud rate, the cable and the power, and that the board runs host-driven firmware."
 
     def __init__(self, port: str, baud: int = 115200) -> None:
         self.name = port
         self.baud = baud
+        self._held = ExitStack()
         self.open(port)
 
     def __enter__(self) -> Self:
@@ -37,6 +40,11 @@ class Transport:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def holding(self, held: ExitStack) -> Self:
+        """Takes over locks and leases, which last through restarts, until `close`."""
+        self._held.push(held.pop_all())
+        return self
 
     def open(self, port: str) -> None:
         try:
@@ -75,8 +83,13 @@ class Transport:
         """What the emulator or the process has said beside the link since the last call."""
         return ""
 
-    def close(self) -> None:
+    def shut(self) -> None:
+        """The reverse of `open`."""
         self._serial.close()
+
+    def close(self) -> None:
+        with self._held:
+            self.shut()
 
     def _lost(self, cause: object, advice: str = "") -> LinkError:
         message = f"the link to {self.name} was lost ({cause}). {advice or self.advice}\n{self.diagnostics()}"

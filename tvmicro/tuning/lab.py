@@ -1,16 +1,18 @@
 """Boards of one kind, which share the trials."""
 
 import itertools
+import logging
 import math
 import queue
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 from tvmicro import boards, rpc
 from tvmicro.boards import Board
-from tvmicro.boards.access import ANY, Route
+from tvmicro.boards.access import ANY, Route, farm
 from tvmicro.boards.connection import open_session
 from tvmicro.boards.firmware import build_firmware
 from tvmicro.errors import UsageError
@@ -20,7 +22,16 @@ from tvmicro.tuning.records import Outcome, Record, compiler_of
 from tvmicro.tuning.task import Candidate
 from tvmicro.tuning.trial import Examiner, TrialError, shares_its_processor
 
-_OWN_KEYS = {"name", "aliases", "description", "remote"}  # boards of one kind may differ in these
+log = logging.getLogger(__name__)
+
+_OWN_KEYS = {
+    "name",
+    "aliases",
+    "description",
+    "remote",
+    "port",
+    "flash_command",
+}  # boards of one kind may differ in these
 
 
 @dataclass(frozen=True)
@@ -29,6 +40,9 @@ class Station:
 
     board: Board
     route: Route = ANY
+
+    def __str__(self) -> str:
+        return str(self.route.place or self.route.probe_serial or self.route.port or self.board.name)
 
 
 def stations(names: Sequence[Board | str], ports: Sequence[str], probe_serials: Sequence[str]) -> list[Station]:
@@ -47,12 +61,23 @@ def stations(names: Sequence[Board | str], ports: Sequence[str], probe_serials: 
         raise UsageError(f"{first.name} is started anew for each image, so it has no port or probe. Leave them out.")
     if any(len(set(links)) < len(links) for links in (ports, probe_serials)):
         raise UsageError("a port or a probe is given twice. Give each board its own.")
-    if first.physical and count > 1 and not (ports or probe_serials):
+    own_ports = {getattr(board, "port", None) for board in found} - {None}
+    if first.physical and count > 1 and not (ports or probe_serials or len(own_ports) == count):
         raise UsageError(f"{count} boards need telling apart. Give each a --probe-serial; `tvmicro boards` lists them.")
-    return [
-        Station(found[n % len(found)], Route(*(x[n] if x else None for x in (ports, probe_serials))))
-        for n in range(count)
-    ]
+    routes = [Route(ports[n] if ports else None, probe_serials[n] if probe_serials else None) for n in range(count)]
+    return [Station(found[n % len(found)], route) for n, route in enumerate(routes)]
+
+
+@contextmanager
+def at_places(named: Sequence[Station], wanted: Sequence[str], wait: float) -> Iterator[Sequence[Station]]:
+    """The stations, or the board at every free place that is wanted. These are held until the end."""
+    if not wanted:
+        yield named
+        return
+    if len(named) > 1 or named[0].route != ANY:
+        raise UsageError("places have their own ports and probes. Name one board, and leave the others out.")
+    with farm.hold(wanted, wait, every=True) as places:
+        yield [Station(named[0].board, Route(place=place)) for place in places]
 
 
 def _heats(candidates: Sequence[Candidate], board: Board) -> list[list[int]]:
@@ -70,12 +95,15 @@ class Lab:
         self.board, self._report = stations[0].board, report
         self.flashes, self.stopped = 0, threading.Event()
         self.fastest: dict[str, float] = {}
-        self._idle: queue.SimpleQueue[Station] = queue.SimpleQueue()
+        self._idle: queue.SimpleQueue[Station | None] = queue.SimpleQueue()
+        self.stations = list(stations)  # those that are not lost
         for station in stations:
             self._idle.put(station)
         self._building, self._counting = threading.Lock(), threading.Lock()
         # A build on this computer would disturb times that are measured on it.
-        shares_cpu = self.board.platform == "posix" and not getattr(self.board, "remote", ())
+        shares_cpu = self.board.platform == "posix" and not (
+            getattr(self.board, "remote", ()) or stations[0].route.place
+        )
         self.workers = 1 if shares_cpu else len(stations) + 1
         if (compiler := compiler_of(self.board)) is None:
             build_firmware(Module({}, ()), self.board)  # which says what is missing
@@ -107,15 +135,37 @@ class Lab:
                 image = None if self.stopped.is_set() else next(images, None)
             if not image:
                 return
-            station = self._idle.get()
-            try:
-                left = [] if self.stopped.is_set() else self._run(image, station)
-            finally:
-                self._idle.put(station)
+            left = self._run_somewhere(image)
             for part in filter(None, (left[::2], left[1::2])):
                 self.measure(part)
 
-    def _run(self, image: Image, station: Station) -> list[Candidate]:
+    def lose(self, station: Station, error: rpc.LinkError) -> None:
+        """Goes on without it, unless it is the last."""
+        with self._counting:
+            self.stations.remove(station)
+            if not self.stations:
+                self._idle.put(None)
+                raise error
+        log.warning("Going on without %s: %s", station, str(error).partition("\n")[0])
+
+    def _run_somewhere(self, image: Image) -> list[Candidate]:
+        """If a board is lost, another takes the trials that have no record yet."""
+        recorded = set[int]()
+        while station := self._idle.get():
+            try:
+                left = [] if self.stopped.is_set() else self._run(image, station, recorded)
+            except rpc.LinkError as error:
+                self.lose(station, error)
+            except BaseException:
+                self._idle.put(station)
+                raise
+            else:
+                self._idle.put(station)
+                return left
+        self._idle.put(None)
+        return []
+
+    def _run(self, image: Image, station: Station, recorded: set[int]) -> list[Candidate]:
         """Returns the candidates if together their static data leaves no room for the arena."""
         firmware = replace(image.firmware, board=station.board)
         with open_session(firmware, station.route) as session:
@@ -125,13 +175,15 @@ class Lab:
                 examiner = Examiner(session, image)
             except rpc.OutOfMemoryError as error:
                 if len(image.trials) > 1:
-                    return [candidate for candidate, _ in image.trials]
+                    return [candidate for index, (candidate, _) in enumerate(image.trials) if index not in recorded]
                 self._record(image.trials[0][0], "too_large", str(error))
                 return []
             candidates = [candidate for candidate, _ in image.trials]
             for heat in _heats(candidates, self.board):
                 if self.stopped.is_set():
                     break
+                if recorded.issuperset(heat):
+                    continue
                 name = candidates[heat[0]].task.name
                 for index, result in sorted(examiner.examine(heat, self.fastest.get(name, math.inf)).items()):
                     if isinstance(result, TrialError):
@@ -139,4 +191,5 @@ class Lab:
                     else:
                         self.fastest[name] = min(self.fastest.get(name, math.inf), result)
                         self._record(candidates[index], "ok", None, result)
+                recorded.update(heat)
         return []

@@ -66,11 +66,13 @@ tvmicro_measurement tvmicro_call(tvmicro_entry entry, const tvmicro_argument *ar
     uint32_t *limit = tvmicro_port_stack_limit();
     tvmicro_port_watchdog(0); /* a port may align its clock here, so that timings repeat exactly */
     result.overhead = clocked(nothing, arguments, number);
-    paint(limit);
+    if (limit != NULL) {
+        paint(limit);
+    }
     calls_left_before = number;
     tvmicro_port_watchdog(timeout_ms);
     result.ticks = clocked(entry, arguments, number);
-    result.stack = depth(limit);
+    result.stack = limit != NULL ? depth(limit) : 0;
     tvmicro_port_watchdog(0);
     if (result.stack == (uintptr_t)stack_top - (uintptr_t)limit) { /* for ports that have no guard of their own */
         tvmicro_fault(&(tvmicro_fault_report){.kind = TVMICRO_FAULT_STACK});

@@ -27,6 +27,8 @@ static struct {
 } request;
 
 static size_t reply_size;
+static tvmicro_decoder decoder;
+static bool can_reset, has_faulted;
 
 static uint32_t take(void)
 {
@@ -249,6 +251,14 @@ static void call(void)
     put64(measured.ticks), put64(measured.overhead), put(measured.stack);
 }
 
+/* A device that cannot reset itself leaves that to the host. */
+static void reset(void)
+{
+    if (can_reset) {
+        tvmicro_port_reset();
+    }
+}
+
 static void execute(uint8_t kind)
 {
     begin_reply(DONE);
@@ -262,7 +272,7 @@ static void execute(uint8_t kind)
     case READ:
     case FILL: use_array(kind); break;
     case CALL: call(); break;
-    case RESET: tvmicro_port_reset();
+    case RESET: reset(), refuse(BAD_REQUEST); break;
     default: refuse(BAD_REQUEST);
     }
 }
@@ -287,29 +297,46 @@ static void handle(uint32_t sequence, uint8_t kind)
 static void handle_after_fault(uint32_t sequence, uint8_t kind)
 {
     if (kind == RESET) {
-        tvmicro_port_reset();
+        reset();
     }
     send_reply(sequence);
 }
 
-static TVMICRO_NORETURN void serve(void (*handler)(uint32_t sequence, uint8_t kind))
+static void expect_frame(void)
+{
+    size_t capacity = tvmicro_served.frame_size + TVMICRO_CRC_SIZE;
+    decoder = (tvmicro_decoder){.buffer = tvmicro_served.request, .capacity = capacity};
+}
+
+void tvmicro_server_begin(bool port_resets)
+{
+    can_reset = port_resets;
+    expect_frame();
+    notify(0, BOOTED);
+}
+
+void tvmicro_server_feed(const uint8_t *bytes, size_t count)
+{
+    const uint8_t *message = decoder.buffer;
+    size_t size = 0;
+    for (size_t i = 0; i < count; i++) {
+        tvmicro_frame frame = tvmicro_decode(&decoder, bytes[i], &size);
+        if (frame == TVMICRO_FRAME_OK && size >= HEADER_SIZE) {
+            request.next = message + HEADER_SIZE;
+            request.left = size - HEADER_SIZE;
+            request.truncated = false;
+            (has_faulted ? handle_after_fault : handle)(tvmicro_load32(message), message[4]);
+        } else if (frame != TVMICRO_FRAME_PENDING) {
+            notify(0, DAMAGED);
+        }
+    }
+}
+
+static TVMICRO_NORETURN void serve(void)
 {
     static uint8_t chunk[64];
-    uint8_t *message = tvmicro_served.request;
-    tvmicro_decoder decoder = {.buffer = message, .capacity = tvmicro_served.frame_size + TVMICRO_CRC_SIZE};
     for (;;) {
-        size_t count = tvmicro_port_read(chunk, sizeof chunk), size = 0;
-        for (size_t i = 0; i < count; i++) {
-            tvmicro_frame frame = tvmicro_decode(&decoder, chunk[i], &size);
-            if (frame == TVMICRO_FRAME_OK && size >= HEADER_SIZE) {
-                request.next = message + HEADER_SIZE;
-                request.left = size - HEADER_SIZE;
-                request.truncated = false;
-                handler(tvmicro_load32(message), message[4]);
-            } else if (frame != TVMICRO_FRAME_PENDING) {
-                notify(0, DAMAGED);
-            }
-        }
+        tvmicro_server_feed(chunk, tvmicro_port_read(chunk, sizeof chunk));
     }
 }
 
@@ -319,11 +346,13 @@ void tvmicro_fault(const tvmicro_fault_report *report)
     begin_reply(FAULT);
     put(report->kind), put(report->status), put64(report->pc), put64(report->lr), put64(report->address);
     send_reply(session.sequence);
-    serve(handle_after_fault);
+    has_faulted = true;
+    expect_frame();
+    serve();
 }
 
 void tvmicro_main(void)
 {
-    notify(0, BOOTED);
-    serve(handle);
+    tvmicro_server_begin(true);
+    serve();
 }

@@ -2,6 +2,8 @@
 #ifndef TVMICRO_SERVER_H
 #define TVMICRO_SERVER_H
 
+#include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #define TVMICRO_MAX_ARGUMENTS 24u
@@ -42,5 +44,9 @@ typedef struct {
 } tvmicro_module;
 
 extern const tvmicro_module tvmicro_served;
+
+/* In place of tvmicro_main, for a port that keeps the main loop to itself. */
+void tvmicro_server_begin(bool port_resets);
+void tvmicro_server_feed(const uint8_t *bytes, size_t count);
 
 #endif

@@ -1,7 +1,7 @@
 """Ways to reach a board: each module here puts built firmware on it, and opens its link."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
@@ -12,11 +12,33 @@ from tvmicro.rpc.transport import Transport
 
 
 @dataclass(frozen=True)
+class Place:
+    """A place of a board farm that is held: its serial port's URL, its GDB server, and its ssh command."""
+
+    name: str
+    serial: str | None = None
+    gdb: str | None = None
+    ssh: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
 class Route:
-    """Which of several boards is meant, where it is not found by itself."""
+    """Which of several boards is meant, where it is not found by itself.
+
+    A `place` that is still a name or tags is held for one session, after a `wait` of at most so many seconds.
+    """
 
     port: str | None = None
     probe_serial: str | None = None
+    place: Place | str | None = None
+    wait: float = 0
+
+    def __post_init__(self) -> None:
+        if self.place and (self.port or self.probe_serial):
+            raise UsageError("a place has its own port and probe. Leave those out.")
 
 
 ANY = Route()

@@ -5,7 +5,6 @@ import shlex
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 
 from tvmicro.boards.platform import Firmware
@@ -51,14 +50,8 @@ def run_flasher(
         )
 
 
-class FlashedTransport(Transport):
-    """Flashes, then asks for the port, whose name may have changed. It takes over what is `held` for the board."""
-
-    def __init__(self, flash: Callable[[], None], port: Callable[[], str], baud: int, held: ExitStack) -> None:
-        self._flash, self._port = flash, port
-        flash()
-        super().__init__(port(), baud)
-        self._held = held.pop_all()
+class SettlingTransport(Transport):
+    """A port that has only just appeared."""
 
     def open(self, port: str) -> None:
         deadline = time.monotonic() + SETTLE_SECONDS
@@ -70,14 +63,19 @@ class FlashedTransport(Transport):
                     raise
             time.sleep(0.2)
 
+
+class FlashedTransport(SettlingTransport):
+    """Flashes, then asks for the port, whose name may have changed."""
+
+    def __init__(self, flash: Callable[[], None], port: Callable[[], str], baud: int) -> None:
+        self._flash, self._port = flash, port
+        flash()
+        super().__init__(port(), baud)
+
     def restart(self) -> bool:
         """Flashing is the only reset that every flasher has."""
-        super().close()
+        self.shut()
         self._flash()
         self.name = self._port()
         self.open(self.name)
         return True
-
-    def close(self) -> None:
-        with self._held:
-            super().close()

@@ -14,14 +14,18 @@ from tvmicro.boards.tools import find_tool
 from tvmicro.rpc.transport import Transport
 
 
-def command(firmware: Firmware) -> list[str]:
+def machine(board: Board) -> list[str]:
     """With the first UART on standard input and output, and a clock that counts instructions."""
     return [
-        *firmware.board.emulator,
-        *("-nodefaults", "-display", "none", "-icount", "shift=0", "-kernel", str(firmware.path)),
+        *board.emulator,
+        *("-nodefaults", "-display", "none", "-icount", "shift=0"),
         # A multiplexer buffers input, which a UART takes only byte by byte. No byte equals its escape character.
         *("-chardev", "stdio,id=link,signal=off,mux=on", "-echr", "256", "-serial", "chardev:link"),
     ]
+
+
+def command(firmware: Firmware) -> list[str]:
+    return [*machine(firmware.board), "-kernel", str(firmware.path)]
 
 
 def gdb_stub(socket: Path) -> list[str]:

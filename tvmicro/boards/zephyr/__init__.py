@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tvmicro.boards.access import Access
+from tvmicro.boards.access.command import Command
 from tvmicro.boards.access.qemu import Qemu
 from tvmicro.boards.platform import Application, BuildError, Finding, Footprint, Platform
 from tvmicro.boards.tools import find_tool
@@ -37,7 +38,9 @@ class Zephyr(Platform[ZephyrBoard]):
         return building.build_in_workspace(folder, board, workspace) if workspace else building.build(folder, board)
 
     def access(self, board: ZephyrBoard) -> Access:
-        return Qemu() if board.emulated else West()
+        if board.emulated:
+            return Qemu()
+        return Command() if board.flash_command or board.pyocd_target else West()
 
     def examine(self, board: ZephyrBoard) -> Iterator[Finding]:
         yield _finding("Zephyr", find_workspace)

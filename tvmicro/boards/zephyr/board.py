@@ -1,11 +1,13 @@
 """The keys that a Zephyr board adds in boards.yaml."""
 
+import difflib
 import re
 from typing import Annotated, Self
 
 import pydantic
 
-from tvmicro.boards.board import Board, Name, Size, Words, unknown
+from tvmicro.boards.access.command import FlashableBoard
+from tvmicro.boards.board import Name, Size, Words, unknown
 from tvmicro.boards.zephyr.runners import RUNNERS
 
 MAIN_RAM = "main"
@@ -28,7 +30,8 @@ def _settings(value: object) -> object:
 
 
 def _runner(name: str) -> str:
-    if name not in RUNNERS:
+    """Only the build knows all of west's runners, so only a near miss is refused here."""
+    if name not in RUNNERS and difflib.get_close_matches(name, RUNNERS, cutoff=0.9):
         raise ValueError(unknown("runner", name, RUNNERS))
     return name
 
@@ -42,7 +45,7 @@ Label = Annotated[str, pydantic.StringConstraints(strip_whitespace=True, pattern
 Runners = Annotated[Words, pydantic.AfterValidator(_runners)]
 
 
-class ZephyrBoard(Board):
+class ZephyrBoard(FlashableBoard):
     """What the board needs for its full speed is kept apart from `kconfig` and `overlay`, so that users only add."""
 
     zephyr_board: Name
@@ -57,6 +60,7 @@ class ZephyrBoard(Board):
     console: bool = False
     west: Words = ()
     runners: Runners = ()
+    runner_options: Words = ()
     debug_runners: Runners = ()
     serial_port: int = 0  # which of the probe's ports; -1 is the last
 
@@ -64,13 +68,13 @@ class ZephyrBoard(Board):
     def _complete(self) -> Self:
         if self.memories and (MAIN_RAM not in self.memories or len(self.memories) > 4):
             raise ValueError(f"memories: give at most four, one of them `{MAIN_RAM}`")
-        if not self.runners and not self.emulator:
-            raise ValueError(f"runners: name those that can flash the board, out of {', '.join(RUNNERS)}")
+        if not (self.runners or self.emulator or self.flash_command or self.pyocd_target):
+            raise ValueError(f"runners: name those that can flash the board, such as {', '.join(RUNNERS)}")
         return self
 
     @property
     def debuggers(self) -> tuple[str, ...]:
-        return tuple(name for name in self.debug_runners or self.runners if RUNNERS[name].debugs)
+        return tuple(name for name in self.debug_runners or self.runners if name not in RUNNERS or RUNNERS[name].debugs)
 
     def section_for(self, size: int, system: int) -> str | None:
         """In the fastest memory that holds `size` bytes, when `system` bytes of the main RAM are taken."""

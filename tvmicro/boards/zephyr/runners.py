@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tvmicro.boards.probes import Probe, ProbeError, ProbeKind
+from tvmicro.boards.probes import ProbeError, ProbeKind
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,11 @@ class Runner:
     homes: tuple[str, ...] = ()
 
     def installed(self) -> bool:
-        return any(shutil.which(Path(home, self.program).expanduser()) for home in ("", *self.homes))
+        return not self.program or any(
+            shutil.which(Path(home, self.program).expanduser()) for home in ("", *self.homes)
+        )
 
-    def arguments(self, probe: Probe) -> list[str]:
-        # SEGGER's tools refuse the zeros that pad the number on USB.
-        serial = probe.serial.lstrip("0") if probe.kind == "J-Link" else probe.serial
+    def arguments(self, serial: str) -> list[str]:
         if not re.fullmatch(r"[\w-]*", serial, re.ASCII):  # it ends up in Tcl and in option strings
             raise ProbeError(f"the probe's serial number {serial!r} is garbled. Update the probe's firmware.")
         return ["--runner", self.name, *self.options, *([self.select.format(serial)] if serial else [])]
@@ -61,23 +61,32 @@ RUNNERS = {
 }
 
 
+def find_runner(name: str) -> Runner:
+    """West itself looks for the program of one that is not listed here."""
+    return RUNNERS.get(name) or Runner(name, "", (), "--dev-id={}", "")
+
+
 def probe_kinds(names: Sequence[str]) -> list[ProbeKind]:
-    return list(dict.fromkeys(kind for name in names for kind in RUNNERS[name].probes))
+    return list(dict.fromkeys(kind for name in names for kind in find_runner(name).probes))
 
 
 def how_to_install(runners: Sequence[Runner]) -> str:
     return "Install " + " or ".join(f"{runner.program} ({runner.source})" for runner in runners) + ", on PATH."
 
 
-def choose_runner(names: Sequence[str], probe: Probe, offered: Sequence[str], found: Sequence[str] = ()) -> Runner:
+def choose_runner(
+    names: Sequence[str], kind: ProbeKind | None, offered: Sequence[str], found: Sequence[str] = ()
+) -> Runner:
     """The first of `names` that suits the probe, that the build `offered`, and that is installed or that it `found`."""
-    suitable = [RUNNERS[name] for name in names if name in offered and probe.kind in RUNNERS[name].probes]
+    runners = [find_runner(name) for name in names if name in offered]
+    suitable = [runner for runner in runners if not (kind and runner.probes) or kind in runner.probes]
     if not suitable:
+        drives = f"both drives a {kind} and " if kind else ""
         raise ProbeError(
-            f"none of the board's runners ({', '.join(names)}) both drives a {probe.kind} and is offered by this "
+            f"none of the board's runners ({', '.join(names)}) {drives}is offered by this "
             f"Zephyr ({', '.join(offered)}). Set `runners` for the board in your boards.yaml."
         )
     for runner in suitable:
         if runner.name in found or runner.installed():
             return runner
-    raise ProbeError(f"no program is installed that drives the {probe.kind}. {how_to_install(suitable)}")
+    raise ProbeError(f"no program is installed that drives the {kind or 'board'}. {how_to_install(suitable)}")
