@@ -89,7 +89,7 @@ boards:
   stm32f746g_disco:
     description: STM32F746G Discovery, 216 MHz
     platform: zephyr
-    cpu: cortex-m7
+    chip: stm32f746
     ram: 256 KiB
     flash: 1 MiB
     zephyr_board: stm32f746g_disco
@@ -101,7 +101,7 @@ boards:
   mimxrt1050_evk:
     description: i.MX RT1050 EVK with HyperFlash, 600 MHz
     platform: zephyr
-    cpu: cortex-m7
+    chip: mimxrt1052
     ram: 32 MiB
     flash: 64 MiB
     zephyr_board: mimxrt1050_evk/mimxrt1052/hyperflash
@@ -133,7 +133,7 @@ boards:
   nrf5340dk:
     description: nRF5340 DK, application core, 128 MHz
     platform: zephyr
-    cpu: cortex-m33
+    chip: nrf5340
     ram: 448 KiB
     flash: 1 MiB
     zephyr_board: nrf5340dk/nrf5340/cpuapp
@@ -148,7 +148,7 @@ boards:
   nucleo_l4r5zi:
     description: NUCLEO-L4R5ZI, 120 MHz
     platform: zephyr
-    cpu: cortex-m4
+    chip: stm32l4r5
     ram: 640 KiB
     flash: 2 MiB
     zephyr_board: nucleo_l4r5zi

@@ -15,7 +15,8 @@ from tvmicro.codegen.flash import shortfall
 from tvmicro.codegen.streaming import stream
 from tvmicro.errors import UsageError
 from tvmicro.graph import Graph
-from tvmicro.targets import Target, find_target
+from tvmicro.machine.chips import CHIPS
+from tvmicro.targets import Target, find_target, on_chip
 
 if TYPE_CHECKING:
     from tvmicro.boards import Board
@@ -43,13 +44,13 @@ class Job:
         if not isinstance(model, Graph):
             raise UsageError(f"expected a model, got {type(model).__name__}. Read a file with tvmicro.load first.")
         model = streamed(model, options)
-        core = find_target(cpu) if cpu else None
+        core = _core(cpu, options.pop("chip", None))
         found = _board_for(core, board) if board else None
         return cls(model, core, found, Options(**options), Path(records) if records else None)
 
     @property
     def target(self) -> Target:
-        return self.core or (self.board.target if self.board else find_target("generic"))
+        return self.options.narrowed(self.core or (self.board.target if self.board else find_target("generic")))
 
     @property
     def _tailored_to(self) -> "Board | None":
@@ -104,6 +105,17 @@ def streamed(model: Graph, options: dict[str, Any]) -> Graph:
     if not isinstance(front, Graph | None):
         raise UsageError(f"expected a model as the front end, got {type(front).__name__}. Read it with tvmicro.load.")
     return stream(model, hop, axis, front)
+
+
+def _core(cpu: str | None, chip: str | None) -> Target | None:
+    if not chip:
+        return find_target(cpu) if cpu else None
+    if not (found := CHIPS.get(chip.strip().lower())):
+        raise UsageError(f"unknown chip {chip!r}. Choose one of {', '.join(CHIPS)}.")
+    target = on_chip(found, cpu)
+    if not find_target(found.cpu).has(target.features):
+        raise UsageError(f"{found.name} has a {found.cpu}, which cannot run code for {target.cpu}. Leave out the CPU.")
+    return target
 
 
 def _board_for(core: Target | None, name: "Board | str") -> "Board":

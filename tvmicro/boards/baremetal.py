@@ -9,9 +9,9 @@ import pydantic
 
 from tvmicro.boards.access import Access
 from tvmicro.boards.access.qemu import Qemu
-from tvmicro.boards.board import Settings, Words
 from tvmicro.boards.gcc import GccBoard, GccPlatform, build_files
 from tvmicro.boards.platform import Application, BuildError, Finding, Footprint, runtime_files
+from tvmicro.boards.settings import Settings, Words
 from tvmicro.boards.tools import can_include
 from tvmicro.errors import UsageError
 from tvmicro.resources import render

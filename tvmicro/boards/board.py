@@ -1,51 +1,15 @@
 """The facts that every board has. A platform's subclass adds its own."""
 
-import difflib
-import shlex
-from collections.abc import Collection, Iterable, Mapping
-from typing import Annotated, Any, Self
+from collections.abc import Mapping
+from typing import Annotated, Self
 
 import pydantic
 
-from tvmicro.errors import UsageError
-from tvmicro.sizes import parse_size
-from tvmicro.targets import TARGETS, Target
+from tvmicro.boards.chips import ChipSettings, chip_named, shipped_chips
+from tvmicro.boards.settings import Cpu, Name, Settings, Size, Words, suggestion, unknown
+from tvmicro.targets import TARGETS, Target, on_chip
 
-
-def suggestion(word: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(word.lower(), list(known), n=1)
-    return f" Did you mean {close[0]!r}?" if close else ""
-
-
-def unknown(what: str, word: str, known: Collection[str]) -> str:
-    hint = suggestion(word, known) or f" The {what}s are {', '.join(known)}."
-    return f"unknown {what} {word!r}.{hint}"
-
-
-def _words(value: object) -> object:
-    return shlex.split(value) if isinstance(value, str) else value
-
-
-Size = Annotated[int, pydantic.BeforeValidator(parse_size), pydantic.Field(gt=0, lt=2**32)]
-Words = Annotated[tuple[str, ...], pydantic.BeforeValidator(_words)]
-Name = Annotated[str, pydantic.StringConstraints(to_lower=True, strip_whitespace=True)]
-
-
-class Settings(pydantic.BaseModel):
-    """A mapping in boards.yaml. Keys have any letter case; an unknown one is an error, an empty one its default."""
-
-    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
-
-    @pydantic.model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, data: object) -> object:
-        if not isinstance(data, Mapping):
-            return data
-        values = {str(key).lower(): value for key, value in data.items()}
-        for key in values:
-            if key not in cls.model_fields:
-                raise ValueError(unknown("key", key, cls.model_fields))
-        return {key: value for key, value in values.items() if value is not None}
+__all__ = ["Board", "Name", "Size", "Words", "suggestion", "unknown"]
 
 
 class Board(Settings):
@@ -53,7 +17,8 @@ class Board(Settings):
     aliases: Words = ()
     description: str = ""
     platform: Name
-    cpu: Name
+    cpu: Cpu
+    chip: ChipSettings | None = None  # without one, a typical chip with that core is assumed
     ram: Size
     flash: Size
     stack: Size | None = None  # instead of the size that the application asks for
@@ -62,16 +27,18 @@ class Board(Settings):
     cflags: Words = ()  # after the defaults, so -Os here wins
     emulator: Words = ()
 
-    @pydantic.field_validator("cpu")
+    @pydantic.model_validator(mode="before")
     @classmethod
-    def _known_cpu(cls, cpu: str) -> str:
-        if cpu not in TARGETS:
-            raise ValueError(unknown("CPU", cpu, TARGETS))
-        return cpu
+    def _from_chip(cls, data: object) -> object:
+        """A chip may be given by its name, and gives the CPU."""
+        if not isinstance(data, Mapping) or not (chip := data.get("chip")):
+            return data
+        chip = chip if isinstance(chip, Mapping) else chip_named(chip, shipped_chips())
+        return {**data, "chip": chip, "cpu": data.get("cpu") or chip.get("cpu")}
 
     @property
     def target(self) -> Target:
-        return TARGETS[self.cpu]
+        return on_chip(self.chip.chip, self.cpu) if self.chip else TARGETS[self.cpu]
 
     @property
     def emulated(self) -> bool:
@@ -86,17 +53,6 @@ class Board(Settings):
     def unit(self) -> str:
         """What this board's timings count."""
         return "instructions" if self.emulated else "seconds"
-
-    @classmethod
-    def parse(cls, values: Mapping[str, Any], where: str) -> Self:
-        try:
-            return cls.model_validate(values)
-        except pydantic.ValidationError as error:
-            problems = (
-                ": ".join([*map(str, problem["loc"]), problem["msg"].removeprefix("Value error, ").rstrip(".")])
-                for problem in error.errors()
-            )
-            raise UsageError(f"{where}: {'; '.join(problems)} (see docs/boards.md)") from None
 
     def changed(self, **values: object) -> Self:
         """This board with other values for some of its keys."""

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from tvmicro.boards.access import Access
 from tvmicro.boards.access.program import Local, Remote
-from tvmicro.boards.board import Words
 from tvmicro.boards.gcc import GccBoard, GccPlatform, build_files
 from tvmicro.boards.platform import Application, Finding, Footprint, runtime_files
+from tvmicro.boards.settings import Words
 from tvmicro.boards.tools import can_include
 from tvmicro.resources import render
 

@@ -5,7 +5,7 @@ import click
 
 from tvmicro.cli.deploying import write_report
 from tvmicro.cli.display import console, table
-from tvmicro.cli.model import LAYER_HEADERS, layer_cells, program_json, sizes
+from tvmicro.cli.model import LAYER_HEADERS, layer_cells, program_json, sizes, time_on_chip
 from tvmicro.cli.options import html_option, job_options, target_options
 from tvmicro.cli.output import json_option, print_json, say
 from tvmicro.codegen import BudgetError, Options, Program
@@ -48,6 +48,7 @@ def _show(program: Program) -> None:
     console.print("", table((*LAYER_HEADERS, "Output", ">MACs", ">Flash"), rows), "")
     macs = sum(layer.macs for layer in layers)
     say(f"{macs:,} MACs in an estimated {program.plan.cycles:,.0f} cycles on {program.target.cpu}.")
+    say(f"{time_on_chip(program)}.")
     say(f"{sizes(program)}.")
     if isinstance(program.model, Streamed):
         _show_stream(program.model)

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 
 from tvmicro.codegen import Program
-from tvmicro.codegen.summary import StepSummary, summarize
+from tvmicro.codegen.summary import CAUSES, StepSummary, cycles_by_cause, summarize
 
 LAYER_HEADERS = (">Layer", "Operator", "Kernel")
 
@@ -20,14 +20,24 @@ def program_json(program: Program) -> dict[str, object]:
     layers = summarize(program)
     return {
         "cpu": program.target.cpu,
+        "chip": program.target.chip.name,
         "macs": sum(layer.macs for layer in layers),
         "arena": program.arena,
         "stack": program.plan.stack,
         "ram": program.ram,
         "flash": program.flash,
         "estimated_cycles": round(program.plan.cycles),
+        "estimated_ms": round(program.target.chip.milliseconds(program.plan.cycles), 3),
+        "cycles_by_cause": cycles_by_cause(program),
         "layers": list(map(layer_json, layers)),
     }
+
+
+def time_on_chip(program: Program) -> str:
+    chip, cycles = program.target.chip, program.plan.cycles
+    shares = ((count / (cycles or 1), CAUSES[cause]) for cause, count in cycles_by_cause(program).items())
+    causes = ", ".join(f"{share:.0%} {cause}" for share, cause in shares if share >= 0.005)
+    return f"That is {chip.milliseconds(cycles):,.2f} ms on {chip.name} at {chip.mhz:g} MHz: {causes or 'no work'}"
 
 
 def sizes(program: Program) -> str:

@@ -14,6 +14,7 @@ from tvmicro import frontends
 from tvmicro.codegen.options import Goal, Options
 from tvmicro.graph.custom import load_operators
 from tvmicro.job import STREAM_OPTIONS, Job
+from tvmicro.machine.chips import CHIPS
 from tvmicro.sizes import parse_size
 from tvmicro.targets import TARGETS
 
@@ -52,6 +53,7 @@ def job_options(command: Command) -> Command:
         ),
         click.option("--stream-axis", type=int, metavar="N", help="The time axis of input 0, if it is not 1."),
         click.option("--front", type=EXISTING_FILE, help="A model of features, whose output is the next hop."),
+        click.option("--reserve-r9", is_flag=True, help="Leave r9 alone, for builds with -ffixed-r9."),
         click.option("--records", type=NEW_FILE, help="The file of tuning records."),
         click.option(
             "--input-shape", type=_named_shape, multiple=True, metavar="NAME=1,2,3", help="Fix an input's shape."
@@ -76,6 +78,7 @@ def job_options(command: Command) -> Command:
         _keep_inputs([model, records, rest["front"], *rest.get("inputs", ())], [rest.get("output"), rest.get("html")])
         options = {field.name: rest.pop(field.name) for field in fields(Options) if field.name in rest}
         options |= {name: rest.pop(name) for name in STREAM_OPTIONS}
+        options["chip"] = rest.pop("chip", None)
         graph = frontends.load(model, dict(input_shape), match=(match := rest.pop("match")))
         options["front"] = options["front"] and frontends.load(options["front"], match=match)
         return command(job=Job.of(graph, rest.pop("cpu", None), board, records, **options), **rest)
@@ -88,10 +91,12 @@ board_option = click.option("--board", required=True, help=_BOARD_HELP)
 deploy_options = _together(
     board_option,
     click.option("--cpu", help="Use the code that `compile --cpu` writes, not what suits the board's memory."),
+    click.option("--chip", help="The same for `compile --chip`."),
 )
 target_options = _together(
     click.option("--cpu", help=f"One of {', '.join(TARGETS)}. The default is generic."),
-    click.option("--board", help=f"{_BOARD_HELP} Without --cpu, it gives the CPU and budgets."),
+    click.option("--chip", help=f"A core with its memories: {', '.join(CHIPS)}, or one from your boards.yaml."),
+    click.option("--board", help=f"{_BOARD_HELP} Without --cpu or --chip, it gives the CPU and budgets."),
 )
 section_options = _together(
     *(

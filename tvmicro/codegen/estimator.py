@@ -12,6 +12,7 @@ from tvmicro.codegen.steps import Step
 from tvmicro.graph import Layout, Node, Tensor
 from tvmicro.graph.rewrite import derived
 from tvmicro.kernels import Code, Cost, Kernel
+from tvmicro.machine.registers import OutOfRegistersError
 from tvmicro.targets import Target
 
 
@@ -32,7 +33,7 @@ class Estimator:
     def __init__(self, target: Target) -> None:
         self.target = target
         self._shortlists: dict[Hashable, Sequence[Kernel]] = {}
-        self._costs: dict[Hashable, Cost] = {}
+        self._costs: dict[Hashable, Cost | None] = {}
         self._codes: dict[Hashable, Code] = {}
 
     def kernels(self, node: Node) -> Sequence[Kernel]:
@@ -45,7 +46,12 @@ class Estimator:
         """`node` has the layouts that the kernel would get. None rules the kernel out."""
         if (key := (work_of(node), kernel)) not in self._costs:
             with np.errstate(all="ignore"):  # weights need not be finite
-                self._costs[key] = kernel.cost(node, self.target)
+                try:
+                    self._costs[key] = kernel.cost(node, self.target)
+                except OutOfRegistersError:
+                    if not self.target.reserved:
+                        raise
+                    self._costs[key] = None
         return self._costs[key]
 
     def code(self, step: Step) -> Code:

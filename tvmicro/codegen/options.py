@@ -1,11 +1,12 @@
 """What a user can ask of the compiler."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Literal, get_args
 
 from tvmicro.errors import UsageError
+from tvmicro.targets import Feature, Target
 
 Goal = Literal["speed", "ram", "flash"]
 
@@ -20,6 +21,7 @@ class Options:
     weights_section: str | None = None
     arena_section: str | None = None
     code_section: str | None = None
+    reserve_r9: bool = False
 
     def __post_init__(self) -> None:
         if self.optimize not in get_args(Goal):
@@ -30,3 +32,9 @@ class Options:
         for section in (self.weights_section, self.arena_section, self.code_section):
             if section is not None and not re.fullmatch(r"[A-Za-z_.][\w.]*", section, re.ASCII):
                 raise UsageError(f"{section!r} is no linker section's name. Use letters, digits, dots and underscores.")
+
+    def narrowed(self, target: Target) -> Target:
+        """Without the registers that are reserved. Compiled C follows the build's own flags."""
+        if self.reserve_r9 and target.has(Feature.THUMB):
+            return replace(target, reserved=target.isa.platform_register.bits)
+        return target

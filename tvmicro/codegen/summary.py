@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tvmicro.codegen.program import Program
 from tvmicro.graph import Layer, Node
 from tvmicro.graph.nesting import all_nodes, bodies_of
+from tvmicro.machine.price import Cycles
 
 
 def macs(node: Node) -> int:
@@ -60,3 +61,23 @@ def summarize(program: Program) -> list[StepSummary]:
                 )
             )
     return summaries
+
+
+def cycles_by_cause(program: Program) -> dict[str, int]:
+    """Where records gave a step's time, its causes keep their estimated shares."""
+    causes = Cycles()
+    for step in program.plan.steps:
+        shares = step.cost.causes or Cycles(1)
+        causes = causes.plus(shares, step.cycles / (shares.total or 1))
+    counts = causes._asdict() | {"calls": program.plan.schedule.extra_cycles}
+    return {cause: round(cycles) for cause, cycles in counts.items()}
+
+
+CAUSES = {
+    "execute": "executing",
+    "interlock": "waiting for operands",
+    "branches": "branches",
+    "fetch": "waiting for code",
+    "flash_data": "waiting for weights",
+    "calls": "calls that save RAM",
+}

@@ -24,24 +24,98 @@ class Cache:
 
 @dataclass(frozen=True)
 class Chip:
+    """Sizes are in bytes. With the defaults, no memory ever waits."""
+
     name: str
     cpu: str
-    mhz: int
-    flash_width: int = 4  # bytes that one read gives
+    mhz: float
+    flash_width: int = 4  # what one read gives
     flash_wait: int = 0  # cycles that a read loses
     prefetches: bool = False  # code is read ahead while the core executes
     code_cache: Cache = Cache()
     data_cache: Cache | None = Cache()  # None where the code cache holds data too
     bus_switch: int = 0  # cycles lost where neighbouring accesses go to flash and RAM by turns
+    itcm: int = 0
+    dtcm: int = 0
+    estimated: tuple[str, ...] = ()  # the figures that its maker does not state
 
+    def milliseconds(self, cycles: float) -> float:
+        return cycles / self.mhz / 1000
+
+
+_KIB = 1024
 
 CHIPS = {
     chip.name: chip
     for chip in (
-        Chip("stm32l4r5", "cortex-m4", 120, 8, 5, True, Cache(1024), Cache(256), bus_switch=1),
-        Chip("stm32f746", "cortex-m7", 216, 32, 16, False, Cache(4096, False), Cache(4096, False)),
-        Chip("mimxrt1052", "cortex-m7", 600, 32, 150, False, Cache(32768, False), Cache(32768, False)),
-        Chip("nrf5340", "cortex-m33", 128, 16, 4, False, Cache(8192), None),
-        Chip("rp2040", "cortex-m0plus", 125, 8, 56, False, Cache(16384, False), None),
+        # ST's RM0432: five wait states at 120 MHz, 64-bit reads with two banks, and the ART accelerator's caches.
+        Chip(
+            "stm32l4r5",
+            "cortex-m4",
+            120,
+            flash_width=8,
+            flash_wait=5,
+            prefetches=True,
+            code_cache=Cache(_KIB),
+            data_cache=Cache(256),
+            bus_switch=1,
+            estimated=("bus_switch",),
+        ),
+        # ST's RM0385: seven wait states at 216 MHz. A line's fill over AXI takes about twice that.
+        Chip(
+            "stm32f746",
+            "cortex-m7",
+            216,
+            flash_width=32,
+            flash_wait=16,
+            code_cache=Cache(4 * _KIB, is_lru=False),
+            data_cache=Cache(4 * _KIB, is_lru=False),
+            itcm=16 * _KIB,
+            dtcm=64 * _KIB,
+            estimated=("flash_wait",),
+        ),
+        # NXP's i.MX RT1050 reference manual, with the default FlexRAM split. A line comes from HyperFlash.
+        Chip(
+            "mimxrt1052",
+            "cortex-m7",
+            600,
+            flash_width=32,
+            flash_wait=120,
+            code_cache=Cache(32 * _KIB, is_lru=False),
+            data_cache=Cache(32 * _KIB, is_lru=False),
+            itcm=128 * _KIB,
+            dtcm=128 * _KIB,
+            estimated=("flash_wait",),
+        ),
+        # Nordic's nRF5340 product specification: the application core's cache holds code and constants.
+        Chip(
+            "nrf5340",
+            "cortex-m33",
+            128,
+            flash_width=16,
+            flash_wait=6,
+            code_cache=Cache(8 * _KIB),
+            data_cache=None,
+            estimated=("flash_wait",),
+        ),
+        # Raspberry Pi's RP2040 datasheet: a miss takes 28 clocks of quad SPI flash, at half the core's speed.
+        Chip(
+            "rp2040",
+            "cortex-m0plus",
+            125,
+            flash_width=8,
+            flash_wait=56,
+            code_cache=Cache(16 * _KIB, is_lru=False),
+            data_cache=None,
+            estimated=("flash_wait",),
+        ),
     )
 }
+
+TYPICAL = {
+    "cortex-m0plus": "rp2040",
+    **dict.fromkeys(("cortex-m3", "cortex-m4", "cortex-m4+nofp"), "stm32l4r5"),
+    "cortex-m7": "stm32f746",
+    **dict.fromkeys(("cortex-m33", "cortex-m33+nodsp"), "nrf5340"),
+}
+"""The chip whose memories are assumed for a core. Those of the other cores never wait."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from tvmicro.codegen import Plan, Program
-from tvmicro.codegen.summary import summarize
+from tvmicro.codegen.summary import CAUSES, cycles_by_cause, summarize
 from tvmicro.deploy.profile import Profile
 from tvmicro.resources import render
 
@@ -50,5 +50,6 @@ def html_report(program: Program, tradeoffs: Sequence[Plan], profile: Profile | 
             "Kernels (estimated)": program.flash_parts.kernels,
             "Calls and row offsets (estimated)": program.flash_parts.driver,
         },
+        causes={CAUSES[cause].capitalize(): cycles for cause, cycles in cycles_by_cause(program).items()},
         tradeoffs=tradeoffs,
     )

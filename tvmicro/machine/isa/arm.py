@@ -43,7 +43,7 @@ def is_modified_immediate(number: int) -> bool:
 
 
 class Arm(InstructionSet):
-    stack_pointer, arguments = SP, R[:4]
+    stack_pointer, platform_register, arguments = SP, R[9], R[:4]
     word_load, word_store = "ldr", "str"
     preamble = (".syntax unified",)
 

@@ -105,6 +105,7 @@ class InstructionSet(ABC):
     """The forms of some tables that a core's features allow. Subclasses add an architecture's idioms and syntax."""
 
     stack_pointer: Register
+    platform_register: Register  # which a system may keep for itself, as the base of its data
     arguments: tuple[Register, ...]
     general: Bank  # for values
     for_loads: Bank  # the same, with those first whose loads have short encodings
