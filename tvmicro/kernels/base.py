@@ -42,6 +42,7 @@ class Code:
     source: str
     constants: tuple[Array, ...] = ()  # each is aligned to 4, and passed as a pointer to its own type
     helpers: tuple[str, ...] = ()  # static definitions with fixed names, which kernels share
+    function: Function | None = None
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ class Kernel(ABC):
     def generate(self, node: Node, target: Target) -> Code:
         built = self.build(node, target)
         constants = (constant.pack() if isinstance(constant, Stream) else constant for constant in built.constants)
-        return Code(c_text(built.function), tuple(constants), built.helpers)
+        return Code(c_text(built.function), tuple(constants), built.helpers, built.function)
 
     def reads(self) -> Layout:
         """The layout that the first input must have. `cost` and `generate` get a node whose tensors carry it."""

@@ -9,13 +9,14 @@ from functools import cache
 from typing import NamedTuple
 
 from tvmicro.machine.cores import Core
-from tvmicro.machine.expr import BOOL, OPERATIONS, RELATION, Expr, External
+from tvmicro.machine.expr import BOOL, OPERATIONS, RELATION, Expr, External, width_of
 from tvmicro.machine.features import Feature
 from tvmicro.machine.ir import Assign, Block, Call, Declare, Loop, Opaque, Return, Statement, walk
 from tvmicro.machine.operands import Region, Unit
 
 _ELEMENT_BYTES = {"int8_t": 1, "uint8_t": 1, "int16_t": 2, "uint16_t": 2, "int64_t": 8}
 _WIDE = ("int64_t", "uint64_t")
+_LOCAL_ACCESS = 0.1  # of the time for global memory
 _SATURATING = (-32768, -128, 127, 32767)
 
 _FRAME = 64  # saved registers, spills and outgoing arguments
@@ -59,6 +60,9 @@ class Tally:
             return
         self._is_narrow, self._has_floats, pace, bulk = _habits(core)
         self._statement(part)
+        if isinstance(part, Assign):
+            for unit in self.counts.keys() - {Unit.LOAD}:
+                self.counts[unit] *= max(width_of(part[0].type) / core.lanes, 1)
         self.size *= bulk
         for unit in self.counts:
             self.counts[unit] *= pace
@@ -92,7 +96,9 @@ class Tally:
 
     def _access(self, unit: Unit, element: Expr, share: float) -> None:
         size = _ELEMENT_BYTES.get(element.type, 4)
-        self._add(unit, share, 2 if size == 8 else 1)
+        self._add(
+            unit, share * (_LOCAL_ACCESS if element.operands[0].region is Region.LOCAL else 1), 2 if size == 8 else 1
+        )
         if self._is_narrow and unit is Unit.LOAD and element.type in ("int8_t", "int16_t"):
             self._add(Unit.ALU, share)  # such a load takes no constant offset
         if element.operands[0].region is Region.WEIGHTS:

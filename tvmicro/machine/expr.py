@@ -178,6 +178,15 @@ def call(function: External, type: str, *arguments: Term) -> Expr:
     return Expr("call", type, tuple(map(expr, arguments)), function)
 
 
+def floats(width: int) -> str:
+    """The type of a GPU's vector."""
+    return f"float{width}" if width > 1 else "float"
+
+
+def width_of(type: str) -> int:
+    return int(type[5:]) if type.startswith("float") and type[5:].isdigit() else 1
+
+
 def variable(name: str, type: str = INDEX, region: Region = Region.ARENA) -> Expr:
     return Expr("name", type, detail=name, region=region)
 

@@ -13,3 +13,6 @@ class Feature(enum.Flag):
     FPU = enum.auto()
     HELIUM = enum.auto()
     VECTOR = enum.auto()  # an application processor, whose C compiler has vector types
+    GPU = enum.auto()  # kernels run on a device, and the C only launches them
+    OPENCL = enum.auto()
+    CUDA = enum.auto()

@@ -107,6 +107,13 @@ class Linkage(enum.Enum):
     ELSEWHERE = enum.auto()  # it is not printed: its body only stands for its work
 
 
+class Grid(NamedTuple):
+    """The work-items of a GPU that each run a function once. The items of a group share its local arrays."""
+
+    groups: int
+    group: int  # items in each
+
+
 @dataclass(frozen=True, eq=False)
 class Function:
     name: str
@@ -118,6 +125,7 @@ class Function:
     returns: str = "void"
     linkage: Linkage = Linkage.PRIVATE
     entry: int = 0  # of assembly: the instructions that save registers and make the frame
+    grid: Grid | None = None  # with one, a call launches it on the GPU
 
 
 def walk(block: Block) -> Iterator[Statement]:

@@ -37,6 +37,7 @@ class Region(enum.IntEnum):
     ARENA = enum.auto()  # tensors and scratch
     STACK = enum.auto()
     WEIGHTS = enum.auto()  # constants, which are in flash unless they were placed elsewhere
+    LOCAL = enum.auto()  # of a GPU: what the items of one group share
 
 
 class Register:
