@@ -11,14 +11,14 @@ from tests.kernels.harness import check_steps, step_for
 from tests.kernels.test_sweep import random_steps
 from tvmicro import boards, kernels
 from tvmicro.graph import Node, Quantization, Tensor, constant, ops
-from tvmicro.kernels.thumb.channel_lanes import ChannelLanes
-from tvmicro.kernels.thumb.depthwise import ThumbDepthwise
-from tvmicro.kernels.thumb.packing import MAX_WORDS, Packing
-from tvmicro.kernels.thumb.pixel_lanes import PixelLanes
-from tvmicro.kernels.thumb.reversed_bytes import ReversedBytes
+from tvmicro.kernels.scalar.channel_lanes import ThumbChannelLanes
+from tvmicro.kernels.scalar.depthwise import ThumbDepthwise
+from tvmicro.kernels.scalar.packing import Packing
+from tvmicro.kernels.scalar.pixel_lanes import ThumbPixelLanes
+from tvmicro.kernels.scalar.weight_words import ReversedBytes
 from tvmicro.targets import find_target
 
-CONVOLUTIONS = [ChannelLanes, PixelLanes, ReversedBytes]
+CONVOLUTIONS = [ThumbChannelLanes, ThumbPixelLanes, ReversedBytes]
 BOARDS = ["qemu_m0", "qemu_m3"]
 
 
@@ -43,7 +43,7 @@ def test_families_match_the_reference_on_thumb2(level, pytestconfig):
 @pytest.mark.parametrize("bits", range(16, 30))
 def test_packed_lanes_can_be_told_apart(bits):
     rng = np.random.default_rng(bits)
-    for lanes in range(1, 32 * MAX_WORDS // bits + 1):
+    for lanes in range(1, 32 * 6 // bits + 1):
         packing = Packing(lanes, bits)
         for values in (rng.integers(2**bits, size=lanes), rng.choice([0, 2**bits - 1], lanes)):
             found = [0] * lanes

@@ -12,8 +12,9 @@ Operands are values, which get registers while they live, or registers that the 
 Between two flushes, instructions are ordered for the core: a load may pass a store through another pointer.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Self, TypeVarTuple
 
 from tvmicro.machine.drafts import Draft
 from tvmicro.machine.expr import declared
@@ -27,6 +28,10 @@ from tvmicro.machine.size import code_size
 from tvmicro.machine.target import Target
 
 WORD = 4
+
+Arguments = TypeVarTuple("Arguments")
+_MOST_PIECES = 4096
+_PIECES: dict[tuple[object, ...], tuple[Block, int]] = {}  # each with the registers that it touches
 
 
 class Test:
@@ -273,11 +278,30 @@ class Assembly:
         for value in kept:
             self._prepare(value)
         self._settle()
-        pipeline = None if self._keeps_order else Pipeline(self.target.core, self.target.chip.bus_switch)
-        self._block += lower(self._drafts, self._live, kept, self.isa, self._file, pipeline, self.value)
+        if self._drafts or self._live:
+            pipeline = None if self._keeps_order else Pipeline(self.target.core, self.target.chip.bus_switch)
+            self._block += lower(self._drafts, self._live, kept, self.isa, self._file, pipeline, self.value)
         self._file.catch_up()
         self._drafts, self._live = [], kept
         self._unused_loads, self._constants, self._places = {}, {}, {}
+
+    def once(self, emit: Callable[[Self, *Arguments], None], *arguments: *Arguments) -> None:
+        """Between two flushes, code that follows from these arguments alone. Where it recurs, it is not built again."""
+        self.flush()
+        state = self.target, self._keeps_order, self._file.taken, *self._trails.items()
+        weights = frozenset(held for held, region in self._regions.items() if region is Region.WEIGHTS)
+        if (key := (type(self), emit, arguments, state, weights)) not in _PIECES:
+            if len(_PIECES) > _MOST_PIECES:
+                _PIECES.clear()
+            earlier, frame, self._file.touched = self._file.touched, self._frame, 0
+            with self._nested() as piece:
+                emit(self, *arguments)
+                self.flush()
+            assert frame == self._frame, "a piece cannot reserve room in the frame"
+            _PIECES[key], self._file.touched = (tuple(piece), self._file.touched), earlier
+        block, touched = _PIECES[key]
+        self._block += block
+        self._file.touched |= touched
 
     def finish(self) -> Function:
         self._places.clear()

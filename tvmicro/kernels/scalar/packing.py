@@ -14,9 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tvmicro.graph import Array
-from tvmicro.kernels.thumb.emitter import Thumb
-
-MAX_WORDS = 6  # the high registers of ARMv6-M
+from tvmicro.kernels.scalar.idioms import Scalar
+from tvmicro.machine.operands import Register
 
 
 class Field(NamedTuple):
@@ -72,21 +71,19 @@ class Packing:
         """Words in which every lane is half way up its range, so that a signed sum may be added."""
         return self.pack(np.full(self.lanes, 1 << (self.bits - 1)))
 
-    def unpack(self, asm: Thumb, sums: Sequence[str]) -> Iterator[str]:
+    def unpack(self, code: Scalar, sums: Sequence[Register]) -> Iterator[Register]:
         """Yield a register with each lane in turn, which the caller may overwrite."""
-        with asm.temporaries(1) as (guest,):
+        with code.temporaries(1) as (guest,):
             for total, (*guests, _) in zip(sums, self.words, strict=True):
-                with asm.editing(total) as word:
+                with code.editing(total) as word:
                     for field in guests:
                         if field.seen:
-                            asm.add_shifted(word, guest, field.shift, "sub")
-                            with asm.temporaries(1) as (more,):
-                                asm.extract(more, word, field.position, field.width)
-                                asm.add_shifted(guest, more, field.seen)
+                            code.add_shifted(word, guest, field.shift, -1)
+                            code.add_shifted(guest, code.extract(word, field.position, field.width), field.seen)
                         else:
-                            asm.extract(guest, word, field.position, field.width)
+                            code.extract(word, field.position, field.width, guest)
                         if field.seen + field.width == self.bits:
                             yield guest
                     if guests:
-                        asm.extract(word, word, 0, self.bits)
+                        code.extract(word, 0, self.bits, word)
                     yield word

@@ -1,0 +1,104 @@
+"""The frame of the convolutions that read their input as it is, for one tile of channels after another."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from tvmicro.graph import Array
+from tvmicro.kernels.base import Built, added
+from tvmicro.kernels.scalar.epilogue import Epilogue
+from tvmicro.kernels.scalar.family import ScalarKernel
+from tvmicro.kernels.scalar.idioms import Scalar
+from tvmicro.kernels.scalar.layer import ScalarLayer
+from tvmicro.kernels.scalar.staging import Staging, row_routine
+from tvmicro.kernels.scalar.tiling import Axis, Blocks, split, tiles
+from tvmicro.kernels.stream import Field, Stream
+from tvmicro.machine.ir import Function
+from tvmicro.machine.operands import Address, Register
+
+Sums = Sequence[Register]
+
+
+class Patch(NamedTuple):
+    """What a tile works with."""
+
+    code: Scalar
+    layer: ScalarLayer
+    inputs: Register
+    signed: bool
+    axes: Sequence[Axis]
+    table: Register
+    slots: Sequence[Address] = ()  # words of the frame that all tiles of a pixel share
+
+    @property
+    def stride(self) -> int:
+        return self.layer.window.stride[1] * self.layer.data.shape[3]
+
+
+@dataclass(frozen=True)
+class DirectKernel(ScalarKernel):
+    lanes: int  # channels in a tile
+    unroll: int
+    blocks: int = added(1)
+    pixels: int = added(1)  # that share each load of weights
+
+    @abstractmethod
+    def staging(self, layer: ScalarLayer) -> Staging: ...
+
+    @abstractmethod
+    def offset(self, staging: Staging) -> Array | int:
+        """What a tile's results have beyond the sums over stored inputs."""
+
+    @abstractmethod
+    def registers(self, layer: ScalarLayer, lanes: int) -> int:
+        """That hold the sums of one pixel of a tile."""
+
+    @abstractmethod
+    def weights(self, staging: Staging, filters: Array) -> Field:
+        """From (tiles, taps, lanes)."""
+
+    def prepare(self, patch: Patch) -> Patch:
+        """Work that all the tiles of a pixel share."""
+        return patch
+
+    @abstractmethod
+    def accumulate(self, patch: Patch, sums: Sequence[Sums], lanes: int) -> list[Iterator[Register]]:
+        """Emit the products now. Each pixel's result, as it is read, emits what brings a lane's sum to a register."""
+
+    def program(self, layer: ScalarLayer) -> Built:
+        staging = self.staging(layer)
+        epilogue = layer.epilogue(self.offset(staging))
+        blocks = Blocks(layer, epilogue, self.lanes, self.blocks, partial(self.weights, staging))
+        return staging.around(partial(self._row, staging, epilogue, blocks), blocks)
+
+    def _row(self, staging: Staging, epilogue: Epilogue, blocks: Blocks, channels: int, suffix: str) -> Function:
+        layer, code = staging.layer, row_routine(staging.layer, suffix)
+        inputs, outputs, table = code.arguments
+        plain = Patch(code, layer, inputs, not staging.flips, [*staging.axes, (layer.data.shape[3], 1)], table)
+        epilogue.begin(code, table)
+        for _, spans, pixels in tiles(layer.result.shape[2], self.pixels):
+            with code.across(outputs, spans, pixels * layer.channels, rereads=True):
+                patch = self.prepare(plain)
+                for _, count, lanes in tiles(channels, self.lanes):
+                    with code.across(outputs, count, lanes):
+                        self._tile(patch, epilogue, outputs, pixels, lanes)
+                        code.advance(outputs, lanes)
+                code.advance(inputs, pixels * patch.stride)
+                code.advance(outputs, pixels * layer.channels - channels)
+                code.advance(table, -Stream(*blocks.runs(0, channels)[1:]).nbytes)
+        return code.finish()
+
+    def _tile(self, patch: Patch, epilogue: Epilogue, outputs: Register, pixels: int, lanes: int) -> None:
+        code, size = patch.code, self.registers(patch.layer, lanes)
+        with code.sums(pixels * size) as sums:
+            with code.parked(outputs):
+                results = self.accumulate(patch, split(sums, size), lanes)
+            for pixel, values in enumerate(results):
+                if pixel:
+                    code.advance(patch.table, -lanes * epilogue.row_size)
+                rows = code.records(patch.table, lanes, epilogue.row_size)
+                for lane, (value, row) in enumerate(zip(values, rows, strict=True)):
+                    with epilogue.channel(code, patch.table, row) as finish:
+                        code.store_byte(finish(value), outputs, pixel * patch.layer.channels + lane)
