@@ -28,3 +28,15 @@ def test_in_least_ram_on_the_host(models, name):
 def test_least_flash_where_no_price_finds_the_smallest_selection(models):
     model = tvmicro.load(models / "onnx_kws_qdq.onnx")
     assert tvmicro.compile(model, optimize="flash").flash < tvmicro.compile(model).flash
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "tflm_audio_preprocessor_int8",
+        "keras_best_boxes_f32",
+        *(pytest.param(name, marks=pytest.mark.long) for name in ("keras_mel_layer_f32", "ssd_postprocess")),
+    ],
+)
+def test_front_ends_and_detections(models, name):
+    check(models.parent / "wanted" / f"{name}.tflite", "qemu_m4")

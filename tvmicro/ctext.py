@@ -26,6 +26,8 @@ def literal(value: float | np.generic) -> str:
     """An integer, or a float32 that reads back exactly."""
     if not isinstance(value, float | np.floating):
         number = int(value)
+        if number >= 2**63:
+            return f"{number}u"
         # C has no negative literals, and the magnitude of these two does not fit their type.
         return f"({number + 1} - 1)" if number in (-(2**31), -(2**63)) else str(number)
     if math.isnan(value):

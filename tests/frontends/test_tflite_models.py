@@ -127,7 +127,7 @@ def test_reset_restores_the_first_state(load):
 
 def test_every_refusal_is_listed_with_its_layer(load):
     m = Writer()
-    x = m.op("TOPK_V2", [m.input([1, 4]), m.constant(4)], [m.tensor([1, 4]), m.tensor([1, 4], "int32")])[0]
+    x = m.op("UNIQUE", [m.input([1, 4]), m.constant(4)], [m.tensor([1, 4]), m.tensor([1, 4], "int32")])[0]
     x = m.op("ADD", [x, x], m.tensor([1, 4]), "Add", fusedActivationFunction=4)
     x = m.op("QUANTIZE", [x], m.tensor([1, 4], "int16", 0.1))
     x = m.op("ELU", [x], m.like(x))
@@ -137,7 +137,7 @@ def test_every_refusal_is_listed_with_its_layer(load):
     with pytest.raises(UnsupportedError) as refusal:
         load(m.finish(x))
     expected = [
-        "layer 0 (TOPK_V2, 't2'): this operator is not supported",
+        "layer 0 (UNIQUE, 't2'): this operator is not supported",
         "layer 1 (ADD, 't4'): the fused activation TANH",
         "layer 3 (ELU, 't6'): there is no elu from (quantised int16)",
         "layer 4 (SOFTMAX, 'scores'): its output needs the scale 1/32768",

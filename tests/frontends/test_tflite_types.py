@@ -90,3 +90,11 @@ def test_a_refusal_speaks_of_the_layer_and_advises_what_helps(name, types, messa
     inputs = [m.input((4,), dtype, 0.1) for dtype in types[:-1]][::-1]
     with pytest.raises(tvmicro.Error, match=message):
         load(m.finish(m.op(name, inputs, m.tensor((4,), types[-1], 0.1))), tmp_path)
+
+
+@pytest.mark.parametrize("field", ["builtinCode", "deprecatedBuiltinCode"])
+def test_either_field_may_name_the_operator(field, tmp_path):
+    m = Writer()
+    result = m.op("LOGISTIC", [m.input((4,))], m.tensor((4,)))
+    setattr(m.model.operatorCodes[0], field, 0)
+    assert load(m.finish(result), tmp_path).nodes[0].op.name == "sigmoid"

@@ -19,7 +19,7 @@ class Draft(Writer):
         self.operator, self.dtype = operator, np.dtype(dtype)
         self.random = np.random.default_rng([zlib.crc32(f"{operator} {dtype}".encode()), seed])
         self.is_quantized = self.dtype.kind in "iu" and self.dtype.itemsize <= 2
-        self.samplers = []
+        self.samplers, self.runs = [], 3
 
     def between(self, low, high, count=None):
         return self.random.integers(low, high + 1, count).tolist()
@@ -87,10 +87,10 @@ class Case:
         return f"{self.operator}-{self.dtype}-{self.write.__name__}"
 
     def draw(self, seed):
-        """The file, and the inputs of three runs."""
+        """The file, and the inputs of each run."""
         draft = Draft(self.operator, self.dtype, seed)
         content = draft.finish(self.write(draft))
-        return content, [[sampler() for sampler in draft.samplers] for _ in range(3)]
+        return content, [[sampler() for sampler in draft.samplers] for _ in range(draft.runs)]
 
 
 CASES = []

@@ -42,7 +42,8 @@ def test_no_function_serves_both_a_reference_and_a_kernel():
             node = nodes.random_node(rng, key, types)
             arrays = [t.value if t.is_constant else nodes.values(rng, t) for t in node.inputs]
             in_references |= functions_run_by(reference.evaluate, node, arrays)
-            in_kernels |= functions_run_by(node.op.kernel, Operands(node, Projection(TARGETS["generic"])))
+            if hasattr(node.op, "kernel"):
+                in_kernels |= functions_run_by(node.op.kernel, Operands(node, Projection(TARGETS["generic"])))
     assert len(in_references) > 50 and len(in_kernels) > 50
     assert not [place for place in in_references & in_kernels if place[0] not in WITHOUT_ARITHMETIC]
     assert not [place for place in in_references if place[0].startswith(("te/", "graph/expressions/"))]

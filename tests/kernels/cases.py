@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tests.kernels import signal_cases
 from tvmicro import reference, register_operator, te
 from tvmicro.graph import Layer, Node, Quantization, Tensor, constant, ops
 from tvmicro.graph.make import make_node
@@ -207,6 +208,9 @@ def custom(rng, dtype):
 
 
 MAKERS = [
+    signal_cases.transform,
+    signal_cases.bank,
+    signal_cases.suppression,
     convolution,
     pointwise,
     residual_convolution,

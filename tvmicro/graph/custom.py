@@ -1,5 +1,6 @@
 """Operators that users add. docs/kernels.md shows how."""
 
+import re
 import runpy
 import traceback
 from collections.abc import Callable, Sequence
@@ -50,6 +51,9 @@ class CustomOperator:
             )
 
 
+_REPLACEABLE = re.compile(
+    r"Signal\w+|TFLite_\w+|TOPK_V2|NON_MAX_\w+|CONV_3D|DENSIFY|TopK|NonMaxSuppression|DFT|STFT|\w+Window|MelWeightMatrix"
+)
 _registered: dict[str, CustomOperator] = {}
 
 
@@ -66,6 +70,11 @@ def register_operator(name: str, *, implementation: Callable[..., Any], referenc
 
 def find(name: str) -> CustomOperator | None:
     return _registered.get(name)
+
+
+def replacement(name: str) -> CustomOperator | None:
+    """For an operator that tvmicro has. Those that users once had to register stay theirs."""
+    return find(name) if _REPLACEABLE.fullmatch(name) else None
 
 
 def registered(name: str) -> CustomOperator:

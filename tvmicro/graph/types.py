@@ -6,7 +6,7 @@ Signature = tuple[str, ...]  # the types of a node's inputs, and then of its res
 
 QUANTIZED = {"int8": "q8", "uint8": "qu8", "int16": "q16", "int32": "q32"}
 PLAIN = ("float32", "bool", "int8", "uint8", "int16", "int32", "int64")
-TYPES = (*PLAIN, *QUANTIZED.values())
+TYPES = (*PLAIN, "uint32", "uint64", *QUANTIZED.values())
 INDICES = ("int32", "int64")
 NARROW = ("int8", "int16")  # without a scale
 NUMBERS = ("float32", "q8", "q16")

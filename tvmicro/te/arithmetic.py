@@ -18,7 +18,7 @@ DType = np.dtype[Any]
 Interval = tuple[int, int]
 
 BOOL, INT32, INT64, FLOAT32 = (np.dtype(name) for name in ("bool", "int32", "int64", "float32"))
-_INTEGERS = [np.iinfo(name) for name in ("int8", "uint8", "int16", "int32", "int64")]
+_INTEGERS = [np.iinfo(name) for name in ("int8", "uint8", "int16", "int32", "int64", "uint32", "uint64")]
 LIMITS: dict[DType, Interval] = {BOOL: (0, 1)} | {info.dtype: (int(info.min), int(info.max)) for info in _INTEGERS}
 
 COMPARISONS = ("<", "<=", "==", "!=")

@@ -99,7 +99,9 @@ class Expr:
             return self
         if self.op == "cast" and self.dtype != FLOAT32 and not self.wraps:
             return self.args[0].astype(wanted)
-        return self != 0 if wanted == BOOL else make("cast", wanted, (self,))
+        if wanted == BOOL:
+            return (self.astype(INT64) if self.dtype.itemsize == 8 else self) != 0
+        return make("cast", wanted, (self,))
 
     def __repr__(self) -> str:
         return _describe(self, depth=8)
@@ -237,8 +239,17 @@ def _promote(a: Value, b: Value, widen: bool = False) -> tuple[Expr, Expr]:
     return x.astype(common), y.astype(common)
 
 
+def operand(value: Value) -> Value:
+    """uint32 and uint64 are only for storage."""
+    if not isinstance(value, Expr | np.generic) or value.dtype.kind != "u" or value.dtype.itemsize < 4:
+        return value
+    if value.dtype.itemsize == 8:
+        raise DefinitionError(f"{value} is uint64, which has no arithmetic. Convert it with .astype().")
+    return as_expr(value).astype(INT64)
+
+
 def binary(op: str, left: Value, right: Value) -> Expr:
-    a, b = _promote(left, right, widen=op in COMPARISONS)
+    a, b = _promote(operand(left), operand(right), widen=op in COMPARISONS)
     if a.dtype == FLOAT32 and op in ("//", "%", "<<", ">>", "&", "|", "^"):
         raise DefinitionError(f"{op} needs integers, but ({a}) {op} ({b}) is float32. Convert with .astype().")
     if a.dtype == BOOL and op not in ("&", "|", "^"):

@@ -8,7 +8,20 @@ from numpy.typing import DTypeLike
 
 from tvmicro.te.arithmetic import BOOL, INT32
 from tvmicro.te.errors import DefinitionError
-from tvmicro.te.expr import Axis, Expr, Reduction, Value, as_expr, binary, call, is_const, make, substitute, walk
+from tvmicro.te.expr import (
+    Axis,
+    Expr,
+    Reduction,
+    Value,
+    as_expr,
+    binary,
+    call,
+    is_const,
+    make,
+    operand,
+    substitute,
+    walk,
+)
 from tvmicro.te.tensor import as_shape
 
 Axes = Axis | Sequence[Axis]
@@ -25,7 +38,7 @@ def _reduce(op: str, value: Value, axis: Axes | None, where: Value) -> Expr:
     checked = tuple(one for one in axes if isinstance(one, Axis))
     if len(set(checked)) != len(axes):
         raise DefinitionError(f"cannot reduce over {axis!r}. Give axis= distinct results of te.reduce_axis().")
-    body, condition = as_expr(value), as_expr(where).astype(BOOL)
+    body, condition = as_expr(operand(value)), as_expr(where).astype(BOOL)
     if body.dtype == BOOL:
         body = body.astype(INT32)
     if op == "+" and body.op == "select" and is_const(body.args[2], 0) and is_const(condition, 1):

@@ -39,7 +39,7 @@ class Names:
 
 def held_as(dtype: DType) -> str:
     """The type of a variable for such values."""
-    return "float" if dtype == FLOAT32 else "int64_t" if dtype == INT64 else "int32_t"
+    return c_type(dtype) if dtype.itemsize >= 4 else "int32_t"
 
 
 def constant(node: Expr) -> machine.Expr:

@@ -15,6 +15,8 @@ from tvmicro.frontends.onnx import OPERATORS
 _DATA_INPUTS = dict.fromkeys(("ConstantOfShape", "Range"), ()) | {
     "ScatterND": (0, 2),
     "Gemm": (0, 2),
+    "NonMaxSuppression": (0, 1),
+    **dict.fromkeys(("BlackmanWindow", "HammingWindow", "HannWindow", "MelWeightMatrix"), ()),
     "Loop": (2,),
 }
 _ALL_DATA = "Add And Concat Div Einsum Equal Gather Greater GreaterOrEqual Less LessOrEqual MatMul Max Mean Min Mod Mul"

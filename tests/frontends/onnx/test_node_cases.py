@@ -47,6 +47,9 @@ def accepted(operator, folder):
 
 
 def assert_outputs(case, found, expected):
+    if "nonmaxsuppression" in case.name:
+        rows, (count,) = found
+        found = [rows[:count]]
     for ours, theirs in zip(found, expected, strict=True):
         np.testing.assert_allclose(ours, theirs, case.rtol, max(case.atol, 1e-6), err_msg=case.name, strict=True)
 
@@ -67,5 +70,5 @@ def test_in_compiled_c(tmp_path):
         graph = side_by_side([graph for _, graph, _, _ in batch])
         with tvmicro.connect(tvmicro.build(graph, board="host")) as session:
             results = iter(session.run(*(array for _, _, inputs, _ in batch for array in inputs)))
-        for case, _, _, outputs in batch:
-            assert_outputs(case, [next(results) for _ in outputs], outputs)
+        for case, graph, _, outputs in batch:
+            assert_outputs(case, [next(results) for _ in graph.outputs], outputs)

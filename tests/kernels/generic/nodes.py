@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tests.kernels import signal_cases
 from tests.kernels.cases import CLAMPS, pick, window
 from tvmicro.errors import ModelError
 from tvmicro.graph import Layer, Quantization, Tensor, constant, ops, signatures
@@ -36,7 +37,7 @@ def values(rng, tensor):
     limits = np.iinfo(tensor.dtype)
     anywhere = rng.integers(limits.min, limits.max, tensor.shape, tensor.dtype, endpoint=True)
     ends = rng.choice(np.array([limits.min, limits.max, 0, -1 if limits.min else 1], tensor.dtype), tensor.shape)
-    small = np.clip(rng.integers(-9, 10, tensor.shape), limits.min, None).astype(tensor.dtype)
+    small = np.maximum(rng.integers(-9, 10, tensor.shape), limits.min).astype(tensor.dtype)
     return np.asarray(
         np.choose(
             rng.choice(3, tensor.shape, p=pick(rng, [[0.9, 0.05, 0.05], [0.1, 0.1, 0.8]])), [anywhere, ends, small]
@@ -182,6 +183,13 @@ def _operation(rng, key, types):
 
 def random_node(rng, key, types):
     """Draws until the verifier, which knows the rules for shapes and scales, accepts one."""
+    if node := signal_cases.of_kind(rng, key, _STORAGE.get(types[0], types[0])):
+        return node
+    if key == "topk":
+        data = tensor(rng, types[0], _shape(rng, 1))
+        return make_node(
+            ops.TopK(int(rng.integers(data.shape[-1])) + 1, rng.random() < 0.5), [data], Layer(0, key, key)
+        )
     for _ in range(300):
         op, inputs, shape = _operation(rng, key, types)
         result = tensor(rng, types[-1], ())

@@ -8,7 +8,7 @@ import pytest
 import tvmicro
 from tests.kernels import harness
 from tests.kernels.generic import nodes
-from tvmicro import boards, reference, te
+from tvmicro import boards, kernels, reference, te
 from tvmicro.graph import constant, ops
 from tvmicro.graph.builder import Builder
 from tvmicro.graph.expressions import floats
@@ -40,10 +40,14 @@ def _with_valid_constants(node):
     return replace(node, inputs=tuple(raised))
 
 
+def _general_kernel(node, target):
+    return Generic() if hasattr(node.op, "kernel") else kernels.candidates(node, target)[0]
+
+
 def check(signatures, board_name, seed, flags=()):
     rng, board = np.random.default_rng(seed), boards.find_board(board_name)
     drawn = [_with_valid_constants(nodes.random_node(rng, key, types)) for key, types in signatures]
-    steps = [harness.step_for(node, Generic(), board.target) for node in drawn]
+    steps = [harness.step_for(node, _general_kernel(node, board.target), board.target) for node in drawn]
     harness.check_steps(steps, board, rng, [_valid_inputs(rng, node) for node in drawn], flags)
 
 
@@ -76,14 +80,15 @@ def test_paired_multiplies(board):
     [
         (floats.sigmoid, lambda x: 1 / (1 + np.exp(-x))),
         (floats.tanh, np.tanh),
+        (floats.log, np.log),
         (lambda x: floats.exp_of_negative(-abs(x)), lambda x: np.exp(-abs(x))),
     ],
 )
 def test_float_functions_keep_their_relative_precision(function, exact):
-    sizes = np.append(np.geomspace(1e-20, 85, 5000), [0, 1e30, np.inf, np.nan])
+    sizes = np.append(np.geomspace(1e-20, 85, 5000), [0, 1e-40, 1e30, np.inf, np.nan])
     values, x = np.float32([*sizes, *-sizes]), te.placeholder(2 * len(sizes))
     (got,) = te.evaluate([x, te.compute(x.shape, lambda i: function(x[i]))], values)
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         np.testing.assert_allclose(got, exact(values.astype(float)), rtol=1e-6, atol=1e-37)
 
 

@@ -41,6 +41,7 @@ class OnnxAssembler(Assembler):
         self.opset = opset
         self.output_count = 1  # of the node being converted
         self.constant_scales: dict[str, Array] = {}  # by the name of each dequantised constant
+        self.counts: list[Tensor] = []  # further outputs of the model: how many rows each padded result has
         self._transposed: dict[tuple[Tensor, tuple[int, ...]], Tensor] = {}  # so that shared weights stay shared
 
     def call(self, convert: Callable[..., T], inputs: Sequence[Tensor | None], attributes: Mapping[str, Any]) -> T:
@@ -49,12 +50,12 @@ class OnnxAssembler(Assembler):
 
     @contextmanager
     def apart(self) -> Iterator[list[Node]]:
-        outer = dict(self._transposed)
+        outer = dict(self._transposed), list(self.counts)
         try:
             with super().apart() as nodes:
                 yield nodes
         finally:
-            self._transposed = outer
+            self._transposed, self.counts = outer
 
     def reserve(self, count: int) -> None:
         """Comes before working out `count` positions, a number that the file dictates."""

@@ -45,9 +45,9 @@ class Importer:
         shapes = fix_shapes([info for info in declared if not _type_problems(info)], input_shapes)
         inputs = {info.name: _input(info, shapes[info.name]) if info.name in shapes else None for info in declared}
         require(len(inputs) == len(declared), "the model lists one input twice")
-        outputs = self.run_graph(graph, dict(inputs), {})
+        outputs = [*self.run_graph(graph, dict(inputs), {}), *self.assembler.counts]
         result = self.assembler.finish(name, list(filter(None, inputs.values())), list(filter(None, outputs)))
-        names = [str(info.name) for info in graph.output]
+        names = [str(info.name) for info in graph.output] + [count.name for count in self.assembler.counts]
         return substitute(result, {t: replace(t, name=name) for t, name in zip(result.outputs, names, strict=True)})
 
     def run_graph(self, graph: onnx.GraphProto, scope: Scope, arguments: Attributes) -> list[Tensor | None]:
@@ -84,7 +84,7 @@ class Importer:
         is_blocked = any(name and not tensor for name, tensor in zip(node.input, inputs, strict=True))
         if function := self.functions.get((node.domain, node.op_type, node.overload)):
             return self.call(function, node, scope, attributes)
-        if operator not in CONVERTERS:
+        if operator not in CONVERTERS or custom.replacement(operator):
             definition = custom.find(operator) or custom.find(str(node.op_type))
             if not definition:
                 raise unsupported.refusal(operator)

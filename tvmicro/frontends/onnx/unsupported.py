@@ -15,8 +15,7 @@ _ADVICE = {
     "com.microsoft.DynamicQuantizeLSTM com.microsoft.DynamicQuantizeMatMul com.microsoft.MatMulIntegerToFloat": (
         "It comes from dynamic quantisation. Use onnxruntime.quantization.quantize_static instead."
     ),
-    "Compress NonMaxSuppression NonZero TopK Unique": "Cut it from the model, and do this step in your firmware.",
-    "DFT STFT": "Compute the spectrum in your firmware, and make it the model's input.",
+    "Compress NonZero Unique": "Cut it from the model, and do this step in your firmware.",
     "com.microsoft.FusedConv com.microsoft.FusedGemm com.microsoft.FusedMatMul com.microsoft.nchwc.Conv": (
         "onnxruntime's optimiser wrote it. Give the model as it was before."
     ),

@@ -1,10 +1,23 @@
-"""TFLite flatbuffers. The modules `layers` to `state` each add their converters to `OPERATORS`."""
+"""TFLite flatbuffers. Each module of converters adds them to `OPERATORS`."""
 
 from collections.abc import Mapping
 from pathlib import Path
 
 from tvmicro.frontends.assembler import Assembler
-from tvmicro.frontends.tflite import blocks, control, elementwise, file, indexing, layers, movement, reader, state  # noqa: F401
+from tvmicro.frontends.tflite import (  # noqa: F401
+    blocks,
+    complex,
+    control,
+    detections,
+    elementwise,
+    file,
+    indexing,
+    layers,
+    movement,
+    reader,
+    signal,
+    state,
+)
 from tvmicro.frontends.tflite.call import OPERATORS
 from tvmicro.frontends.tflite.firmware import match_firmware
 from tvmicro.frontends.tflite.scope import Scope

@@ -11,10 +11,12 @@ from typing import Any
 
 import numpy as np
 import tflite
+from flatbuffers.number_types import Int32Flags
 
 from tvmicro.errors import ModelError
 from tvmicro.graph import Array, Quantization, limits
 
+_BUILTIN_CODE_SLOT = 10
 _DESCRIPTION_BYTES = 32 << 20  # of names, shapes and scales; a file can point at the same ones again and again
 
 
@@ -24,8 +26,12 @@ def _names(enumeration: type) -> dict[int, str]:
 
 _OPERATORS, _OPTIONS, _TYPES = map(_names, (tflite.BuiltinOperator, tflite.BuiltinOptions, tflite.TensorType))
 DTYPES = {
-    **{name: np.dtype(name) for name in ("float16", "float32", "float64", "bool", "uint8", "uint16", "uint32")},
+    **{
+        name: np.dtype(name)
+        for name in ("float16", "float32", "float64", "bool", "uint8", "uint16", "uint32", "uint64")
+    },
     **{name: np.dtype(name) for name in ("int8", "int16", "int32", "int64")},
+    "complex64": np.dtype(np.float32),
     "int4": np.dtype(np.int8),
     "resource": np.dtype(np.int32),
 }
@@ -41,6 +47,7 @@ class FileTensor:
     content: Array  # bytes; none unless it is a constant
     is_variable: bool
     encoding: str | None  # what makes it more than a dense array with scales
+    is_complex: bool = False  # then the shape has a last axis of two more
 
 
 @dataclass(frozen=True)
@@ -129,9 +136,11 @@ class _Parser:
         _check_indices([table.Buffer()], max(self.model.BuffersLength(), 1))
         shape, parameters = self.numbers(table.ShapeAsNumpy()), table.Quantization()
         is_blockwise = parameters is not None and parameters.DetailsType()
+        is_complex = _type_of(table) == "complex64"
         return FileTensor(
             name=self.text(table.Name()) or f"tensor{index}",
-            shape=shape,
+            shape=(*shape, 2) if is_complex else shape,
+            is_complex=is_complex,
             is_dynamic=-1 in self.numbers(table.ShapeSignatureAsNumpy()),
             type=_type_of(table),
             quantization=parameters and self.quantization(parameters, len(shape)),
@@ -157,7 +166,8 @@ class _Parser:
     def operator(self, table: Any) -> FileOperator:
         _check_indices([table.OpcodeIndex()], self.model.OperatorCodesLength())
         code = self.model.OperatorCodes(table.OpcodeIndex())
-        number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
+        # The package's BuiltinCode() gives the deprecated field for small numbers, which some writers leave at 0.
+        number = max(code._tab.GetSlot(_BUILTIN_CODE_SLOT, 0, Int32Flags), code.DeprecatedBuiltinCode())
         is_custom = number == tflite.BuiltinOperator.CUSTOM
         return FileOperator(
             name=self.text(code.CustomCode()) if is_custom else _OPERATORS.get(number, f"BUILTIN_{number}"),

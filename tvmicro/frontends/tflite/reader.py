@@ -7,10 +7,11 @@ from tvmicro.errors import UsageError
 from tvmicro.frontends.input_shapes import by_name
 from tvmicro.frontends.tflite import tensors
 from tvmicro.frontends.tflite.call import OPERATORS, OperatorCall
+from tvmicro.frontends.tflite.complex import for_complex
 from tvmicro.frontends.tflite.file import FileOperator
 from tvmicro.frontends.tflite.scope import OpenSlice, Scope
 from tvmicro.frontends.tflite.unknown import convert_unknown
-from tvmicro.graph import Graph, Layer, State, Tensor, limits, ops
+from tvmicro.graph import Graph, Layer, State, Tensor, custom, limits, ops
 from tvmicro.graph.shapes import Shape, require
 
 
@@ -57,8 +58,10 @@ def _inputs(scope: Scope, given: Mapping[str, Shape]) -> list[Tensor]:
 
 def _convert(scope: Scope, operator: FileOperator) -> None:
     call = OperatorCall(scope, operator)
-    support = None if operator.is_custom else OPERATORS.get(operator.name)
-    converted = support.convert(call) if support else convert_unknown(call)
+    # A custom operator is never a builtin, whose names are in capitals.
+    is_foreign = (operator.is_custom and operator.name.isupper()) or custom.replacement(operator.name)
+    support = None if is_foreign else OPERATORS.get(operator.name)
+    converted = for_complex(call, support.convert)(call) if support else convert_unknown(call)
     if isinstance(converted, OpenSlice):
         scope.open_slices |= dict.fromkeys(operator.outputs, converted)
         return

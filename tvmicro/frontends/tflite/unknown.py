@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
-from flatbuffers import flexbuffers
-
-from tvmicro.frontends.assembler import REGISTER, unknown_operator
+from tvmicro.frontends.assembler import unknown_operator
 from tvmicro.frontends.tflite import tensors
+from tvmicro.frontends.tflite.attributes import attributes
 from tvmicro.frontends.tflite.call import OperatorCall
 from tvmicro.graph import Node, Tensor, custom, ops
 from tvmicro.graph.shapes import require
@@ -16,9 +15,8 @@ _ADVICE = {
     "Neutron": "It is a program for NXP's Neutron accelerator. Give the model as it was before neutron-converter.",
     "edgetpu": "It is a program for the Edge TPU. Give the model as it was before edgetpu_compiler.",
     "Xc_": "It is one of XMOS's. Give the model as it was before xcore-opt.",
+    "CIRCULAR_BUFFER": "It stops TFLM in the middle of a run. Give the model of whole windows, with --stream.",
     "Flex": "It is one of TensorFlow's. Convert with only TFLITE_BUILTINS, without SELECT_TF_OPS.",
-    "TFLite_Detection": f"Export the detector without this step and decode boxes in your firmware, or {REGISTER}.",
-    "Signal": f"Compute the audio features in your firmware and start the model after them, or {REGISTER}.",
 }
 
 
@@ -30,7 +28,7 @@ def convert_unknown(call: OperatorCall) -> tuple[Tensor, ...]:
         )
 
     # The user's code sees the file's own types, uint8 included.
-    graph, scope, op = call.graph, call.scope, ops.Custom(name, _attributes(call))
+    graph, scope, op = call.graph, call.scope, ops.Custom(name, attributes(call))
     present = [index for index in call.operator.inputs if index != -1]
     inputs = tuple(tensors.convert(graph, scope.value(index), scope.declared(index)) for index in present)
     outputs = [scope.declared(index) for index in call.operator.outputs]
@@ -41,13 +39,3 @@ def convert_unknown(call: OperatorCall) -> tuple[Tensor, ...]:
         outputs = [replace(output, shape=sample.shape) for output, sample in zip(outputs, samples, strict=True)]
     results = graph.append(Node(op, inputs, tuple(outputs), (graph.layer,)))
     return tuple(tensors.convert(graph, result, tensors.signed(result)) for result in results)
-
-
-def _attributes(call: OperatorCall) -> dict[str, object]:
-    """A builtin's options by the schema's names; a custom operator's flexbuffer map, or else its bytes."""
-    if not (content := call.operator.custom_options.tobytes()):
-        return dict(call.options)
-    try:
-        return dict(flexbuffers.GetRoot(content).AsMap.Value)
-    except Exception:  # the decoder has no error of its own, and other encodings are as valid
-        return {"options": content}

@@ -13,6 +13,7 @@ _ROUNDER = 1.5 * 2**23  # adding this leaves a whole number in the low bits
 _ROUNDER_BITS = 0x4B400000
 _LN2_HEAD = 0.693359375  # short enough that its multiples are exact
 _LARGEST_EXPONENT = 87.0
+_ROOT_HALF_BITS = 0x3F3504F3
 
 
 def _split_exp(x: Expr) -> tuple[Expr, Expr]:
@@ -53,3 +54,27 @@ def sqrt(x: Expr) -> Expr:
 def nearest(x: Expr) -> Expr:
     """As an int32, with halves to even and NaN as zero. Saturates at 2^22."""
     return te.select(x == x, reinterpret(te.clip(x, -(2.0**22), 2.0**22) + _ROUNDER) - _ROUNDER_BITS, 0)
+
+
+def inverse_root(x: Expr) -> Expr:
+    """Of a positive normal number: a guess from its bits, and three steps of Newton's."""
+    guess = reinterpret(0x5F3759DF - (reinterpret(x) >> 1))
+    for _ in range(3):
+        guess = guess * (1.5 - 0.5 * x * guess * guess)
+    return guess
+
+
+def log(x: Expr) -> Expr:
+    """x = 2^octaves × m, with m about 1, and ln m = 2 artanh((m - 1) / (m + 1))."""
+    is_tiny = x < 2.0**-126
+    bits = reinterpret(te.select(is_tiny, x * 2.0**24, x))
+    octaves = (bits - _ROOT_HALF_BITS) >> 23
+    mantissa = reinterpret(bits - (octaves << 23))
+    ratio = (mantissa - 1) / (mantissa + 1)
+    series = te.const(2 / 9, "float32")
+    for order in (7, 5, 3, 1):
+        series = series * (ratio * ratio) + 2 / order
+    value = series * ratio + (octaves - te.select(is_tiny, 24, 0)) * math.log(2)
+    return te.select(
+        (bits > 0) & (bits < 0x7F800000), value, te.select(x == 0, -math.inf, te.select(x < 0, math.nan, x))
+    )

@@ -6,23 +6,28 @@ Integer arithmetic is TFLite Micro's. Any input may be a constant. Axes are neve
 from tvmicro.graph.attributes import Clamp, Window
 from tvmicro.graph.ops.base import Op
 from tvmicro.graph.ops.binary import Binary
+from tvmicro.graph.ops.channels import FilterBank, Pcan, ScaledLog, SubtractNoise, WholeRoot
 from tvmicro.graph.ops.conditions import Compare, Select
 from tvmicro.graph.ops.control import Branch, Control, Loop, Update
 from tvmicro.graph.ops.conversions import Cast, Convert
 from tvmicro.graph.ops.convolutions import Conv, Depthwise, Residual, TransposedConv
 from tvmicro.graph.ops.custom import Custom
 from tvmicro.graph.ops.delay import Delay
+from tvmicro.graph.ops.detections import Suppress, SuppressQueued, TopK
 from tvmicro.graph.ops.gru import Gru
 from tvmicro.graph.ops.lstm import Lstm
 from tvmicro.graph.ops.movement import Broadcast, Concat, Gather, Movement, Pad, Reshape, Slice, Transpose
 from tvmicro.graph.ops.products import Dense, MatMul
 from tvmicro.graph.ops.reduce import Reduce
 from tvmicro.graph.ops.rows import Normalize, Softmax
+from tvmicro.graph.ops.samples import AutoScale, Energy, OverlapAdd, Stack, Taper
 from tvmicro.graph.ops.spatial import Pool, Resize
+from tvmicro.graph.ops.spectra import Irfft, Rfft
 from tvmicro.graph.ops.svdf import Svdf
 from tvmicro.graph.ops.unary import Unary
 
 __all__ = [
+    "AutoScale",
     "Binary",
     "Branch",
     "Broadcast",
@@ -37,27 +42,41 @@ __all__ = [
     "Delay",
     "Dense",
     "Depthwise",
+    "Energy",
+    "FilterBank",
     "Gather",
     "Gru",
+    "Irfft",
     "Loop",
     "Lstm",
     "MatMul",
     "Movement",
     "Normalize",
     "Op",
+    "OverlapAdd",
     "Pad",
+    "Pcan",
     "Pool",
     "Reduce",
     "Reshape",
     "Residual",
     "Resize",
+    "Rfft",
+    "ScaledLog",
     "Select",
     "Slice",
     "Softmax",
+    "Stack",
+    "SubtractNoise",
+    "Suppress",
+    "SuppressQueued",
     "Svdf",
+    "Taper",
+    "TopK",
     "Transpose",
     "TransposedConv",
     "Unary",
     "Update",
+    "WholeRoot",
     "Window",
 ]

@@ -255,7 +255,7 @@ _REAL: dict[str, Callable[[Expr], Expr]] = {
 }
 
 # Tables keep the library's functions, whose last bit can decide an entry.
-_QUICKER = {"sigmoid": floats.sigmoid, "tanh": floats.tanh}
+_QUICKER = {"log": floats.log, "sigmoid": floats.sigmoid, "tanh": floats.tanh}
 
 
 @lru_cache(256)

@@ -3,6 +3,7 @@
 from tvmicro.frontends.onnx.operators import (  # noqa: F401 (importing registers them)
     constants,
     control,
+    detections,
     dynamic,
     elementwise,
     indexing,
@@ -13,6 +14,7 @@ from tvmicro.frontends.onnx.operators import (  # noqa: F401 (importing register
     reductions,
     resize,
     shapes,
+    signal,
     windows,
 )
 from tvmicro.frontends.onnx.operators.registry import CONVERTERS

@@ -1,0 +1,206 @@
+"""Transforms of real signals: a complex one of half the length on pairs of samples, and a pass that unfolds it.
+
+The first stage reads the frame where it lies, through its window, and writes each butterfly to its place. The others
+work in place. They take the radices in KISS FFT's order, on which the rounding of integers depends.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from tvmicro.ctext import c_type
+from tvmicro.graph import Array, Node, ops
+from tvmicro.kernels.base import SYMBOL, Built, Kernel
+from tvmicro.kernels.signal.butterflies import Arithmetic, FixedArithmetic, Pair
+from tvmicro.machine import library
+from tvmicro.machine.expr import Expr, variable
+from tvmicro.machine.operands import Region
+from tvmicro.machine.source import Source
+from tvmicro.targets import Target
+
+
+@dataclass(frozen=True)
+class Fft(Kernel):
+    family = "fft"
+
+    @classmethod
+    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
+        if isinstance(node.op, ops.Rfft | ops.Irfft):
+            yield cls()
+
+    def build(self, node: Node, target: Target) -> Built:
+        return Transform(node).build()
+
+
+def radices(length: int) -> list[int]:
+    """From the first stage to the last."""
+    if length == 1:
+        return []
+    radix = next(radix for radix in (4, *range(2, length + 1)) if length % radix == 0)
+    return [*radices(length // radix), radix]
+
+
+class Transform:
+    def __init__(self, node: Node) -> None:
+        assert isinstance(node.op, ops.Rfft | ops.Irfft)
+        self.node, self.op, self.half = node, node.op, node.op.length // 2
+        self.radices, dtype = radices(self.half), node.output.dtype
+        self.window = node.inputs[1].value if len(node.inputs) > 1 else None
+        self.uses_scratch = not (isinstance(self.op, ops.Rfft) and self.op.result == "complex")
+
+        element, places = c_type(dtype), self._places()
+        parameters: list[str | Expr] = [f"{element} *out"]
+        if not node.inputs[0].is_constant:
+            parameters.insert(0, f"const {element} *in")
+        self.tables: dict[str, Array] = {"places": places.astype(np.int16 if self.half < 2**14 else np.int32)}
+        kind = Arithmetic if dtype.kind == "f" else FixedArithmetic
+        self.math = kind(Source("", []), dtype, self.half, isinstance(self.op, ops.Irfft))
+        self.tables["turns"] = self.math.points(math.pi * ((k + 1) / self.half + 0.5) for k in range(self.half // 2))
+        if len(self.radices) > 1:
+            self.tables["twiddles"] = self.math.roots(self._twiddle_powers())
+        if self.window is not None:
+            self.tables["window"] = self.window
+        if node.inputs[0].is_constant:
+            self.tables["in"] = node.inputs[0].value
+        parameters += [variable(name, f"const {c_type(t.dtype)} *", Region.WEIGHTS) for name, t in self.tables.items()]
+        if self.uses_scratch:
+            parameters.append("void *scratch")
+        self.math.code = self.code = Source(SYMBOL, parameters)
+        self.arguments = {str(argument.detail): argument for argument in self.code.arguments}
+
+    def build(self) -> Built:
+        if isinstance(self.op, ops.Rfft):
+            self._forward(self.op)
+        else:
+            self._inverse()
+        scratch = self.op.length * self.node.output.dtype.itemsize if self.uses_scratch else 0
+        return Built(self.code.finish(), tuple(table.ravel() for table in self.tables.values()), scratch)
+
+    def _places(self) -> Array:
+        """Where each butterfly of the first stage writes: its number, with the digits of the other radices reversed."""
+        later = self.radices[1:]
+        return np.arange(math.prod(later)).reshape(later[::-1]).T.ravel() * 2 * self.radices[0]
+
+    def _stages(self) -> Iterator[tuple[int, int]]:
+        """After the first: the radix, and the length of the transforms that it joins."""
+        return ((radix, math.prod(self.radices[:n])) for n, radix in enumerate(self.radices) if n)
+
+    def _twiddle_powers(self) -> Iterator[int]:
+        for radix, span in self._stages():
+            yield from (u * q * (self.half // (radix * span)) for u in range(span) for q in range(1, radix))
+
+    def _scratch(self) -> Expr:
+        return self.code.let("work", self.arguments["scratch"].cast(f"{self.math.element} *"))
+
+    def _forward(self, op: ops.Rfft) -> None:
+        code, (*rows, samples) = self.code, self.node.inputs[0].shape
+        width = self.node.output.size // (math.prod(rows) * op.frames)
+        scratch = self._scratch() if self.uses_scratch else None
+        with (
+            code.each("row", math.prod(rows), rereads=True) as row,
+            code.each("frame", op.frames, rereads=True) as frame,
+        ):
+            signal = code.named("signal", self.arguments["in"] + row * samples + frame * op.step + op.start)
+            bins = code.named("bins", self.arguments["out"] + (row * op.frames + frame) * width)
+            work = bins if scratch is None else scratch
+            self._transform(signal, op.size, work)
+            self._unfold(work, bins, op.result)
+
+    def _inverse(self) -> None:
+        code, length, work = self.code, self.op.length, self._scratch()
+        with code.each("row", self.node.output.size // length, rereads=True) as row:
+            self._fold(code.named("bins", self.arguments["in"] + row * (length + 2)), work)
+            self._transform(work, length, code.named("signal", self.arguments["out"] + row * length))
+
+    def _transform(self, signal: Expr, size: int, work: Expr) -> None:
+        self._first_stage(signal, size, work)
+        offset = 0
+        for radix, span in self._stages():
+            self._stage(work, self.arguments["twiddles"] + offset, radix, span)
+            offset += 2 * span * (radix - 1)
+
+    def _first_stage(self, signal: Expr, size: int, work: Expr) -> None:
+        """A loop for each run of butterflies that have the same samples in the padding."""
+        code, radix = self.code, self.radices[0]
+        count = self.half // radix
+        offsets = [2 * q * count + part for q in range(radix) for part in (0, 1)]
+        runs = itertools.groupby(range(count), lambda n: sum(2 * n + offset < size for offset in offsets))
+        for inside, run in ((inside, list(run)) for inside, run in runs):
+            with code.each("n", run[-1] + 1, start=run[0]) as n:
+                values = [self._sample(signal, n * 2 + offset) for offset in offsets[:inside]]
+                values += [self.math.number(0)] * (len(offsets) - inside)
+                terms = [self.math.pair("x", *values[at : at + 2]) for at in range(0, len(values), 2)]
+                place = code.let("to", work + self.arguments["places"][n])
+                for q, result in enumerate(self.math.butterfly(terms)):
+                    self.math.store(place, 2 * q, result)
+
+    def _sample(self, signal: Expr, index: Expr) -> Expr:
+        value = self.math.share(signal[index], self.radices[0])
+        return value if self.window is None else value * self.arguments["window"][index]
+
+    def _stage(self, work: Expr, twiddles: Expr, radix: int, span: int) -> None:
+        """Butterflies with the same twiddles follow each other, so that those are read once."""
+        code, math_ = self.code, self.math
+        with code.each("u", span) as u:
+            own = code.let("w", twiddles + u * (2 * radix - 2))
+            factors = [math_.load("w", own, 2 * q) for q in range(radix - 1)]
+            with code.each("block", self.op.length, 2 * radix * span) as block:
+                place = code.let("at", work + u * 2 + block)
+                first, *rest = (math_.load("x", place, 2 * q * span, radix) for q in range(radix))
+                terms = [first, *(math_.product("t", x, w) for x, w in zip(rest, factors, strict=True))]
+                for q, result in enumerate(math_.butterfly(terms)):
+                    math_.store(place, 2 * q * span, result)
+
+    def _mirrored(self, source: Expr, k: Expr) -> tuple[Pair, Pair]:
+        """Of bin k + 1 and the conjugate of its mirror image: the sum, and the turned difference."""
+        code, math_ = self.code, self.math
+        near = math_.load("near", code.let("low", source + k * 2 + 2), 0, 2)
+        high = code.let("high", source + (2 * self.half - 2) - k * 2)
+        if math_.dtype.kind == "f":
+            far = math_.load("far", high, 0)
+            total, gap = Pair(near.re + far.re, near.im - far.im), Pair(near.re - far.re, near.im + far.im)
+        else:
+            conjugate = math_.wrapped(math_.number(0) - high[1])
+            total, gap = math_.sum_and_difference(
+                near, math_.pair("far", math_.share(high[0], 2), math_.share(conjugate, 2))
+            )
+        turn = math_.load("turn", code.let("w", self.arguments["turns"] + k * 2), 0)
+        turned = math_.product("t", math_.pair("across", *gap), turn)
+        return math_.pair("both", *total), Pair(*map(math_.wrapped, turned))
+
+    def _unfold(self, work: Expr, bins: Expr, result: str) -> None:
+        code, math_ = self.code, self.math
+
+        def put(index: Expr | int, re: Expr, im: Expr) -> None:
+            if result == "complex":
+                math_.store(bins + index * 2, 0, Pair(re, im))
+                return
+            re, im = math_.pair("y" if isinstance(index, Expr) else "real", re, im)
+            power = re * re + im * im
+            code.set(bins[index], power if result == "power" else library.math("sqrt", power))
+
+        even, odd = math_.load("ends", work, 0, 2)
+        put(0, even + odd, math_.number(0))
+        put(self.half, even - odd, math_.number(0))
+        with code.each("k", self.half // 2) as k:
+            total, turned = self._mirrored(work, k)
+            put(k + 1, math_.half(total.re + turned.re), math_.half(total.im + turned.im))
+            put((self.half - 1) - k, math_.half(total.re - turned.re), math_.half(turned.im - total.im))
+
+    def _fold(self, bins: Expr, work: Expr) -> None:
+        code, math_ = self.code, self.math
+
+        def put(index: Expr | int, *parts: Expr) -> None:
+            scaled = (part * math_.number(0.5 / self.half) if math_.dtype.kind == "f" else part for part in parts)
+            math_.store(work + index * 2, 0, Pair(*scaled))
+
+        first, last = math_.pair("ends", bins[0], bins[2 * self.half])
+        put(0, *(math_.share(math_.wrapped(value), 2) for value in (first + last, first - last)))
+        with code.each("k", self.half // 2) as k:
+            total, turned = self._mirrored(bins, k)
+            put(k + 1, total.re + turned.re, total.im + turned.im)
+            put((self.half - 1) - k, total.re - turned.re, turned.im - total.im)
