@@ -111,7 +111,9 @@ def _core(cpu: str | None, chip: str | None) -> Target | None:
     if not chip:
         return find_target(cpu) if cpu else None
     if not (found := CHIPS.get(chip.strip().lower())):
-        raise UsageError(f"unknown chip {chip!r}. Choose one of {', '.join(CHIPS)}.")
+        from tvmicro.boards.catalog import find_chip
+
+        found = find_chip(chip)
     target = on_chip(found, cpu)
     if not find_target(found.cpu).has(target.features):
         raise UsageError(f"{found.name} has a {found.cpu}, which cannot run code for {target.cpu}. Leave out the CPU.")

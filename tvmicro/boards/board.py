@@ -1,6 +1,5 @@
 """The facts that every board has. A platform's subclass adds its own."""
 
-from collections.abc import Mapping
 from typing import Annotated, Self
 
 import pydantic
@@ -27,14 +26,10 @@ class Board(Settings):
     cflags: Words = ()  # after the defaults, so -Os here wins
     emulator: Words = ()
 
-    @pydantic.model_validator(mode="before")
+    @pydantic.field_validator("chip", mode="before")
     @classmethod
-    def _from_chip(cls, data: object) -> object:
-        """A chip may be given by its name, and gives the CPU."""
-        if not isinstance(data, Mapping) or not (chip := data.get("chip")):
-            return data
-        chip = chip if isinstance(chip, Mapping) else chip_named(chip, shipped_chips())
-        return {**data, "chip": chip, "cpu": data.get("cpu") or chip.get("cpu")}
+    def _by_name(cls, chip: object) -> object:
+        return chip_named(chip, shipped_chips()) if isinstance(chip, str) else chip
 
     @property
     def target(self) -> Target:

@@ -1,4 +1,4 @@
-"""Finds boards: in the package's boards.yaml, then in ./boards.yaml, then in the files of $TVMICRO_BOARDS."""
+"""Finds boards and chips: in the package's boards.yaml, then in ./boards.yaml, then in the files of $TVMICRO_BOARDS."""
 
 import os
 import re
@@ -9,12 +9,16 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from tvmicro.boards.board import Board, suggestion
+from tvmicro.boards.board import Board
+from tvmicro.boards.chips import ChipSettings, chip_named, shipped_chips
 from tvmicro.boards.platform import find_platform
+from tvmicro.boards.settings import suggestion
 from tvmicro.errors import UsageError
+from tvmicro.machine.chips import Chip
 from tvmicro.resources import BOARDS_FILE
 
 VERSION = 1
+_SECTIONS = {"version", "boards", "chips"}
 _NO_BREAK_SPACE = re.compile(rb"( *|[^#]*[:,-])\xc2\xa0")  # where YAML needs a plain one, as web pages have them
 
 
@@ -41,8 +45,8 @@ def _mapping(value: object, where: str) -> dict[str, Any]:
     return {str(key).strip().lower(): item for key, item in value.items()}
 
 
-@lru_cache(maxsize=8)
-def parse_file(content: bytes, path: Path) -> dict[str, Any]:
+@lru_cache(maxsize=16)
+def parse_file(content: bytes, path: Path, section: str = "boards") -> dict[str, Any]:
     for number, text in enumerate(content.splitlines(), 1):
         if _NO_BREAK_SPACE.match(text):
             raise UsageError(f"{path}, line {number} has a no-break space. Replace each with a plain space.")
@@ -55,12 +59,12 @@ def parse_file(content: bytes, path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} is not text in UTF-8. Save it in that encoding.") from None
     except ValueError as error:
         raise UsageError(f"{path} has a value that YAML takes for a date or a number ({error}). Quote it.") from None
-    if unknown := sorted(document.keys() - {"version", "boards"}):
-        hint = suggestion(unknown[0], ["version", "boards"]) or " Boards go under `boards:`."
+    if unknown := sorted(document.keys() - _SECTIONS):
+        hint = suggestion(unknown[0], _SECTIONS) or " Boards go under `boards:`."
         raise UsageError(f"{path}: unknown key {unknown[0]!r}.{hint}")
     if (version := document.get("version", VERSION)) not in (VERSION, str(VERSION)):
         raise UsageError(f"{path} has version {version!r}, and this tvmicro reads version {VERSION}. Upgrade tvmicro.")
-    return _mapping(document.get("boards") or {}, f"{path}: `boards`")
+    return _mapping(document.get(section) or {}, f"{path}: `{section}`")
 
 
 def _files() -> list[Path]:
@@ -72,20 +76,55 @@ def _files() -> list[Path]:
     return list(dict.fromkeys(path.resolve() for path in [BOARDS_FILE, *nearby, *named]))
 
 
+def _extended(values: dict[str, Any], known: Mapping[str, _Entry], where: str, **reset: object) -> dict[str, Any]:
+    """An entry with the keys of the one that it extends, apart from those to `reset`."""
+    if "extends" not in values:
+        return values
+    parent = str(values.pop("extends")).lower()
+    if parent not in known:
+        hint = suggestion(parent, known) or " It must be a known one, or stand earlier in the file."
+        raise UsageError(f"{where} extends {parent!r}, which is unknown.{hint}")
+    return {**known[parent].values, **reset, **values}
+
+
+def _chips() -> dict[str, _Entry]:
+    entries = {name: _Entry(values, f"chip {name}") for name, values in shipped_chips().items()}
+    for path in _files():
+        for name, given in parse_file(path.read_bytes(), path, "chips").items():
+            where = f"{path}: chip {name}"
+            entries[name] = _Entry({**_extended(_mapping(given, where), entries, where), "name": name}, where)
+    return entries
+
+
+def _chip(name: object, chips: Mapping[str, _Entry], where: str = "") -> ChipSettings:
+    try:
+        return ChipSettings.parse(*chip_named(name, chips))
+    except ValueError as error:
+        raise UsageError(f"{where}{error} `tvmicro chips` lists them.") from None
+
+
+def all_chips() -> list[ChipSettings]:
+    return [ChipSettings.parse(*entry) for entry in _chips().values()]
+
+
+def find_chip(name: str) -> Chip:
+    return _chip(name, _chips()).chip
+
+
 def _entries() -> dict[str, _Entry]:
     entries: dict[str, _Entry] = {}
+    chips = _chips()
     for path in _files():
         for name, given in parse_file(path.read_bytes(), path).items():
             where = f"{path}: board {name}"
             values = _mapping(given, where)
             if isinstance(values.get("project"), str | int):
                 values["project"] = str(path.parent / Path(str(values["project"])).expanduser())
-            if "extends" in values:
-                parent = str(values.pop("extends")).lower()
-                if parent not in entries:
-                    hint = suggestion(parent, entries) or " It must be a known board, or stand earlier in the file."
-                    raise UsageError(f"{where} extends {parent!r}, which is unknown.{hint}")
-                values = {**entries[parent].values, "aliases": (), "description": f"Based on {parent}", **values}
+            if values.get("chip"):
+                chip = _chip(values["chip"], chips, f"{where}: ")
+                values = {**values, "cpu": values.get("cpu") or chip.cpu, "chip": chip}
+            based = f"Based on {str(values.get('extends')).lower()}"
+            values = _extended(values, entries, where, aliases=(), description=based)
             entries[name] = _Entry({**values, "name": name}, where)
     return entries
 

@@ -1,7 +1,7 @@
 """A chip as boards.yaml describes it."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import pydantic
 
@@ -9,6 +9,7 @@ from tvmicro.boards.settings import Cpu, Name, Settings, Size, Words, unknown
 from tvmicro.machine.chips import CHIPS, Cache, Chip
 from tvmicro.sizes import parse_size
 
+Entry = TypeVar("Entry")
 Room = Annotated[int, pydantic.BeforeValidator(parse_size), pydantic.Field(ge=0, lt=2**32)]
 
 
@@ -47,7 +48,7 @@ def shipped_chips() -> dict[str, dict[str, Any]]:
     return {name: ChipSettings.of(chip).model_dump() for name, chip in CHIPS.items()}
 
 
-def chip_named(name: object, known: Mapping[str, Mapping[str, Any]]) -> Mapping[str, Any]:
+def chip_named(name: object, known: Mapping[str, Entry]) -> Entry:
     if (wanted := str(name).strip().lower()) not in known:
         raise ValueError(unknown("chip", str(name), known))
     return known[wanted]

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from tvmicro.boards.board import Board, unknown
+from tvmicro.boards.board import Board
+from tvmicro.boards.settings import unknown
 from tvmicro.errors import Error, UsageError
 from tvmicro.resources import TEMPLATES
 

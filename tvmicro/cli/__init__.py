@@ -23,6 +23,7 @@ COMMANDS = {
     "flash": "Put a project's firmware on its board.",
     "debug": "Start GDB on a project's firmware.",
     "boards": "List the known and the attached boards.",
+    "chips": "List the known chips.",
     "doctor": "Say what is missing on this machine, and how to get it.",
 }
 ALIASES = {"flash-and-tune": "tune"}
