@@ -52,4 +52,7 @@ def candidates(node: Node, target: Target) -> list[Kernel]:
 
 
 def shortlist(node: Node, target: Target) -> list[Kernel]:
-    return [kernel for family in eligible(node, target) for kernel in family.shortlist(node, target)]
+    """A fallback takes long to price, and is left out beside a kernel that is as sparing of flash."""
+    offered = [kernel for family in eligible(node, target) for kernel in family.shortlist(node, target)]
+    tuned = [kernel for kernel in offered if not kernel.is_fallback]
+    return tuned if any(kernel.keeps_weights_apart for kernel in tuned) else offered

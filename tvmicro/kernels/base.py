@@ -76,6 +76,7 @@ class Kernel(ABC):
     family: ClassVar[str]
     version: ClassVar[int] = 1  # raised when old timings no longer describe the code
     needs: ClassVar[Feature] = Feature.NONE
+    is_fallback: ClassVar[bool] = False
     fuses_residual: ClassVar[bool] = False
     keeps_weights_apart: ClassVar[bool] = False  # in a constant of their own, which layers with other scales can share
 

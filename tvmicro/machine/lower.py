@@ -3,11 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from tvmicro.machine.drafts import Draft, mark_last_uses
 from tvmicro.machine.ir import Instr
 from tvmicro.machine.isa.table import InstructionSet, example
-from tvmicro.machine.operands import Address, Holder, Lane, Mode, Operand, Register, Unit, Value
+from tvmicro.machine.operands import Address, Bank, Holder, Lane, Mode, Operand, Register, Unit, Value
 from tvmicro.machine.order import ordered
 from tvmicro.machine.pipeline import Pipeline
 from tvmicro.machine.registers import OutOfRegistersError, RegisterFile
@@ -102,12 +103,9 @@ def _resolve_addresses(drafts: list[Draft], isa: InstructionSet, temporary: Call
 
     def reaches(draft: Draft, offset: int, mode: Mode = Mode.OFFSET) -> bool:
         assert draft.address
-        base = example(draft.address.base)
-        assert isinstance(base, Register)
-        # A value never gets the register of a base that is written back.
-        operands = [o.bank[o.bank[0] is base] if type(o) is Value else o for o in draft.instr.operands]
-        at = Address(base, offset, mode)
-        return isa.reaches(draft.instr.name, tuple([at if type(o) is Address else example(o) for o in operands]))
+        operands = draft.instr.operands
+        kinds = tuple([o.bank if type(o) is Value else None if type(o) is Address else o for o in operands])
+        return _reaches(isa, draft.instr.name, kinds, example(draft.address.base), offset, mode)
 
     def write_back(earlier: list[Draft], distance: int) -> bool:
         """Let one of the accesses move their pointer, if any can."""
@@ -134,7 +132,8 @@ def _resolve_addresses(drafts: list[Draft], isa: InstructionSet, temporary: Call
                 places[pointer], offset = draft.offset, 0
             if draft.extra:
                 continue
-            draft.readdress(offset)
+            if offset != draft.address.offset:
+                draft.readdress(offset)
             accesses[pointer].append(draft)
         if places or accesses:
             for holder in (*draft.instr.writes, draft.instr.moves):
@@ -144,16 +143,28 @@ def _resolve_addresses(drafts: list[Draft], isa: InstructionSet, temporary: Call
     return result
 
 
+@lru_cache(maxsize=1 << 14)
+def _reaches(
+    isa: InstructionSet, name: str, kinds: tuple[Bank | Operand | None, ...], base: Register, offset: int, mode: Mode
+) -> bool:
+    """A bank stands for a value, which never gets the register of a base that is written back. None is the address."""
+    at = Address(base, offset, mode)
+    examples = (at if k is None else k[k[0] is base] if isinstance(k, Bank) else example(k) for k in kinds)
+    return isa.form(name, tuple(examples)) is not None
+
+
 def _with_registers(drafts: list[Draft], file: RegisterFile) -> Iterator[tuple[Draft, tuple[Operand, ...]]]:
     for draft in drafts:
         known = {value: _register(value, draft) for value in draft.values}
-        apart = draft.dying if draft.keeps_operands else []
-        file.release_values([value for value in draft.dying if value not in apart])
+        apart = draft.dying if draft.dying and draft.keeps_operands else []
+        if not apart:
+            file.release_values(draft.dying)
         for value in draft.instr.writes:
             if type(value) is Value and value not in known:
                 known[value] = file.assign(value)
-        file.release_values(apart + draft.unused)
-        yield draft, tuple([_assigned(operand, known) for operand in draft.instr.operands])
+        if apart or draft.unused:
+            file.release_values(apart + draft.unused)
+        yield draft, tuple([known[o] if type(o) is Value else _assigned(o, known) for o in draft.instr.operands])
 
 
 def _register(value: Value, draft: Draft) -> Register:
@@ -162,9 +173,7 @@ def _register(value: Value, draft: Draft) -> Register:
 
 
 def _assigned(operand: Operand, known: dict[Value, Register]) -> Operand:
-    if type(operand) is Value:
-        return known[operand]
-    if type(operand) is Address and known:
+    if type(operand) is Address and (type(operand.base) is Value or operand.by):
         base, by = (known[held] if type(held) is Value else held for held in (operand.base, operand.by))
         return Address(base, operand.offset, operand.mode, by, operand.shift, operand.region)  # type: ignore[arg-type]
     if type(operand) is Lane and type(operand.vector) is Value:

@@ -29,42 +29,52 @@ def ordered(drafts: list[Draft], pipeline: Pipeline, free: dict[int, int]) -> li
 
 def _soonest(waiting: list[Draft], pipeline: Pipeline, free: dict[int, int], at: float) -> tuple[int, float]:
     """Its place from the end of `waiting`, and its start."""
-    chosen, reads, writes = 1, 0, 0
-    stores: list[Draft] = []
-    left, least = dict(free), dict(free)
-    for place in range(2, min(_WINDOW, len(waiting)) + 1):
-        passed, draft = waiting[1 - place], waiting[-place]
-        if passed.is_fence or draft.is_fence:
+    chosen, reads, writes, soonest = 1, 0, 0, pipeline.soonest
+    passed = [waiting[-1]]
+    for draft in waiting[-2 : -_WINDOW - 1 : -1]:
+        if passed[-1].is_fence or draft.is_fence:
             break
-        reads, writes = reads | passed.reads, writes | passed.writes
-        for bank in left:
-            left[bank] -= passed.growth(bank)
-            least[bank] = min(least[bank], left[bank])
-        if passed.stores:
-            stores.append(passed)
-        if draft.reads & writes or draft.writes & (reads | writes):
-            continue
-        if draft.address and not _may_pass(draft, stores, waiting[1 - place :]):
-            continue
-        if draft.result:
-            bank = draft.result.bank.bits
-            takes_over = any(value.bank.bits == bank and not value.bits & reads for value in draft.dying)
-            if least.get(bank, 0) < 1 and (not takes_over or draft.keeps_operands):
-                continue
-        if (start := pipeline.start(draft.instr)) < at:
-            chosen, at = place, start
-            if at <= pipeline.soonest:
+        reads, writes = reads | passed[-1].reads, writes | passed[-1].writes
+        if (
+            not (draft.reads & writes or draft.writes & (reads | writes))
+            and pipeline.unhindered(draft.instr.unit) < at
+            and _finds_register(draft, passed, reads, free)
+            and (not draft.address or _may_pass(draft, passed))
+            and (start := pipeline.start(draft.instr)) < at
+        ):
+            chosen, at = len(passed) + 1, start
+            if at <= soonest:
                 break
+        passed.append(draft)
     return chosen, at
 
 
-def _may_pass(access: Draft, stores: list[Draft], passed: list[Draft]) -> bool:
+def _finds_register(draft: Draft, passed: list[Draft], reads: int, free: dict[int, int]) -> bool:
+    """For its result: that of an operand which the others do not read, or one that is free all the way."""
+    if not draft.result:
+        return True
+    bank = draft.result.bank.bits
+    if (
+        draft.dying
+        and not draft.keeps_operands
+        and any(v.bank.bits == bank and not v.bits & reads for v in draft.dying)
+    ):
+        return True
+    left = free.get(bank, 0)
+    for other in passed:
+        if left < 1:
+            break
+        left -= other.growth(bank)
+    return left >= 1
+
+
+def _may_pass(access: Draft, passed: list[Draft]) -> bool:
     """A store passes no other access. A load passes a store through another pointer, or elsewhere in the frame."""
     at = access.address
     assert at
     if access.stores:
         return not any(other.address and other.address.region is not Region.WEIGHTS for other in passed)
-    for store in stores:
+    for store in (other for other in passed if other.stores):
         assert store.address
         is_apart = not -access.instr.accessed < at.offset - store.offset < store.instr.accessed
         if store.address.base is at.base and not (at.region is Region.STACK and is_apart):

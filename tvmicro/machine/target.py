@@ -15,6 +15,9 @@ class Target:
     chip: Chip
     reserved: int = 0  # the bits of the registers that generated code leaves alone
 
+    def __hash__(self) -> int:
+        return hash((self.core, self.chip.name))  # every cache of code has it in its key
+
     @property
     def cpu(self) -> str:
         return self.core.name

@@ -3,14 +3,15 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import islice
 from typing import ClassVar, NamedTuple, Self
 
-from tvmicro.graph import Layout, Node
+from tvmicro.graph import Node, Quantization, Tensor, ops
 from tvmicro.kernels.base import Cost, RowKernel
 from tvmicro.kernels.dsp.arithmetic import arithmetic
 from tvmicro.machine.assembly import Assembly
-from tvmicro.machine.ir import Function, Loop
+from tvmicro.machine.ir import Block, Function, Loop
 from tvmicro.machine.operands import Address, Holder, Register
 from tvmicro.targets import Feature, Target
 
@@ -33,14 +34,32 @@ class DspKernel(RowKernel):
     def cost(self, node: Node, target: Target) -> Cost:
         """Under a ReLU the output's layout changes little but offsets, so one program is priced for all layouts."""
         numbers = arithmetic(node)
-        if numbers and not node.output.layout.is_plain and numbers.epilogue.low == numbers.epilogue.zero_point:
-            node = replace(node, outputs=(replace(node.output, layout=Layout()),))
-        return super().cost(node, target)
+        if not numbers or numbers.epilogue.low != numbers.epilogue.zero_point:
+            return super().cost(node, target)
+        result = node.output
+        return self._plain_cost(node.op, node.inputs, result.shape, result.quantization, target)
+
+    @lru_cache(maxsize=4096)  # noqa: B019
+    def _plain_cost(
+        self,
+        op: ops.Op,
+        inputs: tuple[Tensor, ...],
+        shape: tuple[int, ...],
+        quantization: Quantization | None,
+        target: Target,
+    ) -> Cost:
+        return super().cost(Node(op, inputs, (Tensor("", shape, inputs[0].dtype, quantization),)), target)
 
 
-def with_trips(routine: Function, trips: float) -> Function:
-    """The same code, for callers that make its one outermost loop run this often."""
-    return replace(routine, body=tuple(s._replace(trips=trips) if isinstance(s, Loop) else s for s in routine.body))
+def with_trips(routine: Function, *trips: float) -> Function:
+    """The same code, for callers that make its last loop, and the last within that, run this often."""
+
+    def retold(block: Block, trips: tuple[float, ...]) -> Block:
+        at, loop = next((at, part) for at, part in reversed(list(enumerate(block))) if isinstance(part, Loop))
+        body = retold(loop.body, trips[1:]) if trips[1:] else loop.body
+        return (*block[:at], loop._replace(trips=trips[0], body=body), *block[at + 1 :])
+
+    return replace(routine, body=retold(routine.body, trips))
 
 
 class Unrolling(NamedTuple):

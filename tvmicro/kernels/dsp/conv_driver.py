@@ -6,7 +6,6 @@ import numpy as np
 
 from tvmicro.kernels.base import Built
 from tvmicro.kernels.dsp.arithmetic import arithmetic
-from tvmicro.kernels.dsp.common import with_trips
 from tvmicro.kernels.dsp.matmul import Matmul
 from tvmicro.kernels.dsp.patches import Patches
 from tvmicro.kernels.source import ROW_PARAMETERS
@@ -38,7 +37,6 @@ class ConvDriver:
             strides=node.output.strides[:2],
             scattered=patches.carries,
             epilogue=numbers.epilogue,
-            staged=staged,
         )
         firsts = np.minimum(np.arange(0, self.channels, self.block), self.channels - self.block)
         zero_point = 0 if patches.source == "wide" else node.inputs[0].zero_point
@@ -51,11 +49,10 @@ class ConvDriver:
         groups = self.width // patches.pixels
         self.calls = min(self.spans, groups)
         if groups or patches.carries:
-            self.multiply = matmul.routine("KERNEL_multiply", target, self.block_size)
-            self.multiply = with_trips(self.multiply, self._groups_in_a_call(groups))
+            self.multiply = matmul.routine("KERNEL_multiply", target, self._groups_in_a_call(groups))
         if self.is_odd:
             lone = replace(matmul, pixels=1, scattered=False, unroll=lone_unroll)
-            self.single = lone.routine("KERNEL_single", target, self.block_size)
+            self.single = lone.routine("KERNEL_single", target, 1)
         if patches.scratch:
             gathers = self.width if patches.source == "patches" else min(self.spans + patches.carries / 2, self.width)
             beside = (patches.window.before[1] + patches.window.after[1]) / gathers
@@ -91,7 +88,7 @@ class ConvDriver:
                 self._row()
             if patches.carries:
                 with code.when(self.waiting.differs(0), self.height % 2):
-                    code.call(self.single, self.widened, self.weights, self.waiting, 1)
+                    code.call(self.single, self.widened, self.weights, self.waiting, 1, self.block_size)
         return Built(code.finish(), (self.stream,), staged_size + patches.scratch, 2 if patches.carries else 1)
 
     def _row(self) -> None:
@@ -104,7 +101,7 @@ class ConvDriver:
             with code.when(self.waiting.differs(0)):
                 self._gather(self.widened + patches.stride // 2, 0, 1)
                 apart = (self.row - self.waiting).cast("int32_t")
-                code.call(self.multiply, self.widened, self.weights, self.waiting, 1, apart)
+                code.call(self.multiply, self.widened, self.weights, self.waiting, 1, self.block_size, apart)
                 code.set(self.waiting, 0)
                 code.set(start, 1)
         with code.each("x", self.width, patches.span, start=start, trips=self.spans, rereads=True) as x:
@@ -129,7 +126,15 @@ class ConvDriver:
         if self.calls:
             with code.when(count >= 2 if varies and self.is_odd else None, self.calls / self.spans):
                 apart = [pixel] if patches.carries else []
-                code.call(self.multiply, source, self.weights, self.row + x * pixel, count // patches.pixels, *apart)
+                code.call(
+                    self.multiply,
+                    source,
+                    self.weights,
+                    self.row + x * pixel,
+                    count // patches.pixels,
+                    self.block_size,
+                    *apart,
+                )
         if not self.is_odd:
             return
         last = self.row + (self.width - 1) * pixel
@@ -140,4 +145,4 @@ class ConvDriver:
                     self._gather(source, self.width - 1, 1)
             else:
                 step = patches.stride // 2 if patches.scratch else patches.stride
-                code.call(self.single, source + (count - 1) * step, self.weights, last, 1)
+                code.call(self.single, source + (count - 1) * step, self.weights, last, 1, self.block_size)

@@ -100,7 +100,6 @@ class DspDepthwise(DspKernel):
             unroll=self.unroll,
             packed=self.packed,
             epilogue=numbers.epilogue,
-            staged=self.staged,
             free=free_registers(window_of(node), target),
         )
         return row, numbers

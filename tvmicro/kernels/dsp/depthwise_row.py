@@ -15,7 +15,7 @@ from tvmicro.kernels.stream import Field, Run, Stream, as_words, halves
 from tvmicro.machine.assembly import WORD, Assembly
 from tvmicro.machine.ir import Function
 from tvmicro.machine.isa.arm import CORE, LOW
-from tvmicro.machine.operands import Address, Holder, Region, Register, Shift
+from tvmicro.machine.operands import Address, Holder, Register, Shift
 from tvmicro.targets import Target
 
 ROWS_IN_REGISTERS = 3
@@ -43,7 +43,6 @@ class DepthwiseRow:
     unroll: int
     packed: bool
     epilogue: Epilogue
-    staged: bool  # the stream has been copied to RAM
     free: int  # registers, as `free_registers` counts them
 
     def _tile(self, start: int) -> Tile:
@@ -128,7 +127,6 @@ class DepthwiseRow:
         parameters = ["const void *const *taps", "const int32_t *weights", "uint8_t *out"]
         code = Assembly(target, "KERNEL_row", parameters, "One row of the output, from the rows under its windows.")
         table, weights, out = code.arguments
-        code.points(weights, Region.ARENA if self.staged else Region.WEIGHTS)
         unrolling, together = self._loops()
         trips, (pixel_stride, channel_stride) = self.shape[1] // self.channels // together, self.data_strides
         weights_end = code.spill(code.add(weights, size))

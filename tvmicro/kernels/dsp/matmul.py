@@ -1,19 +1,19 @@
 """The core of convolutions and dense layers: a few pixels' patches times all filters, with SMLAD."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
 import numpy as np
 
 from tvmicro.graph import Array
 from tvmicro.kernels.dsp.arithmetic import Arithmetic
-from tvmicro.kernels.dsp.common import Unrolling, largest_divisor
+from tvmicro.kernels.dsp.common import Unrolling, largest_divisor, with_trips
 from tvmicro.kernels.dsp.epilogue import Epilogue
 from tvmicro.kernels.stream import Field, Run, Stream, halves
 from tvmicro.machine.assembly import WORD, Assembly
 from tvmicro.machine.ir import Function
-from tvmicro.machine.operands import Address, Holder, Region, Register, Shift
+from tvmicro.machine.operands import Address, Holder, Register, Shift
 from tvmicro.targets import Target
 
 _LANE_BITS = 8
@@ -38,9 +38,8 @@ class Matmul:
     narrow: bool  # patches are int8, in whole words
     patch_stride: int
     strides: tuple[int, int]  # of the output: pixels, channels
-    scattered: bool  # a fifth argument gives the distance between the two pixels' outputs
+    scattered: bool  # a further argument gives the distance between the two pixels' outputs
     epilogue: Epilogue
-    staged: bool  # the stream has been copied to RAM
 
     @property
     def _tiles(self) -> int:
@@ -85,28 +84,47 @@ class Matmul:
         )
         return Stream(run)
 
+    @property
+    def _together(self) -> int:
+        """Tiles in one trip of their loop."""
+        room = (self.unroll + 2 * _EPILOGUE_STEPS) // (self.depth // 2 + _EPILOGUE_STEPS)
+        return 1 if self._overlaps or self._unrolling.trips else largest_divisor(self._tiles, room)
+
+    @property
+    def _steps(self) -> int:
+        return self.depth // (4 if self.narrow else 2)
+
+    @property
+    def _unrolling(self) -> Unrolling:
+        return Unrolling.of(self._steps, max(self.unroll >> self.narrow, 1))
+
+    def routine(self, name: str, target: Target, count: float) -> Function:
+        """It is priced for a `count` of this much. Layers that differ only in their channels share its code."""
+        trips = self._tiles // self._together
+        least = self if trips == 1 else replace(self, channels=2 * self._together * self.width - self._overlaps)
+        return with_trips(least._routine(name, target, self._together), count, *([trips] if trips > 1 else []))
+
     @lru_cache(maxsize=1024)  # noqa: B019
-    def routine(self, name: str, target: Target, size: int) -> Function:
-        """For a stream of `size` bytes. It is priced for a `count` of one."""
-        parameters = ["const void *patches", "const int32_t *weights", "uint8_t *out", "int32_t count"]
+    def _routine(self, name: str, target: Target, together: int) -> Function:
+        parameters = ["const void *patches", "const int32_t *weights", "uint8_t *out", "int32_t count", "int32_t size"]
         if self.scattered:
             parameters.append("int32_t apart")
-        purpose = f"{self.channels} channels of `count` {'pairs of ' if self.pixels == 2 else ''}pixels."
+        purpose = (
+            f"`count` {'pairs of ' if self.pixels == 2 else ''}pixels, for the channels in `size` bytes of weights."
+        )
         code = Assembly(target, name, parameters, purpose)
-        patch, weights, *spilled = code.arguments
-        code.points(weights, Region.ARENA if self.staged else Region.WEIGHTS)
-        out, count = (code.spill(register) for register in spilled)
-        apart = code.spill(code.fetch(code.stacked_argument(4))) if self.scattered else None
-        code.release(*spilled)
+        patch, weights, start, pairs = code.arguments
         code.trail(patch, WORD)
         code.trail(weights, WORD)
-
-        steps = self.depth // (4 if self.narrow else 2)
-        unrolling = Unrolling.of(steps, max(self.unroll >> self.narrow, 1))
-        room = (self.unroll + 2 * _EPILOGUE_STEPS) // (self.depth // 2 + _EPILOGUE_STEPS)
-        together = 1 if self._overlaps or unrolling.trips else largest_divisor(self._tiles, room)
-        weights_end = code.spill(code.add(weights, size)) if self._tiles > together else None
+        steps, unrolling = self._steps, self._unrolling
+        size, apart = code.stacked_argument(4), code.stacked_argument(5) if self.scattered else None
+        pixel, count, is_looped = code.spill(start), code.spill(pairs), self._tiles > together
+        out = code.reserve() if is_looped else pixel
+        weights_end = code.spill(code("add", weights, code.fetch(size))) if is_looped else None
+        code.release(start, pairs)
         with code.count_down(count, 1, rereads=True):
+            if is_looped:
+                code.spill(code.fetch(pixel), out)
             patch_end = code.spill(code.add(patch, WORD * steps)) if unrolling.trips else None
             excess = self._excess(code, patch, unrolling, patch_end) if self.weight_zero else []
             with code.until(weights, weights_end, self._tiles // together):
@@ -117,17 +135,12 @@ class Matmul:
                     first = code.fetch(out)
                     self._finish(code, self._separate(code, sums, excess), weights, first, apart, tile * self.width)
                 if self._overlaps:
-                    first = code("add", first, code.read(weights))
-                else:
-                    code.advance(first, together * min(self.width, self.channels) * self.strides[1])
-                if weights_end:
-                    code.spill(first, out)
-            if weights_end:
-                first = code.fetch(out)
-            code.advance(first, self.pixels * self.strides[0] - self.channels * self.strides[1])
-            code.spill(first, out)
+                    code.spill(code("add", first, code.read(weights)), out)
+                elif is_looped:
+                    code.spill(code.add(first, together * self.width * self.strides[1]), out)
+            code.spill(code.add(code.fetch(pixel), self.pixels * self.strides[0]), pixel)
             code.advance(patch, self.pixels * self.patch_stride)
-            code.advance(weights, -size)
+            code("sub", weights, code.fetch(size), into=weights)
         return code.finish()
 
     def _step(
@@ -145,10 +158,19 @@ class Matmul:
 
         for rotation in ([], [Shift("ror", 8)])[: 1 + self.narrow]:
             inputs = [code("sxtb16", word, *rotation) for word in words] if self.narrow else words
+            # An even channel's products wait for the next word's, so that a second issue slot can take its SXTB16.
+            waiting: list[tuple[int, Holder]] = []
             for even in range(0, self.width, 2):
                 both = code.read(weights)
                 add(even + 1, both if self.stacked else code("sxtb16", both, Shift("ror", 8)))
-                add(even, code("sxtb16", both))
+                if self.stacked and len(waiting) < 1:
+                    waiting.append((even, code("sxtb16", both)))
+                    continue
+                for product in [*waiting, (even, code("sxtb16", both))]:
+                    add(*product)
+                waiting = []
+            for product in waiting:
+                add(*product)
         return sums
 
     def _excess(

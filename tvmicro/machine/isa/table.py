@@ -136,7 +136,11 @@ class InstructionSet(ABC):
 
     def draft(self, name: str, operands: tuple[Operand, ...]) -> Instr:
         """An instruction whose values have no registers yet, and whose offset is not final. Nothing is checked."""
-        return described(name, operands, self.roles(name, tuple([_kind(operand) for operand in operands])))
+        return described(
+            name,
+            operands,
+            self.roles(name, tuple([o.bank.registers[0] if type(o) is Value else _kind(o) for o in operands])),
+        )
 
     @cache  # noqa: B019
     def roles(self, name: str, examples: tuple[Operand, ...]) -> Form:
@@ -145,10 +149,6 @@ class InstructionSet(ABC):
         if not forms:
             raise self._refusal(name, examples)
         return max(forms, key=lambda form: sum(s.accepts(e) for s, e in zip(form.slots, examples, strict=True)))
-
-    @lru_cache(maxsize=1 << 14)  # noqa: B019
-    def reaches(self, name: str, examples: tuple[Operand, ...]) -> bool:
-        return self.form(name, examples) is not None
 
     def _refusal(self, name: str, operands: tuple[Operand, ...]) -> EncodingError:
         if not self._forms.get(name):
@@ -202,8 +202,6 @@ def example(operand: Operand) -> Operand:
 
 
 def _kind(operand: Operand) -> Operand:
-    if type(operand) is Value:
-        return operand.bank.registers[0]
     if type(operand) is Address:
         return example(Address(operand.base, 0, operand.mode, operand.by, operand.shift))
     return 1 if type(operand) is int else example(operand)
@@ -212,7 +210,8 @@ def _kind(operand: Operand) -> Operand:
 def described(name: str, operands: tuple[Operand, ...], form: Form) -> Instr:
     reads: list[tuple[Holder, Stage]] = []
     writes: list[Holder] = []
-    moves, region, held = None, None, 0
+    moves, region, held = None, None, form.width
+    is_sized = not held and form.unit in _ACCESSES
     for (_, stage, is_written), operand in zip(form.slots, operands, strict=True):
         holders: tuple[Holder, ...] = ()
         if type(operand) is Value or type(operand) is Register:
@@ -227,7 +226,8 @@ def described(name: str, operands: tuple[Operand, ...], form: Form) -> Instr:
         elif type(operand) is Lane:
             holders = (operand.vector,)
         for holder in holders:
-            held += holder.size if type(holder) is Register else holder.bank[0].size  # type: ignore[union-attr]
+            if is_sized:
+                held += (holder.bank[0] if isinstance(holder, Value) else holder).size
             if stage is not None:
                 reads.append((holder, stage))
             if is_written:
@@ -236,8 +236,7 @@ def described(name: str, operands: tuple[Operand, ...], form: Form) -> Instr:
         writes.append(FLAGS)
     if form.is_conditional:
         reads.append((FLAGS, Stage.LATE))
-    accessed = form.width or held if form.unit in _ACCESSES else 0
-    return Instr(name, operands, form.unit, form.size, tuple(reads), tuple(writes), moves, region, accessed)
+    return Instr(name, operands, form.unit, form.size, tuple(reads), tuple(writes), moves, region, held)
 
 
 _ACCESSES: Mapping[Unit, None] = dict.fromkeys(
