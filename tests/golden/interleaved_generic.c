@@ -51,53 +51,28 @@ UNUSED static inline uint32_t lanes_max(uint32_t a, uint32_t b)
 }
 #endif
 
-NOINLINE static void interleaved_generic_k1(
-    const int8_t *input, int8_t *output, const int8_t *weights, const int32_t *bias, const int32_t *multipliers,
-    const int8_t *shifts)
+NOINLINE static void interleaved_conv_c_1_k1(
+    uint8_t *arena, const int32_t *in, const int32_t *out, int32_t rows, const int8_t *weights, const int32_t *bias,
+    const int32_t *multipliers, const int8_t *shifts)
 {
-    for (int32_t y = 0; y < 8; y++) {
-        int32_t t = y * 8;
-        int32_t t27 = y * 256;
+    for (int32_t y = 0; y < rows; y++) {
+        int8_t *result = (int8_t *)arena + out[y];
         for (int32_t x = 0; x < 8; x++) {
-            int32_t t2 = input[t + x] + 3;
-            int32_t t28 = t27 + x * 32;
-            for (int32_t c_outer = 0; c_outer < 8; c_outer++) {
-                int32_t total = 0;
-                int32_t total2 = 0;
-                int32_t total3 = 0;
-                int32_t total4 = 0;
-                total += t2 * weights[c_outer * 4];
-                total2 += t2 * weights[c_outer * 4 + 1];
-                total3 += t2 * weights[c_outer * 4 + 2];
-                total4 += t2 * weights[c_outer * 4 + 3];
-                int64_t t3 = (int64_t)((total + bias[c_outer * 4]) * 2) * (int64_t)multipliers[c_outer * 4] + (int64_t)2147483648;
-                int32_t t4 = (int32_t)(t3 >> (int64_t)32);
-                int64_t t5 = (int64_t)((total2 + bias[c_outer * 4 + 1]) * 2) * (int64_t)multipliers[c_outer * 4 + 1];
-                int32_t t6 = (int32_t)((t5 + (int64_t)2147483648) >> (int64_t)32);
-                int64_t t7 = (int64_t)((total3 + bias[c_outer * 4 + 2]) * 2) * (int64_t)multipliers[c_outer * 4 + 2];
-                int32_t t8 = (int32_t)((t7 + (int64_t)2147483648) >> (int64_t)32);
-                int64_t t9 = (int64_t)((total4 + bias[c_outer * 4 + 3]) * 2) * (int64_t)multipliers[c_outer * 4 + 3];
-                int32_t t10 = (int32_t)((t9 + (int64_t)2147483648) >> (int64_t)32);
-                int32_t t11 = (((t4 + (t4 >> 31)) >> (0 - shifts[c_outer * 4] - 1)) + 1) >> 1;
-                int32_t t12 = t11 - 128;
-                int32_t t13 = t12 < -128 ? -128 : t12;
-                int32_t t14 = 127 < t13 ? 127 : t13;
-                int32_t t15 = ((t6 + (t6 >> 31)) >> (0 - shifts[c_outer * 4 + 1] - 1)) + 1;
-                int32_t t16 = (t15 >> 1) - 128;
-                int32_t t17 = t16 < -128 ? -128 : t16;
-                int32_t t18 = 127 < t17 ? 127 : t17;
-                int32_t t19 = ((t8 + (t8 >> 31)) >> (0 - shifts[c_outer * 4 + 2] - 1)) + 1;
-                int32_t t20 = (t19 >> 1) - 128;
-                int32_t t21 = t20 < -128 ? -128 : t20;
-                int32_t t22 = 127 < t21 ? 127 : t21;
-                int32_t t23 = ((t10 + (t10 >> 31)) >> (0 - shifts[c_outer * 4 + 3] - 1)) + 1;
-                int32_t t24 = (t23 >> 1) - 128;
-                int32_t t25 = t24 < -128 ? -128 : t24;
-                int32_t t26 = 127 < t25 ? 127 : t25;
-                output[t28 + c_outer * 4] = (int8_t)t14;
-                output[t28 + c_outer * 4 + 1] = (int8_t)t18;
-                output[t28 + c_outer * 4 + 2] = (int8_t)t22;
-                output[t28 + c_outer * 4 + 3] = (int8_t)t26;
+            const int8_t *taps = weights;
+            for (int32_t c = 0; c < 32; c++) {
+                int32_t sum0 = bias[c];
+                int32_t offset = in[y];
+                const int8_t *row = (const int8_t *)arena + offset;
+                const int8_t *values = row + x;
+                sum0 += values[0] * taps[0];
+                taps++;
+                sum0 = (int32_t)(((int64_t)sum0 * multipliers[c] + 1073741824) >> 31);
+                sum0 = (sum0 - (sum0 < 0)) >> (-1 - shifts[c]);
+                sum0 = (sum0 >> 1) + (sum0 & 1);
+                sum0 = sum0 < 0 ? 0 : sum0;
+                sum0 = sum0 < 255 ? sum0 : 255;
+                result[0] = (int8_t)(sum0 - 128);
+                result++;
             }
         }
     }
@@ -126,21 +101,25 @@ NOINLINE static void interleaved_pool_c_4_unrolled_k1(uint8_t *arena, const int3
 }
 
 /* Where each row of a tensor lies in the arena, and calls as their step, first row and number of rows. */
-static const int32_t interleaved_rows0[] = {0, 256, 512, 768, 1024, 1280, 1536, 1792};
-static const int32_t interleaved_rows1[] = {2048, 2176, 2304, 2432};
+static const int32_t interleaved_rows0[] = {336, 344, 352, 360, 368, 376, 384, 392};
+static const int32_t interleaved_rows1[] = {400, 656, 400, 656, 400, 656, 512, 768};
+static const int32_t interleaved_rows2[] = {0, 128, 256, 384};
+static const uint8_t interleaved_calls3[] = {
+    0, 0, 1, 0, 1, 1, 1, 0, 1, 0, 2, 1, 0, 3, 1, 1, 1, 1, 0, 4, 1, 0, 5, 1, 1, 2, 1, 0, 6, 1, 0, 7, 1, 1, 3, 1,
+};
 
 /* layer 0, CONV: conv0 */
-static void interleaved_step0(uint8_t *arena, int32_t first UNUSED, int32_t rows UNUSED)
+static void interleaved_step0(uint8_t *arena, int32_t first, int32_t rows)
 {
-    interleaved_generic_k1((int8_t *)(arena + 2048), (int8_t *)arena, interleaved_constant0,
-        interleaved_constant1, interleaved_constant2, interleaved_constant3);
+    interleaved_conv_c_1_k1(arena, interleaved_rows0 + first, interleaved_rows1 + first, rows,
+        interleaved_constant0, interleaved_constant1, interleaved_constant2, interleaved_constant3);
     BARRIER;
 }
 
 /* layer 1, MAX_POOL: max_pool1 */
 static void interleaved_step1(uint8_t *arena, int32_t first, int32_t rows)
 {
-    interleaved_pool_c_4_unrolled_k1(arena, interleaved_rows0 + first * 2, interleaved_rows1 + first, rows);
+    interleaved_pool_c_4_unrolled_k1(arena, interleaved_rows1 + first * 2, interleaved_rows2 + first, rows);
     BARRIER;
 }
 
@@ -148,20 +127,32 @@ void interleaved_init(void *arena UNUSED)
 {
 }
 
+/* These steps take turns, so that only a few rows of the tensors between them exist at once. */
+static void interleaved_steps0_to_1(uint8_t *arena)
+{
+    for (int32_t at = 0; at < 36; at += 3) {
+        int32_t first = interleaved_calls3[at + 1];
+        int32_t rows = interleaved_calls3[at + 2];
+        switch (interleaved_calls3[at]) {
+        case 0: interleaved_step0(arena, first, rows); break;
+        case 1: interleaved_step1(arena, first, rows); break;
+        }
+    }
+}
+
 void interleaved_run(void *arena)
 {
-    interleaved_step0(arena, 0, 1);
-    interleaved_step1(arena, 0, 4);
+    interleaved_steps0_to_1(arena);
 }
 
 int8_t *interleaved_input0(void *arena)
 {
-    return (int8_t *)((uint8_t *)arena + 2048);
+    return (int8_t *)((uint8_t *)arena + 336);
 }
 
 int8_t *interleaved_output0(void *arena)
 {
-    return (int8_t *)((uint8_t *)arena + 2048);
+    return (int8_t *)(uint8_t *)arena;
 }
 
 /* What follows in this translation unit finds things as they were. */

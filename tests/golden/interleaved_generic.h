@@ -14,7 +14,7 @@ extern "C" {
 #endif
 
 /* The caller owns the arena: static uint8_t arena[INTERLEAVED_ARENA_SIZE] INTERLEAVED_ARENA_ATTRIBUTES; */
-#define INTERLEAVED_ARENA_SIZE 2560
+#define INTERLEAVED_ARENA_SIZE 1024
 #define INTERLEAVED_ARENA_ALIGNMENT 16
 #define INTERLEAVED_ARENA_ATTRIBUTES __attribute__((aligned(16)))
 
@@ -22,7 +22,7 @@ extern "C" {
 #define INTERLEAVED_STATE_SIZE 0
 
 /* A run takes no more stack than this on a Cortex-M, interrupts aside. */
-#define INTERLEAVED_STACK_SIZE 650
+#define INTERLEAVED_STACK_SIZE 394
 
 #define INTERLEAVED_INPUT_COUNT 1
 #define INTERLEAVED_OUTPUT_COUNT 1

@@ -4,9 +4,6 @@
 #if __SIZEOF_INT__ < 4 || __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "pointwise needs GCC or Clang, a 32-bit int and little-endian memory: no -mint8, -mshort or -mbig-endian."
 #endif
-#if !(defined(__thumb__))
-#error "pointwise was compiled for cortex-m0plus. Build it for that core with -mthumb, or compile it again with another --cpu."
-#endif
 
 #include <math.h>
 #include <stdint.h>
@@ -20,243 +17,43 @@
 #undef UNUSED
 #pragma push_macro("PADDING_ROW")
 #undef PADDING_ROW
-#pragma push_macro("NAKED")
-#undef NAKED
 #define NOINLINE __attribute__((noinline))
 #define BARRIER __asm__ volatile("" ::: "memory") /* the next step may see these bytes as another type */
 #define UNUSED __attribute__((unused))
 #define PADDING_ROW (-1)
 
-/* An assembly function has no frame for a compiler's probes, counters or canaries. */
-#if __has_attribute(no_stack_protector)
-#define TVMICRO_NO_CANARY no_stack_protector
-#elif __SSP_ALL__
-#error "This compiler cannot keep -fstack-protector-all out of assembly. Use -fstack-protector-strong for this file."
-#else
-#define TVMICRO_NO_CANARY
-#endif
-#ifdef __clang__
-#define TVMICRO_NO_TRACING no_sanitize("coverage")
-#elif __has_attribute(no_sanitize_coverage)
-#define TVMICRO_NO_TRACING no_sanitize_coverage
-#else
-#define TVMICRO_NO_TRACING
-#endif
-#define NAKED __attribute__((naked, noinline, no_instrument_function, no_profile_instrument_function, \
-    TVMICRO_NO_CANARY, TVMICRO_NO_TRACING))
+extern const int8_t pointwise_constant0[32] __attribute__((aligned(4)));
+extern const int32_t pointwise_constant1[4] __attribute__((aligned(4)));
+extern const int32_t pointwise_constant2[4] __attribute__((aligned(4)));
+extern const int8_t pointwise_constant3[4] __attribute__((aligned(4)));
 
-extern const uint32_t pointwise_constant0[47] __attribute__((aligned(4)));
-
-/* One row of the output. `in` is the top left tap of its first window. */
-NAKED static void pointwise_conv_thumb_channels_4x8_k1_row(
-    const int8_t *in UNUSED, int8_t *out UNUSED, const uint32_t *table UNUSED)
+NOINLINE static void pointwise_conv_c_1_k1(
+    uint8_t *arena, const int32_t *in, const int32_t *out, int32_t rows, const int8_t *weights, const int32_t *bias,
+    const int32_t *multipliers, const int8_t *shifts)
 {
-    __asm__(
-        "  .syntax unified\n"
-        "  push {r4, r5, r6, r7, lr}\n"
-        "  mov r4, r8\n"
-        "  push {r4}\n"
-        "  sub sp, #12\n"
-        "  movs r3, #16\n"
-        "  add r3, r1\n"
-        "  str r3, [sp, #4]\n"
-        "1:\n"
-        "  str r1, [sp, #8]\n"
-        "  ldm r2!, {r1, r3, r4}\n"
-        "  mov r8, r1\n"
-        "  mov r12, r3\n"
-        "  mov lr, r4\n"
-        "  movs r1, #0\n"
-        "  ldrsb r1, [r0, r1]\n"
-        "  ldm r2!, {r3, r4, r5, r6, r7}\n"
-        "  muls r3, r1, r3\n"
-        "  add r8, r3\n"
-        "  muls r4, r1, r4\n"
-        "  add r12, r4\n"
-        "  muls r5, r1, r5\n"
-        "  add lr, r5\n"
-        "  movs r1, #1\n"
-        "  ldrsb r1, [r0, r1]\n"
-        "  muls r6, r1, r6\n"
-        "  add r8, r6\n"
-        "  muls r7, r1, r7\n"
-        "  add r12, r7\n"
-        "  ldm r2!, {r3, r4, r5, r6, r7}\n"
-        "  muls r3, r1, r3\n"
-        "  add lr, r3\n"
-        "  movs r1, #2\n"
-        "  ldrsb r1, [r0, r1]\n"
-        "  muls r4, r1, r4\n"
-        "  add r8, r4\n"
-        "  muls r5, r1, r5\n"
-        "  add r12, r5\n"
-        "  muls r6, r1, r6\n"
-        "  add lr, r6\n"
-        "  movs r1, #3\n"
-        "  ldrsb r1, [r0, r1]\n"
-        "  muls r7, r1, r7\n"
-        "  add r8, r7\n"
-        "  ldm r2!, {r3, r4, r5, r6, r7}\n"
-        "  muls r3, r1, r3\n"
-        "  add r12, r3\n"
-        "  muls r4, r1, r4\n"
-        "  add lr, r4\n"
-        "  movs r1, #4\n"
-        "  ldrsb r1, [r0, r1]\n"
-        "  muls r5, r1, r5\n"
-        "  add r8, r5\n"
-        "  muls r6, r1, r6\n"
-        "  add r12, r6\n"
-        "  muls r7, r1, r7\n"
-        "  add lr, r7\n"
-        "  movs r1, #5\n"
-        "  ldrsb r1, [r0, r1]\n"
-        "  ldm r2!, {r3, r4, r5, r6, r7}\n"
-        "  muls r3, r1, r3\n"
-        "  add r8, r3\n"
-        "  muls r4, r1, r4\n"
-        "  add r12, r4\n"
-        "  muls r5, r1, r5\n"
-        "  add lr, r5\n"
-        "  movs r1, #6\n"
-        "  ldrsb r1, [r0, r1]\n"
-        "  muls r6, r1, r6\n"
-        "  add r8, r6\n"
-        "  muls r7, r1, r7\n"
-        "  add r12, r7\n"
-        "  ldm r2!, {r3, r4, r5, r6}\n"
-        "  muls r3, r1, r3\n"
-        "  add lr, r3\n"
-        "  movs r1, #7\n"
-        "  ldrsb r1, [r0, r1]\n"
-        "  muls r4, r1, r4\n"
-        "  add r8, r4\n"
-        "  muls r5, r1, r5\n"
-        "  add r12, r5\n"
-        "  muls r6, r1, r6\n"
-        "  add lr, r6\n"
-        "  ldr r1, [sp, #8]\n"
-        "  mov r4, r8\n"
-        "  lsrs r3, r4, #18\n"
-        "  lsls r4, r4, #14\n"
-        "  lsrs r4, r4, #14\n"
-        "  ldr r6, [r2, #0]\n"
-        "  subs r4, r4, r6\n"
-        "  bmi 2f\n"
-        "  ldr r6, [r2, #4]\n"
-        "  cmp r4, r6\n"
-        "  bls 3f\n"
-        "  movs r4, r6\n"
-        "3:\n"
-        "  ldr r5, [r2, #12]\n"
-        "  muls r5, r4, r5\n"
-        "  lsrs r5, r5, #15\n"
-        "  ldr r6, [r2, #16]\n"
-        "  muls r6, r4, r6\n"
-        "  adds r5, r5, r6\n"
-        "  ldr r6, [r2, #8]\n"
-        "  adds r5, r5, r6\n"
-        "  lsrs r4, r5, #24\n"
-        "  b 5f\n"
-        "2:\n"
-        "  movs r4, #128\n"
-        "5:\n"
-        "  strb r4, [r1, #0]\n"
-        "  mov r4, r12\n"
-        "  lsls r5, r3, #4\n"
-        "  subs r4, r4, r5\n"
-        "  lsls r5, r4, #10\n"
-        "  lsrs r5, r5, #28\n"
-        "  lsls r6, r5, #14\n"
-        "  adds r3, r3, r6\n"
-        "  ldr r6, [r2, #20]\n"
-        "  subs r3, r3, r6\n"
-        "  bmi 6f\n"
-        "  ldr r6, [r2, #24]\n"
-        "  cmp r3, r6\n"
-        "  bls 7f\n"
-        "  movs r3, r6\n"
-        "7:\n"
-        "  ldr r5, [r2, #32]\n"
-        "  muls r5, r3, r5\n"
-        "  lsrs r5, r5, #15\n"
-        "  ldr r6, [r2, #36]\n"
-        "  muls r6, r3, r6\n"
-        "  adds r5, r5, r6\n"
-        "  ldr r6, [r2, #28]\n"
-        "  adds r5, r5, r6\n"
-        "  lsrs r3, r5, #24\n"
-        "  b 9f\n"
-        "6:\n"
-        "  movs r3, #128\n"
-        "9:\n"
-        "  strb r3, [r1, #1]\n"
-        "  lsls r4, r4, #14\n"
-        "  lsrs r4, r4, #14\n"
-        "  ldr r6, [r2, #40]\n"
-        "  subs r4, r4, r6\n"
-        "  bmi 10f\n"
-        "  ldr r6, [r2, #44]\n"
-        "  cmp r4, r6\n"
-        "  bls 11f\n"
-        "  movs r4, r6\n"
-        "11:\n"
-        "  ldr r5, [r2, #52]\n"
-        "  muls r5, r4, r5\n"
-        "  lsrs r5, r5, #15\n"
-        "  ldr r6, [r2, #56]\n"
-        "  muls r6, r4, r6\n"
-        "  adds r5, r5, r6\n"
-        "  ldr r6, [r2, #48]\n"
-        "  adds r5, r5, r6\n"
-        "  lsrs r4, r5, #24\n"
-        "  b 13f\n"
-        "10:\n"
-        "  movs r4, #128\n"
-        "13:\n"
-        "  strb r4, [r1, #2]\n"
-        "  mov r4, lr\n"
-        "  ldr r6, [r2, #60]\n"
-        "  subs r4, r4, r6\n"
-        "  bmi 14f\n"
-        "  ldr r6, [r2, #64]\n"
-        "  cmp r4, r6\n"
-        "  bls 15f\n"
-        "  movs r4, r6\n"
-        "15:\n"
-        "  ldr r5, [r2, #72]\n"
-        "  muls r5, r4, r5\n"
-        "  lsrs r5, r5, #15\n"
-        "  ldr r6, [r2, #76]\n"
-        "  muls r6, r4, r6\n"
-        "  adds r5, r5, r6\n"
-        "  ldr r6, [r2, #68]\n"
-        "  adds r5, r5, r6\n"
-        "  lsrs r4, r5, #24\n"
-        "  b 17f\n"
-        "14:\n"
-        "  movs r4, #128\n"
-        "17:\n"
-        "  strb r4, [r1, #3]\n"
-        "  adds r0, #8\n"
-        "  subs r2, #108\n"
-        "  adds r1, #4\n"
-        "  ldr r3, [sp, #4]\n"
-        "  cmp r1, r3\n"
-        "  beq 18f\n"
-        "  b 1b\n"
-        "18:\n"
-        "  add sp, #12\n"
-        "  pop {r4}\n"
-        "  mov r8, r4\n"
-        "  pop {r4, r5, r6, r7, pc}\n");
-}
-
-NOINLINE static void pointwise_conv_thumb_channels_4x8_k1(
-    uint8_t *arena, const int32_t *in, const int32_t *out, int32_t rows, const uint32_t *table)
-{
-    for (int32_t y = 0; y < rows; y++, in++) {
-        pointwise_conv_thumb_channels_4x8_k1_row((const int8_t *)arena + *in, (int8_t *)arena + out[y], table);
+    for (int32_t y = 0; y < rows; y++) {
+        int8_t *result = (int8_t *)arena + out[y];
+        for (int32_t x = 0; x < 4; x++) {
+            const int8_t *taps = weights;
+            for (int32_t c = 0; c < 4; c++) {
+                int32_t sum0 = bias[c];
+                int32_t offset = in[y];
+                const int8_t *row = (const int8_t *)arena + offset;
+                for (int32_t i = 0; i < 8; i++) {
+                    const int8_t *values = row + (x * 8 + i);
+                    const int8_t *factors = taps + i;
+                    sum0 += values[0] * factors[0];
+                }
+                taps += 8;
+                sum0 = (int32_t)(((int64_t)sum0 * multipliers[c] + 1073741824) >> 31);
+                sum0 = (sum0 - (sum0 < 0)) >> (-1 - shifts[c]);
+                sum0 = (sum0 >> 1) + (sum0 & 1);
+                sum0 = sum0 < 0 ? 0 : sum0;
+                sum0 = sum0 < 255 ? sum0 : 255;
+                result[0] = (int8_t)(sum0 - 128);
+                result++;
+            }
+        }
     }
 }
 
@@ -267,8 +64,8 @@ static const int32_t pointwise_rows1[] = {64, 80};
 /* layer 0, CONV: conv0 */
 static void pointwise_step0(uint8_t *arena, int32_t first, int32_t rows)
 {
-    pointwise_conv_thumb_channels_4x8_k1(arena, pointwise_rows0 + first, pointwise_rows1 + first, rows,
-        pointwise_constant0);
+    pointwise_conv_c_1_k1(arena, pointwise_rows0 + first, pointwise_rows1 + first, rows, pointwise_constant0,
+        pointwise_constant1, pointwise_constant2, pointwise_constant3);
     BARRIER;
 }
 
@@ -296,4 +93,3 @@ int8_t *pointwise_output0(void *arena)
 #pragma pop_macro("BARRIER")
 #pragma pop_macro("UNUSED")
 #pragma pop_macro("PADDING_ROW")
-#pragma pop_macro("NAKED")

@@ -35,6 +35,8 @@ class Core:
     between: Mapping[Neighbours, float] = field(default_factory=dict)  # further cycles where one follows the other
     forwarding: Mapping[Neighbours, float] = field(default_factory=dict)  # latencies that depend on the consumer
     pairs: frozenset[Neighbours] = frozenset()  # which can start in one cycle
+    items: int = 1  # of a GPU: the work-items that it needs at once to be busy
+    lanes: int = 1  # the floats of a vector that one item works on at once
 
     @cached_property
     def timing(self) -> dict[Unit, Timing]:

@@ -17,6 +17,7 @@ from tvmicro.machine.pipeline import Pipeline
 from tvmicro.machine.target import Target
 
 _ALIGNMENT_LOSS = 32  # bytes of cache that a function wastes at its two ends
+_LAUNCH = 4000  # cycles, for a kernel on a GPU
 _COMPILED_ENTRY = 12  # cycles, and bytes, that a compiled function spends on saving and restoring registers
 _USUAL = 0.25  # a call in at least this share of a loop's trips keeps its function in the cache
 

@@ -40,6 +40,7 @@ def _computation(op: ops.Op, inputs: tuple[Tensor, ...], outputs: tuple[Tensor, 
 class Generic(Kernel):
     family = "generic"
     keeps_weights_apart = True
+    is_fallback = True
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
