@@ -20,7 +20,13 @@ import numpy as np
 import onnx
 from ai_edge_litert import schema_py_generated as schema
 
-from tests.frontends import tflite_arithmetic_cases, tflite_control_cases, tflite_layer_cases, tflite_movement_cases  # noqa: F401
+from tests.frontends import (  # noqa: F401
+    tflite_arithmetic_cases,
+    tflite_control_cases,
+    tflite_layer_cases,
+    tflite_movement_cases,
+    tflite_signal_cases,
+)
 from tests.frontends.host import run_compiled
 from tests.frontends.onnx import node_cases, test_control
 from tests.frontends.onnx.models import Net

@@ -165,7 +165,6 @@ def _lstm_input(position, index):
         (layers.lstm, lambda t, op: _set(op.builtinOptions, fusedActivationFunction=1), "other than tanh"),
         (layers.lstm, lambda t, op: _set(t[op.inputs[19]].quantization, scale=[0.003]), "power of two"),
         (layers.dense, lambda t, op: _set(op.builtinOptions, weightsFormat=1), "shuffled"),
-        (layers.dense, lambda t, op: _set(t[1], sparsity=schema.SparsityParametersT()), "sparse"),
         (layers.dense, lambda t, op: _set(t[-1].quantization, scale=[1e-20]), "the multiplier"),
         (layers.dense, lambda t, op: _set(t[0], quantization=None), r"no dense from \(int8, "),
         (layers.dense, lambda t, op: _set(t[0], type=schema.TensorType.STRING), "type string"),
@@ -197,3 +196,20 @@ def test_a_registered_operator_gets_its_options_and_the_files_types(declared, lo
     x = m.input([3], "uint8", 0.5)
     content = m.finish(m.op("Halve", [x], m.like(x, declared), customOptions=list(flexbuffers.Dumps({"by": 2}))))
     assert Interpreter(load(content)).run(np.uint8([2, 100, 250]))[0].tolist() == [1, 50, 125]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda sparsity: sparsity.dimMetadata[1].arrayIndices.values.fill(16),
+        lambda sparsity: sparsity.dimMetadata[1].arraySegments.values.fill(0),
+        lambda sparsity: _set(sparsity.dimMetadata[0], denseSize=2**30),
+        lambda sparsity: _set(sparsity, traversalOrder=[0, 0]),
+    ],
+)
+def test_damaged_sparse_weights_are_named(damage, load):
+    m = Draft("FULLY_CONNECTED", "float32", 0)
+    output = layers.sparse(m)
+    damage(m.subgraph.tensors[1].sparsity)
+    with pytest.raises(ModelError, match="sparse weights are damaged"):
+        load(m.finish(output))

@@ -5,6 +5,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.frontends import (  # noqa: F401
+    tflite_arithmetic_cases,
+    tflite_control_cases,
+    tflite_layer_cases,
+    tflite_movement_cases,
+    tflite_signal_cases,
+)
 from tests.frontends.host import run_compiled, side_by_side
 from tests.frontends.tflite_cases import CASES, assert_runs_agree
 from tests.frontends.tflite_writer import Writer, run_tflm

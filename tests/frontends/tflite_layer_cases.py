@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.schema_py_generated import TensorType
 
 from tests.frontends.tflite_cases import NUMBERS, case
@@ -139,7 +140,7 @@ def pool(m):
     return m.emit([data], result, "Pool2D", filterHeight=size[0], filterWidth=size[1], **options)
 
 
-@case("RESIZE_BILINEAR", "float32 int8")
+@case("RESIZE_BILINEAR", "float32 int8", litert="int16")
 @case("RESIZE_NEAREST_NEIGHBOR", NUMBERS)
 def resize(m):
     data, size = m.source(m.shape(4, 4)), m.between(1, 13, 2)
@@ -224,3 +225,51 @@ def streaming(m):
     m.begin_subgraph()
     m.op("ASSIGN_VARIABLE", [handle(), m.constant(m.values(past.shape), data.scale, data.zero_point)], [])
     return joined
+
+
+@case("CONV_3D", litert="float32")
+def convolution_3d(m):
+    (size, lengths, counts, options), (taps, stride, dilation) = window(m), m.between(1, 3, 3)
+    reach = (taps - 1) * dilation * (options["padding"] == VALID)
+    planes, (batch, depth, channels) = m.between(1, 5) + reach, m.between(1, 3, 3)
+    data = m.source([batch, planes, *lengths, depth])
+    kernel = weights(m, [taps, *size, depth, channels], taps * size.prod() * depth)
+    result = m.result([batch, -(-(planes - reach) // stride), *counts, channels])
+    inputs = [data, kernel, bias(m, data, kernel, channels) if m.flip() else None]
+    return m.emit(inputs, result, "Conv3D", strideD=stride, dilationDFactor=dilation, **options)
+
+
+def sparse_weights(m, shape, block):
+    """Rows of blocks, most of which are left out."""
+    is_kept = m.random.random((shape[0] // block[0], shape[1] // block[1])) < 0.3
+    is_kept[0, -1] = True
+    values = np.maximum(m.values((is_kept.sum(), *block)), -127)
+    name, dtype = m.pick(("Uint8Vector", np.uint8), ("Uint16Vector", np.uint16), ("Int32Vector", np.int32))
+
+    def vector(numbers):
+        (table := getattr(schema, f"{name}T")()).values = dtype(numbers)
+        return table
+
+    sparsity, blocked = schema.SparsityParametersT(), [axis for axis in (0, 1) if block[axis] > 1]
+    sparsity.traversalOrder, sparsity.blockMap = list(range(2 + len(blocked))), blocked
+    sparsity.dimMetadata = [schema.DimensionMetadataT() for _ in sparsity.traversalOrder]
+    for level, length in zip(sparsity.dimMetadata, [len(is_kept), 0, *(block[axis] for axis in blocked)], strict=True):
+        level.denseSize = length
+    columns = sparsity.dimMetadata[1]
+    columns.format = schema.DimensionType.SPARSE_CSR
+    columns.arraySegmentsType = columns.arrayIndicesType = getattr(schema.SparseIndexVector, name)
+    columns.arraySegments, columns.arrayIndices = vector([0, *is_kept.sum(1).cumsum()]), vector(is_kept.nonzero()[1])
+    return m.constant(values, 0.002 if m.is_quantized else None, shape=shape, sparsity=sparsity)
+
+
+@case("DENSIFY", litert="float32 int8")
+def densified(m):
+    kernel = sparse_weights(m, (12, 16), m.pick((1, 1), (1, 4), (2, 1), (4, 4)))
+    dense = m.emit([kernel], m.like(kernel))
+    return m.op("MAXIMUM", [m.source([12, 16], (kernel.scale, 0)), dense], m.like(kernel))
+
+
+@case("FULLY_CONNECTED", litert="float32")
+def sparse(m):
+    inputs = [m.source([2, 16]), sparse_weights(m, (12, 16), m.pick((1, 1), (1, 4))), m.constant(m.values([12]))]
+    return m.emit(inputs, m.result([2, 12]), "FullyConnected")

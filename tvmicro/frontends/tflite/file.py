@@ -14,6 +14,7 @@ import tflite
 from flatbuffers.number_types import Int32Flags
 
 from tvmicro.errors import ModelError
+from tvmicro.frontends.tflite.sparse import Level, Sparsity
 from tvmicro.graph import Array, Quantization, limits
 
 _BUILTIN_CODE_SLOT = 10
@@ -25,6 +26,7 @@ def _names(enumeration: type) -> dict[int, str]:
 
 
 _OPERATORS, _OPTIONS, _TYPES = map(_names, (tflite.BuiltinOperator, tflite.BuiltinOptions, tflite.TensorType))
+_INDEX_VECTORS = _names(tflite.SparseIndexVector)
 DTYPES = {
     **{
         name: np.dtype(name)
@@ -46,7 +48,8 @@ class FileTensor:
     quantization: Quantization | None
     content: Array  # bytes; none unless it is a constant
     is_variable: bool
-    encoding: str | None  # what makes it more than a dense array with scales
+    encoding: str | None  # what makes it more than an array with scales
+    sparsity: Sparsity | None = None
     is_complex: bool = False  # then the shape has a last axis of two more
 
 
@@ -145,9 +148,29 @@ class _Parser:
             type=_type_of(table),
             quantization=parameters and self.quantization(parameters, len(shape)),
             content=self.buffer(self.model.Buffers(table.Buffer())) if table.Buffer() else _vector(0),
+            sparsity=table.Sparsity() and self.sparsity(table.Sparsity()),
             is_variable=table.IsVariable(),
-            encoding="sparse" if table.Sparsity() else "quantised in blocks" if is_blockwise else None,
+            encoding="quantised in blocks" if is_blockwise else None,
         )
+
+    def sparsity(self, table: Any) -> Sparsity:
+        def indices(kind: int, union: Any) -> Array:
+            if kind == tflite.SparseIndexVector.NONE or kind not in _INDEX_VECTORS or union is None:
+                raise ValueError
+            vector = getattr(tflite, _INDEX_VECTORS[kind])()
+            vector.Init(union.Bytes, union.Pos)
+            self.charge((values := _vector(vector.ValuesAsNumpy())).nbytes)
+            return values.astype(np.int64)
+
+        def level(entry: Any) -> Level:
+            if entry.Format() == tflite.DimensionType.DENSE:
+                return Level(entry.DenseSize())
+            segments = indices(entry.ArraySegmentsType(), entry.ArraySegments())
+            return Level(entry.DenseSize(), segments, indices(entry.ArrayIndicesType(), entry.ArrayIndices()))
+
+        limits.require_within(table.DimMetadataLength(), 2 * limits.RANK, "the number of levels of a sparse tensor")
+        levels = tuple(level(table.DimMetadata(index)) for index in range(table.DimMetadataLength()))
+        return Sparsity(self.numbers(table.TraversalOrderAsNumpy()), self.numbers(table.BlockMapAsNumpy()), levels)
 
     def buffer(self, table: Any) -> Array:
         if table.Offset() > 1:  # the data follows the flatbuffer

@@ -9,7 +9,7 @@ from tflite import Padding, TensorType
 from tvmicro.frontends.assembler import Refusal
 from tvmicro.frontends.tflite.call import OperatorCall, converts
 from tvmicro.graph import Tensor, constant, limits, ops
-from tvmicro.graph.shapes import pad_same, require
+from tvmicro.graph.shapes import check_window, pad_same, require
 
 _HYBRID = "int8 weights with float32 data are dequantised"
 
@@ -71,6 +71,36 @@ def _conv(call: OperatorCall) -> Tensor:
         weights = call.graph.relabel(call.graph.transpose(weights, (3, 1, 2, 0)), quantization)
         return call.emit(ops.Depthwise(window, call.activation), [data, weights, bias])
     return call.emit(ops.Conv(window, call.activation, groups), [data, weights, bias])
+
+
+@converts("CONV_3D", "conv", "runs as a 2-D convolution, of a copy of the input for each tap in depth")
+def _conv3d(call: OperatorCall) -> Tensor:
+    graph, data, options = call.graph, call.input(0), call.options
+    weights = weights_for(call, 1, data)
+    fits = len(data.shape) == len(weights.shape) == 5 and data.shape[4] == weights.shape[3] and weights.size
+    require(fits, f"its data and weights have the shapes {data.shape} and {weights.shape}")
+    taps, height, width, _, channels = weights.shape
+    deep = ops.Window((taps, 1), (options["StrideD"], 1), (options["DilationDFactor"], 1))
+    check_window(deep)
+    deep = pad_same(deep, (data.shape[1], 1)) if options["Padding"] == Padding.SAME else deep
+    count = deep.output_length(0, data.shape[1])
+    require(count > 0, f"its window is deeper than its input, {data.shape}")
+    if deep.before[0] or deep.after[0]:
+        data = graph.emit(ops.Pad((0, deep.before[0], 0, 0, 0), (0, deep.after[0], 0, 0, 0), data.zero_point), [data])
+    planes = (range(tap * deep.dilation[0], data.shape[1], deep.stride[0])[:count] for tap in range(taps))
+    stacked = graph.concat([graph.slice(data, {1: kept}) for kept in planes], 4)
+    images = graph.reshape(stacked, (-1, *stacked.shape[2:]))
+    filters = graph.reshape(graph.transpose(weights, (4, 1, 2, 0, 3)), (channels, height, width, -1))
+    if weights.quantization and weights.quantization.axis == 4:
+        filters = graph.relabel(filters, replace(weights.quantization, axis=0))
+    op = ops.Conv(_window(call, (height, width), images.shape[1:3]), call.activation)
+    result = call.emit(op, [images, filters, bias_for(call, 2, data, channels)])
+    return graph.reshape(result, (data.shape[0], count, *result.shape[1:]))
+
+
+@converts("DENSIFY", remark="sparse weights are stored dense")
+def _densify(call: OperatorCall) -> Tensor:
+    return call.constant(0)
 
 
 @converts("DEPTHWISE_CONV_2D", "depthwise", _HYBRID)

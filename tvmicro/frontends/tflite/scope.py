@@ -99,7 +99,7 @@ class Scope:
         if entry.is_variable:
             return self.variables.read(self.variable_key(index), tensors.signed(self.declared(index)))
         if index not in self.values:
-            if entry.content.size or 0 in entry.shape:
+            if entry.content.size or entry.sparsity or 0 in entry.shape:
                 self.values[index] = tensors.read_constant(entry, self.assembler)
             else:
                 # After a refusal the file's word stands in, so that the layers behind it are judged too.

@@ -28,15 +28,23 @@ def declare(entry: FileTensor) -> Tensor:
 
 def read_constant(entry: FileTensor, assembler: Assembler) -> Tensor:
     tensor, content = declare(entry), entry.content
-    needed = (tensor.size + 1) // 2 if entry.type == "int4" else tensor.nbytes
+    places = None
+    if entry.sparsity:
+        assembler.charge(tensor.nbytes + 16 * tensor.size)
+        places = entry.sparsity.places(tensor.shape)
+    count = tensor.size if places is None else len(places)
+    needed = (count + 1) // 2 if entry.type == "int4" else count * tensor.dtype.itemsize
     require(content.size >= needed, f"{entry.name!r} needs {needed:,} bytes of data and has {content.size:,}")
     assembler.charge(tensor.nbytes if tensor.dtype.itemsize == 1 else 0)
     data: Array = content[:needed].view(tensor.dtype)
     if entry.type == "int4":
-        data = (np.stack([data << 4, data], axis=1) >> 4).ravel()[: tensor.size]
+        data = (np.stack([data << 4, data], axis=1) >> 4).ravel()[:count]
     elif entry.type == "bool":
         data = content[:needed] != 0
-    elif is_legacy(tensor):
+    if places is not None:
+        stored, data = data, np.zeros(tensor.size, data.dtype)
+        data[places] = stored
+    if is_legacy(tensor):
         tensor, data = signed(tensor), (data ^ 0x80).view(np.int8)
     return replace(tensor, data=data.reshape(tensor.shape))
 

@@ -141,7 +141,7 @@ class SuppressQueued(Op):
         return [_INDEX, (inputs[1].dtype, None), _INDEX]
 
     def check(self, node: Node) -> None:
-        is_sound = math.isfinite(self.overlap) and not math.isnan(self.least) and 0 <= self.decay < math.inf
+        is_sound = math.isfinite(self.overlap) and not math.isnan(self.least) and 0 <= self.decay < 1e38
         require(is_sound, "a threshold or the decay is out of range")
 
     def reference(self, node: Node, boxes: Array, scores: Array) -> tuple[Array, ...]:

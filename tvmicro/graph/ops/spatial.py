@@ -94,7 +94,7 @@ class Resize(Op):
 
     coordinates: Literal["asymmetric", "align_corners", "half_pixel"] = "half_pixel"
 
-    types = alike("resize", 2, "float32", "q8", "int8")
+    types = alike("resize", 2, *NUMBERS, "int8")
 
     def shapes(self, inputs: Sequence[Shape], wanted: Shape | None) -> list[Shape]:
         (data,) = inputs
@@ -145,12 +145,15 @@ class Resize(Op):
             return [(lower, weights[0]), (te.minimum(lower + 1, length - 1), weights[1])]
 
         def element(n: Expr, y: te.Axis, x: te.Axis, c: Expr) -> Expr:
+            sized = fixed.wide if data.dtype == np.int16 else widen
             a, b, *rest = (
-                widen(data[n, row, column, c]) * (row_weight * column_weight)
+                sized(data[n, row, column, c]) * (row_weight * column_weight)
                 for row, row_weight in neighbours(y, data.shape[1])
                 for column, column_weight in neighbours(x, data.shape[2])
             )
             total = sum(rest, a + b)
+            if data.dtype == np.int16:
+                return ((total + (total >> 63) + (1 << 2 * _FRACTION_BITS - 1)) >> 2 * _FRACTION_BITS).astype("int16")
             return total if is_float else fixed.round_shift(total, 2 * _FRACTION_BITS).astype(data.dtype)
 
         return te.compute(shape, element, "output")
