@@ -14,13 +14,15 @@ from tests.kernels.harness import check_steps, step_for
 from tests.kernels.test_sweep import random_steps
 from tvmicro import boards, kernels
 from tvmicro.codegen.bench import Bench
+from tvmicro.codegen.estimator import Estimator
 from tvmicro.files import write_files
 from tvmicro.graph import Node, Quantization, Tensor, constant, ops
 from tvmicro.kernels.fixed_point import Addition
-from tvmicro.kernels.helium.add import HeliumAdd
+from tvmicro.kernels.helium.binary import HeliumAdd
 from tvmicro.kernels.helium.convolution import HeliumConv
 from tvmicro.kernels.helium.dense import HeliumDense
 from tvmicro.kernels.helium.pool import HeliumPool
+from tvmicro.machine.isa.arm import R
 from tvmicro.targets import Feature, find_target
 
 M55 = find_target("cortex-m55")
@@ -122,13 +124,21 @@ def test_a_window_too_tall_for_an_offset_is_left_to_other_families():
     assert {kernel.needs is Feature.HELIUM for kernel in kernels.candidates(node, M55)} == {False}
 
 
-def test_loads_alternate_with_multiplies():
-    node = layer(np.random.default_rng(5), (4, 4, 128), 8, (1, 1))
-    text = HeliumConv("direct", 0, 3).generate(node, M55).source
-    first_sum = text[text.index("vmladav") : text.index("stm sp")]
-    order = "".join("L" if word == "vldr" else "M" for word in re.findall("vldr|vmladav", first_sum))
-    assert order.count("M") == 64
-    assert "LL" not in order
+def test_the_epilogue_hides_between_the_products():
+    node = layer(np.random.default_rng(5), (4, 16, 16), 64, (3, 3))
+    products = node.op.macs(node) / 16
+    assert 2 * products < HeliumConv("strips", 0, 0).cost(node, M55).cycles < 2.2 * products
+
+
+def test_a_reserved_register_is_left_alone_and_a_helium_kernel_remains():
+    target, rng = replace(M55, reserved=R[9].bits), np.random.default_rng(7)
+    estimator, steps = Estimator(target), []
+    for node in (step.node for family in FAMILIES for step in random_steps(family, M55, rng, 3)):
+        choices = [k for k in estimator.kernels(node) if k.needs is Feature.HELIUM and estimator.cost(node, k)]
+        assert choices, node
+        steps.append(step_for(node, choices[0], target))
+        assert not re.search(r"\br9\b", choices[0].generate(node, target).source)
+    check(steps, rng)
 
 
 @pytest.mark.skipif(not shutil.which("clang"), reason="needs clang")

@@ -7,12 +7,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.kernels import cases
+from tests.kernels import cases, other_cases
 from tests.kernels.harness import check_steps, step_for
 from tvmicro import boards, kernels
 from tvmicro.graph import Layout, ops
 from tvmicro.targets import Feature
 
+MAKERS = cases.MAKERS + other_cases.MAKERS
 LAYOUTS = [Layout(planar, wide) for planar in (False, True) for wide in (False, True)]
 # The least core that has the instructions: it lacks the others, and qemu_m0 refuses unaligned access.
 BOARDS = {
@@ -33,10 +34,10 @@ FAMILIES = [
 
 
 def random_steps(family, target, rng, count):
-    makers, steps = dict.fromkeys(cases.MAKERS, 0), []
+    makers, steps = dict.fromkeys(MAKERS, 0), []
     for _ in range(20_000):
         # Makers that never suit the family are given up on.
-        maker = cases.pick(rng, [maker for maker, misses in makers.items() if misses < 300] or cases.MAKERS)
+        maker = cases.pick(rng, [maker for maker, misses in makers.items() if misses < 300] or MAKERS)
         node = maker(rng, cases.pick(rng, [np.int8, np.float32]))
         is_allowed = family.fuses_residual or getattr(node.op, "residual", None) is None
         if not (choices := list(family.candidates(node, target)) if is_allowed else []):

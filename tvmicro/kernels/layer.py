@@ -43,9 +43,13 @@ class QuantizedLayer:
     scaling: Requantization
 
     @staticmethod
-    def of(node: Node) -> "QuantizedLayer | None":
-        """For a convolution or depthwise node of int8 operands and constant weights. It is worked out once."""
-        return _analyse(node) if isinstance(node.op, ops.Conv | ops.Depthwise) and has_int8_operands(node) else None
+    def of(node: Node, wide: bool = False) -> "QuantizedLayer | None":
+        """For a convolution or depthwise node of int8 operands and constant weights. It is worked out once.
+
+        With `wide`, the data and the result may be int16. What is proven about accumulators holds for int8 data.
+        """
+        is_layer = isinstance(node.op, ops.Conv | ops.Depthwise)
+        return _analyse(node) if is_layer and has_int8_operands(node, wide) else None
 
     @property
     def channels(self) -> int:

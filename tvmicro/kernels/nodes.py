@@ -47,11 +47,15 @@ def is_all_int8(node: Node) -> bool:
     return all(tensor.dtype == np.int8 and not tensor.is_constant for tensor in (*node.inputs, *node.outputs))
 
 
-def has_int8_operands(node: Node) -> bool:
-    """Whether a convolution or depthwise node has int8 data, and constant int8 weights with one zero point."""
+def has_int8_operands(node: Node, wide: bool = False) -> bool:
+    """Whether a convolution or depthwise node has int8 data, and constant int8 weights with one zero point.
+
+    With `wide`, the data and the result may be int16.
+    """
     data, weights, bias = node.inputs[:3]
     return (
-        data.dtype == weights.dtype == node.output.dtype == np.int8
+        weights.dtype == np.int8
+        and all(tensor.dtype == np.int8 or (wide and tensor.dtype == np.int16) for tensor in (data, node.output))
         and not data.is_constant
         and weights.is_constant
         and bias.is_constant

@@ -15,6 +15,7 @@ from tvmicro.kernels.fixed_point import Requantization
 
 _NUDGES = (0, 1, -1, 2, -2, 3, -3)
 _MAX_SHIFT = 12
+_MIN_LEFT, _MAX_LEFT = 7, 11  # between which both the offset and the factor are usually fine enough
 _MAX_NUDGE = 2**20
 _WORD = 2**32
 _UNBOUNDED = 2**61
@@ -111,6 +112,45 @@ def fit_single_product(scaling: Requantization, least: Array, most: Array) -> Fi
             return None
         nudges.append(nudge)
     return Fit(factors, np.array(nudges), -((np.array(nudges) * factors - starts) // _WORD), shift)
+
+
+class ScaledFit(NamedTuple):
+    """output = clip(((((sum << left) + offset) × factor >> 31) + 2^(shift - 1)) >> shift, low, high), by channel."""
+
+    left: int
+    offsets: Array
+    factors: Array
+    shift: int
+
+
+def fit_scaled_sum(scaling: Requantization, least: Array, most: Array) -> ScaledFit | None:
+    """As `fit_single_product`, where nothing can be added after the product. The left shift makes the offset finer."""
+    right = -scaling.shifts
+    if (
+        scaling.low < scaling.zero_point
+        or scaling.low == scaling.high
+        or right.min() < 0
+        or not scaling.multipliers.all()
+    ):
+        return None
+    zero = np.round(np.ldexp(scaling.zero_point / scaling.multipliers, 31 + right))
+    left = min(30 - int(np.log2(np.maximum(-least - zero, most + zero).max() + 2)), _MAX_LEFT)
+    if left < _MIN_LEFT:
+        return None
+    shift, thresholds = min(left + int(right.min()), 16), scaling.thresholds()
+    steps = (2 * np.arange(scaling.low + 1, scaling.high + 1)[:, None] - 1) << (30 + shift)
+    first_at, last_below = (np.clip(points, least, most) << left for points in (thresholds, thresholds - 1))
+    nearest = np.round(np.ldexp(scaling.multipliers, shift - left - right)).astype(np.int64)
+    fit, unmet = ScaledFit(left, zero.astype(np.int64) << left, nearest.copy(), shift), np.arange(len(nearest))
+    for nudge in _NUDGES:
+        factors = np.clip(nearest[unmet] + nudge * np.maximum(nearest[unmet] >> 27, 1), 1, 2**31 - 1)
+        needed, at = -(-steps // factors), thresholds[:, unmet]
+        starts = (needed - first_at[:, unmet]).max(axis=0, where=at <= most[unmet], initial=-_UNBOUNDED)
+        ends = (needed - last_below[:, unmet]).min(axis=0, where=at > least[unmet], initial=_UNBOUNDED)
+        fit.factors[unmet], fit.offsets[unmet] = factors, np.clip(fit.offsets[unmet], starts, ends - 1)
+        if not (unmet := unmet[starts >= ends]).size:
+            return fit if max(np.abs((end << left) + fit.offsets).max() for end in (least, most)) < 2**31 else None
+    return None
 
 
 def _first_multiple_within(step: int, modulus: int, low: int, high: int) -> int | None:

@@ -1,35 +1,48 @@
 """Convolutions as tiles of four pixels by two channels, in the eight registers that VMLADAV can sum into."""
 
-import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Self
 
 import numpy as np
 
-from tvmicro.graph import Node, ops
-from tvmicro.kernels.assembly import WORD, Assembly
-from tvmicro.kernels.base import Code, Cost, RowKernel
-from tvmicro.kernels.helium.common import SUMS, VECTOR, Pointer, RowFrame, cost_of, is_supported, load_mnemonic, reach
-from tvmicro.kernels.helium.epilogue import HALVES, TileEpilogue, channel_groups
+from tvmicro.graph import Array, Node, ops
+from tvmicro.kernels.base import Built, RowKernel
+from tvmicro.kernels.helium.common import ADDRESSES, Rows, has_near_rows
+from tvmicro.kernels.helium.epilogue import PIXELS, Epilogue, Rotation, channel_groups, emit_group
+from tvmicro.kernels.helium.layer import VectorLayer, analysed, interleaved
 from tvmicro.kernels.helium.patches import Patches
-from tvmicro.kernels.helium.products import loop_split, multiply
-from tvmicro.kernels.helium.strips import Strips
-from tvmicro.kernels.helium.tiles import PIXELS, InPlace, Place, Tiles, load_runs
+from tvmicro.kernels.helium.products import NOTHING, Filler, loop_split, multiply
+from tvmicro.kernels.helium.strips import RowPatches, Strips
+from tvmicro.kernels.helium.tiles import AlongRows, InPlace, InRow, Place, Tiles
+from tvmicro.kernels.stream import Field, Run, Stream
+from tvmicro.machine.assembly import WORD
+from tvmicro.machine.isa.arm import ODD
+from tvmicro.machine.operands import Holder, Register
 from tvmicro.targets import Feature, Target
 
-METHODS: dict[str, type[InPlace | Strips | Patches]] = {"direct": InPlace, "strips": Strips, "im2col": Patches}
+METHODS: dict[str, type[Tiles]] = {
+    "row": InRow,
+    "direct": InPlace,
+    "strips": Strips,
+    "row_im2col": RowPatches,
+    "im2col": Patches,
+}
 
-_WEIGHTS_ARGUMENT = 4
 _WEIGHT = -1  # in place of a pointer's index
 _MAX_STRAIGHT = 10  # vectors of weights in a sum that has no loop; with both halves, about 1 KiB of code
 _MAX_LOOPED = 12
+_USUAL_LOOPED = 6
+_LEAST_ROTATED = 3  # groups
+_LITTLE_WASTE = 1.1
 
 
 @dataclass(frozen=True)
 class HeliumConv(RowKernel):
     family = "conv_helium"
+    version = 2
     needs = Feature.HELIUM
 
     method: str
@@ -38,15 +51,15 @@ class HeliumConv(RowKernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        if not (isinstance(node.op, ops.Conv) and node.op.groups == 1 and is_supported(node)):
+        if not (isinstance(node.op, ops.Conv) and VectorLayer.of(node) and has_near_rows(node)):
             return
         for method, kind in METHODS.items():
             if not kind.applies(node):
                 continue
             tiles = kind(node)
-            taps, furthest = len(tiles.taps(0)), max(offset for tap in tiles.taps(tiles.steps - 1) for _, offset in tap)
-            if tiles.steps * taps <= _MAX_STRAIGHT and furthest <= reach(tiles.aligned):
-                holdings = (0,) if taps > 1 else (3, 0) if tiles.steps > 1 else (PIXELS,)
+            taps = len(tiles.taps(0))
+            if tiles.steps * taps <= _MAX_STRAIGHT:
+                holdings = (0,) if taps > 1 else (0, 3) if tiles.steps > 1 else (PIXELS,)
                 yield from (cls(method, 0, held) for held in holdings)
             for unroll in (1, 2, 3, 4, 6, 8, 12):
                 if unroll * taps <= _MAX_LOOPED and (loop_split(tiles.steps, unroll)[1] or unroll == 1 < tiles.steps):
@@ -54,105 +67,134 @@ class HeliumConv(RowKernel):
 
     @classmethod
     def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
-        """Of each method: the straight form, and the shortest loop with the two longest."""
-        for _, kernels in itertools.groupby(cls.candidates(node, target), lambda kernel: kernel.method):
-            first, *others = kernels
-            looped = [kernel for kernel in others if kernel.unroll]
-            yield from dict.fromkeys([first, *looped[:1], *looped[-2:]])
+        """Of the first method whose tiles are full enough, and of those before it: the fastest form."""
+        methods: dict[str, list[Self]] = {}
+        for kernel in cls.candidates(node, target):
+            if kernel.method != "direct" or kernel.held == PIXELS or not _is_lean(target):
+                methods.setdefault(kernel.method, []).append(kernel)
+        for method, (first, *others) in methods.items():
+            tiles, width = METHODS[method](node), node.output.shape[2]
+            taps = len(tiles.taps(0))
+            yield [first, *(k for k in others if first.unroll and k.unroll * taps <= _USUAL_LOOPED)][-1]
+            if not isinstance(tiles, AlongRows) or width + -width % PIXELS <= _LITTLE_WASTE * width:
+                return
 
     @property
     def name(self) -> str:
         return f"{self.family}_{self.method}_4x2"
 
-    def cost(self, node: Node, target: Target) -> Cost:
-        tiles, epilogue = METHODS[self.method](node), TileEpilogue(node)
-        group = 4 * VECTOR * tiles.steps * len(tiles.taps(0)) + WORD * (epilogue.words(0) + epilogue.words(1))
-        size = group * len(channel_groups(node.output.shape[3]))
-        return cost_of(self._assemble(tiles, target), node, size, tiles.scratch, tiles.band)
-
-    def generate(self, node: Node, target: Target) -> Code:
-        tiles, groups = METHODS[self.method](node), channel_groups(node.output.shape[3])
-        filters, parts = tiles.arrange(node.inputs[1].value), []
-        for half, table in zip(HALVES, TileEpilogue(node).tables(groups), strict=True):
-            parts += [filters[groups[:, half]].swapaxes(1, 2).reshape(len(groups), -1), table.view(np.int8)]
-        return Code(self._assemble(tiles, target).source(), (np.concatenate(parts, axis=1).ravel(),))
-
-    def _assemble(self, tiles: Tiles, target: Target) -> Assembly:
-        purpose = "Rows of a convolution, in tiles of four pixels by two channels."
-        frame = RowFrame.open(target, purpose, "const int8_t *weights", *["void *scratch"] * bool(tiles.scratch))
-        asm, epilogue = frame.asm, TileEpilogue(tiles.node)
-        addresses, result = asm.take_many(2, "vector")
-        saved = asm.reserve(WORD * PIXELS)
-        with (
-            tiles.walk(frame, addresses) as pointers,
-            asm.borrow(1, "odd") as (weights,),
-            asm.borrow(self.held, "vector") as vectors,
-        ):
+    def build(self, node: Node, target: Target) -> Built:
+        tiles, layer = METHODS[self.method](node, _is_lean(target)), analysed(node)
+        # Strips wait only for the multiplier. Elsewhere every instruction counts.
+        slides = isinstance(tiles, Strips)
+        epilogue = Epilogue(node, layer.rescale(slides) if slides or self.held else layer.shortest)
+        code = Rows(target, "Rows of a convolution, in tiles of four pixels by two channels.", bool(tiles.scratch))
+        groups, addresses = channel_groups(node.output.shape[3]), code.take(ADDRESSES)
+        rotates = epilogue.stores_words and not self.held and len(groups) >= _LEAST_ROTATED
+        if rotates:
+            groups = np.roll(groups, -WORD // node.output.dtype.itemsize)
+        run = _run(tiles, epilogue, groups)
+        lead = Run(
+            1, unused=Field(epilogue.size(1) // WORD if rotates else 0, lambda: np.zeros(epilogue.size(1) // WORD))
+        )
+        with tiles.walk(code, addresses) as pointers:
             places = (place for step in range(tiles.steps) for place in tiles.taps(step)[0])
-            held = dict(zip(places, vectors, strict=False))
-            depth = tiles.node.inputs[0].shape[3]
-            if isinstance(tiles, InPlace) and depth < VECTOR:
-                load_runs(asm, vectors, pointers, depth)
-            else:
-                for (pointer, offset), vector in held.items():
-                    Pointer(asm, pointers[pointer], tiles.aligned).load(vector, offset)
-            if self.unroll:
-                _transfer(asm, "str", pointers, saved)
-            asm(f"ldr {weights}, {asm.stacked_argument(_WEIGHTS_ARGUMENT)}")
-            with self._groups(asm, tiles.node), asm.holding(*SUMS):
-                for half in range(len(HALVES)):
-                    self._sum(asm, tiles, pointers, weights, held)
-                    if self.unroll:
-                        _transfer(asm, "ldr", pointers, saved)
-                    epilogue.emit(asm, half, weights, result, addresses)
-        return asm
+            held = {
+                at: tiles.load(code, pointers[at[0]], at[1]) for _, at in zip(range(self.held), places, strict=False)
+            }
+            weights, carried = code.take_weights(), list(held.values())
+            code.advance(weights, lead.stride)
+            code.flush(carried)
+            if self.held == PIXELS:
+                code.release(*pointers)
+            sums = _Sums(code, tiles, epilogue, self.unroll, pointers, weights, held, carried)
+            rotation = Rotation(code, epilogue, weights, addresses) if rotates else None
+            with _each_group(code, run, weights, list(carried)):
+                if rotation:
+                    rotation.emit_group(sums.of_half)
+                else:
+                    emit_group(code, epilogue, sums.of_half, weights, addresses, carried)
+            if rotation:
+                rotation.finish()
+            code.release(weights, *pointers)
+        return Built(code.finish(), (Stream(lead, run),), tiles.scratch, tiles.band)
 
-    @contextmanager
-    def _groups(self, asm: Assembly, node: Node) -> Iterator[None]:
-        """The loop over groups of channels. Its counter moves to the frame if the sum's loop needs the register."""
-        trips = len(channel_groups(node.output.shape[3]))
-        if asm.free("odd") > bool(self.unroll):
-            with asm.repeat(trips, "odd"):
-                yield
-            return
-        slot = asm.slot()
-        with asm.borrow(1, "odd") as (counter,):
-            asm.move(counter, trips)
-        with asm.loop(counter, trips):
-            asm(f"str {counter}, {slot}")
+
+def _is_lean(target: Target) -> bool:
+    return bool(target.reserved & ODD.bits)
+
+
+def _run(tiles: Tiles, epilogue: Epilogue, groups: Array) -> Run:
+    layer = analysed(tiles.node)
+    arranged = cache(lambda: tiles.arrange(layer.filters))
+
+    def weights(half: int) -> Field:
+        words = 2 * tiles.steps * len(tiles.taps(0)) * layer.lanes // WORD
+        return Field(words, lambda: interleaved(arranged(), groups[:, epilogue.halves[half]]))
+
+    first, second = (epilogue.parameters(half, groups) for half in (0, 1))
+    return Run(len(groups), first_weights=weights(0), first=first, second_weights=weights(1), second=second)
+
+
+@contextmanager
+def _each_group(code: Rows, run: Run, weights: Register, carried: list[Holder]) -> Iterator[None]:
+    """Where the epilogue needs the last registers, the loop ends at the end of the weights."""
+    if code.free(ODD) > 2 or run.tiles == 1:
+        with code.repeat(run.tiles, carried, ODD):
             yield
-            asm(f"ldr {counter}, {slot}")
+        return
+    end = code.spill(code.add(weights, run.tiles * run.stride))
+    with code.loop(run.tiles, carried) as again:
+        yield
+        with code.borrow(1, ODD) as (limit,):
+            again.append(code.compare(weights, "!=", code.fetch(end, limit)))
 
-    def _sum(self, asm: Assembly, tiles: Tiles, pointers: list[str], weights: str, held: dict[Place, str]) -> None:
-        def emit(steps: range) -> None:
-            products = []
-            step_of: dict[Place, int] = {}
-            for step in steps:
-                taps = tiles.taps(step)
-                for tap, places in enumerate(taps):
-                    # Sliding keeps four inputs in registers and streams the weights. Otherwise it is the reverse.
-                    order = sorted(range(len(SUMS)), key=lambda n: n if len(taps) > 1 else n % PIXELS)
-                    first = 2 * (step * len(taps) + tap)
-                    products += [(SUMS[n], (_WEIGHT, first + n // PIXELS), places[n % PIXELS]) for n in order]
-                    step_of |= dict.fromkeys(places, step)
 
-            def load(place: Place, vector: str) -> str:
-                pointer, offset = place
-                if pointer == _WEIGHT:
-                    return f"vldrw.32 {vector}, [{weights}], #{VECTOR}"
-                operand = f"], #{tiles.advance(step_of[place])}" if self.unroll else f", #{offset}]"
-                return f"{load_mnemonic(tiles.aligned)} {vector}, [{pointers[pointer]}{operand}"
+@dataclass(frozen=True)
+class _Sums:
+    code: Rows
+    tiles: Tiles
+    epilogue: Epilogue
+    unroll: int
+    pointers: list[Register]
+    weights: Register
+    held: dict[Place, Holder]
+    carried: list[Holder]
 
-            multiply(asm, products, load, held, fresh=not steps.start)
-
+    def of_half(self, half: int, filler: Filler) -> dict[int, Holder]:
+        code, tiles, sums = self.code, self.tiles, dict[int, Holder]()
+        if 0 < len(self.held) < PIXELS:  # no register is left to overlap with
+            filler.run()
         head, trips = loop_split(tiles.steps, self.unroll or tiles.steps)
-        emit(range(head))
+        self._add(sums, range(head), 0, filler)
         if trips:
-            with asm.repeat(trips, "odd"):
-                emit(range(head, head + self.unroll))
+            start, following = (tiles.taps(step)[0][0][1] for step in (head, head + self.unroll))
+            self._advance(start)
+            with code.repeat(trips, [*sums.values(), *self.carried], ODD):
+                self._add(sums, range(head, head + self.unroll), start, NOTHING)
+                self._advance(following - start)
+            self._advance(-start - trips * (following - start))
+        code.advance(self.weights, self.epilogue.size(half))
+        return sums
 
+    def _advance(self, distance: int) -> None:
+        for pointer in self.pointers:
+            self.code.advance(pointer, distance)
 
-def _transfer(asm: Assembly, mnemonic: str, pointers: list[str], offset: int) -> None:
-    for n in range(0, len(pointers), 2):
-        pair = pointers[n : n + 2]
-        asm(f"{mnemonic}{'d' * (len(pair) - 1)} {', '.join(pair)}, [sp, #{offset + WORD * n}]")
+    def _add(self, sums: dict[int, Holder], steps: range, start: int, filler: Filler) -> None:
+        code, tiles, layer = self.code, self.tiles, analysed(self.tiles.node)
+        taps = [tap for step in steps for tap in tiles.taps(step)]
+        products = []
+        for index, places in enumerate(taps):
+            # Two weights stay while the inputs pass, unless those are held.
+            order = range(2 * PIXELS) if len(self.held) == PIXELS else (0, 4, 1, 5, 2, 6, 3, 7)
+            products += [(n, (_WEIGHT, 2 * index + n // PIXELS), places[n % PIXELS]) for n in order]
+
+        def load(place: Place) -> Holder:
+            pointer, offset = place
+            if pointer == _WEIGHT:
+                return layer.load_weights(code, self.weights, offset * layer.lanes)
+            return self.held.get(place) or tiles.load(code, self.pointers[pointer], offset - start)
+
+        multiply(code, sums, products, load, layer.product, filler)
+        code.advance(self.weights, 2 * len(taps) * layer.lanes)

@@ -1,11 +1,12 @@
 """Depthwise convolution by VMLADAV, which wants one channel's taps side by side.
 
 VST4 interleaves four rows in scratch, so that a word holds a column of one channel. A gather of four words is then a
-window of up to 4×4 taps, and one VMLADAV gives an output.
+window of up to 4×4 taps, and one VMLADAV gives an output. Neighbouring outputs share a gather, and shift the weights.
 """
 
 import itertools
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -13,27 +14,30 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from tvmicro.graph import Array, Node, ops
-from tvmicro.kernels.assembly import WORD, Assembly
-from tvmicro.kernels.base import Code, Cost, RowKernel
-from tvmicro.kernels.helium.common import SUMS, VECTOR, RowFrame, block_starts, cost_of, is_supported, reach
-from tvmicro.kernels.helium.epilogue import GROUP, HALVES, TileEpilogue, channel_groups
+from tvmicro.kernels.base import Built, RowKernel
+from tvmicro.kernels.helium.common import ADDRESSES, VECTOR, VECTORS, Rows, block_starts, has_near_rows
+from tvmicro.kernels.helium.epilogue import GROUP, PIXELS, Epilogue, channel_groups, emit_group, lead
 from tvmicro.kernels.helium.interleave import Interleaved
-from tvmicro.kernels.helium.products import multiply
-from tvmicro.kernels.helium.tiles import PIXELS
+from tvmicro.kernels.helium.layer import VectorLayer, analysed
+from tvmicro.kernels.helium.products import Filler, multiply
 from tvmicro.kernels.nodes import window_of
+from tvmicro.kernels.stream import Field, Run, Stream, as_words
+from tvmicro.machine.assembly import WORD
+from tvmicro.machine.isa.arm import ODD, SP
+from tvmicro.machine.operands import Address, Holder, Mode, Register
 from tvmicro.targets import Feature, Target
 
-_WEIGHTS, _TABLE, _SCRATCH = 4, 5, 6  # arguments
-_MAX_VECTORS = 7  # of one channel's weights, so that a group's lie within reach
+_MAX_VECTORS = 7  # of one channel's weights
 _MAX_BASES = 4
-_REACH = reach(aligned=True) - VECTOR
+_MAX_OVERLAPPED_BASES = 2
+_REACH = 508 - VECTOR
 
 Gather = tuple[int, ...]
 """The offsets in scratch of four words."""
 
 
 class _Term(NamedTuple):
-    pixel: int
+    pixel: int  # its lane
     weight: int  # an offset into the channel's weights
     gather: Gather
 
@@ -44,6 +48,12 @@ class _Plan:
 
     staged: Interleaved
 
+    @classmethod
+    def of(cls, node: Node, rows: int, whole: bool) -> "_Plan":
+        """As many output rows share their input as can without more products."""
+        shares = [share for share in (4, 2, 1) if share <= (rows if window_of(node).dilation[0] == 1 else 1)]
+        return min((cls(Interleaved(node, rows, share, whole)) for share in shares), key=lambda plan: len(plan.terms))
+
     @property
     def node(self) -> Node:
         return self.staged.node
@@ -53,30 +63,29 @@ class _Plan:
         return PIXELS // self.staged.rows
 
     @property
-    def words(self) -> int:
-        return window_of(self.node).size[1] * self.staged.layers
-
-    @property
-    def vectors(self) -> int:
-        return -(-self.words // WORD)
+    def length(self) -> int:
+        """Of a channel's weights, which lie by columns as the words do."""
+        height, width = window_of(self.node).size
+        return (width - 1) * WORD * self.staged.layers + height
 
     @cached_property
     def terms(self) -> list[_Term]:
-        """Where a channel's weights end in zero words, neighbours share gathers and shift the weights instead."""
-        window, layers = window_of(self.node), self.staged.layers
-        slack = WORD * self.vectors - self.words if window.dilation[1] == 1 else 0
-        terms, origin = [], 0
-        for x in range(self.columns):
-            left = x * window.stride[1]
-            if (left * layers - origin) % WORD > slack:
-                origin = left * layers
-            firsts = range(-((left * layers - origin) % WORD), self.words, WORD)
-            for row, first in itertools.product(range(self.staged.rows), firsts):
-                taps = (divmod(word, layers) for word in range(first, first + WORD))
-                gather = (self.staged.offset(row, layer, left + tap * window.dilation[1]) for tap, layer in taps)
-                terms.append(_Term(row * self.columns + x, WORD * first, tuple(gather)))
+        """Lower rows take lower lanes: where they lie past the call's last row, that is stored over them."""
+        window, staged, terms, origin = window_of(self.node), self.staged, [], 0
+        for x, row in itertools.product(range(self.columns), range(staged.rows)):
+            left, (line, within) = x * window.stride[1], divmod(row, staged.share)
+            column = WORD * staged.layers * left
+            start = column + within * window.stride[0]
+            own = range(start - start % WORD, start + self.length, VECTOR)
+            if window.dilation[1] > 1 or len(range(start - (start - origin) % VECTOR, own.stop, VECTOR)) > len(own):
+                origin = own.start
+            for first in range(start - (start - origin) % VECTOR, own.stop, VECTOR):
+                taps = (divmod((first - column) // WORD + word, staged.layers) for word in range(WORD))
+                gather = tuple(staged.offset(line, layer, left + tap * window.dilation[1]) for tap, layer in taps)
+                terms.append(_Term((staged.rows - 1 - row) * self.columns + x, first - start, gather))
         # Few registers are left for operands, so those that are used again are used soon.
-        return sorted(terms, key=lambda term: (-(-term.weight // VECTOR) * (self.staged.rows > 1), term.gather))
+        parts = {term.gather: -(-term.weight // VECTOR) for term in terms}
+        return sorted(terms, key=lambda term: (parts[term.gather], term.gather))
 
     @cached_property
     def bases(self) -> dict[Gather, Gather]:
@@ -86,6 +95,22 @@ class _Plan:
             alike = (base for base in bases.values() if len({a - b for a, b in zip(gather, base, strict=True)}) == 1)
             bases[gather] = next((base for base in alike if abs(gather[0] - base[0]) <= _REACH), gather)
         return bases
+
+    @property
+    def distinct_bases(self) -> list[Gather]:
+        return list(dict.fromkeys(self.bases.values()))
+
+    @cached_property
+    def epilogue(self) -> Epilogue:
+        layer = analysed(self.node)
+        return Epilogue(self.node, layer.shortest if len(self.distinct_bases) < _MAX_BASES else layer.rescale())
+
+    @cached_property
+    def spacing(self) -> tuple[int, int]:
+        """The zeros before the weights of a half's two channels, and the bytes of each, with the zeros after it."""
+        before = -min(term.weight for term in self.terms)
+        each = max(self.length + before, max(term.weight for term in self.terms) + VECTOR)
+        return before + -before % WORD, each + -each % WORD
 
     @property
     def scratch(self) -> int:
@@ -99,19 +124,45 @@ class _Plan:
         """The first channel of each block."""
         return [0] if self.staged.whole else block_starts(self.node.output.shape[3])
 
-    @property
-    def channels(self) -> Array:
-        """By groups, in the order of work. The first block stops where the second begins."""
+    @cached_property
+    def groups(self) -> Array:
+        """In the order of work. The first block stops where the second begins."""
         count = self.node.output.shape[3]
         if self.staged.whole:
             return channel_groups(count)
         second = self.starts[1]
         return np.array([*range(second + -second % GROUP), *range(second, count)]).reshape(-1, GROUP)
 
+    @cached_property
+    def header(self) -> Run:
+        y, x = np.divmod(np.arange(PIXELS), self.columns)
+        parts = {
+            "entries": self.staged.entries,
+            "rows": self.staged.rows - 1 - y,
+            "columns": x * self.node.output.shape[3] - lead(self.node),
+            "bases": np.array(self.distinct_bases) + WORD * self.epilogue.halves[0][0] - VECTOR,
+        }
+        return Run(1, **{name: Field(part.size, part.copy) for name, part in parts.items()})
+
+    def run(self) -> Run:
+        epilogue, (before, each) = self.epilogue, self.spacing
+
+        def pack(half: int) -> Array:
+            taps = analysed(self.node).filters[..., 0].swapaxes(1, 2)
+            columns = np.pad(taps, ((0, 0), (0, 0), (0, WORD * self.staged.layers - taps.shape[2])))
+            flat = np.pad(columns.reshape(len(taps), -1)[:, : self.length], ((0, 0), (0, each - self.length)))
+            pairs = flat[self.groups[:, epilogue.halves[half]]].reshape(len(self.groups), -1)
+            return as_words(np.pad(pairs, ((0, 0), (before, 0))))
+
+        words, (first, second) = (before + 2 * each) // WORD, (epilogue.parameters(n, self.groups) for n in (0, 1))
+        weights = Field(words, lambda: pack(0)), Field(words, lambda: pack(1))
+        return Run(len(self.groups), first_weights=weights[0], first=first, second_weights=weights[1], second=second)
+
 
 @dataclass(frozen=True)
 class HeliumDepthwise(RowKernel):
     family = "depthwise_helium"
+    version = 2
     needs = Feature.HELIUM
 
     rows: int  # of a tile of four pixels
@@ -119,143 +170,122 @@ class HeliumDepthwise(RowKernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        if not (isinstance(node.op, ops.Depthwise) and is_supported(node)):
+        layer = VectorLayer.of(node) if isinstance(node.op, ops.Depthwise) else None
+        if not (layer and layer.item == node.output.dtype.itemsize == 1 and has_near_rows(node)):
             return
         (_, _, width, channels), data = node.output.shape, node.inputs[0]
         for rows, whole in itertools.product((1, 2, 4), (False, True)):
             fits = data.strides[2] >= VECTOR if whole else channels > VECTOR
             if fits and channels == data.shape[3] and PIXELS // rows <= width:
-                plan = cls(rows, whole)._plan(node)
-                if plan.vectors <= _MAX_VECTORS and len(set(plan.bases.values())) <= _MAX_BASES:
+                plan = _Plan.of(node, rows, whole)
+                if plan.length <= _MAX_VECTORS * VECTOR and len(plan.distinct_bases) <= _MAX_BASES:
                     yield cls(rows, whole)
 
     @property
     def name(self) -> str:
         return f"{self.family}_{self.rows}x{PIXELS // self.rows}"
 
-    def _plan(self, node: Node) -> _Plan:
-        return _Plan(Interleaved(node, self.rows, self.whole))
-
-    def cost(self, node: Node, target: Target) -> Cost:
-        plan, epilogue = self._plan(node), TileEpilogue(node)
-        group = GROUP * VECTOR * plan.vectors + WORD * (epilogue.words(0) + epilogue.words(1))
-        size = group * len(plan.channels) + VECTOR * (_MAX_BASES + 3)
-        return cost_of(_assemble(plan, target), node, size, plan.scratch, self.rows)
-
-    def generate(self, node: Node, target: Target) -> Code:
-        plan = self._plan(node)
-        taps = node.inputs[1].value[0].transpose(2, 1, 0)
-        words = np.pad(taps, ((0, 0), (0, 0), (0, -taps.shape[2] % WORD))).reshape(len(taps), -1)
-        vectors = np.pad(words, ((0, 0), (0, -words.shape[1] % VECTOR)))[plan.channels]
-        y, x = np.divmod(np.arange(PIXELS), plan.columns)
-        lanes = [y, x * node.output.shape[3] - TileEpilogue(node).lead]
-        bases = [np.subtract(base, VECTOR) for base in dict.fromkeys(plan.bases.values())]
-        table = np.concatenate([*lanes, *bases, np.hstack(TileEpilogue(node).tables(plan.channels)).ravel()])
-        return Code(_assemble(plan, target).source(), (np.pad(vectors.ravel(), (VECTOR, 0)), table.astype(np.int32)))
+    def build(self, node: Node, target: Target) -> Built:
+        plan = _Plan.of(node, self.rows, self.whole)
+        purpose = "Rows of a depthwise convolution. Scratch interleaves the input, so that a gather gives a window."
+        code = Rows(target, purpose, has_scratch=True)
+        plan.staged.pad_columns(code)
+        with code.each_row(node.output.shape[1], window_of(node).stride[0], self.rows):
+            header = code.take_weights()
+            offsets, vectors = plan.staged.find_rows(code, header), _aim(code, plan, header)
+            weights = code.spill(header)
+            code.release(header)
+            with _each_block(code, plan) as (channel, groups):
+                plan.staged.copy(code, offsets, channel)
+                code.flush()
+                _sweep(code, plan, vectors, weights, channel, groups)
+        return Built(code.finish(), (Stream(plan.header, plan.run()),), plan.scratch, self.rows)
 
 
-def _assemble(plan: _Plan, target: Target) -> Assembly:
-    purpose = "Rows of a depthwise convolution. Scratch interleaves the input, so that a gather gives a window."
-    frame = RowFrame.open(target, purpose, "const int8_t *weights", "const int32_t *table", "void *scratch")
-    asm, staged, (_, height, _, channels) = frame.asm, plan.staged, plan.node.output.shape
-    starts, bases = plan.starts, list(dict.fromkeys(plan.bases.values()))
-    constants = f"[sp, #{asm.reserve(2 * WORD)}]"
-    staged.pad_columns(asm, asm.stacked_argument(_SCRATCH))
-    with asm.loop(None, -(-height // staged.rows), "gt"), asm.borrow(2, "odd") as (channel, groups):
-        with asm.borrow(2) as (weights, table):
-            asm(f"ldrd {weights}, {table}, {asm.stacked_argument(_WEIGHTS)}")
-            asm.add(weights, weights, VECTOR - GROUP * VECTOR * plan.vectors)
-            asm.add(table, table, VECTOR * (2 + len(bases)))
-            asm(f"strd {weights}, {table}, {constants}", f"mov {channel}, #0")
-        asm.move(groups, len(plan.channels) - (len(starts) - 1) * GROUP)
-        top = asm.label()
-        asm(f"{top}:")
-        with asm.repeated(len(starts)):
-            staged.copy(frame, channel, asm.stacked_argument(_SCRATCH))
-            with asm.borrow(1, "vector") as (addresses,), asm.borrow(len(bases), "vector") as vectors:
-                _aim(frame, plan, channel, addresses, vectors)
-                _sweep(asm, plan, groups, constants, addresses, dict(zip(bases, vectors, strict=True)))
-            if len(starts) > 1:
-                if starts[1] != VECTOR:
-                    asm(f"cmp {channel}, #0", "it eq", f"subeq {channel}, #{VECTOR - starts[1]}")
-                    asm(f"mov {groups}, #{GROUP}")
-                asm(f"add {channel}, #{VECTOR}")
-                asm.with_constant(f"cmp {channel}", channels)
-                asm(f"blt {top}b")
-        with asm.borrow(3) as (inputs, outputs, rows):
-            asm(f"ldr {inputs}, {frame.inputs}", f"ldrd {outputs}, {rows}, {frame.outputs}")
-            asm.add(inputs, inputs, WORD * staged.rows * window_of(plan.node).stride[0])
-            asm(f"add {outputs}, #{WORD * staged.rows}", f"subs {rows}, #{staged.rows}")
-            asm(f"str {inputs}, {frame.inputs}", f"strd {outputs}, {rows}, {frame.outputs}")
-    return asm
+def _aim(code: Rows, plan: _Plan, header: Register) -> Address:
+    """Puts in the frame the addresses of the first tile's outputs, and then those that its gathers start from."""
+    vectors = code.reserve(VECTOR * (1 + len(plan.distinct_bases)))
+    last = code.vector("vdup.32", code.add(code.fetch(code.rows), -1))
+    rows = code.vector("vmin.u32", code.read(header, "vldrw.32", VECTORS), last)
+    places = code.vector(
+        "vadd.i32", code.look_up(code.fetch(code.outputs), rows), code.read(header, "vldrw.32", VECTORS)
+    )
+    code.store_vector(code.vector("vadd.i32", places, code.fetch(code.arena)), SP, vectors.offset)
+    for index in range(len(plan.distinct_bases)):
+        base = code.vector("vadd.i32", code.read(header, "vldrw.32", VECTORS), code.fetch(code.scratch))
+        code.store_vector(base, SP, vectors.offset + VECTOR * (1 + index))
+    return vectors
 
 
-def _aim(frame: RowFrame, plan: _Plan, channel: str, addresses: str, bases: list[str]) -> None:
-    """Point at the first tile of a block. The last row of a call fills up its tiles."""
-    asm = frame.asm
-    with asm.borrow(4) as (table, scratch, outputs, rows), asm.borrow(1, "vector") as (lanes,):
-        asm(f"ldrd {table}, {scratch}, {asm.stacked_argument(_TABLE)}", f"ldrd {outputs}, {rows}, {frame.outputs}")
-        asm(f"vldrw.32 {lanes}, [{table}]")
-        if plan.staged.rows > 1:
-            asm(f"sub {rows}, #1", f"vdup.32 {addresses}, {rows}", f"vmin.u32 {lanes}, {lanes}, {addresses}")
-        asm(f"vldrw.u32 {addresses}, [{outputs}, {lanes}, uxtw #2]", f"ldr {outputs}, {frame.arena}")
-        if TileEpilogue(plan.node).stores_words and not plan.staged.whole:
-            asm(f"add {outputs}, {channel}")
-        asm(f"vldrw.32 {lanes}, [{table}, #{VECTOR}]", f"vadd.i32 {addresses}, {addresses}, {outputs}")
-        asm(f"vadd.i32 {addresses}, {addresses}, {lanes}")
-        for index, base in enumerate(bases):
-            asm(f"vldrw.32 {base}, [{table}, #{VECTOR * (2 + index)}]", f"vadd.i32 {base}, {base}, {scratch}")
+@contextmanager
+def _each_block(code: Rows, plan: _Plan) -> Iterator[tuple[Address, Address]]:
+    """Gives the words of the frame that hold a block's first channel, and how many groups it has."""
+    starts, channel = plan.starts, code.spill(code.constant(0))
+    groups = code.spill(code.constant(len(plan.groups) - (len(starts) - 1) * GROUP))
+    if len(starts) == 1:
+        yield channel, groups
+        return
+    step = code.spill(code.constant(starts[1]))
+    with code.loop(len(starts)) as again:
+        yield channel, groups
+        code.spill(following := code("add", code.fetch(channel), code.fetch(step)), channel)
+        if starts[1] != VECTOR:
+            code.spill(code.constant(VECTOR), step)
+            code.spill(code.constant(GROUP), groups)
+        again.append(code.compare(following, "<", code.small(plan.node.output.shape[3])))
 
 
-def _sweep(asm: Assembly, plan: _Plan, groups: str, constants: str, addresses: str, bases: dict[Gather, str]) -> None:
-    """Along the rows, through the block's groups for each tile. The last tile overlaps the one before it."""
-    epilogue, (_, _, width, channels) = TileEpilogue(plan.node), plan.node.output.shape
-    tiles, top, done = -(-width // plan.columns), asm.label(), asm.label()
-    with asm.borrow(4, "odd") as (weights, table, counter, left), asm.borrow(1, "vector") as (result,):
-        asm.move(left, width - plan.columns)
-        asm(f"{top}:")
-        with asm.repeated(tiles):
-            asm(f"ldrd {weights}, {table}, {constants}", f"mov {counter}, {groups}")
-            with asm.loop(counter, len(plan.channels) / len(plan.starts)), asm.holding(*SUMS):
-                for half in range(len(HALVES)):
-                    _sum(asm, plan, half, weights, bases)
-                    epilogue.emit(asm, half, table, result, addresses)
-            if tiles > 1:
-                asm(f"cmp {left}, #0", f"ble {done}f")
-        with asm.repeated(tiles - 1):
-            # Write-back has moved each vector by 2^shift bytes for every group, which the step takes back.
-            pitches = [(channels, 2 if epilogue.stores_words else None, [addresses])]
-            pitches.append((plan.staged.pitch * window_of(plan.node).stride[1], 4, list(bases.values())))
-            for pitch, shift, vectors in pitches * (tiles > 1):
-                with asm.constant(pitch * plan.columns) as step:
-                    if width % plan.columns:
-                        with asm.constant(pitch * (width % plan.columns)) as last:
-                            asm(f"cmp {left}, #{plan.columns}", "it lt", f"movlt {step}, {last}")
-                    if shift:
-                        asm(f"sub {step}, {step}, {groups}, lsl #{shift}")
-                    asm(*(f"vadd.i32 {vector}, {vector}, {step}" for vector in vectors))
-            asm(*[f"sub {left}, #{plan.columns}", f"b {top}b"] * (tiles > 1))
-        asm(f"{done}:", f"strd {weights}, {table}, {constants}")
+def _sweep(code: Rows, plan: _Plan, vectors: Address, start: Address, channel: Address, groups: Address) -> None:
+    """Along the rows, through the block's groups for each tile."""
+    epilogue, (_, _, width, channels) = plan.epilogue, plan.node.output.shape
+    with code.borrow(1 + len(plan.distinct_bases), ADDRESSES) as (addresses, *bases):
+        with code.each_tile(width, plan.columns) as x:
+            first = code.fetch(channel) if epilogue.stores_words else code.constant(0)
+            distances = [code("mla", x, code.constant(channels), first)]
+            distances += len(bases) * [
+                code("mul", x, code.constant(plan.staged.pitch * window_of(plan.node).stride[1]))
+            ]
+            for index, (vector, distance) in enumerate(zip((addresses, *bases), distances, strict=True)):
+                code.vector("vadd.i32", code.load_vector(SP, vectors.offset + VECTOR * index), distance, into=vector)
+            weights = code.take_weights(start)
+            sums = _Sums(code, plan, weights, dict(zip(plan.distinct_bases, bases, strict=True)))
+            with code.borrow(1, ODD) as (counter,):
+                code.fetch(groups, counter)
+                with code.count_down(counter, len(plan.groups) / len(plan.starts)):
+                    emit_group(code, epilogue, sums.of_half, weights, addresses, [])
+        if len(plan.starts) > 1:
+            code.spill(weights, start)
+        code.release(weights)
 
 
-def _sum(asm: Assembly, plan: _Plan, half: int, weights: str, bases: dict[Gather, str]) -> None:
-    """An operand is a lane of the group with a gather, or with the offset of a weight."""
-    # The first load through each register moves it on to this group.
-    steps = {} if half else {weights: GROUP * VECTOR * plan.vectors} | dict.fromkeys(bases.values(), VECTOR)
+class _Sums(NamedTuple):
+    code: Rows
+    plan: _Plan
+    weights: Register
+    bases: dict[Gather, Register]
 
-    def load(operand: tuple[int, Gather | int], vector: str) -> str:
-        lane, place = operand
-        if isinstance(place, int):
-            register, offset = weights, lane * VECTOR * plan.vectors + place
-        else:
-            register, offset = bases[plan.bases[place]], lane * WORD + place[0] - plan.bases[place][0]
-        if register in steps:
-            return f"vldrw.u32 {vector}, [{register}, #{steps.pop(register)}]!"
-        return f"vldrw.u32 {vector}, [{register}, #{offset}]"
+    def of_half(self, half: int, filler: Filler) -> dict[int, Holder]:
+        """An operand is a gather for a lane of the group, or the offset of some weights."""
+        code, plan, weights, bases = self
+        epilogue, (before, each), behind = plan.epilogue, plan.spacing, set() if half else set(bases)
 
-    products: list[tuple[str, tuple[int, Gather | int], tuple[int, Gather | int]]] = [
-        (SUMS[PIXELS * n + term.pixel], (lane, term.weight), (lane, term.gather))
-        for n, lane in enumerate(HALVES[half])
-        for term in plan.terms
-    ]
-    multiply(asm, products, load, {}, fresh=True)
+        def load(operand: int | tuple[int, Gather]) -> Holder:
+            if isinstance(operand, int):
+                return code.load_vector(weights, operand, operand % WORD == 0)
+            lane, gather = operand
+            if (base := plan.bases[gather]) in behind:  # the first gather through each moves it on to this group
+                behind.remove(base)
+                return code.vector("vldrw.u32", Address(bases[base], VECTOR, Mode.MOVE_BEFORE))
+            return code.load(bases[base], WORD * lane + gather[0] - base[0], "vldrw.u32", VECTORS)
+
+        products: list[tuple[int, int | tuple[int, Gather], int | tuple[int, Gather]]] = [
+            (PIXELS * n + term.pixel, (lane - epilogue.halves[0][0], term.gather), before + n * each + term.weight)
+            for n, lane in enumerate(epilogue.halves[half])
+            for term in plan.terms
+        ]
+        if len(bases) > _MAX_OVERLAPPED_BASES:
+            filler.run()
+        sums: dict[int, Holder] = {}
+        multiply(code, sums, products, load, filler=filler)
+        code.advance(weights, before + 2 * each + epilogue.size(half))
+        return sums

@@ -1,164 +1,141 @@
-"""From int32 sums to stored int8 values, rounding twice exactly as TFLite Micro does."""
+"""Finishes a tile of four pixels, two channels at a time, between the products of the next two."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tvmicro.graph import Array, Node
-from tvmicro.kernels.assembly import WORD, Assembly, listed
-from tvmicro.kernels.fixed_point import Requantization
-from tvmicro.kernels.helium.common import SUMS, VECTOR, clamp
-from tvmicro.kernels.nodes import filters_of, per_layer
+from tvmicro.kernels.helium.common import VECTOR, VECTORS, Helium
+from tvmicro.kernels.helium.products import NOTHING, SUMS, Filler, collect, scalars
+from tvmicro.kernels.helium.rescale import Rescale
+from tvmicro.kernels.stream import Field
+from tvmicro.machine.assembly import WORD
+from tvmicro.machine.operands import Address, Holder, Mode
 
-GROUP = 4  # channels that share a stored word
-HALVES = ((0, 2), (1, 3))
-"""The channels of a group that are summed together. Two narrowings interleave them back into order."""
-
-_MAX_NUDGED_SHIFT = 11
-
-
-@dataclass(frozen=True)
-class Rescale:
-    """Instructions on 32-bit lanes, each with a parameter for every channel, and then the narrowing to bytes."""
-
-    steps: tuple[tuple[str, Array], ...]
-    zero_point: int
-    low: int
-    high: int
-
-    @classmethod
-    def of(cls, scaling: Requantization) -> "Rescale":
-        left, right = np.maximum(scaling.shifts, 0), np.maximum(-scaling.shifts, 0)
-        steps = [("vshl", left)] * bool(left.any()) + [("vqrdmulh", scaling.multipliers)]
-        if scaling.low >= scaling.zero_point:
-            # VRSHL rounds negative ties the wrong way, but those results are clamped.
-            steps.append(("vrshl", -right))
-        elif right.max() <= _MAX_NUDGED_SHIFT:
-            # A factor just above 2^-right pushes ties away from zero, and moves no other result below 512.
-            steps.append(("vqrdmulh", np.minimum((1 << (31 - right)) + 1, 2**31 - 1)))
-        else:
-            # Adding the high half of value × 2 takes one from negative values.
-            steps += [("vqdmlah", np.minimum(right, 1)), ("vrshl", -right)]
-        return cls(tuple(steps), scaling.zero_point, scaling.low, scaling.high)
-
-    @property
-    def is_unsigned(self) -> bool:
-        """Whether saturating to 0..255 lets the zero point wait until the values are bytes."""
-        return self.zero_point == -128
-
-    @staticmethod
-    def apply(asm: Assembly, mnemonic: str, values: str, operand: str) -> None:
-        """The operand is a scalar, or a vector that may be overwritten."""
-        is_scalar = not operand.startswith("q")
-        if mnemonic == "vqdmlah" and not is_scalar:  # which has no such form
-            asm(f"vneg.s32 {operand}, {operand}", f"vand {operand}, {operand}, {values}")
-            asm(f"vshr.s32 {operand}, {operand}, #31", f"vadd.i32 {values}, {values}, {operand}")
-        elif mnemonic.endswith("shl") and is_scalar:
-            asm(f"{mnemonic}.s32 {values}, {operand}")
-        else:
-            asm(f"{mnemonic}.s32 {values}, {values}, {operand}")
-
-    def narrow(self, asm: Assembly, values: str, lanes: str, half: int) -> None:
-        """Into the bottom or top 16 bits of each word."""
-        asm(f"vqmov{'un' if self.is_unsigned else 'n'}{'bt'[half]}.s32 {values}, {lanes}")
-
-    def to_bytes(self, asm: Assembly, values: str, halfwords: str, half: int, zero_point: str) -> None:
-        """Into the bottom or top byte of each halfword."""
-        if not self.is_unsigned:
-            asm(f"vqadd.s16 {halfwords}, {halfwords}, {zero_point}")
-        asm(f"vqmovn{'bt'[half]}.{'u' if self.is_unsigned else 's'}16 {values}, {halfwords}")
-
-    def finish(self, asm: Assembly, values: str, spare: str, zero_point: str) -> None:
-        if self.is_unsigned:
-            asm(f"vadd.i8 {values}, {values}, {zero_point}")
-        clamp(asm, values, spare, self.low, self.high)
-
-    def to_bottom_bytes(self, asm: Assembly, values: str, spare: str, zero_point: str) -> None:
-        """The whole narrowing of one vector, for a store that takes a byte from each word."""
-        self.narrow(asm, values, values, 0)
-        self.to_bytes(asm, values, values, 0, zero_point)
-        self.finish(asm, values, spare, zero_point)
+PIXELS = 4
+GROUP = 4  # channels, in two halves
 
 
-@per_layer
-def layer_scaling(node: Node) -> tuple[Array, Rescale]:
-    """The bias with the input's zero point folded in, which makes padding read as that zero point."""
-    data, _, bias = node.inputs
-    sums = filters_of(node).sum(axis=(1, 2, 3), dtype=np.int64)
-    return bias.value - data.zero_point * sums, Rescale.of(Requantization.of(node))
-
-
-def stream(asm: Assembly, pointer: str, words: int) -> Iterator[str]:
-    """Registers that hold the next words of a table, loaded as many at a time as the sums' registers hold."""
-    for first in range(0, words, len(SUMS)):
-        registers = SUMS[: words - first]
-        asm(f"ldm {pointer}!, {listed(registers)}" if len(registers) > 1 else f"ldr {registers[0]}, [{pointer}], #4")
-        yield from registers
-
-
-def collect(asm: Assembly, vectors: Sequence[str]) -> None:
-    """Move the eight sums into two vectors, by way of the bottom of the frame."""
-    asm(f"stm sp, {listed(SUMS)}", *(f"vldrw.32 {vector}, [sp, #{VECTOR * n}]" for n, vector in enumerate(vectors)))
+def lead(node: Node) -> int:
+    return 0 if node.output.shape[3] % GROUP else WORD
 
 
 @dataclass(frozen=True)
-class TileEpilogue:
-    """Finishes four pixels of one group. A vector holds one channel, so its parameters are scalars.
+class Epilogue:
+    """A vector holds one channel, so its parameters are scalars, which follow each half's weights.
 
-    `addresses` holds each pixel's place less `lead`. Words are stored with write-back, which moves on to the next
-    group; where pixels are not aligned, bytes are stored at the channels that the table names.
+    A vector of addresses holds each pixel's place less `lead`. Words are stored with write-back, which moves on to the
+    next channels. Where pixels are not aligned, each channel is stored at the offset that its parameters end with.
     """
 
     node: Node
+    rescale: Rescale
 
     @property
     def stores_words(self) -> bool:
-        return self.node.output.shape[3] % GROUP == 0
+        return bool(lead(self.node))
 
     @property
-    def lead(self) -> int:
-        return WORD * self.stores_words
+    def halves(self) -> tuple[tuple[int, int], tuple[int, int]]:
+        """The channels of a group that are summed together. Narrowing interleaves them back into order.
 
-    def tables(self, channels: Array) -> list[Array]:
-        """For each half, the int32 parameters of these [group][4] channels, a row for each group."""
-        bias, rescale = layer_scaling(self.node)
-        steps = [bias, *(values for _, values in rescale.steps)]
-        zero_point = np.full(len(channels), rescale.zero_point)
-        halves = [[values[channels[:, lane]] for values in steps for lane in half] for half in HALVES]
-        halves[0] += [zero_point] * (not rescale.is_unsigned)
-        halves[1] += [zero_point, *([] if self.stores_words else channels.T[::-1])]
-        return [np.stack(half, axis=1).astype(np.int32) for half in halves]
+        Lanes past the last channel name that channel too, so where there are any, it is stored after them.
+        """
+        if not self.stores_words:
+            return (3, 2), (1, 0)
+        return ((0, 2), (1, 3)) if self.rescale.bits == 8 else ((0, 1), (2, 3))
 
-    def words(self, half: int) -> int:
-        rescale = layer_scaling(self.node)[1]
-        extra = 1 + GROUP * (not self.stores_words) if half else not rescale.is_unsigned
-        return 2 * (1 + len(rescale.steps)) + extra
+    def _columns(self, half: int) -> list[tuple[Array, int]]:
+        """Each parameter's values by channel, and which of the half's two it is for."""
+        rescale, channels = self.rescale, np.arange(self.node.output.shape[3])
+        columns = [(values, n) for _, values in rescale.steps for n in (0, 1)]
+        last = [(np.full(len(channels), word), 0) for word in rescale.last_words]
+        if not self.stores_words:
+            offsets = channels * rescale.bits // 8
+            return [*columns, *last, (offsets, 0), *last, (offsets, 1)]
+        return columns if rescale.is_unsigned and not half else columns + last
 
-    def emit(self, asm: Assembly, half: int, table: str, result: str, addresses: str) -> None:
-        rescale = layer_scaling(self.node)[1]
-        with asm.borrow(1 + half, "vector") as spare:
-            first, second = [result, *spare][-2:]
-            collect(asm, (first, second))
-            parameters = stream(asm, table, self.words(half))
-            for mnemonic in ("vadd", *(mnemonic for mnemonic, _ in rescale.steps)):
-                rescale.apply(asm, mnemonic, first, next(parameters))
-                rescale.apply(asm, mnemonic, second, next(parameters))
-            rescale.narrow(asm, first, first, 0)
-            rescale.narrow(asm, first, second, 1)
-            zero_point = next(parameters, "")
-            rescale.to_bytes(asm, result, first, half, zero_point)
-            if not half:
-                return
-            rescale.finish(asm, result, second, zero_point)
-            if self.stores_words:
-                asm(f"vstrw.32 {result}, [{addresses}, #{WORD}]!")
-                return
-            # Lanes past the last channel name that channel too, so it is stored after them.
-            for lane in reversed(range(GROUP)):
-                if lane:
-                    asm(f"vshr.u32 {second}, {result}, #{8 * lane}")
-                asm(f"vstrb.32 {second if lane else result}, [{next(parameters)}, {addresses}]")
+    def parameters(self, half: int, groups: Array) -> Field:
+        columns, lanes = self._columns(half), self.halves[half]
+        return Field(len(columns), lambda: np.stack([values[groups[:, lanes[n]]] for values, n in columns], axis=1))
+
+    def size(self, half: int) -> int:
+        return WORD * len(self._columns(half))
+
+    def steps(
+        self, code: Helium, half: int, vectors: Sequence[Holder], table: Holder, addresses: Holder, result: Holder
+    ) -> Iterator[None]:
+        """`table` points just past the half's parameters. `result` passes from the first half to the second."""
+        rescale, size = self.rescale, self.size(half)
+        parameters = scalars(code, table, -size, size // WORD)
+        yield from rescale.run(code, vectors, parameters)
+        if not self.stores_words:
+            for values in vectors:
+                rescale.narrow(code, [values], parameters)
+                code.do(
+                    "vstrb.32" if rescale.bits == 8 else "vstrh.32", values, Address(next(parameters), by=addresses)
+                )
+                yield
+            return
+        yield from rescale.to_halves(code, vectors)
+        if rescale.bits == 8:
+            rescale.to_bytes(code, result, vectors[0], half, parameters)
+            yield
+        if half or rescale.bits == 16:
+            words = result if rescale.bits == 8 else vectors[0]
+            rescale.finish(code, words, parameters)
+            yield
+            code.do("vstrw.32", words, Address(addresses, WORD, Mode.MOVE_BEFORE))
+
+    def filler(self, steps: Iterator[None]) -> Filler:
+        return Filler(steps, 2 * len(self.rescale.steps) + 6)
+
+
+Half = Callable[[int, Filler], dict[int, Holder]]
+"""Emits the sums of a half with a filler among them, and moves the weights' pointer past them and their parameters."""
+
+
+def emit_group(
+    code: Helium, epilogue: Epilogue, summed: Half, weights: Holder, addresses: Holder, carried: list[Holder]
+) -> None:
+    """`carried` gains the value that `summed` must keep."""
+    result = code.value(VECTORS)
+    first = epilogue.steps(code, 0, collect(code, summed(0, NOTHING)), weights, addresses, result)
+    if epilogue.stores_words and epilogue.node.output.dtype.itemsize == 1:
+        carried.append(result)
+    second = collect(code, summed(1, epilogue.filler(first)))
+    list(epilogue.steps(code, 1, second, weights, addresses, result))
+
+
+class Rotation:
+    """A loop over groups in which the second half of each is finished during the next, by way of the frame.
+
+    So the first trip stores a word of nothing. The channels of that word come last, and overwrite it.
+    """
+
+    def __init__(self, code: Helium, epilogue: Epilogue, weights: Holder, addresses: Holder) -> None:
+        self._code, self._epilogue, self._weights, self._addresses = code, epilogue, weights, addresses
+        self._result, self._sums = code.take(VECTORS), code.reserve(WORD * SUMS)
+
+    def _second_half(self) -> Iterator[None]:
+        code, at = self._code, self._sums
+        vectors = [code.load_vector(at.base, at.offset + VECTOR * n) for n in (0, 1)]
+        return self._epilogue.steps(code, 1, vectors, self._weights, self._addresses, self._result)
+
+    def emit_group(self, summed: Half) -> None:
+        code, epilogue, at = self._code, self._epilogue, self._sums
+        vectors = collect(code, summed(0, epilogue.filler(self._second_half())))
+        sums = summed(
+            1, epilogue.filler(epilogue.steps(code, 0, vectors, self._weights, self._addresses, self._result))
+        )
+        for first in (0, 4, 2, 6):
+            code.transfer("str", [sums[first], sums[first + 1]], at.base, at.offset + WORD * first)
+
+    def finish(self) -> None:
+        self._code.update("vsub.i32", self._addresses, self._code.constant(self._epilogue.node.output.strides[0]))
+        list(self._second_half())
+        self._code.release(self._result)
 
 
 def channel_groups(channels: int) -> Array:

@@ -1,7 +1,6 @@
 """Im2col: each pixel's window is copied to scratch, packed tight. It serves any window and any depth."""
 
-import itertools
-import math
+from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,142 +8,147 @@ from dataclasses import dataclass
 import numpy as np
 
 from tvmicro.graph import Array, Node
-from tvmicro.kernels.assembly import WORD
-from tvmicro.kernels.helium.common import VECTOR, RowFrame, counted, fill, reach
-from tvmicro.kernels.helium.tiles import PIXELS, SCRATCH_ARGUMENT, Place, Tiles
+from tvmicro.kernels.helium.common import ODD_FROM_TOP, VECTOR, VECTORS, Rows, padding_rows
+from tvmicro.kernels.helium.epilogue import PIXELS
+from tvmicro.kernels.helium.layer import analysed
+from tvmicro.kernels.helium.tiles import AnyFour, Place, Tiles
 from tvmicro.kernels.nodes import window_of
+from tvmicro.machine.assembly import WORD, Test
+from tvmicro.machine.isa.arm import HIGH, LOW, LR, SP
+from tvmicro.machine.operands import Register, Shift
 
 _MAX_QUICK_VECTORS = 40
+_MAX_NEAR = 128  # bytes between patches that one pointer serves
 
 
 @dataclass(frozen=True)
-class Patches(Tiles):
+class Packed(Tiles):
+    @property
+    @abstractmethod
+    def pitch(self) -> int:
+        """Of the patches."""
+
+    @property
+    def run(self) -> int:
+        """The bytes in one row of a window."""
+        return window_of(self.node).size[1] * self.depth
+
+    @property
+    def steps(self) -> int:
+        return -(-window_of(self.node).size[0] * self.run // VECTOR)
+
+    def taps(self, step: int) -> list[list[Place]]:
+        return [[(0, pixel * self.pitch + VECTOR * step) for pixel in range(PIXELS)]]
+
+    def arrange(self, filters: Array) -> Array:
+        flat, lanes = filters.reshape(len(filters), -1), analysed(self.node).lanes
+        return np.pad(flat, ((0, 0), (0, -flat.shape[1] % lanes))).reshape(len(filters), -1, lanes)
+
+
+@dataclass(frozen=True)
+class Patches(Packed, AnyFour):
     @classmethod
     def applies(cls, node: Node) -> bool:
         return cls._can_divide(node)
 
     @property
-    def steps(self) -> int:
-        return -(-math.prod(self.node.inputs[1].shape[1:]) // VECTOR)
+    def pitch(self) -> int:
+        return VECTOR * self.steps
 
     @property
     def scratch(self) -> int:
         """A quick copy spills up to a vector past its patch."""
-        return VECTOR * (PIXELS * self.steps + 1)
-
-    def taps(self, step: int) -> list[list[Place]]:
-        return [[(pixel, VECTOR * step) for pixel in range(PIXELS)]]
-
-    def arrange(self, filters: Array) -> Array:
-        flat = filters.reshape(len(filters), -1)
-        return np.pad(flat, ((0, 0), (0, -flat.shape[1] % VECTOR))).reshape(len(filters), -1, VECTOR)
+        return PIXELS * self.pitch + VECTOR
 
     @property
-    def _run(self) -> int:
-        """The bytes in one row of a window."""
-        return math.prod(self.node.inputs[1].shape[2:])
+    def _pointers(self) -> int:
+        return 1 if self.pitch <= _MAX_NEAR or self.is_lean else PIXELS
+
+    def taps(self, step: int) -> list[list[Place]]:
+        return super().taps(step) if self._pointers == 1 else [[(pixel, VECTOR * step) for pixel in range(PIXELS)]]
 
     @contextmanager
-    def walk(self, frame: RowFrame, addresses: str) -> Iterator[list[str]]:
-        asm, window, pitch = frame.asm, window_of(self.node), VECTOR * self.steps
-        places = asm.reserve(2 * VECTOR)
-        with self._any_four(frame, addresses) as (y, x):
-            with asm.holding("lr"), asm.borrow(3, "low") as (cursor, patch, start):
-                asm(f"ldr {cursor}, {frame.inputs}", f"vshl.i32 {y}, {y}, #2", f"vadd.i32 {y}, {y}, {cursor}")
-                asm(f"add {cursor}, sp, #{places}", f"vstrw.32 {y}, [{cursor}]", f"vstrw.32 {x}, [{cursor}, #{VECTOR}]")
-                asm(f"ldr {patch}, {asm.stacked_argument(SCRATCH_ARGUMENT)}")
-                with asm.repeat(PIXELS):
-                    asm(f"ldr {start}, [{cursor}, #{VECTOR}]")
-                    asm.add(start, start, -window.before[1] * self.node.inputs[0].shape[3])
-                    careful, done = asm.label(), asm.label()
-                    share = self._copy_quickly(frame, cursor, patch, start, x, careful, done)
-                    asm(f"{careful}:")
-                    with asm.repeated(1 - share):
-                        self._copy_carefully(frame, cursor, patch, start, x)
-                    asm(f"{done}:", f"add {cursor}, #{WORD}")
-                    asm.add(patch, patch, pitch)
-            asm.release(y, x)
-            with asm.borrow(PIXELS, "odd") as pointers:
-                asm(f"ldr {pointers[0]}, {asm.stacked_argument(SCRATCH_ARGUMENT)}")
-                for previous, pointer in itertools.pairwise(pointers):
-                    asm.add(pointer, previous, pitch)
-                yield pointers
+    def walk(self, code: Rows, addresses: Register) -> Iterator[list[Register]]:
+        places = code.reserve(2 * VECTOR)
+        with self._any_four(code, addresses) as (y, x):
+            code.update("vshl.i32", y, 2)
+            code.update("vadd.i32", y, code.fetch(code.inputs))
+            code.store_vector(y, SP, places.offset)
+            code.store_vector(x, SP, places.offset + VECTOR)
+            code.flush()
+            with code.borrow(4, LOW) as (cursor, patch, start, table):
+                code.add(SP, places.offset, into=cursor)
+                code.fetch(code.scratch, patch)
+                with code.repeat(PIXELS, counter=HIGH):
+                    code.add(code.load(cursor, VECTOR), -window_of(self.node).before[1] * self.depth, into=start)
+                    code.read(cursor, into=table)
+                    self._copy(code, patch, start, table)
+                    code.advance(patch, self.pitch)
+            pointers = [code.take(ODD_FROM_TOP) for _ in range(self._pointers)]
+            code.fetch(code.scratch, pointers[0])
+            for pixel, pointer in enumerate(pointers[1:], 1):
+                code.add(pointers[0], pixel * self.pitch, into=pointer)
+            yield pointers
 
-    def _shares(self, last_start: int) -> tuple[float, float]:
-        """Of the output's columns that can be copied quickly, and of its rows."""
-        window, (_, height, _, depth) = window_of(self.node), self.node.inputs[0].shape
-        tops, lefts = (np.arange(self.node.output.shape[1 + n]) * window.stride[n] - window.before[n] for n in (0, 1))
-        columns = (lefts >= 0) & (lefts * depth <= last_start)
-        return float(columns.mean()), float(np.mean((tops >= 0) & (tops + window.extent(0) <= height)))
-
-    def _copy_quickly(
-        self, frame: RowFrame, cursor: str, patch: str, start: str, vector: str, careful: int, done: int
-    ) -> float:
-        """Whole vectors, where they neither meet padding nor leave the row. Returns the share of such pixels."""
-        asm, window, run = frame.asm, window_of(self.node), self._run
-        lanes = next(lanes for lanes in (4, 8, VECTOR) if lanes >= min(run, VECTOR))
-        offsets, height, bits = range(0, run, lanes), window.size[0], 8 * VECTOR // lanes
+    def _copy(self, code: Rows, patch: Register, start: Register, table: Register) -> None:
+        """In whole vectors, where they neither meet padding nor leave the row."""
+        window, width = window_of(self.node), self.node.output.shape[2]
+        lanes = next(lanes for lanes in (4, 8, VECTOR) if lanes >= min(self.run, VECTOR))
+        offsets, bits = range(0, self.run, lanes), 8 * VECTOR // lanes
         last_start = self.node.inputs[0].strides[2] - lanes * len(offsets)
-        columns, rows = self._shares(last_start)
+        lefts = (np.arange(width) * window.stride[1] - window.before[1]) * self.depth
+        share = float(np.mean((lefts >= 0) & (lefts <= last_start)) * np.mean(~padding_rows(self.node).any(axis=1)))
         is_dense = window.dilation[1] == 1 or window.size[1] == 1
-        if not (is_dense and columns and rows and len(offsets) * height <= _MAX_QUICK_VECTORS):
-            return 0
-        asm.compare(start, last_start)
-        asm(f"bhi {careful}f")
-        with asm.borrow(5, "low") as (table, base, row, bottom, to), asm.repeated(columns):
-            entries = [f"[{table}, #{WORD * window.dilation[0] * ky}]" for ky in range(height)]
-            asm(f"ldr {table}, [{cursor}]", f"ldr {row}, {entries[0]}", f"ldr {bottom}, {entries[-1]}")
-            if window.before[0] or window.after[0]:
-                asm(f"orrs {base}, {row}, {bottom}", f"bmi {careful}f")
-            with asm.repeated(rows):
-                asm(f"ldr {base}, {frame.arena}", f"add {base}, {start}")
-                target, position = patch, 0
-                for ky in range(height):
-                    if 0 < ky < height - 1:
-                        asm(f"ldr {row}, {entries[ky]}")
-                    asm(f"add {row}, {base}, {bottom if ky == height - 1 else row}")
-                    for offset in offsets:
-                        if ky * run + offset - position > reach(aligned=False):
-                            asm.add(to, patch, position := ky * run + offset)
-                            target = to
-                        asm(f"vldrb.u{bits} {vector}, [{row}], #{lanes}")
-                        asm(f"vstrb.{bits} {vector}, [{target}, #{ky * run + offset - position}]")
-                asm(f"b {done}f")
-        return columns * rows
+        if not (is_dense and share and len(offsets) * window.size[0] <= _MAX_QUICK_VECTORS):
+            self._copy_carefully(code, patch, start, table)
+            return
+        entries = [WORD * window.dilation[0] * ky for ky in range(window.size[0])]
+        signs = code("orr", start, code("sub", code.constant(last_start), start))
+        for entry in (entries[0], entries[-1]) if window.before[0] or window.after[0] else ():
+            signs = code("orr", signs, code.load(table, entry))
+        with code.when(code.compare(signs, "<", 0), 1 - share):
+            self._copy_carefully(code, patch, start, table)
+        with code.otherwise(), code.borrow(2, LOW) as rows:
+            code.do("add", start, code.fetch(code.arena))
+            for ky, entry in enumerate(entries):
+                row = code("add", start, code.load(table, entry), into=rows[ky % 2])
+                for offset in offsets:
+                    vector = code.load(row, offset, f"vldrb.u{bits}", VECTORS)
+                    code.store(vector, patch, ky * self.run + offset, f"vstrb.{bits}")
 
-    def _copy_carefully(self, frame: RowFrame, cursor: str, patch: str, start: str, vector: str) -> None:
+    def _copy_carefully(self, code: Rows, patch: Register, start: Register, table: Register) -> None:
         """The zero point everywhere, and over it the part of each run that lies inside the image."""
-        asm, window, data = frame.asm, window_of(self.node), self.node.inputs[0]
+        window, data = window_of(self.node), self.node.inputs[0]
         runs = window.size[1] if window.dilation[1] > 1 else 1
-        length = self._run // runs
+        length = self.run // runs
         if any(window.before + window.after):
-            with asm.borrow(1) as (to,):
-                fill(asm, vector, data.zero_point)
-                asm(f"mov {to}, {patch}")
-                with counted(asm, self.steps):
-                    asm(f"vstrw.32 {vector}, [{to}], #{VECTOR}")
-        with asm.repeat(runs), asm.borrow(4, "low first") as (first, count, line, table):
-            outside, padding, top = asm.label(), asm.label(), asm.label()
-            asm(f"bic {first}, {start}, {start}, asr #31")
-            asm.add(count, start, length)
-            with asm.constant(data.strides[2]) as end:
-                asm(f"cmp {count}, {end}", "it gt", f"movgt {count}, {end}")
-            asm(f"subs {count}, {first}", f"ble {outside}f", f"sub {line}, {first}, {start}", f"add {line}, {patch}")
-            asm(f"ldr {table}, {frame.arena}", f"add {first}, {table}", f"ldr {table}, [{cursor}]")
-            with asm.repeat(window.size[0]):
-                with asm.borrow(2, "low first") as (source, to):
-                    asm(f"ldr {source}, [{table}]")
-                    if window.before[0] or window.after[0]:
-                        asm(f"cmp {source}, #0", f"blt {padding}f")
-                    asm(f"add {source}, {first}", f"mov {to}, {line}", f"dlstp.8 lr, {count}", f"{top}:")
-                    with asm.repeated(-(-length // VECTOR)):
-                        asm(f"vldrb.8 {vector}, [{source}], #{VECTOR}", f"vstrb.8 {vector}, [{to}], #{VECTOR}")
-                        asm(f"letp lr, {top}b", f"{padding}:")
-                asm.add(table, table, WORD * window.dilation[0])
-                asm.add(line, line, self._run)
-            asm(f"{outside}:")
+            with code.borrow(1, LOW) as (to,):
+                code.do("mov", to, patch)
+                with code.counted(self.steps, [padding := code.filled(data.zero_point)]):
+                    code.store_vector(padding, to)
+                    code.advance(to, VECTOR)
+        with code.repeat(runs), code.borrow(4, LOW) as (first, count, line, entry):
+            code.do("bic", first, start, start, Shift("asr", 31))
+            code.limit(code.add(start, length, into=count), data.strides[2])
+            code.do("sub", count, first)
+            with code.when(code.compare(count, ">", 0), 1):
+                code("add", patch, code("sub", first, start), into=line)
+                code.do("add", first, code.fetch(code.arena))
+                code.do("mov", entry, table)
+                with code.borrow(1, LR), code.borrow(2, HIGH) as (source, to), code.repeat(window.size[0]):
+                    code.load(entry, into=source)
+                    with code.when(code.compare(source, ">=", 0), 1 - float(padding_rows(self.node).mean())):
+                        code.do("add", source, first)
+                        code.do("mov", to, line)
+                        code.do("dlstp.8", LR, count)
+                        with code.loop(-(-length // VECTOR)) as again:
+                            code.store_vector(code.read(source, "vldrb.8", VECTORS), to, aligned=False)
+                            code.advance(to, VECTOR)
+                            again.append(Test("letp", LR))
+                    code.advance(entry, WORD * window.dilation[0])
+                    code.advance(line, self.run)
             if runs > 1:
-                asm.add(start, start, window.dilation[1] * length)
-                asm.add(patch, patch, length)
+                code.advance(start, window.dilation[1] * length)
+                code.advance(patch, length)
         if runs > 1:
-            asm.add(patch, patch, -self._run)
+            code.advance(patch, -self.run)

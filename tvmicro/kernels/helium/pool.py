@@ -9,18 +9,23 @@ from typing import Self
 import numpy as np
 
 from tvmicro.graph import Node, ops
-from tvmicro.kernels.assembly import WORD, Assembly
-from tvmicro.kernels.base import Code, Cost, Kernel, RowKernel
+from tvmicro.kernels.base import PADDING_ROW, Built, Kernel, RowKernel
 from tvmicro.kernels.fixed_point import Requantization, mean_scaling, stored_range
-from tvmicro.kernels.helium.common import VECTOR, block_starts, clamp, fill
-from tvmicro.kernels.helium.epilogue import Rescale
+from tvmicro.kernels.helium.common import VECTOR, VECTORS, Helium, block_starts
+from tvmicro.kernels.helium.rescale import Rescale
+from tvmicro.kernels.helium.runs import load_name, store_name
 from tvmicro.kernels.nodes import is_all_int8, mean_shape
-from tvmicro.kernels.source import c_source
+from tvmicro.kernels.source import ROW_PARAMETERS
+from tvmicro.machine.assembly import WORD
+from tvmicro.machine.expr import Expr, binary, constant, expr, maximum, minimum, select
+from tvmicro.machine.ir import Function
+from tvmicro.machine.isa.arm import HIGH, LOW
+from tvmicro.machine.operands import Register
+from tvmicro.machine.source import Source
 from tvmicro.targets import Feature, Target
 
 _MAX_AVERAGED = 2896  # while 128 × count² < 2^30, a product with the reciprocal rounds as the division does
-_DRIVER_CYCLES = 25
-_PARAMETERS = ("const int8_t *base", "const int32_t *rows", "int8_t *to", "int32_t height", "int32_t width")
+_PARAMETERS = ("const uint8_t *base", "const int32_t *rows", "uint8_t *to", "int32_t height", "int32_t width")
 
 
 @dataclass(frozen=True)
@@ -36,39 +41,38 @@ class Reduction:
             yield from (cls(lanes, vectors) for vectors in (1, 2, 4, 6) if lanes * vectors <= channels)
 
     @abstractmethod
-    def _finish(self, asm: Assembly, node: Node, totals: list[str], spare: str) -> None:
-        """Leave each result in the bottom byte of its lane."""
+    def _finish(self, code: Helium, node: Node, totals: list[Register]) -> None:
+        """Leave each result at the bottom of its lane."""
 
-    def _assemble(self, node: Node, target: Target, channels: int, size: tuple[int, int], *extra: str) -> Assembly:
+    def _window(self, node: Node, target: Target, channels: int, size: tuple[int, int], *extra: str) -> Function:
         purpose = "Reduces `width` pixels from each of `height` rows, which start at `base + rows[y]`."
-        asm = Assembly(target, "KERNEL_window", [*_PARAMETERS, *extra], purpose)
-        (base, rows, to, height), bits, block = asm.arguments, 8 * VECTOR // self.lanes, self.lanes * self.vectors
+        code, item = Helium(target, "KERNEL_window", [*_PARAMETERS, *extra], purpose), node.output.dtype.itemsize
+        (base, rows, to, height), bits, block = code.arguments, 8 * VECTOR // self.lanes, self.lanes * self.vectors
         is_max, starts = node.op.name == "max_pool", block_starts(channels, block)
-        asm.take("lr")
-        (step, table, source, left), (spare, *totals) = (
-            asm.take_many(4, "low first"),
-            asm.take_many(1 + self.vectors, "vector"),
-        )
+        step, table, source, left = (code.take(LOW) for _ in range(4))
+        totals = [code.take(VECTORS) for _ in range(self.vectors)]
         if len(starts) > 1:
-            asm.move(step, starts[1])
-        with asm.repeat(len(starts), "low first"):
+            code.move(step, item * starts[1])
+        with code.repeat(len(starts), counter=HIGH):
             for total in totals:
-                fill(asm, total, -128 * is_max)
-            asm(f"mov {table}, {rows}", f"mov {left}, {height}")
-            with asm.loop(left, size[0]):
-                asm(f"ldr {source}, [{table}], #4", f"add {source}, {base}", f"ldr lr, {asm.stacked_argument(4)}")
-                asm(f"{(top := asm.label())}:")
-                with asm.repeated(size[1]):
-                    for index, total in enumerate(totals):
-                        asm(f"vldrb.s{bits} {spare}, [{source}, #{index * self.lanes}]")
-                        asm(f"{'vmax' if is_max else 'vadd'}.s{bits} {total}, {total}, {spare}")
-                    asm.add(source, source, channels)
-                    asm(f"le lr, {top}b")
-            self._finish(asm, node, totals, spare)
-            asm(*(f"vstrb.{bits} {total}, [{to}, #{index * self.lanes}]" for index, total in enumerate(totals)))
+                code.splat(np.iinfo(node.output.dtype.name).min if is_max else 0, bits if is_max else 8, total)
+            code.do("mov", table, rows)
+            code.do("mov", left, height)
+            with code.count_down(left, size[0]):
+                code("add", base, code.read(table), into=source)
+                with code.counted(size[1], count=code.stacked_argument(4)):
+                    for total in totals:
+                        values = code.read(source, load_name(item, self.lanes), VECTORS)
+                        code.update(f"vmax.s{bits}" if is_max else f"vadd.i{bits}", total, values)
+                    code.advance(source, item * (channels - block))
+            self._finish(code, node, totals)
+            for index, total in enumerate(totals):
+                code.store(total, to, index * self.lanes * item, store_name(item, self.lanes))
             if len(starts) > 1:
-                asm(f"add {base}, {step}", f"add {to}, {step}", f"mov {step}, #{block}")
-        return asm
+                code.do("add", base, step)
+                code.do("add", to, step)
+                code.move(step, item * block)
+        return code.finish()
 
 
 @dataclass(frozen=True)
@@ -78,38 +82,59 @@ class HeliumPool(Reduction, RowKernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        if isinstance(node.op, ops.Pool) and is_all_int8(node):
-            window, is_max = node.op.window, node.op.kind == "max_pool"
-            meets_input = all(max(window.before[n], window.after[n]) < window.size[n] for n in (0, 1))
-            if meets_input and window.dilation == (1, 1) and (is_max or math.prod(window.size) <= _MAX_AVERAGED):
-                yield from cls.choices(node.output.shape[3], VECTOR if is_max else WORD)
+        if not isinstance(node.op, ops.Pool) or node.inputs[0].is_constant:
+            return
+        window, is_max, result = node.op.window, node.op.kind == "max_pool", node.output
+        suits = result.dtype in (np.int8, np.int16) if is_max else is_all_int8(node)
+        meets_input = all(max(window.before[n], window.after[n]) < window.size[n] for n in (0, 1))
+        if suits and meets_input and window.dilation == (1, 1) and (is_max or math.prod(window.size) <= _MAX_AVERAGED):
+            yield from cls.choices(result.shape[3], VECTOR // result.dtype.itemsize if is_max else WORD)
 
     @property
     def name(self) -> str:
         return f"{self.family}_{self.lanes * self.vectors}"
 
-    def _finish(self, asm: Assembly, node: Node, totals: list[str], spare: str) -> None:
+    def _finish(self, code: Helium, node: Node, totals: list[Register]) -> None:
         assert isinstance(node.op, ops.Pool)
         result = node.output
         if node.op.kind == "average_pool":
-            with asm.borrow(1) as (reciprocal,):
-                asm(f"ldr {reciprocal}, {asm.stacked_argument(5)}")
-                asm(*(f"vqrdmulh.s32 {total}, {total}, {reciprocal}" for total in totals))
+            reciprocal = code.fetch(code.stacked_argument(5))
+            for total in totals:
+                code.update("vqrdmulh.s32", total, reciprocal)
+        limits = stored_range(node.op.clamp, result.dtype, result.scale, result.zero_point)
         for total in totals:
-            clamp(asm, total, spare, *stored_range(node.op.clamp, result.dtype, result.scale, result.zero_point))
+            code.clamp(total, *limits, 8 * result.dtype.itemsize)
 
-    def _window(self, node: Node, target: Target) -> Assembly:
+    def build(self, node: Node, target: Target) -> Built:
         assert isinstance(node.op, ops.Pool)
-        extra = ["int32_t reciprocal"] * (node.op.kind == "average_pool")
-        return self._assemble(node, target, node.output.shape[3], node.op.window.size, *extra)
+        window, averages, pixel = node.op.window, node.op.kind == "average_pool", node.output.strides[0]
+        reduce = self._window(
+            node, target, node.output.shape[3], window.size, *(["int32_t reciprocal"] if averages else [])
+        )
+        code = Source("KERNEL", ROW_PARAMETERS)
+        arena, inputs, outputs, rows = code.arguments
+        with code.each("y", rows, trips=node.output.shape[1], by_rows=True) as y:
+            top, height = code.let("top", inputs + y * window.stride[0]), code.let("height", window.size[0])
+            if window.before[0] or window.after[0]:
+                with code.loop(top[0].equals(PADDING_ROW), 0, (top, 1), (height, -1)):
+                    pass
+                with code.loop(top[height - 1].equals(PADDING_ROW), 0, (height, -1)):
+                    pass
+            with code.each("x", node.output.shape[2]) as x:
+                left = code.named("left", x * window.stride[1] - window.before[1])
+                width = expr(window.size[1])
+                if window.before[1] or window.after[1]:
+                    right, left = minimum(left + width, node.inputs[0].shape[2]), code.named("first", maximum(left, 0))
+                    width = code.named("width", right - left)
+                extra = [_reciprocal(code.named("count", height * width))] if averages else []
+                code.call(reduce, arena + left * pixel, top, arena + outputs[y] + x * pixel, height, width, *extra)
+        return Built(code.finish())
 
-    def cost(self, node: Node, target: Target) -> Cost:
-        one, pixels = self._window(node, target).cost(), math.prod(node.output.shape[:3])
-        return Cost(pixels * (one.cycles + _DRIVER_CYCLES), one.flash + 200, stack=one.stack + 96, call_cycles=20)
 
-    def generate(self, node: Node, target: Target) -> Code:
-        driver = c_source("helium/pool", op=node.op, data=node.inputs[0], result=node.output)
-        return Code(f"{self._window(node, target).source()}\n{driver}")
+def _reciprocal(count: Expr) -> Expr:
+    """Just above 1 / count, so that ties round away from zero."""
+    quotient = binary("/", constant(2**31, "uint32_t"), count.cast("uint32_t"))
+    return select(count > 1, quotient.cast("int32_t") + 1, 2**31 - 1)
 
 
 @dataclass(frozen=True)
@@ -126,31 +151,31 @@ class HeliumMean(Reduction, Kernel):
     def name(self) -> str:
         return f"{self.family}_{self.lanes * self.vectors}"
 
-    def _finish(self, asm: Assembly, node: Node, totals: list[str], spare: str) -> None:
-        data, (multiplier, shift) = node.inputs[0], mean_scaling(node)
-        rescale = Rescale.of(
-            Requantization(np.array([multiplier]), np.array([shift]), node.output.zero_point, -128, 127)
-        )
-        start = np.array([-data.zero_point * (data.size // node.output.size)])
-        for mnemonic, values in (("vadd", start), *rescale.steps):
-            with asm.constant(int(values[0])) as operand:
-                for total in totals:
-                    rescale.apply(asm, mnemonic, total, operand)
-        with asm.constant(rescale.zero_point) as zero_point:
+    def _finish(self, code: Helium, node: Node, totals: list[Register]) -> None:
+        rescale = mean_rescale(node)
+        for name, values in rescale.steps:
             for total in totals:
-                rescale.to_bottom_bytes(asm, total, spare, zero_point)
+                rescale.apply(code, name, total, code.constant(int(values[0])))
+        for total in totals:
+            rescale.narrow(code, [total], map(code.constant, rescale.last_words))
 
-    def _window(self, node: Node, target: Target) -> tuple[Assembly, tuple[int, int, int]]:
+    def build(self, node: Node, target: Target) -> Built:
         shape = mean_shape(node)
         assert shape
-        return self._assemble(node, target, shape[2], (1, shape[1])), shape
+        (batches, count, channels), code = shape, Source("KERNEL", ["const int8_t *in", "int8_t *out"])
+        reduce, (data, result), row = (
+            self._window(node, target, channels, (1, count)),
+            code.arguments,
+            code.array("row", "int32_t", 1),
+        )
+        with code.each("batch", batches) as batch:
+            code.set(row[0], batch * (count * channels))
+            code.call(reduce, data.cast("const uint8_t *"), row, result.cast("uint8_t *") + batch * channels, 1, count)
+        return Built(code.finish())
 
-    def cost(self, node: Node, target: Target) -> Cost:
-        asm, (batches, _, _) = self._window(node, target)
-        one = asm.cost()
-        return Cost(batches * (one.cycles + _DRIVER_CYCLES), one.flash + 64, stack=one.stack + 64)
 
-    def generate(self, node: Node, target: Target) -> Code:
-        asm, (batches, count, channels) = self._window(node, target)
-        driver = c_source("helium/mean", batches=batches, count=count, channels=channels)
-        return Code(f"{asm.source()}\n{driver}")
+def mean_rescale(node: Node) -> Rescale:
+    """From the sum of the stored values."""
+    data, (multiplier, shift) = node.inputs[0], mean_scaling(node)
+    scaling = Requantization(np.array([multiplier]), np.array([shift]), node.output.zero_point, -128, 127)
+    return Rescale.of(scaling).after(np.array([-data.zero_point * (data.size // node.output.size)]))

@@ -1,64 +1,69 @@
-"""Sums of products by VMLADAV, with each vector loaded when it is needed and kept while it is useful."""
+"""Sums of products by VMLADAV, with other work in the cycles that the multiplier leaves free."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
-from tvmicro.kernels.assembly import Assembly
+from tvmicro.kernels.helium.common import VECTORS, Helium
+from tvmicro.machine.isa.arm import EVEN, ODD
+from tvmicro.machine.operands import Holder, Lane
 
-Operand = TypeVar("Operand", bound=Hashable)
+SUMS = 8  # VMLADAV accumulates in even registers only
+
+Key = TypeVar("Key", bound=Hashable)
 
 
-class _Line(NamedTuple):
-    text: str
-    vectors: tuple[str, ...]
+class Filler(NamedTuple):
+    """A generator that emits about one instruction in each of its steps."""
 
-    @property
-    def is_load(self) -> bool:
-        return len(self.vectors) == 1
+    steps: Iterator[None]
+    length: int
+
+    def run(self, count: int | None = None) -> None:
+        for _ in self.steps if count is None else zip(range(count), self.steps, strict=False):
+            pass
+
+
+NOTHING = Filler(iter(()), 0)
 
 
 def multiply(
-    asm: Assembly,
-    products: Sequence[tuple[str, Operand, Operand]],
-    load: Callable[[Operand, str], str],
-    held: Mapping[Operand, str],
-    fresh: bool,
+    code: Helium,
+    sums: dict[int, Holder],
+    products: Sequence[tuple[int, Key, Key]],
+    load: Callable[[Key], Holder],
+    kind: str = "s8",
+    filler: Filler = NOTHING,
 ) -> None:
-    """Emit (sum, operand, operand) in order, using all free vector registers. `fresh` sums start from nothing."""
-    uses: dict[Operand, list[int]] = {}
-    for index, (_, *operands) in reversed(list(enumerate(products))):
-        for operand in operands:
-            uses.setdefault(operand, []).append(index)
-    lines: list[_Line] = []
-    started: set[str] = set()
-    with asm.borrow(asm.free("vector"), "vector") as registers:
-        idle, places = list(registers), dict(held)
-        for total, *operands in products:
-            for operand in (operand for operand in operands if operand not in places):
-                if not idle:
-                    others = (other for other in places if other not in held and other not in operands)
-                    idle.append(places.pop(max(others, key=lambda other: uses[other][-1])))
-                places[operand] = vector = idle.pop(0)
-                lines.append(_Line(load(operand, vector), (vector,)))
-            mnemonic = "vmladav" if fresh and total not in started else "vmladava"
-            vectors = tuple(places[operand] for operand in operands)
-            lines.append(_Line(f"{mnemonic}.s8 {total}, {', '.join(vectors)}", vectors))
-            started.add(total)
-            for operand in operands:
-                uses[operand].pop()
-                if not uses[operand] and operand not in held:
-                    idle.append(places.pop(operand))
-    asm(*(line.text for line in _alternated(lines)))
+    """Adds each (sum, operand, operand) to `sums`, or starts it there. The filler is spread over them, and ends."""
+    loaded: dict[Key, Holder] = {}
+    for index, (total, *keys) in enumerate(products):
+        operands = [loaded.get(key) or loaded.setdefault(key, load(key)) for key in keys]
+        if total in sums:
+            code.do(f"vmladava.{kind}", sums[total], *operands)
+        else:
+            sums[total] = code(f"vmladav.{kind}", *operands, into=EVEN)
+        filler.run(filler.length * (index + 1) // len(products) - filler.length * index // len(products))
+    filler.run()
 
 
-def _alternated(lines: list[_Line]) -> list[_Line]:
-    """A load overlaps a multiply but not another load, so the first of two moves up between two multiplies."""
-    for at in range(2, len(lines) - 1):
-        earlier, before, line, after = lines[at - 2 : at + 2]
-        crowded = line.is_load and after.is_load and not (before.is_load or earlier.is_load)
-        if crowded and line.vectors[0] not in before.vectors:
-            lines[at - 1 : at + 1] = line, before
-    return lines
+def collect(code: Helium, sums: dict[int, Holder]) -> list[Holder]:
+    """Each four sums as a vector."""
+    vectors = {first: code.value(VECTORS) for first in range(0, len(sums), 4)}
+    for low in (0, 1):
+        for first, vector in vectors.items():
+            code.do("vmov", Lane(vector, low + 2), Lane(vector, low), sums[first + low], sums[first + low + 2])
+    return list(vectors.values())
+
+
+def scalars(code: Helium, table: Holder, offset: int, count: int) -> Iterator[Holder]:
+    """Words of a table, in registers that no sum needs. Use each before asking for the next."""
+    registers = [code.take(ODD) for _ in range(min(count, 2 if code.free(ODD) > 1 else 1))]
+    for first in range(0, count, len(registers) or 1):
+        given = registers[: count - first]
+        code.transfer("ldr", given, table, offset + 4 * first)
+        if first + len(given) == count:
+            code.release(*registers)
+        yield from given
 
 
 def loop_split(steps: int, unroll: int) -> tuple[int, int]:

@@ -1,27 +1,131 @@
-"""Four neighbours in a row, whose windows overlap: each column under them is copied, and later loaded, only once."""
+"""Four neighbours in a row, whose input is copied to scratch by code that knows where the padding is."""
 
-from collections.abc import Iterator
+import itertools
+import math
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from tvmicro.graph import Array, Node
-from tvmicro.kernels.assembly import WORD
-from tvmicro.kernels.helium.common import VECTOR, Pointer, RowFrame, block_starts, counted, fill
-from tvmicro.kernels.helium.epilogue import TileEpilogue
-from tvmicro.kernels.helium.tiles import PIXELS, SCRATCH_ARGUMENT, Place, Tiles, split_runs
+from tvmicro.kernels.helium.common import ODD_FROM_TOP, VECTOR, VECTORS, Rows, block_starts, padding_rows
+from tvmicro.kernels.helium.epilogue import PIXELS
+from tvmicro.kernels.helium.layer import analysed
+from tvmicro.kernels.helium.patches import Packed
+from tvmicro.kernels.helium.tiles import AlongRows, Place
 from tvmicro.kernels.nodes import window_of
+from tvmicro.machine.assembly import WORD
+from tvmicro.machine.isa.arm import LOW
+from tvmicro.machine.operands import Holder, Register
 
 _MAX_TAPS = 11
+_MAX_RUN = 3 * VECTOR
+_MAX_STRAIGHT_BLOCKS = 2
+_FAR_LEFT = -(2**30)  # where all is padding
+
+
+class _Move(NamedTuple):
+    """Of one vector."""
+
+    source: int | None  # None for padding
+    to: int
+    length: int = VECTOR  # that may be read
+
+
+_Kind = tuple[tuple[_Move, ...], list[int]]
+"""The moves for one row of a window, and the neighbouring tiles that they suit."""
 
 
 @dataclass(frozen=True)
-class Strips(Tiles):
-    """A step is one row of the window and one block of 16 channels."""
+class _Copied(AlongRows):
+    _stores_aligned = False
+
+    @abstractmethod
+    def _moves(self, left: int) -> Iterator[_Move]:
+        """For a tile whose window starts at this input column."""
+
+    @abstractmethod
+    def _copy_row(self, code: Rows, moves: Sequence[_Move], row: Register, to: Register, padding: Holder) -> None:
+        """And move `to` on to the next row's place."""
+
+    @property
+    def _has_inner_loop(self) -> bool:
+        return False
+
+    @cached_property
+    def _kinds(self) -> list[_Kind]:
+        window, width = window_of(self.node), self.node.output.shape[2]
+        starts = (min(x, width - PIXELS) for x in range(0, width, PIXELS))
+        kinds = itertools.groupby(starts, lambda x: tuple(self._moves(x * window.stride[1] - window.before[1])))
+        return [(moves, list(tiles)) for moves, tiles in kinds]
+
+    @contextmanager
+    def walk(self, code: Rows, addresses: Register) -> Iterator[list[Register]]:
+        with self._neighbours(code, addresses, in_place=False) as (first, start):
+            with code.borrow(5, LOW) as (x, base, table, to, row), code.borrow(1, VECTORS) as (padding,):
+                code.do("mov", base, start)
+                if len(self._kinds) > 1:
+                    code.do("mov", x, first)
+                code.fetch(code.inputs, table)
+                code.fetch(code.scratch, to)
+                code.filled(self.node.inputs[0].zero_point, padding)
+                self._choose(code, self._kinds, x, (base, table, to, row, padding))
+            code.flush()
+            code.fetch(code.scratch, pointer := code.take(ODD_FROM_TOP))
+            yield [pointer]
+
+    def _choose(self, code: Rows, kinds: list[_Kind], x: Register, registers: tuple[Register, ...]) -> None:
+        (moves, tiles), *others = kinds
+        if not others:
+            self._copy(code, moves, *registers)
+            return
+        with code.when(code.compare(x, "<=", code.small(tiles[-1])), len(tiles) / sum(len(t) for _, t in kinds)):
+            self._copy(code, moves, *registers)
+        with code.otherwise():
+            self._choose(code, others, x, registers)
+
+    def _copy(self, code: Rows, moves: Sequence[_Move], *registers: Register) -> None:
+        (base, table, to, row, padding), window = registers, window_of(self.node)
+        with code.repeat(window.size[0], counter=LOW) if self._has_inner_loop else code.counted(window.size[0]):
+            code.load(table, into=row)
+            code.advance(table, WORD * window.dilation[0])
+            if not (window.before[0] or window.after[0]):
+                code.do("add", row, base)
+                self._copy_row(code, moves, row, to, padding)
+            else:
+                with code.when(code.compare(row, "<", 0), float(padding_rows(self.node).mean())):
+                    self._copy_row(code, list(self._moves(_FAR_LEFT)), row, to, padding)
+                with code.otherwise():
+                    code.do("add", row, base)
+                    self._copy_row(code, moves, row, to, padding)
+
+    def _move(self, code: Rows, moves: Sequence[_Move], row: Holder, to: Holder, padding: Holder) -> None:
+        is_aligned = self.depth % WORD == 0
+        for source, place, length in moves:
+            if source is None:
+                vector = padding
+            elif length < VECTOR:
+                code.mask(length)
+                vector = code.load_part(row, source)
+            else:
+                vector = code.load_vector(row, source, is_aligned)
+            code.store_vector(vector, to, place, is_aligned or self._stores_aligned)
+
+
+@dataclass(frozen=True)
+class Strips(_Copied):
+    """The windows overlap: each column under them is copied, and later loaded, only once.
+
+    A step is one row of the window and one block of channels.
+    """
+
+    _stores_aligned = True
 
     @classmethod
     def applies(cls, node: Node) -> bool:
-        is_wide = node.inputs[0].shape[3] >= VECTOR and node.output.shape[2] >= PIXELS
+        is_wide = node.inputs[0].strides[0] >= VECTOR and node.output.shape[2] >= PIXELS
         return is_wide and 1 < window_of(node).size[1] <= _MAX_TAPS
 
     @cached_property
@@ -39,101 +143,84 @@ class Strips(Tiles):
     def _columns(self) -> list[int]:
         return list(dict.fromkeys(column for columns in self._reads for column in columns))
 
+    @cached_property
+    def _starts(self) -> list[int]:
+        return block_starts(self.depth)
+
     @property
     def steps(self) -> int:
-        return window_of(self.node).size[0] * len(block_starts(self.node.inputs[0].shape[3]))
+        return window_of(self.node).size[0] * len(self._starts)
 
     @property
     def scratch(self) -> int:
         return VECTOR * self.steps * len(self._columns)
-
-    @property
-    def band(self) -> int:
-        return 1
 
     def taps(self, step: int) -> list[list[Place]]:
         first = step * len(self._columns)
         return [[(0, VECTOR * (first + self._columns.index(column))) for column in read] for read in self._reads]
 
     def arrange(self, filters: Array) -> Array:
-        return split_runs(filters[:, :, self._order]).swapaxes(2, 3).reshape(len(filters), -1, VECTOR)
+        blocks = analysed(self.node).blocks(filters[:, :, self._order])
+        return blocks.swapaxes(2, 3).reshape(len(filters), -1, blocks.shape[-1])
 
-    @contextmanager
-    def walk(self, frame: RowFrame, addresses: str) -> Iterator[list[str]]:
-        asm, window, (_, height, width, channels) = frame.asm, window_of(self.node), self.node.output.shape
-        starts = sorted({min(x, width - PIXELS) for x in range(0, width, PIXELS)})
-        with asm.loop(None, height), asm.borrow(2, "odd") as (x, line):
-            with asm.borrow(2) as (table, arena):
-                asm(f"ldr {table}, {frame.outputs}", f"ldr {line}, [{table}], #4", f"str {table}, {frame.outputs}")
-                asm(f"ldr {arena}, {frame.arena}", f"add {line}, {arena}", f"mov {x}, #0")
-                asm.add(line, line, -TileEpilogue(self.node).lead)
-            with asm.loop(None, len(starts), "lt"):
-                if width % PIXELS:
-                    with asm.constant(starts[-1]) as last:
-                        asm(f"cmp {x}, {last}", "it gt", f"movgt {x}, {last}")
-                with asm.borrow(1, "even") as (first,):
-                    asm(f"mov {first}, {x}", f"vidup.u32 {addresses}, {first}, #1")
-                asm.with_constant(f"vmul.i32 {addresses}, {addresses}", channels)
-                asm(f"vadd.i32 {addresses}, {addresses}, {line}")
-                self._copy(frame, x, starts)
-                with asm.borrow(1, "odd") as pointers:
-                    asm(f"ldr {pointers[0]}, {asm.stacked_argument(SCRATCH_ARGUMENT)}")
-                    yield pointers
-                asm(f"add {x}, #{PIXELS}")
-                asm.compare(x, width)
-            asm(f"ldr {x}, {frame.inputs}", f"add {x}, #{WORD * window.stride[0]}", f"str {x}, {frame.inputs}")
-            asm(f"ldr {x}, {frame.rows}", f"subs {x}, #1", f"str {x}, {frame.rows}")
+    @property
+    def _has_inner_loop(self) -> bool:
+        return len(self._starts) > _MAX_STRAIGHT_BLOCKS
 
-    def _copy(self, frame: RowFrame, x: str, starts: list[int]) -> None:
-        """One piece of code for each way in which a strip can hang over the sides."""
-        asm, window, data = frame.asm, window_of(self.node), self.node.inputs[0]
-        kinds: dict[tuple[bool, ...], list[int]] = {}
-        for start in starts:
-            left = start * window.stride[1] - window.before[1]
-            kinds.setdefault(tuple(0 <= left + column < data.shape[2] for column in self._columns), []).append(start)
-        cases, done = sorted(kinds.items(), key=lambda kind: -len(kind[1])), asm.label()
-        labels = [asm.label() for _ in cases]
-        with asm.holding("lr"), asm.borrow(3) as (table, base, to), asm.borrow(1, "vector") as (zero,):
-            asm(f"ldrd {base}, {table}, {frame.arena}", f"ldr {to}, {asm.stacked_argument(SCRATCH_ARGUMENT)}")
-            with asm.constant(window.stride[1] * data.shape[3]) as pitch:
-                asm(f"mla {base}, {x}, {pitch}, {base}")
-            asm.add(base, base, -window.before[1] * data.shape[3])
-            if any(window.before + window.after):
-                fill(asm, zero, data.zero_point)
-            for label, (_, places) in zip(labels[1:], cases[1:], strict=True):
-                for start in places:
-                    asm.compare(x, start)
-                    asm(f"beq {label}f")
-            for label, (inside, places) in zip(labels, cases, strict=True):
-                asm(f"{label}:")
-                with asm.repeated(len(places) / len(starts)):
-                    with asm.repeat(window.size[0]):
-                        self._copy_row(frame, inside, table, base, to, zero)
-                    if label != labels[-1]:
-                        asm(f"b {done}f")
-            asm(f"{done}:")
+    def _moves(self, left: int) -> Iterator[_Move]:
+        for index, column in enumerate(self._columns):
+            yield _Move(
+                column * self.depth if 0 <= left + column < self.node.inputs[0].shape[2] else None, VECTOR * index
+            )
 
-    def _copy_row(self, frame: RowFrame, inside: tuple[bool, ...], table: str, base: str, to: str, zero: str) -> None:
-        asm, window, depth = frame.asm, window_of(self.node), self.node.inputs[0].shape[3]
-        blocks, present, done = len(block_starts(depth)), asm.label(), asm.label()
-        with asm.borrow(2) as (row, step), asm.borrow(1, "vector") as (vector,):
-            asm(f"ldr {row}, [{table}]", f"add {table}, #{WORD * window.dilation[0]}")
-            if window.before[0] or window.after[0]:
-                asm(f"cmp {row}, #0", f"bge {present}f")
-                with asm.repeated(0):
-                    with counted(asm, blocks * len(inside)):
-                        asm(f"vstrw.32 {zero}, [{to}], #{VECTOR}")
-                    asm(f"b {done}f", f"{present}:")
-            asm(f"add {row}, {base}", *[f"mov {step}, #{depth % VECTOR}"] * bool(depth % VECTOR))
-            with counted(asm, blocks):
-                source = Pointer(asm, row, depth % WORD == 0)
-                for column, is_inside in zip(self._columns, inside, strict=True):
-                    if is_inside:
-                        source.load(vector, column * depth)
-                    asm(f"vstrw.32 {vector if is_inside else zero}, [{to}], #{VECTOR}")
-                if depth % VECTOR:
-                    source.seek(0)
-                    asm(f"add {row}, {step}", f"mov {step}, #{VECTOR}")
-                elif blocks > 1:
-                    source.seek(VECTOR)
-            asm(f"{done}:")
+    def _copy_row(self, code: Rows, moves: Sequence[_Move], row: Register, to: Register, padding: Holder) -> None:
+        def block(step: int) -> None:
+            self._move(code, moves, row, to, padding)
+            code.advance(to, VECTOR * len(moves))
+            if step and any(move.source is not None for move in moves):
+                code.advance(row, step)
+
+        if not self._has_inner_loop:
+            for start, following in zip(self._starts, [*self._starts[1:], self._starts[-1]], strict=True):
+                block(following - start)
+            return
+        if self.depth % VECTOR:
+            block(self.depth % VECTOR)
+        with code.counted(self.depth // VECTOR):
+            block(VECTOR)
+
+
+@dataclass(frozen=True)
+class RowPatches(Packed, _Copied):
+    """Im2col of a shallow input. Each store spills over the next row's place, which is written after it."""
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        window = window_of(node)
+        is_dense = window.dilation[1] == 1 and window.size != (1, 1)
+        return is_dense and node.output.shape[2] >= PIXELS and window.size[1] * node.inputs[0].strides[0] <= _MAX_RUN
+
+    @cached_property
+    def pitch(self) -> int:
+        spill = (
+            VECTOR - 1 if any(window_of(self.node).before[1:] + window_of(self.node).after[1:]) else -self.run % VECTOR
+        )
+        return max(VECTOR * self.steps, WORD * math.ceil((window_of(self.node).size[0] * self.run + spill) / WORD))
+
+    @property
+    def scratch(self) -> int:
+        return PIXELS * self.pitch
+
+    def _moves(self, left: int) -> Iterator[_Move]:
+        stride, row = window_of(self.node).stride[1] * self.depth, self.node.inputs[0].strides[2]
+        for pixel in range(PIXELS):
+            start, patch = left * self.depth + pixel * stride, pixel * self.pitch
+            first, end = (min(max(edge - start, 0), self.run) for edge in (0, row))
+            yield from (_Move(None, patch + at) for at in range(0, first, VECTOR))
+            for at in range(first, end, VECTOR):
+                yield _Move(pixel * stride + at, patch + at, min(row - start - at, VECTOR))
+            yield from (_Move(None, patch + at) for at in range(max(first, end), self.run, VECTOR))
+
+    def _copy_row(self, code: Rows, moves: Sequence[_Move], row: Register, to: Register, padding: Holder) -> None:
+        self._move(code, moves, row, to, padding)
+        code.advance(to, self.run)

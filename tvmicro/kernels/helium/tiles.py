@@ -5,43 +5,31 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-
-import numpy as np
+from functools import cached_property
 
 from tvmicro.graph import Array, Node
-from tvmicro.kernels.assembly import WORD, Assembly
-from tvmicro.kernels.helium.common import VECTOR, RowFrame, block_starts
-from tvmicro.kernels.helium.epilogue import TileEpilogue
+from tvmicro.kernels.helium.common import ODD_FROM_TOP, VECTOR, Rows, block_starts
+from tvmicro.kernels.helium.epilogue import PIXELS, lead
+from tvmicro.kernels.helium.layer import analysed
 from tvmicro.kernels.nodes import window_of
+from tvmicro.machine.assembly import WORD
+from tvmicro.machine.isa.arm import EVEN
+from tvmicro.machine.operands import Holder, Lane, Register
 
-PIXELS = 4
-SCRATCH_ARGUMENT = 5
 Place = tuple[int, int]
 """Which pointer, and the offset from it."""
 
 
-def split_runs(weights: Array) -> Array:
-    """The last axis as [block][16], to match `block_starts`. What two blocks share counts in the second."""
-    length = weights.shape[-1]
-    first = length % VECTOR or VECTOR
-    gap = np.zeros((*weights.shape[:-1], VECTOR - first), weights.dtype)
-    return np.concatenate([weights[..., :first], gap, weights[..., first:]], -1).reshape(
-        *weights.shape[:-1], -1, VECTOR
-    )
-
-
-def load_runs(asm: Assembly, vectors: list[str], pointers: list[str], length: int) -> None:
-    """Load runs that are shorter than a vector."""
-    with asm.constant(length) as register:
-        asm(f"vctp.8 {register}", "vps" + "t" * len(vectors))
-    asm(*(f"vldrbt.8 {vector}, [{pointer}]" for vector, pointer in zip(vectors, pointers, strict=True)))
-
-
 @dataclass(frozen=True)
 class Tiles(ABC):
-    """The sum for each output runs over `steps` steps, in each of which the vectors lie in the order of their use."""
+    """The sum for each output runs over `steps` steps. From the second on, they lie evenly spaced."""
 
     node: Node
+    is_lean: bool = False  # a register is reserved, so the sums have no room for a pointer to each pixel
+
+    @classmethod
+    @abstractmethod
+    def applies(cls, node: Node) -> bool: ...
 
     @property
     @abstractmethod
@@ -53,11 +41,16 @@ class Tiles(ABC):
 
     @abstractmethod
     def arrange(self, filters: Array) -> Array:
-        """From OHWI to [output][step and tap][16]."""
+        """From OHWI to [output][step and tap][lane]."""
 
     @abstractmethod
-    def walk(self, frame: RowFrame, addresses: str) -> AbstractContextManager[list[str]]:
-        """The loop over tiles. Sets the pixels' addresses for the epilogue, and gives the pointers to their input."""
+    def walk(self, code: Rows, addresses: Register) -> AbstractContextManager[list[Register]]:
+        """The loop over tiles. Sets the pixels' addresses, and gives pointers to their input, to release."""
+
+    @property
+    def depth(self) -> int:
+        """The bytes of an input pixel."""
+        return self.node.inputs[0].strides[0]
 
     @property
     def scratch(self) -> int:
@@ -69,45 +62,37 @@ class Tiles(ABC):
 
     @property
     def band(self) -> int:
-        return PIXELS // math.gcd(PIXELS, self.node.output.shape[2])
+        return 1
 
-    def advance(self, step: int) -> int:
-        """From each vector of this step to the next one behind the same pointer."""
-        return VECTOR
+    def load(self, code: Rows, pointer: Holder, offset: int) -> Holder:
+        return code.load_vector(pointer, offset, self.aligned)
+
+
+@dataclass(frozen=True)
+class AlongRows(Tiles):
+    """Four neighbours in a row."""
 
     @contextmanager
-    def _any_four(self, frame: RowFrame, addresses: str) -> Iterator[tuple[str, str]]:
-        """Pixels in reading order, across rows; the last one fills up its tile.
+    def _neighbours(self, code: Rows, addresses: Register, in_place: bool) -> Iterator[tuple[Holder, Holder]]:
+        """Gives the first column, and where its window starts: in its row, or else in a row at offset zero."""
+        window, (_, height, width, _), pitch = window_of(self.node), self.node.output.shape, self.node.output.strides[0]
+        line, source = code.reserve(VECTOR), code.reserve()
+        with code.each_row(height, window.stride[0]):
+            code.move(zero := code.value(EVEN), 0)
+            lanes = code.vector("vmul.i32", code.vector("vidup.u32", zero, 1), code.constant(pitch))
+            code.update("vadd.i32", lanes, code.add(code.row(code.outputs), -lead(self.node)))
+            code.store_vector(lanes, line.base, line.offset)
+            start = code.row(code.inputs) if in_place else code.fetch(code.arena)
+            code.spill(code.add(start, -window.before[1] * self.depth), source)
+            with code.each_tile(width, PIXELS) as x:
+                lanes = code.load_vector(line.base, line.offset)
+                code.vector("vadd.i32", lanes, code("mul", x, code.constant(pitch)), into=addresses)
+                yield x, code("mla", x, code.constant(window.stride[1] * self.depth), code.fetch(source))
 
-        Gives vectors of each window's first place in the table of rows and of its first byte in a row, to release.
-        """
-        asm, window, (_, height, width, channels) = frame.asm, window_of(self.node), self.node.output.shape
-        state = f"[sp, #{asm.reserve(2 * WORD)}]"
-        with asm.borrow(2, "even") as (index, last):
-            asm(f"ldr {last}, {frame.rows}")
-            asm.with_constant(f"mul {last}, {last}", width)
-            asm(f"sub {last}, #1", f"mov {index}, #0")
-        with asm.loop(None, -(-height * width // PIXELS), "le"):
-            y, x = asm.take_many(2, "vector")
-            asm(f"vidup.u32 {x}, {index}, #1", f"vdup.32 {y}, {last}", f"strd {index}, {last}, {state}")
-            asm(f"vmin.u32 {x if width > 1 else y}, {x}, {y}")
-            if width > 1:
-                asm.with_constant(f"vqdmulh.s32 {y}, {x}", -(-(2**31) // width))
-                asm.with_constant(f"vmla.s32 {x}, {y}", -width)
-            else:
-                asm(f"vmov.i32 {x}, #0")
-            with asm.borrow(2) as (base, table):
-                asm(f"ldr {table}, {frame.outputs}", f"vldrw.u32 {addresses}, [{table}, {y}, uxtw #2]")
-                asm(f"ldr {base}, {frame.arena}")
-                asm.add(base, base, -TileEpilogue(self.node).lead)
-                asm(f"vadd.i32 {addresses}, {addresses}, {base}")
-            if width > 1:
-                asm.with_constant(f"vmla.s32 {addresses}, {x}", channels)
-                asm.with_constant(f"vmul.i32 {x}, {x}", window.stride[1] * self.node.inputs[0].shape[3])
-            if window.stride[0] > 1:
-                asm.with_constant(f"vmul.i32 {y}, {y}", window.stride[0])
-            yield y, x
-            asm(f"ldrd {index}, {last}, {state}", f"cmp {index}, {last}")
+
+@dataclass(frozen=True)
+class AnyFour(Tiles):
+    """Pixels in reading order, across rows. The last one fills up its tile."""
 
     @staticmethod
     def _can_divide(node: Node) -> bool:
@@ -115,19 +100,49 @@ class Tiles(ABC):
         _, height, width, _ = node.output.shape
         return height * width * width < 2**31
 
+    @property
+    def band(self) -> int:
+        return PIXELS // math.gcd(PIXELS, self.node.output.shape[2])
+
+    @contextmanager
+    def _any_four(self, code: Rows, addresses: Register) -> Iterator[tuple[Holder, Holder]]:
+        """Gives vectors of each window's first place in the table of rows, and of its first byte in a row."""
+        window, (_, height, width, _) = window_of(self.node), self.node.output.shape
+        last = code.spill(code.add(code("mul", code.fetch(code.rows), code.constant(width)), -1))
+        following = code.spill(code.constant(0))
+        with code.loop(-(-height * width // PIXELS), by_rows=True) as again:
+            index = code.load(following.base, following.offset, into=EVEN)
+            x = code.vector("vmin.u32", code.vector("vidup.u32", index, 1), code.vector("vdup.32", code.fetch(last)))
+            code.spill(index, following)
+            if width > 1:
+                y = code.vector("vqdmulh.s32", x, code.constant(-(-(2**31) // width)))
+                code.do("vmla.s32", x, y, code.constant(-width))
+            else:
+                y, x = x, code.filled(0)
+            code.look_up(code.fetch(code.outputs), y, addresses)
+            code.update("vadd.i32", addresses, code.add(code.fetch(code.arena), -lead(self.node)))
+            if width > 1:
+                code.do("vmla.s32", addresses, x, code.constant(self.node.output.strides[0]))
+                code.update("vmul.i32", x, code.constant(window.stride[1] * self.depth))
+            if window.stride[0] > 1:
+                code.update("vmul.i32", y, code.constant(window.stride[0]))
+            yield y, x
+            code.flush()
+            again.append(code.compare(code.fetch(following), "<=", code.fetch(last)))
+
 
 @dataclass(frozen=True)
-class InPlace(Tiles):
+class _Pointwise(Tiles):
     """A 1×1 window reads the pixels where they lie."""
 
-    @classmethod
-    def applies(cls, node: Node) -> bool:
+    @staticmethod
+    def _is_point(node: Node) -> bool:
         window = window_of(node)
-        return window.size == (1, 1) and not any(window.before + window.after) and cls._can_divide(node)
+        return window.size == (1, 1) and not any(window.before + window.after)
 
-    @property
+    @cached_property
     def _starts(self) -> list[int]:
-        return block_starts(self.node.inputs[0].shape[3])
+        return block_starts(self.depth)
 
     @property
     def steps(self) -> int:
@@ -135,25 +150,55 @@ class InPlace(Tiles):
 
     @property
     def aligned(self) -> bool:
-        return self.node.inputs[0].shape[3] % WORD == 0
+        return self.depth % WORD == 0
+
+    def arrange(self, filters: Array) -> Array:
+        return analysed(self.node).blocks(filters[:, 0, 0])
+
+    def load(self, code: Rows, pointer: Holder, offset: int) -> Holder:
+        return super().load(code, pointer, offset) if self.depth >= VECTOR else code.load_part(pointer, offset)
+
+
+@dataclass(frozen=True)
+class InPlace(_Pointwise, AnyFour):
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        return cls._is_point(node) and cls._can_divide(node)
 
     def taps(self, step: int) -> list[list[Place]]:
         return [[(pixel, self._starts[step]) for pixel in range(PIXELS)]]
 
-    def advance(self, step: int) -> int:
-        return VECTOR if step else self._starts[1]
+    @contextmanager
+    def walk(self, code: Rows, addresses: Register) -> Iterator[list[Register]]:
+        if self.depth < VECTOR:
+            code.mask(self.depth)
+        with self._any_four(code, addresses) as (y, x):
+            code.update("vadd.i32", x, code.fetch(code.arena))
+            code.update("vadd.i32", x, code.look_up(code.fetch(code.inputs), y))
+            pointers = [code.take(ODD_FROM_TOP) for _ in range(PIXELS)]
+            for low in (0, 1):
+                code.do("vmov", pointers[low], pointers[low + 2], Lane(x, low + 2), Lane(x, low))
+            yield pointers
 
-    def arrange(self, filters: Array) -> Array:
-        return split_runs(filters[:, 0, 0])
+
+@dataclass(frozen=True)
+class InRow(_Pointwise, AlongRows):
+    """One pointer serves, so more registers are left for the epilogue."""
+
+    @classmethod
+    def applies(cls, node: Node) -> bool:
+        pitch, depth = window_of(node).stride[1] * node.inputs[0].strides[0], node.inputs[0].strides[0]
+        is_near = (PIXELS - 1) * pitch + depth <= (512 if depth % WORD == 0 else 128)
+        return cls._is_point(node) and node.output.shape[2] >= PIXELS and is_near
+
+    def taps(self, step: int) -> list[list[Place]]:
+        pitch = window_of(self.node).stride[1] * self.depth
+        return [[(0, pixel * pitch + self._starts[step]) for pixel in range(PIXELS)]]
 
     @contextmanager
-    def walk(self, frame: RowFrame, addresses: str) -> Iterator[list[str]]:
-        asm = frame.asm
-        with self._any_four(frame, addresses) as (y, x):
-            with asm.borrow(2) as (arena, table), asm.borrow(1, "vector") as (places,):
-                asm(f"ldrd {arena}, {table}, {frame.arena}", f"vldrw.u32 {places}, [{table}, {y}, uxtw #2]")
-                asm(f"vadd.i32 {x}, {x}, {arena}", f"vadd.i32 {x}, {x}, {places}")
-            with asm.borrow(PIXELS, "odd") as pointers:
-                asm(*(f"vmov {pointers[n]}, {pointers[n + 2]}, {x}[{n + 2}], {x}[{n}]" for n in (0, 1)))
-                asm.release(y, x)
-                yield pointers
+    def walk(self, code: Rows, addresses: Register) -> Iterator[list[Register]]:
+        if self.depth < VECTOR:
+            code.mask(self.depth)
+        with self._neighbours(code, addresses, in_place=True) as (_, start):
+            code.do("mov", pointer := code.take(ODD_FROM_TOP), start)
+            yield [pointer]

@@ -21,9 +21,6 @@ EVEN = Bank("even", R[12], LR, R[8], R[10], *R[0:8:2])
 ODD = Bank("odd", *R[1:12:2])
 SINGLE, DOUBLE, VECTOR = Bank("single", *S), Bank("double", *D), Bank("vector", *Q)
 
-PREDICATED = "vpst; "
-"""Starts the name of a predicated vector instruction, so that nothing can come between the two."""
-
 _OPPOSITES = {"eq": "ne", "hs": "lo", "mi": "pl", "vs": "vc", "hi": "ls", "ge": "lt", "gt": "le"}
 CONDITIONS = _OPPOSITES | {second: first for first, second in _OPPOSITES.items()}
 """Each with its opposite."""
@@ -55,7 +52,7 @@ class Arm(InstructionSet):
     def text(self, name: str, operands: tuple[Operand, ...]) -> str:
         if name.startswith(("ldm", "stm", "vldm", "vstm")) and isinstance(at := operands[0], Address):
             return f"{name} {at.base}{'!' if at.mode is Mode.MOVE_PAST else ''}, {_text(operands[1])}"
-        return f"{name} {', '.join(map(_text, operands))}".rstrip()
+        return f"{name.replace(';', '; ')} {', '.join(map(_text, operands))}".rstrip()
 
     def move(self, to: Holder, number: int) -> Iterator[Line]:
         word = number % 2**32

@@ -7,11 +7,14 @@ from functools import partial
 
 from tvmicro.machine.features import Feature
 from tvmicro.machine.ir import Stage
-from tvmicro.machine.isa.arm import CORE, EVEN, LOW, LR, ODD, PREDICATED, VECTOR
+from tvmicro.machine.isa.arm import CORE, EVEN, LOW, LR, ODD, VECTOR
 from tvmicro.machine.isa.fpu import are_neighbours
 from tvmicro.machine.isa.table import Form, Slot, Table, address, immediate, keyword, read, several, updated, written
 from tvmicro.machine.isa.thumb import BASES, WRITE_BACK, source, to
 from tvmicro.machine.operands import Address, Lane, Mode, Operand, Shift, Unit
+
+PREDICATED = "vpst;"
+"""Starts the name of a predicated instruction, so that nothing can come between the two."""
 
 TABLE = Table()
 _form = partial(Form, needs=Feature.HELIUM)
@@ -36,6 +39,7 @@ def _define_arithmetic() -> None:
     TABLE.define(f"{_typed('vneg vabs vqneg', 's')} {_typed('vclz', 'i')} vmov vmvn", _alu((_to, _source)))
     TABLE.define(_typed("vmovlb vmovlt", sizes=(8, 16)), _alu((_to, _source)))
     TABLE.define("vmov.i8", _alu((_to, immediate(range(256)))))
+    TABLE.define("vmov.i32", _alu((_to, immediate([1 << bit for bit in range(32)]))))
     TABLE.define("vdup.8 vdup.16 vdup.32", _alu((_to, source)))
     TABLE.define(_typed("vidup", "u"), _alu((_to, updated(EVEN), immediate((1, 2, 4, 8)))))
     for bits in _BITS:
@@ -46,7 +50,7 @@ def _define_arithmetic() -> None:
         TABLE.define(f"vqmovun{half}.s16 vqmovun{half}.s32 vmovn{half}.i16 vmovn{half}.i32", _alu((result, _source)))
         for bits in (16, 32):
             TABLE.define(f"vqrshrn{half}.s{bits}", _alu((result, _source, immediate(range(1, bits // 2 + 1)))))
-    named = Slot(bool)
+    named = Slot(bool)  # the first core register goes with the second lane, which is the lower
     for low, result in ((0, _to), (1, _both)):
         TABLE.define("vmov", _alu((_lane(low + 2, result), _lane(low, named), source, source)))
         TABLE.define("vmov", _alu((to, to, _lane(low + 2, _source), _lane(low, named))))

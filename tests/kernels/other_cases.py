@@ -1,0 +1,66 @@
+"""Random nodes beyond images of int8: 16-bit activations, broadcasts, and the layers of attention."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tests.kernels import cases
+from tests.kernels.cases import CHANNELS, CLAMPS, activation, pick
+from tvmicro.graph import Node, Quantization, constant, ops
+
+KINDS = ["add", "sub", "mul", "maximum", "minimum", "squared_difference"]
+
+
+def widened(tensor):
+    return replace(tensor, dtype=np.dtype(np.int16), quantization=Quantization((tensor.scale / 256,), (0,)))
+
+
+def wide_layer(rng, dtype):
+    """With an int16 result, from int16 data or from int8."""
+    node = pick(rng, [cases.convolution, cases.pointwise, cases.dense, cases.depthwise])(rng, np.int8)
+    data, weights, bias = node.inputs
+    if not isinstance(node.op, ops.Conv) or rng.random() < 0.8:
+        is_long = rng.random() < 0.6
+        scales = np.minimum(weights.quantization.scales, 0.5 * node.output.scale / data.scale)
+        weights = replace(weights, quantization=replace(weights.quantization, scales=tuple(scales.tolist())))
+        values = rng.integers(-(2**18), 2**18, bias.shape)
+        data, bias = widened(data), constant("bias", values.astype(np.int64 if is_long else np.int32))
+    else:
+        scales = np.minimum(weights.quantization.scales, 0.002 * node.output.scale / data.scale)
+        weights = replace(weights, quantization=replace(weights.quantization, scales=tuple(scales.tolist())))
+    return Node(node.op, (data, weights, bias), (widened(node.output),))
+
+
+def wide_images(rng, dtype):
+    node = pick(rng, [cases.pool, cases.addition])(rng, np.int8)
+    return Node(node.op, tuple(map(widened, node.inputs)), (widened(node.output),))
+
+
+def shape_of(rng):
+    return (*(pick(rng, [1, 2, 3, 5]) for _ in range(rng.integers(3))), pick(rng, [*CHANNELS, 100, 130]))
+
+
+def broadcast(rng, dtype):
+    kind, shape = pick(rng, KINDS), shape_of(rng)
+    shapes = [tuple(pick(rng, [length, length, 1]) for length in shape)[rng.integers(2) :] for _ in range(2)]
+    first, second = (activation(rng, name, own, np.int8) for name, own in zip("ab", shapes, strict=True))
+    scale = {"mul": 64 * first.scale * second.scale, "squared_difference": 200 * max(first.scale, second.scale) ** 2}
+    result = activation(rng, "result", np.broadcast_shapes(*shapes), np.int8, scale.get(kind))
+    tensors = [first, second, result]
+    if kind in ("maximum", "minimum"):
+        tensors = [replace(tensor, quantization=result.quantization) for tensor in tensors]
+    if rng.random() < 0.3:
+        tensors = list(map(widened, tensors))
+    if rng.random() < 0.3:
+        at = rng.integers(2)
+        tensors[at] = replace(tensors[at], data=np.asarray(cases.values(rng, tensors[at], ends=False)))
+    clamp = pick(rng, CLAMPS) if kind in KINDS[:3] else ops.Clamp()
+    return Node(ops.Binary(kind, clamp), tuple(tensors[:2]), (tensors[2],))
+
+
+def flat_function(rng, dtype):
+    node, shape = cases.function(rng, dtype), shape_of(rng)
+    return Node(node.op, (replace(node.inputs[0], shape=shape),), (replace(node.output, shape=shape),))
+
+
+MAKERS = [wide_layer, wide_images, broadcast, flat_function]

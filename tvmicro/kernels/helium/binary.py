@@ -1,0 +1,168 @@
+"""Arithmetic between two tensors of int8 or int16."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from tvmicro.graph import Node, ops
+from tvmicro.kernels.base import Built, Kernel, RowKernel
+from tvmicro.kernels.helium.arithmetic import KINDS, Arithmetic
+from tvmicro.kernels.helium.common import VECTOR, Helium
+from tvmicro.kernels.helium.runs import spans
+from tvmicro.kernels.nodes import adds_images
+from tvmicro.kernels.source import ADD_PARAMETERS
+from tvmicro.machine.assembly import WORD
+from tvmicro.machine.isa.arm import LOW
+from tvmicro.machine.operands import Holder, Region
+from tvmicro.targets import Feature, Target
+
+_USUAL_UNROLL = 4
+
+
+def _is_quantized(node: Node) -> bool:
+    tensors = (*node.inputs, node.output)
+    return bool(node.output.size) and any(
+        all(t.dtype == dtype and t.quantization and t.quantization.axis is None for t in tensors)
+        and (dtype is np.int8 or not any(t.zero_point for t in tensors))
+        for dtype in (np.int8, np.int16)
+    )
+
+
+@dataclass(frozen=True)
+class HeliumAdd(RowKernel):
+    """Of two images of one shape."""
+
+    family = "add_helium"
+    version = 2
+    needs = Feature.HELIUM
+
+    unroll: int
+
+    @classmethod
+    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
+        if (adds_images(node, np.int8) or adds_images(node, np.int16)) and _is_quantized(node):
+            yield from (
+                cls(unroll) for unroll in (1, 2, 4, 8) if math.prod(node.output.shape[2:]) // WORD % unroll == 0
+            )
+
+    @classmethod
+    def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
+        kernels = list(cls.candidates(node, target))
+        return iter(dict.fromkeys(kernels[:1] + kernels[-1:]))
+
+    @property
+    def name(self) -> str:
+        return f"{self.family}_{WORD * self.unroll}"
+
+    def in_place(self, node: Node) -> bool:
+        return True
+
+    def build(self, node: Node, target: Target) -> Built:
+        code, item = Helium(target, "KERNEL", ADD_PARAMETERS, "Adds rows."), node.output.dtype.itemsize
+        arena, *tables = (code.spill(argument) for argument in code.arguments)
+        code.release(*code.arguments)
+        first, second, to = pointers = [code.take(LOW) for _ in tables]
+        arithmetic = Arithmetic(code, node)
+        with code.count_down(code.spill(code.fetch(code.stacked_argument(4))), node.output.shape[1], by_rows=True):
+            for pointer, slot in zip(pointers, tables, strict=True):
+                code.spill(code.add(code.fetch(slot, pointer), WORD), slot)
+                code("add", code.load(pointer), code.fetch(arena), into=pointer)
+            for span in spans(code, math.prod(node.output.shape[2:]), arithmetic.lanes, self.unroll):
+                span.write(arithmetic.compute(span.read(first, item), span.read(second, item)), to, item)
+        return Built(code.finish())
+
+
+class _Level(NamedTuple):
+    """Neighbouring axes along which the same operands vary."""
+
+    length: int
+    varies: tuple[bool, ...]
+
+
+def _levels(node: Node) -> list[_Level]:
+    """The outermost first."""
+    shape = node.output.shape
+    shapes = [(1,) * (len(shape) - len(tensor.shape)) + tensor.shape for tensor in node.inputs]
+    axes = [axis for axis, length in enumerate(shape) if length > 1]
+    runs = itertools.groupby(axes, lambda axis: tuple(own[axis] > 1 for own in shapes))
+    return [_Level(math.prod(shape[axis] for axis in run), varies) for varies, run in runs] or [_Level(1, (True, True))]
+
+
+@dataclass(frozen=True)
+class HeliumBinary(Kernel):
+    """Of any shapes that broadcast. One operand may be a constant."""
+
+    family = "binary_helium"
+    needs = Feature.HELIUM
+    kinds: ClassVar[frozenset[str]] = frozenset(KINDS) - {"mul"}
+
+    @classmethod
+    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
+        if isinstance(node.op, ops.Binary) and node.op.kind in cls.kinds and _is_quantized(node) and node.activations:
+            yield cls()
+
+    @classmethod
+    def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
+        """A kernel that works by rows leaves the planner more room."""
+        return iter(()) if any(HeliumAdd.candidates(node, target)) else cls.candidates(node, target)
+
+    def in_place(self, node: Node) -> bool:
+        return True
+
+    def build(self, node: Node, target: Target) -> Built:
+        item, order = node.output.dtype.itemsize, sorted((0, 1), key=lambda n: node.inputs[n].is_constant)
+        parameters = [f"const int{8 * item}_t *{('first', 'second')[n]}" for n in order]
+        parameters.insert(place := len(node.activations), f"int{8 * item}_t *out")
+        code = Helium(target, "KERNEL", parameters, f"Computes {node.op.name}, a vector at a time.")
+        to, given = code.arguments[place], code.arguments[:place] + code.arguments[place + 1 :]
+        pointers = [given[order.index(n)] for n in (0, 1)]
+        if place == 1:
+            code.points(given[1], Region.WEIGHTS)
+        arithmetic = Arithmetic(code, node)
+
+        def innermost(level: _Level) -> None:
+            steady: dict[Holder, Holder] = {}
+            for pointer, varies in zip(pointers, level.varies, strict=True):
+                if not varies:
+                    element = code.load(pointer, 0, "ldrsb" if item == 1 else "ldrsh")
+                    steady[pointer] = code.vector(f"vdup.{8 * VECTOR // arithmetic.lanes}", element)
+            unroll = _USUAL_UNROLL if level.length > 2 * _USUAL_UNROLL * arithmetic.lanes else 2
+            for span in spans(code, level.length, arithmetic.lanes, unroll, *steady.values()):
+                a, b = (steady.get(pointer) or span.read(pointer, item) for pointer in pointers)
+                if arithmetic.spoils and pointers[0] in steady:
+                    a = code.vector("vmov", a)
+                span.write(arithmetic.compute(a, b), to, item)
+            for pointer in steady:
+                code.advance(pointer, item)
+
+        def nest(level: _Level, *inner: _Level) -> None:
+            """Moves each pointer past the elements that it read."""
+            if not inner:
+                innermost(level)
+                return
+            sizes = [item * math.prod(below.length for below in inner if below.varies[n]) for n in (0, 1)]
+            repeated = [
+                (pointer, size)
+                for pointer, size, varies in zip(pointers, sizes, level.varies, strict=True)
+                if not varies
+            ]
+            with code.repeat(level.length, counter=LOW if code.free(LOW) > 1 else None):
+                nest(*inner)
+                for pointer, size in repeated:
+                    code.advance(pointer, -size)
+            for pointer, size in repeated:
+                code.advance(pointer, size)
+
+        nest(*_levels(node))
+        return Built(code.finish(), tuple(tensor.value.ravel() for tensor in node.inputs if tensor.is_constant))
+
+
+@dataclass(frozen=True)
+class HeliumMul(HeliumBinary):
+    family = "mul_helium"
+    version = 2
+    kinds = frozenset({"mul"})
