@@ -127,9 +127,15 @@ def _resolve_addresses(drafts: list[Draft], isa: InstructionSet, temporary: Call
             offset = draft.offset - places.get(pointer, 0)
             if draft.extra or (pointer is not isa.stack_pointer and not reaches(draft, offset)):
                 earlier = accesses.pop(pointer, [])
-                if offset and not write_back(earlier, offset):
+                step = earlier[-1].offset if earlier and not draft.extra else 0
+                if not offset or write_back(earlier, offset):
+                    offset = 0
+                elif step and reaches(draft, offset - step) and write_back(earlier[-1:], step):
+                    offset -= step
+                else:
                     result += [Draft(isa.draft(*line)) for line in isa.add(pointer, pointer, offset, temporary)]
-                places[pointer], offset = draft.offset, 0
+                    offset = 0
+                places[pointer] = draft.offset - offset
             if draft.extra:
                 continue
             if offset != draft.address.offset:
