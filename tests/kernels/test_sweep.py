@@ -17,6 +17,7 @@ MAKERS = cases.MAKERS + other_cases.MAKERS
 LAYOUTS = [Layout(planar, wide) for planar in (False, True) for wide in (False, True)]
 # The least core that has the instructions: it lacks the others, and qemu_m0 refuses unaligned access.
 BOARDS = {
+    Feature.GPU: [],
     Feature.VECTOR: ["host", "linux_aarch64"],
     Feature.HELIUM: ["qemu_m55"],
     Feature.FPU: ["qemu_m4"],

@@ -136,8 +136,8 @@ class HeliumBinary(Kernel):
                 if arithmetic.spoils and pointers[0] in steady:
                     a = code.vector("vmov", a)
                 span.write(arithmetic.compute(a, b), to, item)
-            for pointer in steady:
-                code.advance(pointer, item)
+            for unmoved in steady:
+                code.advance(unmoved, item)
 
         def nest(level: _Level, *inner: _Level) -> None:
             """Moves each pointer past the elements that it read."""

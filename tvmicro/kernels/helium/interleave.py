@@ -36,7 +36,7 @@ class Interleaved:
         """For each layer of each line, the places of its rows in the table."""
         window, taps = window_of(self.node), np.minimum(np.arange(WORD * self.layers), self._height - 1)
         tops = np.arange(0, self.rows, self.share) * window.stride[0]
-        return np.add.outer(tops, taps * window.dilation[0]).reshape(-1, WORD)
+        return np.asarray(np.add.outer(tops, taps * window.dilation[0]).reshape(-1, WORD))
 
     @cached_property
     def pitch(self) -> int:
