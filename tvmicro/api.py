@@ -64,7 +64,7 @@ def build(
         raise UsageError("compiler options are for models. Give a function its choices with te.bind.")
     if records:
         source = replay_functions(source, RecordFile(Path(records)), boards.find_board(board))
-    modules = [te.lower(name, definition) for name, definition in source.items()]
+    modules = [te.lower(name, definition, boards.find_board(board).target) for name, definition in source.items()]
     files = {name: text for module in modules for name, text in module.files.items()}
     return build_firmware(Module(files, tuple(f for module in modules for f in module.functions)), board)
 

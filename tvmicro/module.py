@@ -1,7 +1,7 @@
 """C source and the functions in it: all that the device half knows about what it runs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -32,3 +32,4 @@ class Module:
 
     files: Mapping[str, str]
     functions: tuple[Function, ...]
+    binaries: Mapping[str, bytes] = field(default_factory=dict)  # that the files include

@@ -40,7 +40,8 @@ typedef enum {
     TVMICRO_FAULT_HANG = 3,
     TVMICRO_FAULT_OVERRUN = 4,
     TVMICRO_FAULT_SIGNAL = 5,
-    TVMICRO_FAULT_ABORT = 6
+    TVMICRO_FAULT_ABORT = 6,
+    TVMICRO_FAULT_DRIVER = 7 /* of a GPU; the cause has just been printed */
 } tvmicro_fault_kind;
 
 /* What is not known is zero. */

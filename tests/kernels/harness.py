@@ -54,6 +54,9 @@ def _on_board(bench, jobs, board, flags):
             if board.cpu.startswith("cortex-m"):
                 assert depth <= bench.steps[index].cost.stack + DRIVER_STACK, f"{bench.steps[index].kernel}: stack"
             yield memory.read(0, len(arena))
+        session.device.link.note(session.device.link.transport.diagnostics())
+        reports = [line for line in session.log if not line.endswith(" generated.")]  # Oclgrind's, less Clang's count
+        assert not reports, "\n".join(reports)
 
 
 def check_steps(steps, board, rng, inputs=None, flags=()):
@@ -64,7 +67,7 @@ def check_steps(steps, board, rng, inputs=None, flags=()):
         (index, bench.before(index, activations), bench.calls(index, cases.pick(rng, [None, None, 1, 2, 3, 4])))
         for index, activations in enumerate(inputs)
     ]
-    results = _on_board(bench, jobs, board, flags) if board.emulated else _on_host(bench, jobs, flags)
+    results = _on_board(bench, jobs, board, flags) if board.name != "host" else _on_host(bench, jobs, flags)
     for (index, before, calls), after in zip(jobs, list(results), strict=True):
         node, given = steps[index].node, iter(inputs[index])
         where = f"{steps[index].kernel} on {node.op}, {node.inputs[0]}, {node.output}, {node.output.layout}, {calls[0]}"

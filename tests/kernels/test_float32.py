@@ -9,7 +9,7 @@ from tests.kernels.harness import check_steps, step_for
 from tests.kernels.test_sweep import random_steps
 from tvmicro import boards, kernels, reference
 from tvmicro.graph import Builder, Node, Tensor, ops
-from tvmicro.targets import TARGETS
+from tvmicro.targets import TARGETS, Feature
 
 SAME = ops.Window((3, 3), before=(1, 1), after=(1, 1))
 
@@ -25,7 +25,9 @@ def own_candidates(node, target):
     return [kernel for kernel in kernels.candidates(node, target) if "f32" in kernel.family]
 
 
-@pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
+@pytest.mark.parametrize(
+    "target", [t for t in TARGETS.values() if not t.has(Feature.GPU)], ids=lambda target: target.cpu
+)
 def test_the_spaces_give_a_tuner_something_to_search(target):
     conv = layer(ops.Conv(ops.Window((5, 5), before=(2, 2), after=(2, 2))), (16, 16, 3), (8, 5, 5, 3))
     depthwise = layer(ops.Depthwise(ops.Window((3, 3), (2, 2), (1, 1), (1, 1), (1, 1))), (14, 14, 576), (1, 3, 3, 576))

@@ -133,7 +133,9 @@ def test_zephyr_options_are_refused_elsewhere(tmp_path):
     assert "are for Zephyr" in cli(*arguments, status=2)["error"]
 
 
-@pytest.mark.parametrize("board", all_boards(), ids=lambda board: board.name)
+@pytest.mark.parametrize(
+    "board", [board for board in all_boards() if board.platform != "gpu"], ids=lambda board: board.name
+)
 def test_every_kind_renders_for_every_board(board):
     program = program_for(dense_model(490, 12), board)
     for kind, expected in [

@@ -32,6 +32,7 @@ def launch(firmware: Firmware, route: Route = ANY) -> Transport:
     """Flash or start the firmware, and open its link."""
     transport = _ready(firmware, route).launch(firmware, route)
     transport.silences = getattr(firmware.board, "silences", transport.silences)
+    transport.patience = getattr(firmware.board, "patience", transport.patience)
     return transport
 
 

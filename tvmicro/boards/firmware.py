@@ -34,7 +34,7 @@ def check_fit(board: Board, flash: int, arrays: Sequence[int] = (), stack: int =
 
 def build_application(application: Application, board: Board) -> Firmware:
     platform = find_platform(board.platform)
-    files = platform.render(application, board)
+    files: dict[str, str | bytes] = {**platform.render(application, board), **application.binaries}
     with cache.build_folder(digest(files, platform.toolchain(board))) as folder:
         record = folder / "image"  # names the image, and is written last
         image = folder / record.read_text(encoding="utf-8") if record.exists() else folder

@@ -15,7 +15,7 @@ from tvmicro.resources import TEMPLATES
 if TYPE_CHECKING:
     from tvmicro.boards.access import Access
 
-_PLATFORMS = ("posix", "baremetal", "zephyr", "external")
+_PLATFORMS = ("posix", "gpu", "baremetal", "zephyr", "external")
 B = TypeVar("B", bound=Board)
 
 
@@ -47,6 +47,7 @@ class Application:
 
     files: Mapping[str, str]
     stack: int
+    binaries: Mapping[str, bytes] = field(default_factory=dict, kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -36,16 +36,19 @@ class Posix(GccPlatform[PosixBoard]):
     board_type = PosixBoard
     overhead = Footprint(flash=1 << 20, ram=0)
 
+    def flags(self, board: PosixBoard) -> tuple[list[str], list[str]]:
+        """For compiling, and for linking."""
+        cpu = [f"-mcpu={board.mcpu}"] if board.mcpu else ["-march=native"] if board.cpu == "native" else []
+        return [*cpu, "-pthread"], [] if sys.platform == "darwin" else ["-no-pie", "-Wl,-z,now", "-Wl,--gc-sections"]
+
     def render(self, application: Application, board: PosixBoard) -> dict[str, str]:
         # Whole steps, so that most firmware shares one build of the port.
         stack = board.stack or (application.stack // _SPARE_STACK + 2) * _SPARE_STACK
-        cpu = [f"-mcpu={board.mcpu}"] if board.mcpu else ["-march=native"] if board.cpu == "native" else []
-        linking = [] if sys.platform == "darwin" else ["-no-pie", "-Wl,-z,now", "-Wl,--gc-sections"]
         return {
             **application.files,
             **runtime_files("crt/*.h", "crt/posix/*.c"),
             "runtime/tvmicro_board.h": render("crt/posix/tvmicro_board.h.j2", board=board, stack=stack),
-            **build_files(board, [*cpu, "-pthread"], linking),
+            **build_files(board, *self.flags(board)),
         }
 
     def examine(self, board: PosixBoard) -> Iterator[Finding]:

@@ -31,7 +31,7 @@ def _check(module: Module) -> None:
     for name, count in Counter(function.name for function in module.functions).items():
         if count > 1:
             raise UsageError(f"{count} functions are named {name!r}. Give each its own name.")
-    for name in module.files:
+    for name in (*module.files, *module.binaries):
         if name in ("", ".", "..") or PurePosixPath(name).name != name or "\\" in name:
             raise UsageError(f"{name!r} cannot name a file of a module. Use a plain name without folders.")
     for function in module.functions:
@@ -65,7 +65,8 @@ def server_application(module: Module, board: Board) -> Server:
     description = Description(board.name, board.unit, module.functions).to_json()
     signatures = [_signature(function) for function in module.functions]
     stack = SERVER_STACK + max((function.stack for function in module.functions), default=0)
-    build_id = digest(files, description, signatures, stack, board.model_dump())
+    binaries = {f"src/{name}": content for name, content in module.binaries.items()}
+    build_id = digest(files | binaries, description, signatures, stack, board.model_dump())
     files["src/tvmicro_served.c"] = render(
         "crt/server/tvmicro_served.c.j2",
         functions=signatures,
@@ -73,4 +74,6 @@ def server_application(module: Module, board: Board) -> Server:
         frame=board.frame,
         build_id=build_id,
     )
-    return Server(files, stack, build_id, {function.name: function.symbol for function in module.functions})
+    return Server(
+        files, stack, build_id, {function.name: function.symbol for function in module.functions}, binaries=binaries
+    )

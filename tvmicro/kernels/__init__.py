@@ -12,7 +12,7 @@ from types import ModuleType
 
 from tvmicro.graph import Node
 from tvmicro.kernels.base import PADDING_ROW, SYMBOL, Code, Cost, Kernel, RowKernel
-from tvmicro.targets import Target
+from tvmicro.targets import Feature, Target
 
 __all__ = ["PADDING_ROW", "SYMBOL", "Code", "Cost", "Kernel", "RowKernel", "candidates", "families", "shortlist"]
 
@@ -40,8 +40,9 @@ def eligible(node: Node, target: Target) -> Iterator[type[Kernel]]:
     """The families that are asked for candidates."""
     has_residual = getattr(node.op, "residual", None) is not None
     is_tall = any(len(t.shape) == 4 and t.shape[0] * t.shape[1] > _MOST_ROWS for t in (*node.activations, node.output))
+    needs_whole = is_tall or target.has(Feature.GPU)
     for family in _families_in(*(package for package in _packages() if package.may_suit(node, target))).values():
-        is_excluded = (has_residual and not family.fuses_residual) or (is_tall and issubclass(family, RowKernel))
+        is_excluded = (has_residual and not family.fuses_residual) or (needs_whole and issubclass(family, RowKernel))
         if target.has(family.needs) and not is_excluded:
             yield family
 

@@ -166,7 +166,9 @@ class _Walker(NamedTuple):
             weights = [given.region for given, wanted in pairs if wanted.region is Region.WEIGHTS]
             staged = self.staged or (bool(weights) and Region.WEIGHTS not in weights)
             callee = _called(part.function, self.target, staged)
-            work.add_time(callee)
+            if grid := part.function.grid:
+                work.execute += _LAUNCH
+            work.add_time(callee, max(grid.groups * grid.group / self.target.core.items, 1) if grid else 1)
             work.callees[part.function] = callee.code
 
     def _tested(self, body: Block, test: Instr | Expr) -> _Work:

@@ -50,7 +50,7 @@ def _application(program: Program, board: Board, kind: Kind, sample: Sample | No
 
 def render_project(
     program: Program, board: Board, kind: Kind, sample: Sample | None = None
-) -> tuple[dict[str, str], Manifest]:
+) -> tuple[dict[str, str | bytes], Manifest]:
     kinds.check_name(program.name)
     if board.platform == "external":
         raise UsageError(f"{board.name} has a project of your own. Add the model to it with `tvmicro compile`.")
@@ -59,11 +59,11 @@ def render_project(
     if isinstance(board, ZephyrBoard) and kind == "standalone":
         board = board.changed(console=True)
     application = _application(program, board, kind, sample)
-    files = find_platform(board.platform).render(application, board)
+    files: dict[str, str | bytes] = {**find_platform(board.platform).render(application, board), **application.binaries}
     files["README.md"] = render("projects/README.md.j2", name=program.name, board=board, kind=kind)
     files[".gitignore"] = "/build/\n"
     keys = board.model_dump(mode="json")
-    checksums = {name: checksum(text.encode()) for name, text in sorted(files.items())}
+    checksums = {name: checksum(c if isinstance(c, bytes) else c.encode()) for name, c in sorted(files.items())}
     manifest = Manifest(kind=kind, name=program.name, board=keys, board_checksum=digest(keys), files=checksums)
     if isinstance(application, Server):
         manifest.build_id, manifest.symbols = application.build_id, dict(application.symbols)

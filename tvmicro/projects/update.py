@@ -25,7 +25,7 @@ def _spare_name(folder: Path, name: str) -> str:
     return next(spare for spare in names if not (folder / spare).exists())
 
 
-def update(folder: Path, files: Mapping[str, str], manifest: Manifest, force: bool) -> Changes:
+def update(folder: Path, files: Mapping[str, str | bytes], manifest: Manifest, force: bool) -> Changes:
     previous = read_manifest(folder)
     before = previous.files if previous else {}
     changes, clashes = Changes(), []

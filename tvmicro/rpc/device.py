@@ -60,9 +60,8 @@ class Device:
                 self._after_silence(error, call())
             if reply.kind == Kind.FAULT:
                 self.link.note(self.link.transport.diagnostics())
-                fault = faults.fault_error(
-                    reply.body, call(), self.symbols.at if self.symbols else lambda _: Location()
-                )
+                locate = self.symbols.at if self.symbols else lambda _: Location()
+                fault = faults.fault_error(reply.body, call(), locate, self.link.log[-1] if self.link.log else "")
                 try:
                     self.reset()
                 except errors.LinkError as error:

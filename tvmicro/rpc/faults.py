@@ -36,6 +36,7 @@ class _Kind(enum.IntEnum):
     OVERRUN = 4
     SIGNAL = 5
     ABORT = 6
+    DRIVER = 7
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,9 @@ def _signal(number: int, address: int) -> str:
     return f"HardFault (signal {number}, {signal.strsignal(number)}{at})"
 
 
-def fault_error(report: bytes, context: Context, locate: Callable[[int], Location]) -> errors.FaultError:
+def fault_error(
+    report: bytes, context: Context, locate: Callable[[int], Location], last_words: str = ""
+) -> errors.FaultError:
     kind, status, pc, lr, address = struct.unpack("<IiQQQ", report)
     # A return address lies just after its call. It places a fault in library code, which has no lines.
     places = [locate(pc & ~1), locate((lr & ~1) - 1), context.place]
@@ -91,6 +94,8 @@ def fault_error(report: bytes, context: Context, locate: Callable[[int], Locatio
             what = _signal(status, address)
         case _Kind.ABORT:
             what = "abort() or a failed assertion"
+        case _Kind.DRIVER:
+            return error(f"the GPU's driver failed{context.during}: {last_words} {RECOVERED}", place)
         case _:
             what = _hard_fault(status, address)
     at = f" (pc {pc:#x})" if pc and not place.file else ""

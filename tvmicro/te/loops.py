@@ -35,7 +35,7 @@ class Body:
 
 def write_body(arguments: Sequence[Tensor], config: Config) -> Body:
     """Computes those of `arguments` that are not placeholders."""
-    return _Function(arguments, config).write()
+    return Loops(arguments, config).write()
 
 
 def _arrange(tensor: Tensor, stage: Stage, config: Config) -> Nest:
@@ -52,7 +52,7 @@ def _totals(body: Expr, nest: Nest) -> dict[Expr, Tensor]:
     return {node: Tensor("totals", tuple(loop.extent for loop in nest.tile), node.dtype) for node in reductions([body])}
 
 
-class _Function:
+class Loops:
     def __init__(self, arguments: Sequence[Tensor], config: Config) -> None:
         self.arguments, self.config = arguments, config
         self.tensors = ancestry(arguments)
@@ -145,6 +145,9 @@ class _Function:
         if stage.is_empty:
             return
         check_bounds(tensor.name, stage)
+        self.write_stage(tensor, stage, nest)
+
+    def write_stage(self, tensor: Tensor, stage: Stage, nest: Nest) -> None:
         self.writer.unrolled = nest.unrolled
         with self.writer.section():
             if stage.schedule or not self.move_blocks(tensor, stage):

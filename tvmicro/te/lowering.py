@@ -1,25 +1,30 @@
 """Everything that can be built as a function, and its way to a module of C."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tvmicro.ctext import c_type, initializer
+from tvmicro.ctext import initializer
 from tvmicro.machine import expr as machine
 from tvmicro.machine.ir import Declare, Linkage
 from tvmicro.machine.operands import Region
 from tvmicro.machine.price import stack_bound
 from tvmicro.machine.render.c import c_text
+from tvmicro.machine.render.gpu import dialect
+from tvmicro.machine.render.launches import Host, runtime_call
 from tvmicro.machine.source import Source
 from tvmicro.module import Function, Module, Parameter
 from tvmicro.resources import render
+from tvmicro.targets import Feature, Target
 from tvmicro.te.arithmetic import INT32, Array
 from tvmicro.te.c_function import Argument, CFunction, passed
 from tvmicro.te.errors import DefinitionError, ScheduleError
 from tvmicro.te.interpreter import Interpreter
 from tvmicro.te.loops import write_body
+from tvmicro.te.parallel import write_launches
 from tvmicro.te.schedule import Config, choices_in
 from tvmicro.te.tensor import Tensor, ancestry
 
@@ -82,8 +87,8 @@ def evaluate(definition: Definition, *inputs: Array) -> list[Array]:
     return [interpreter.tensor(tensor) for tensor in arguments if not tensor.is_placeholder]
 
 
-def lower(name: str, definition: Definition) -> Module:
-    """One C file, which defines the function `name`."""
+def lower(name: str, definition: Definition, target: Target | None = None) -> Module:
+    """One C file, which defines the function `name`. The target matters only if it is a GPU."""
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         raise DefinitionError(f"{name!r} cannot name a function. Use letters, digits and underscores, as in C.")
     symbol = f"te_{name}"
@@ -93,7 +98,7 @@ def lower(name: str, definition: Definition) -> Module:
     else:
         bound = bind(definition, {})
         declared = bound.arguments
-        source, stack = _define(symbol, bound)
+        source, stack = _launch(symbol, bound, target) if target and target.has(Feature.GPU) else _define(symbol, bound)
     parameters = tuple(
         Parameter(f"arg{n}", *((p.dtype, p.shape) if isinstance(p, Tensor) else (INT32, None)))
         for n, p in enumerate(declared)
@@ -109,14 +114,19 @@ def _wrap(symbol: str, callee: str, function: CFunction) -> str:
     return render("te/function.c.j2", source=source, function=c_text(code.finish(linkage=Linkage.PUBLIC)))
 
 
+def _table(pointer: machine.Expr, tensor: Tensor) -> Declare:
+    assert tensor.data is not None
+    return Declare(
+        pointer, machine.Expr("constant", pointer.type, detail=initializer(tensor.data)), max(tensor.size, 1)
+    )
+
+
 def _define(symbol: str, bound: Bound) -> tuple[str, int]:
     """Large temporaries are static, so that the linker sees whether they fit."""
     body = write_body(bound.arguments, bound.config)
     code, on_stack = Source(symbol, [body.buffers[tensor] for tensor in bound.arguments]), 0
     for tensor in body.constants:
-        assert tensor.data is not None
-        values = machine.Expr("constant", c_type(tensor.dtype), detail=initializer(tensor.data))
-        code.add(Declare(body.buffers[tensor], values, max(tensor.size, 1)))
+        code.add(_table(body.buffers[tensor], tensor))
     for tensor in body.temporaries:
         array = body.buffers[tensor]
         if on_stack + tensor.nbytes <= _MOST_BYTES_ON_STACK:
@@ -125,3 +135,25 @@ def _define(symbol: str, bound: Bound) -> tuple[str, int]:
     code.add(*body.statements)
     function = code.finish(linkage=Linkage.PUBLIC)
     return render("te/function.c.j2", source="", function=c_text(function)), stack_bound(function)
+
+
+def _launch(symbol: str, bound: Bound, target: Target) -> tuple[str, int]:
+    """Every array gets a place on the device. Each call copies the inputs there, and the results back."""
+    body = write_launches(bound.arguments, bound.config)
+    tensors = [*bound.arguments, *body.constants, *body.temporaries]
+    *offsets, size = itertools.accumulate((-(-tensor.nbytes // 16) * 16 for tensor in tensors), initial=16)
+    here = {tensor: replace(body.buffers[tensor], detail=f"host{n}") for n, tensor in enumerate(tensors)}
+    code, arena = Source(symbol, [here[tensor] for tensor in bound.arguments]), machine.declared("uint8_t *arena")
+    code.add(Declare(arena, length=size), *(_table(here[tensor], tensor) for tensor in body.constants))
+    runtime_call(code, "begin", arena)
+    for tensor, offset in zip(tensors, offsets, strict=True):
+        code.add(Declare(place := body.buffers[tensor], (arena + offset).cast(place.type)))
+        if place.type.startswith("const") and tensor.size:
+            runtime_call(code, "write", place, here[tensor], tensor.nbytes)
+    code.add(*body.statements)
+    for tensor in bound.arguments:
+        if not tensor.is_placeholder and tensor.size:
+            runtime_call(code, "read", here[tensor], body.buffers[tensor], tensor.nbytes)
+    runtime_call(code, "end")
+    host, function = Host(dialect(target.features)), code.finish(linkage=Linkage.PUBLIC)
+    return f"{host.runtime(size)}\n{host.text(function)}", function.stack

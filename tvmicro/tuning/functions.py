@@ -16,6 +16,7 @@ from tvmicro.digest import digest
 from tvmicro.errors import Error, UsageError
 from tvmicro.graph import Array
 from tvmicro.module import Module
+from tvmicro.targets import Target
 from tvmicro.tuning.lab import Station
 from tvmicro.tuning.records import Record, RecordFile
 from tvmicro.tuning.search import Search, Settings, Status, Survey
@@ -35,10 +36,16 @@ def _random(rng: np.random.Generator, tensor: te.Tensor) -> Array:
 class FunctionTask(Task):
     """Choices that are already bound stay as they are. The C is part of the name, so no record outlives it."""
 
-    def __init__(self, name: str, definition: te.Definition, inputs: Sequence[ArrayLike] | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        definition: te.Definition,
+        inputs: Sequence[ArrayLike] | None = None,
+        target: Target | None = None,
+    ) -> None:
         if isinstance(definition, te.CFunction):
             raise UsageError(f"{name} is written in C, so it has no choices and no reference. Tune tensor expressions.")
-        self._definition, self._inputs = te.bind(definition, {}), inputs
+        self._definition, self._inputs, self._target = te.bind(definition, {}), inputs, target
         self._choices = {
             c: options for c, options in te.choices(definition).items() if c not in self._definition.config
         }
@@ -94,7 +101,7 @@ class FunctionTask(Task):
         for index, candidate in enumerate(candidates):
             task = candidate.task
             assert isinstance(task, cls)
-            modules.append(te.lower(f"candidate{index}", task.bound(candidate)))
+            modules.append(te.lower(f"candidate{index}", task.bound(candidate), task._target))
             arguments = ", ".join(f"arena + {offset}" for offset in task._offsets)
             exams.append(Exam(f"{modules[-1].functions[0].symbol}({arguments})", task.regions, task._size))
         files = {name: text for module in modules for name, text in module.files.items()}
@@ -145,7 +152,8 @@ def tune_functions(
 ) -> TunedFunctions:
     if unknown := sorted(inputs.keys() - functions.keys()):
         raise UsageError(f"there are inputs for {unknown[0]!r}, which is no function. Name one of {list(functions)}.")
-    tasks = {name: FunctionTask(name, definition, inputs.get(name)) for name, definition in functions.items()}
+    target = stations[0].board.target
+    tasks = {name: FunctionTask(name, definition, inputs.get(name), target) for name, definition in functions.items()}
     for task in tasks.values():
         _ = task.regions  # inputs that do not suit are the caller's mistake, and no candidate's
     survey = Survey({task: 1 / len(tasks) for task in tasks.values()}, [task.space[0] for task in tasks.values()])

@@ -72,7 +72,7 @@ def _build(candidates: Sequence[Candidate], board: Board) -> Image:
         Function(name, f"trial_{name}", (arena, number, number, *more), stack)
         for name, more in (("prepare", ()), ("run", ()), ("judge", (findings,)))
     )
-    firmware = build_firmware(Module({**code.files, "trials.c": judge}, functions), board)
+    firmware = build_firmware(Module({**code.files, "trials.c": judge}, functions, code.binaries), board)
     return Image(firmware, list(zip(candidates, exams, strict=True)), size)
 
 

@@ -15,6 +15,7 @@ from tvmicro.boards import Board
 from tvmicro.boards.access import ANY, Route, farm
 from tvmicro.boards.connection import open_session
 from tvmicro.boards.firmware import build_firmware
+from tvmicro.boards.posix import PosixBoard
 from tvmicro.errors import UsageError
 from tvmicro.module import Module
 from tvmicro.tuning.images import Image, build_images
@@ -101,9 +102,7 @@ class Lab:
             self._idle.put(station)
         self._building, self._counting = threading.Lock(), threading.Lock()
         # A build on this computer would disturb times that are measured on it.
-        shares_cpu = self.board.platform == "posix" and not (
-            getattr(self.board, "remote", ()) or stations[0].route.place
-        )
+        shares_cpu = isinstance(self.board, PosixBoard) and not (self.board.remote or stations[0].route.place)
         self.workers = 1 if shares_cpu else len(stations) + 1
         if (compiler := compiler_of(self.board)) is None:
             build_firmware(Module({}, ()), self.board)  # which says what is missing

@@ -7,6 +7,7 @@ import numpy as np
 
 from tvmicro import rpc
 from tvmicro.boards import Board
+from tvmicro.boards.posix import PosixBoard
 from tvmicro.tuning.images import FINDINGS, TRIAL_STACK, Image
 from tvmicro.tuning.records import Outcome
 from tvmicro.tuning.task import Candidate, Exam
@@ -14,7 +15,7 @@ from tvmicro.tuning.task import Candidate, Exam
 # Two, so that no stray byte passes for a guard. As floats they are huge and tiny, and as int8 of either sign.
 _GUARDS = (0x7E, 0xA5)
 _INTERRUPT_STACK = 108
-_MOST_MACS = {"seconds": 1e12, "instructions": 1e3, "emulator ticks": 1e3}  # in one unit of time, on any core
+_MOST_MACS = {"seconds": 1e15, "instructions": 1e3, "emulator ticks": 1e3}  # in one unit of time, on any core
 _READINGS, _MOST_ROUNDS, _READING_MS = 3, 8, 1
 _AGREEMENT, _CLEARLY_SLOWER = 1.01, 1.25
 
@@ -122,7 +123,7 @@ class Examiner:
         stack = session.function("run", _timeout(candidate, self._board))(self._arena, index, rows).stack
         declared = candidate.needs.stack
         # A process's stack is roomy, and also takes the C library's frames and those of signals.
-        if self._board.platform != "posix" and stack > declared + TRIAL_STACK + _INTERRUPT_STACK:
+        if not isinstance(self._board, PosixBoard) and stack > declared + TRIAL_STACK + _INTERRUPT_STACK:
             raise TrialError("too_large", f"it used {stack:,} bytes of stack, and declares {declared:,}")
         session.function("judge")(self._arena, index, guard, self._findings)
         stray, first_stray, wrong, first_wrong = self._findings.numpy().tolist()

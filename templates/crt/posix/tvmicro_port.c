@@ -39,7 +39,17 @@
 #define STACK_SIZE ((BOARD_STACK_SIZE + (size_t)0xFFFF) & ~(size_t)0xFFFF)
 #define POWER_OFF 120 /* the exit status that asks for no further boot */
 
+/* The watchdog counts processor time, so that a busy machine or a debugger does not pass for a hang. A GPU takes none. */
+#ifdef TVMICRO_GPU_BOARD
+#define WATCHDOG_TIMER ITIMER_REAL
+#define WATCHDOG_SIGNAL SIGALRM
+#else
+#define WATCHDOG_TIMER ITIMER_PROF
+#define WATCHDOG_SIGNAL SIGPROF
+#endif
+
 static uint8_t *heap, *stack;
+static uint64_t lag; /* of the clock behind real time */
 
 static struct {
     uint8_t bytes[1 << 16];
@@ -100,7 +110,7 @@ uint64_t tvmicro_port_ticks(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000u + (uint64_t)now.tv_nsec;
+    return (uint64_t)now.tv_sec * 1000000000u + (uint64_t)now.tv_nsec - lag;
 }
 
 uint32_t tvmicro_port_ticks_per_second(void)
@@ -108,12 +118,46 @@ uint32_t tvmicro_port_ticks_per_second(void)
     return 1000000000u;
 }
 
-/* It counts processor time, so that a busy machine or a debugger does not pass for a hang. */
 void tvmicro_port_watchdog(uint32_t milliseconds)
 {
     struct timeval period = {.tv_sec = milliseconds / 1000, .tv_usec = milliseconds % 1000 * 1000};
-    setitimer(ITIMER_PROF, &(struct itimerval){period, period}, NULL);
+    setitimer(WATCHDOG_TIMER, &(struct itimerval){period, period}, NULL);
 }
+
+#ifdef TVMICRO_GPU_BOARD
+static uint64_t began;
+
+/* Between these two, the clock advances only by what the device's own events measured. */
+void tvmicro_gpu_begin(void)
+{
+    began = tvmicro_port_ticks();
+}
+
+void tvmicro_gpu_end(uint64_t nanoseconds)
+{
+    lag += tvmicro_port_ticks() - began - nanoseconds;
+}
+
+/* The watchdog waits while a kernel is built. Some drivers finish that at its first launch, so it then allows more. */
+void tvmicro_gpu_preparing(int is_preparing)
+{
+    static struct itimerval paused;
+    static uint64_t since;
+    if (is_preparing) {
+        setitimer(WATCHDOG_TIMER, &(struct itimerval){0}, &paused);
+        since = tvmicro_port_ticks();
+    } else if (timerisset(&paused.it_value)) {
+        paused.it_value.tv_sec += (time_t)((tvmicro_port_ticks() - since) / 100000000);
+        setitimer(WATCHDOG_TIMER, &paused, NULL);
+    }
+}
+
+void tvmicro_gpu_fail(const char *message)
+{
+    fprintf(stderr, "%s\n", message);
+    tvmicro_fault(&(tvmicro_fault_report){.kind = TVMICRO_FAULT_DRIVER});
+}
+#endif
 
 uint8_t *tvmicro_port_heap(unsigned index, size_t *size)
 {
@@ -135,7 +179,7 @@ static void on_signal(int number, siginfo_t *information, void *saved)
 {
     const ucontext_t *context = saved;
     tvmicro_fault_report report = {TVMICRO_FAULT_SIGNAL, (uint32_t)number, PC(context), LR(context), 0};
-    if (number == SIGPROF) {
+    if (number == WATCHDOG_SIGNAL) {
         tvmicro_watchdog(report.pc, report.lr);
         return;
     }
@@ -154,14 +198,14 @@ static void mask_watchdog(int how)
 {
     sigset_t signals;
     sigemptyset(&signals);
-    sigaddset(&signals, SIGPROF);
+    sigaddset(&signals, WATCHDOG_SIGNAL);
     pthread_sigmask(how, &signals, NULL);
 }
 
 static void *run(void *unused)
 {
     static uint8_t handler_stack[1 << 17];
-    static const int caught[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGABRT, SIGPROF};
+    static const int caught[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGABRT, WATCHDOG_SIGNAL};
     struct sigaction action = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESTART};
     sigaltstack(&(stack_t){.ss_sp = handler_stack, .ss_size = sizeof handler_stack}, NULL);
     for (size_t i = 0; i < sizeof caught / sizeof *caught; i++) {

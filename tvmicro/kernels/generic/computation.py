@@ -13,7 +13,9 @@ from tvmicro.machine.expr import declared
 from tvmicro.machine.ir import Declare, Linkage
 from tvmicro.machine.render.c import c_text
 from tvmicro.machine.source import Source
+from tvmicro.targets import Feature, Target
 from tvmicro.te.loops import write_body
+from tvmicro.te.parallel import write_launches
 from tvmicro.te.schedule import Config
 from tvmicro.te.tensor import ancestry
 
@@ -26,11 +28,13 @@ class Computation:
 
     inputs: Sequence[te.Tensor]
     outputs: Sequence[te.Tensor]
+    target: Target
     config: Config
 
     @cached_property
     def built(self) -> Built:
-        body = write_body([*self.inputs, *self.outputs], self.config)
+        write = write_launches if self.target.has(Feature.GPU) else write_body
+        body = write([*self.inputs, *self.outputs], self.config)
         places, scratch = [], 0
         for tensor in body.temporaries:
             pointer = body.buffers[tensor]

@@ -18,7 +18,7 @@ from tvmicro.kernels.generic.projection import Projection
 from tvmicro.machine.ir import Opaque
 from tvmicro.machine.source import Source
 from tvmicro.resources import render
-from tvmicro.targets import Target
+from tvmicro.targets import Feature, Target
 from tvmicro.te.c_function import passed
 from tvmicro.te.schedule import Config
 
@@ -59,6 +59,8 @@ def _define(node: Node, target: Target, config: Config) -> Computation | _Call:
     inputs = [operands.view(index) for index in range(len(node.inputs))]
     results = operator.call("implementation", operator.implementation, node, inputs)
     if len(results) == 1 and isinstance(function := results[0], te.CFunction) and int not in function.parameters:
+        if target.has(Feature.GPU):
+            raise UsageError(f"the operator {operator.name} is written in C, which {target.cpu} cannot run. Use te.")
         tensors = (tensor for tensor in function.parameters if isinstance(tensor, te.Tensor))
         outputs = [tensor for tensor in tensors if tensor not in inputs and tensor.data is None]
         operator.check_outputs("implementation", node, outputs)
@@ -73,7 +75,7 @@ def _define(node: Node, target: Target, config: Config) -> Computation | _Call:
         tensor if (tensor.stages or tensor.scan) and tensor not in results[:n] else _copy(tensor)
         for n, tensor in enumerate(results)
     ]
-    return Computation(operands.activations(), outputs, config)
+    return Computation(operands.activations(), outputs, target, config)
 
 
 @contextmanager

@@ -33,7 +33,7 @@ def _nameless(shape: tuple[int, ...], dtype: DType, quantization: Quantization |
 def _computation(op: ops.Op, inputs: tuple[Tensor, ...], outputs: tuple[Tensor, ...], target: Target) -> Computation:
     operands = Operands(Node(op, inputs, outputs), Projection(target))
     results = affine_sum(operands) or op.kernel(operands)
-    return Computation(operands.activations(), results if isinstance(results, tuple) else [results], {})
+    return Computation(operands.activations(), results if isinstance(results, tuple) else [results], target, {})
 
 
 @dataclass(frozen=True)
