@@ -198,6 +198,62 @@ def delay(rng, dtype):
     return make_node(ops.Delay(axis, spans, phases), [new, ring, position], Layer(0, "DELAY", "old"))
 
 
+def update(rng, dtype):
+    data = activation(rng, "data", pick(rng, [(), (5,), (3, 4, 2), (1, 6, 8)]), dtype)
+    axis = int(rng.integers(max(len(data.shape), 1)))
+    shape = data.shape and with_length(data.shape, axis, int(rng.integers(data.shape[axis])) + 1)
+    index = pick(rng, [Tensor("index", (), np.dtype(np.int32)), constant("index", np.array(1, np.int32))])
+    return make_node(
+        ops.Update(axis), [data, replace(data, name="part", shape=shape), index], Layer(0, "UPDATE", "new")
+    )
+
+
+def lookup(rng, dtype):
+    data, _ = image(rng, ops.Window(), pick(rng, CHANNELS), np.int8)
+    tables = constant("tables", rng.integers(-128, 128, (pick(rng, [1, data.shape[3]]), 256), np.int8))
+    return make_node(ops.Lookup(), [data, tables], Layer(0, "LOOKUP", "found"))
+
+
+def join_or_cut(rng, dtype):
+    (data, _), axis = image(rng, ops.Window(), pick(rng, CHANNELS), dtype), pick(rng, [2, 3, 3])
+    if rng.random() < 0.5:
+        parts = [replace(data, shape=with_length(data.shape, axis, pick(rng, CHANNELS))) for _ in range(3)]
+        return make_node(ops.Concat(axis), parts[: pick(rng, [2, 3])], Layer(0, "CONCATENATION", "whole"))
+    starts = [0, 0, *(pick(rng, [0, length // 2]) for length in data.shape[2:])]
+    shape = [
+        *data.shape[:2],
+        *(pick(rng, [n - at, (n + 1) // 2]) for n, at in zip(data.shape[2:], starts[2:], strict=True)),
+    ]
+    return make_node(ops.Slice(tuple(starts), (1,) * 4), [data], Layer(0, "SLICE", "part"), shape)
+
+
+def varying(rng, dtype):
+    """The index is any int32, so it names the first step or the last."""
+    kind, clamp = pick(rng, ["add", "sub", "mul", "sigmoid", "hard_swish", "dense"]), pick(rng, CLAMPS)
+    shape, units = (pick(rng, [1, 1, 2]), pick(rng, CHANNELS)), pick(rng, CHANNELS)
+    scales = tuple(np.float32(rng.uniform(0.002, 0.02, pick(rng, [1, units]))).tolist())
+    weights = constant("weights", _int8_weights(rng, (units, shape[1])), Quantization(scales, (0,) * len(scales), 0))
+    fixed, gain = pick(rng, [None, None, rng.integers(-128, 128, shape[1:], np.int8)]), pick(rng, [0.3, 32, 100])
+
+    def step():
+        first, second, result = (activation(rng, name, shape, np.int8) for name in ("first", "second", "result"))
+        if kind == "dense":
+            bias = constant("bias", rng.integers(-40_000, 40_000, units, np.int32))
+            result = activation(rng, "result", (shape[0], units), np.int8, first.scale * rng.uniform(4, 12))
+            return Node(ops.Dense(clamp), (first, weights, bias), (result,))
+        if kind == "sigmoid":
+            return Node(ops.Unary(kind), (first,), (replace(result, quantization=Quantization((1 / 256,), (-128,))),))
+        if kind == "hard_swish":
+            return Node(ops.Unary(kind), (first,), (result,))
+        if kind == "mul":
+            result = activation(rng, "result", shape, np.int8, first.scale * second.scale * gain)
+        second = second if fixed is None else constant("fixed", fixed, second.quantization)
+        return Node(ops.Binary(kind, clamp), (first, second), (result,))
+
+    steps = tuple(step() for _ in range(pick(rng, [2, 20] if kind in ("dense", "sigmoid") else [2])))
+    return Node(ops.Varying(steps), (*steps[0].activations, Tensor("trip", (), np.dtype(np.int32))), steps[0].outputs)
+
+
 def custom(rng, dtype):
     def mirrored(node, x):
         return te.compute(x.shape, lambda i: x[x.size - 1 - i])
@@ -223,5 +279,9 @@ MAKERS = [
     mean,
     softmax,
     delay,
+    update,
+    lookup,
+    join_or_cut,
+    varying,
     custom,
 ]

@@ -8,6 +8,8 @@ from tvmicro.graph import Layer, Node
 from tvmicro.graph.nesting import all_nodes, bodies_of
 from tvmicro.machine.price import Cycles
 
+_MOST_LISTED = 5  # layers of one step; a loop that was rolled up has those of all its trips
+
 
 def macs(node: Node) -> int:
     return node.op.macs(node)
@@ -32,6 +34,8 @@ class StepSummary:
 
     @property
     def label(self) -> str:
+        if len(self.layers) > _MOST_LISTED:
+            return f"{self.layers[0]}+{len(self.layers) - 1} more"
         return "+".join(map(str, self.layers)) or "-"
 
 
@@ -47,11 +51,13 @@ def summarize(program: Program) -> list[StepSummary]:
     for index, step in enumerate(program.plan.steps):
         if step.kernel:
             node, layers = step.node, sorted(set(step.node.layers))
+            operators = [layer.operator for layer in layers]
             summaries.append(
                 StepSummary(
                     step=index,
                     layers=tuple(layer.index for layer in layers),
-                    operator="+".join(layer.operator for layer in layers) or node.op.name,
+                    operator="+".join(operators if len(layers) <= _MOST_LISTED else dict.fromkeys(operators))
+                    or node.op.name,
                     name=layers[-1].name if layers else node.output.name,
                     shape=node.output.origin.tensor.shape if node.output.origin else node.output.shape,
                     kernel=step.kernel.name,

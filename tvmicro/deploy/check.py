@@ -13,7 +13,7 @@ from tvmicro.codegen.streaming import Streamed, Windows
 from tvmicro.deploy.arena import Arena, Progress
 from tvmicro.deploy.tolerance import FLOAT_TOLERANCE, Allowances
 from tvmicro.deploy.vectors import Vectors
-from tvmicro.graph import Array, Graph, Layer, Node, Tensor
+from tvmicro.graph import Array, Graph, Layer, Node, Origin, Tensor
 from tvmicro.graph.nesting import all_nodes
 
 log = logging.getLogger(__name__)
@@ -140,20 +140,22 @@ class _Check:
             step, visit = self._plan.steps[call.step], made[call]
             made[call] += 1
             for tensor in step.node.outputs:
-                source = tensor.origin.tensor if tensor.origin else tensor
+                origin = tensor.origin or Origin(tensor)
+                source, nth = (origin.trips[visit], 0) if origin.trips else (origin.tensor, visit)
                 visits = source.value if source.is_constant else trace.get(source, np.zeros(0))
-                if visit >= visits.size // source.size:
+                if nth >= visits.size // source.size:
                     self._errors.setdefault(call.step, None)
                     continue
-                want = visits.reshape(-1, *source.shape)[visit]
-                want = want[..., tensor.origin.channels] if tensor.origin and tensor.origin.channels else want
+                want = visits.reshape(-1, *source.shape)[nth]
+                want = want[..., origin.channels] if origin.channels else want
                 rows = range(call.first, call.first + call.rows) if step.by_rows else None
                 want = want.reshape(step.images * step.height, -1)[rows] if rows else want
                 result = self._judge(self._arena.read(tensor, rows), want, source)
                 self._errors[call.step] = max(self._errors.get(call.step) or 0, result[2])
                 if result[0]:
-                    where = _where(step.node) + (f", in trip {visit} of its loop," if step.runs > 1 else "")
-                    yield Difference(run, call.step, step.node.layers, where, "the reference", *result)
+                    node = self._model.producers[source] if origin.trips else step.node
+                    where = _where(node) + (f", in trip {visit} of its loop," if step.runs > 1 else "")
+                    yield Difference(run, call.step, node.layers, where, "the reference", *result)
 
     def report(self) -> CheckReport:
         difference = next(self._outputs(), None)

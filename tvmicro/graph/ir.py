@@ -37,10 +37,14 @@ class Quantization:
 
 @dataclass(frozen=True)
 class Origin:
-    """What a tensor made by a pass holds: the elements of `tensor`, in order, keeping `channels` of its last axis."""
+    """What a tensor made by a pass holds: the elements of `tensor`, in order, keeping `channels` of its last axis.
+
+    In a loop that a pass rolled up, it holds another of `trips` in each trip.
+    """
 
     tensor: "Tensor"
     channels: tuple[int, ...] | None = None
+    trips: tuple["Tensor", ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

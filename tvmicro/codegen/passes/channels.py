@@ -82,7 +82,7 @@ def drop_dead_channels(graph: Graph) -> Graph:
     live = {tensor: mask for tensor, mask in _live_channels(graph, ranges).items() if not mask.all()}
     narrowed = {}
     for tensor, mask in live.items():
-        origin = Origin(tensor.origin.tensor if tensor.origin else tensor, tuple(np.flatnonzero(mask).tolist()))
+        origin = replace(tensor.origin or Origin(tensor), channels=tuple(np.flatnonzero(mask).tolist()))
         narrowed[tensor] = derived(tensor, shape=(*tensor.shape[:-1], int(mask.sum())), origin=origin)
 
     def rewritten(node: Node) -> Node:

@@ -5,8 +5,31 @@ from dataclasses import replace
 import numpy as np
 
 from tvmicro.codegen.estimator import Estimator
+from tvmicro.codegen.passes.copies import merge_reshapes
 from tvmicro.graph import Graph, Node, ops
-from tvmicro.graph.rewrite import rewrite
+from tvmicro.graph.rewrite import derived, rewrite
+
+
+def add_as_images(graph: Graph) -> Graph:
+    """An addition after a sequence's or a dense layer's convolution gets that one's shape, and so its row kernels."""
+
+    def as_images(add: Node) -> list[Node] | None:
+        if not (isinstance(add.op, ops.Binary) and add.op.kind == "add" and add.output.dtype in (np.int8, np.float32)):
+            return None
+        if len(add.output.shape) == 4 or any(t.is_constant or t.shape != add.output.shape for t in add.inputs):
+            return None
+        reshapes = (node for t in add.inputs if (node := graph.producers.get(t)) and isinstance(node.op, ops.Reshape))
+        images = [node.inputs[0] for node in reshapes if len(node.inputs[0].shape) == 4]
+        if not images:
+            return None
+        *addends, total = (derived(tensor, shape=images[-1].shape) for tensor in (*add.inputs, add.output))
+        return [
+            *(Node(ops.Reshape(), (tensor,), (image,)) for tensor, image in zip(add.inputs, addends, strict=True)),
+            replace(add, inputs=tuple(addends), outputs=(total,)),
+            Node(ops.Reshape(), (total,), add.outputs),
+        ]
+
+    return merge_reshapes(rewrite(graph, as_images))
 
 
 def fuse_residuals(graph: Graph, estimator: Estimator) -> Graph:

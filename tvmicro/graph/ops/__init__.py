@@ -15,7 +15,8 @@ from tvmicro.graph.ops.custom import Custom
 from tvmicro.graph.ops.delay import Delay
 from tvmicro.graph.ops.detections import Suppress, SuppressQueued, TopK
 from tvmicro.graph.ops.gru import Gru
-from tvmicro.graph.ops.lstm import Lstm
+from tvmicro.graph.ops.lookup import Lookup
+from tvmicro.graph.ops.lstm import Lstm, LstmCell
 from tvmicro.graph.ops.movement import Broadcast, Concat, Gather, Movement, Pad, Reshape, Slice, Transpose
 from tvmicro.graph.ops.products import Dense, MatMul
 from tvmicro.graph.ops.reduce import Reduce
@@ -23,8 +24,9 @@ from tvmicro.graph.ops.rows import Normalize, Softmax
 from tvmicro.graph.ops.samples import AutoScale, Energy, OverlapAdd, Stack, Taper
 from tvmicro.graph.ops.spatial import Pool, Resize
 from tvmicro.graph.ops.spectra import Irfft, Rfft
-from tvmicro.graph.ops.svdf import Svdf
+from tvmicro.graph.ops.svdf import Svdf, TimeFilter
 from tvmicro.graph.ops.unary import Unary
+from tvmicro.graph.ops.varying import Varying
 
 __all__ = [
     "AutoScale",
@@ -47,8 +49,10 @@ __all__ = [
     "Gather",
     "Gru",
     "Irfft",
+    "Lookup",
     "Loop",
     "Lstm",
+    "LstmCell",
     "MatMul",
     "Movement",
     "Normalize",
@@ -72,11 +76,13 @@ __all__ = [
     "SuppressQueued",
     "Svdf",
     "Taper",
+    "TimeFilter",
     "TopK",
     "Transpose",
     "TransposedConv",
     "Unary",
     "Update",
+    "Varying",
     "WholeRoot",
     "Window",
 ]

@@ -15,7 +15,7 @@ from tvmicro.graph.expressions import fixed, floats
 from tvmicro.graph.expressions.operands import Format, Operands, widen
 from tvmicro.graph.expressions.sums import GATE_SCALE, gate_sums
 from tvmicro.graph.ir import Array, Node, Tensor
-from tvmicro.graph.ops.base import Ratio, ResultType, largest_scale, most_gain
+from tvmicro.graph.ops.base import Op, Ratio, ResultType, largest_scale, most_gain
 from tvmicro.graph.ops.recurrent import Recurrent
 from tvmicro.graph.shapes import Shape, require
 from tvmicro.te import Expr
@@ -74,23 +74,22 @@ class Lstm(Recurrent):
     def reference(
         self, node: Node, data: Array, weights: Array, recurrent: Array, bias: Array, hidden: Array, cell: Array
     ) -> tuple[Array, Array, Array]:
-        step = _float_lstm_step if data.dtype.kind == "f" else _integer_lstm_step
         sequence = np.empty(node.output.shape, node.output.dtype)
         weights, recurrent = (
             centred(w, t).astype(np.float64) for w, t in ((weights, node.inputs[1]), (recurrent, node.inputs[2]))
         )
         from_inputs = centred(data, node.inputs[0]) @ weights.T
         for time in range(data.shape[1])[:: -1 if self.reverse else 1]:
-            hidden, cell = step(
-                self, node, from_inputs[:, time], centred(hidden, node.inputs[4]) @ recurrent.T, bias, cell
-            )
+            present = _to_gate(from_inputs[:, time], bias, *node.inputs[:2])
+            past = _to_gate(centred(hidden, node.inputs[4]) @ recurrent.T, bias * 0, node.inputs[4], node.inputs[2])
+            hidden, cell = _step(self.cell_clip, present + past, cell, *node.inputs[4:])
             sequence[:, time] = hidden
         return sequence, hidden, cell
 
     def kernel(self, operands: Operands) -> tuple[te.Tensor, ...]:
         source, weights, recurrent, bias, state, _ = operands.node.inputs
         data, (batch, units) = operands.view(0), state.shape
-        arithmetic = _FloatCell(self) if source.dtype == FLOAT32 else _IntegerCell(self, *operands.formats[4:])
+        arithmetic = _arithmetic(self.cell_clip, *operands.formats[4:])
 
         def step(time: Expr, hidden: te.Tensor, cell: te.Tensor) -> list[te.Tensor]:
             present = gate_sums(lambda n, k: data[n, time, k], batch, source, weights, bias.value, operands.projector)
@@ -118,35 +117,75 @@ class Lstm(Recurrent):
         return histories[0], *last
 
 
+@dataclass(frozen=True)
+class LstmCell(Op):
+    """One step of `Lstm` after its products. Inputs: those of the data and those of the hidden state, each of
+    (batch, 4 × units) and float or Q12, and the cell state. Outputs: the next hidden state and the next cell state.
+    """
+
+    cell_clip: float = 0.0
+
+    input_count = 3
+    state_count = 1
+
+    def shapes(self, inputs: Sequence[Shape], wanted: Shape | None) -> list[Shape]:
+        present, past, cell = inputs
+        return [cell] if len(cell) == 2 and present == past == (cell[0], 4 * cell[1]) else []
+
+    def reference(self, node: Node, present: Array, past: Array, cell: Array) -> tuple[Array, Array]:
+        return _step(self.cell_clip, centred(present, node.inputs[0]) + past, cell, *node.outputs)
+
+    def kernel(self, operands: Operands) -> tuple[te.Tensor, ...]:
+        present, past, cell = (
+            operands.view(index, name=name) for index, name in enumerate(("present", "past", "cell"))
+        )
+        arithmetic = _arithmetic(self.cell_clip, operands.result, operands.formats[2])
+
+        def gate(number: int, n: Expr, unit: Expr) -> Expr:
+            return arithmetic.gate(*(widen(sums[n, number * cell.shape[1] + unit]) for sums in (present, past)))
+
+        following = te.compute(
+            cell.shape, lambda n, unit: arithmetic.cell(cell[n, unit], *(gate(g, n, unit) for g in range(3))), "next"
+        )
+        shown = te.compute(
+            cell.shape, lambda n, unit: arithmetic.hidden(following[n, unit], gate(3, n, unit)), "hidden"
+        )
+        return shown, following
+
+
 # The reference's arithmetic
 
 
-def _float_lstm_step(
-    op: Lstm, node: Node, from_input: Array, from_hidden: Array, bias: Array, cell: Array
-) -> tuple[Array, Array]:
-    admit, keep, candidate, emit = np.split(from_input + from_hidden + bias, 4, axis=1)
+def _to_gate(sums: Array, bias: Array, data: Tensor, matrix: Tensor) -> Array:
+    if data.dtype.kind == "f":
+        return np.asarray(sums + bias)
+    return saturate(rescale_sums(sums, bias, data.scale * scales(matrix) * 4096), 16)
+
+
+def _step(clip: float, gates: Array, cell: Array, hidden_state: Tensor, cell_state: Tensor) -> tuple[Array, Array]:
+    if cell_state.dtype.kind == "f":
+        return _float_step(clip, gates, cell)
+    return _integer_step(clip, gates, cell, hidden_state, cell_state)
+
+
+def _float_step(clip: float, gates: Array, cell: Array) -> tuple[Array, Array]:
+    admit, keep, candidate, emit = np.split(gates, 4, axis=1)
     cell = sigmoid(keep) * cell + sigmoid(admit) * np.tanh(candidate)
-    if op.cell_clip:
-        cell = np.clip(cell, -op.cell_clip, op.cell_clip)
+    if clip:
+        cell = np.clip(cell, -clip, clip)
     return sigmoid(emit) * np.tanh(cell), cell
 
 
-def _integer_lstm_step(
-    op: Lstm, node: Node, from_input: Array, from_hidden: Array, bias: Array, cell: Array
+def _integer_step(
+    clip: float, gates: Array, cell: Array, hidden_state: Tensor, cell_state: Tensor
 ) -> tuple[Array, Array]:
     """Gates are Q12 before their activations and Q15 after."""
-    source, weights, recurrent, _, hidden_state, cell_state = node.inputs
-
-    def to_gate(sums: Array, bias: Array, data: Tensor, matrix: Tensor) -> Array:
-        return saturate(rescale_sums(sums, bias, data.scale * scales(matrix) * 4096), 16)
-
-    gates = to_gate(from_input, bias, source, weights) + to_gate(from_hidden, bias * 0, hidden_state, recurrent)
     admit, keep, candidate, emit = np.split(3 * saturate(gates, 16), 4, axis=1)
     kept = saturate(rescale(sigmoid16(keep) * cell, 2**-15), 16)
     admitted = saturate(rescale(sigmoid16(admit) * tanh16(candidate), 2**-30 / cell_state.scale), 16)
     cell = saturate(kept + admitted, 16)
-    if op.cell_clip:
-        bound = int(min(op.cell_clip / cell_state.scale, 32767))
+    if clip:
+        bound = int(min(clip / cell_state.scale, 32767))
         cell = np.clip(cell, -bound, bound)
     shift = 12 + round(math.log2(cell_state.scale))
     squashed = tanh16(3 * cell << shift if shift >= 0 else (3 * cell + (1 << -shift - 1)) >> -shift)
@@ -156,9 +195,13 @@ def _integer_lstm_step(
 # The kernel's arithmetic
 
 
+def _arithmetic(clip: float, hidden: Format, cell: Format) -> "_FloatCell | _IntegerCell":
+    return _FloatCell(clip) if cell.dtype == FLOAT32 else _IntegerCell(clip, hidden, cell)
+
+
 class _FloatCell:
-    def __init__(self, op: Lstm) -> None:
-        self.bound = float(op.cell_clip or math.inf)
+    def __init__(self, clip: float) -> None:
+        self.bound = float(clip or math.inf)
 
     def gate(self, present: Expr, past: Expr) -> Expr:
         return present + past
@@ -175,8 +218,8 @@ class _FloatCell:
 class _IntegerCell:
     """A gate is Q12 before its activation, and Q15 after."""
 
-    def __init__(self, op: Lstm, hidden: Format, cell: Format) -> None:
-        self.bound = int(min(op.cell_clip / cell.scale, 32767)) if op.cell_clip else 32768
+    def __init__(self, clip: float, hidden: Format, cell: Format) -> None:
+        self.bound = int(min(clip / cell.scale, 32767)) if clip else 32768
         self.output, self.scale = hidden, cell.scale
 
     def gate(self, present: Expr, past: Expr) -> Expr:

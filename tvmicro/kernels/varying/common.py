@@ -1,0 +1,77 @@
+"""What the families share."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tvmicro.graph import Array, Node, ops
+from tvmicro.graph.expressions.scaling import stored_range
+from tvmicro.kernels.base import SYMBOL, Built
+from tvmicro.kernels.int8_c.common import clamp
+from tvmicro.machine.expr import INDEX, Expr, Term, maximum, minimum, variable
+from tvmicro.machine.operands import Region
+from tvmicro.machine.source import Source
+
+_UNROLL = 4
+
+
+def steps_of(node: Node) -> tuple[Node, ...]:
+    """None, unless all that it reads and writes at run time is quantised int8."""
+    if not isinstance(node.op, ops.Varying):
+        return ()
+    tensors = (*node.op.steps[0].activations, *node.outputs)
+    return node.op.steps if all(tensor.dtype == np.int8 and tensor.quantization for tensor in tensors) else ()
+
+
+def _range(step: Node) -> tuple[int, int]:
+    result = step.output
+    own = step.op.clamp if isinstance(step.op, ops.Binary | ops.Dense) else ops.Clamp()
+    return stored_range(own, result.dtype, result.scale, result.zero_point)
+
+
+class Frame:
+    """A kernel in the making. `tables` has its arguments by name, and `step` is the number of the step."""
+
+    def __init__(self, steps: Sequence[Node], constants: dict[str, Array], has_scratch: bool = False) -> None:
+        ranges, self._size = np.array([*map(_range, steps)], np.int8), steps[0].output.size
+        self._constants = constants | ({"ranges": ranges} if (ranges != (-128, 127)).any() else {})
+        parameters: list[str | Expr] = [f"const int8_t *{n}" for n in ("first", "second")[: len(steps[0].activations)]]
+        parameters += ["const int32_t *trip", "int8_t *output"]
+        parameters += [variable(n, f"const {table.dtype}_t *", Region.WEIGHTS) for n, table in self._constants.items()]
+        self.code = Source(SYMBOL, [*parameters, "void *scratch"] if has_scratch else parameters)
+        self.tables = {str(argument.detail): argument for argument in self.code.arguments}
+        self.step = self.code.let("step", maximum(minimum(self.tables["trip"][0], len(steps) - 1), 0), INDEX)
+        self._ends = self.row("ranges", "lowest highest") if "ranges" in self._constants else None
+
+    def row(self, table: str, names: str, index: Expr | None = None) -> list[Expr]:
+        """The first columns of the step's row, as variables."""
+        start = self.tables[table] + (self.step if index is None else index) * self._constants[table].shape[1]
+        type_ = "uint32_t" if self._constants[table].dtype == np.uint32 else INDEX
+        return [self.code.let(name, start[column], type_) for column, name in enumerate(names.split())]
+
+    def store(self, index: Term, value: Expr, zero: Expr | None = None) -> None:
+        """Of a variable, which is changed."""
+        if zero is not None:
+            self.code.set(value, value + zero)
+        if self._ends:
+            self.code.set(value, minimum(maximum(value, self._ends[0]), self._ends[1]))
+        else:
+            clamp(self.code, value, -128, 127)
+        self.code.set(self.tables["output"][index], value.cast("int8_t"))
+
+    def elements(self, operands: Sequence[Expr], body: Callable[..., None], unroll: int = _UNROLL) -> None:
+        """`body` gets an element's index, and a variable with each operand's value there."""
+        code, whole = self.code, self._size - self._size % unroll
+
+        def group(indices: Sequence[Term]) -> None:
+            values = [[code.let("value", operand[index], INDEX) for operand in operands] for index in indices]
+            for index, own in zip(indices, values, strict=True):
+                body(index, *own)
+
+        if whole:
+            with code.each("i", whole, unroll) as first:
+                group([first + lane for lane in range(unroll)])
+        group(range(whole, self._size))
+
+    def finish(self) -> Built:
+        return Built(self.code.finish(), tuple(self._constants.values()))
