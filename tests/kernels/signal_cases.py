@@ -20,10 +20,16 @@ def _tensor(dtype, *shape):
 
 def transform(rng, dtype, inverse=None):
     dtype = np.dtype(_one_of(rng, "int16", "int32") if dtype == np.int8 else dtype)
-    length, rows = _one_of(rng, 4, 6, 16, 20, 60, 128, 400, 512, 28 if dtype.kind == "f" else 8), _one_of(rng, 1, 2)
+    length, rows = (
+        _one_of(rng, 4, 6, 16, 20, 60, 96, 128, 256, 400, 512, 28 if dtype.kind == "f" else 8),
+        _one_of(rng, 1, 2),
+    )
     if rng.random() < 0.25 if inverse is None else inverse:
         return _node(ops.Irfft(length), _tensor(dtype, rows, length // 2 + 1, 2))
-    size, frames, step, start = _one_of(rng, length, int(rng.integers(1, length))), *rng.integers(1, 4, 3).tolist()
+    size, frames, step, start = (
+        _one_of(rng, length, int(rng.integers(1, length)), max(length // 16 * 8, 1)),
+        *rng.integers(1, 4, 3).tolist(),
+    )
     inputs, result = [_tensor(dtype, rows, start + frames * step + size)], "complex"
     if dtype.kind == "f":
         result = _one_of(rng, "complex", "magnitude", "power")

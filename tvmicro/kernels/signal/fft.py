@@ -6,7 +6,8 @@ work in place. They take the radices in KISS FFT's order, on which the rounding 
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
 
@@ -44,6 +45,28 @@ def radices(length: int) -> list[int]:
     return [*radices(length // radix), radix]
 
 
+def later_stages(radices: Sequence[int]) -> list[tuple[int, int]]:
+    """After the first: the radix, and the length of the transforms that it joins."""
+    return [(radix, math.prod(radices[:n])) for n, radix in enumerate(radices) if n]
+
+
+def places(radices: Sequence[int]) -> Array:
+    """Where each butterfly of the first stage writes: its number, with the digits of the other radices reversed."""
+    return np.asarray(np.arange(math.prod(radices[1:])).reshape(radices[:0:-1]).T.ravel() * radices[0])
+
+
+@contextmanager
+def each_frame(code: Source, node: Node, signals: Expr, spectra: Expr) -> Iterator[tuple[Expr, Expr]]:
+    """Gives a frame's samples, and its results."""
+    op = node.op
+    assert isinstance(op, ops.Rfft)
+    *rows, samples = node.inputs[0].shape
+    width = node.output.size // (math.prod(rows) * op.frames)
+    with code.each("row", math.prod(rows), rereads=True) as row, code.each("frame", op.frames, rereads=True) as frame:
+        signal = code.named("signal", signals + row * samples + frame * op.step + op.start)
+        yield signal, code.named("bins", spectra + (row * op.frames + frame) * width)
+
+
 class Transform:
     def __init__(self, node: Node) -> None:
         assert isinstance(node.op, ops.Rfft | ops.Irfft)
@@ -52,11 +75,13 @@ class Transform:
         self.window = node.inputs[1].value if len(node.inputs) > 1 else None
         self.uses_scratch = not (isinstance(self.op, ops.Rfft) and self.op.result == "complex")
 
-        element, places = c_type(dtype), self._places()
+        element = c_type(dtype)
         parameters: list[str | Expr] = [f"{element} *out"]
         if not node.inputs[0].is_constant:
             parameters.insert(0, f"const {element} *in")
-        self.tables: dict[str, Array] = {"places": places.astype(np.int16 if self.half < 2**14 else np.int32)}
+        self.tables: dict[str, Array] = {
+            "places": (2 * places(self.radices)).astype(np.int16 if self.half < 2**14 else np.int32)
+        }
         kind = Arithmetic if dtype.kind == "f" else FixedArithmetic
         self.math = kind(Source("", []), dtype, self.half, isinstance(self.op, ops.Irfft))
         self.tables["turns"] = self.math.points(math.pi * ((k + 1) / self.half + 0.5) for k in range(self.half // 2))
@@ -80,32 +105,16 @@ class Transform:
         scratch = self.op.length * self.node.output.dtype.itemsize if self.uses_scratch else 0
         return Built(self.code.finish(), tuple(table.ravel() for table in self.tables.values()), scratch)
 
-    def _places(self) -> Array:
-        """Where each butterfly of the first stage writes: its number, with the digits of the other radices reversed."""
-        later = self.radices[1:]
-        return np.arange(math.prod(later)).reshape(later[::-1]).T.ravel() * 2 * self.radices[0]
-
-    def _stages(self) -> Iterator[tuple[int, int]]:
-        """After the first: the radix, and the length of the transforms that it joins."""
-        return ((radix, math.prod(self.radices[:n])) for n, radix in enumerate(self.radices) if n)
-
     def _twiddle_powers(self) -> Iterator[int]:
-        for radix, span in self._stages():
+        for radix, span in later_stages(self.radices):
             yield from (u * q * (self.half // (radix * span)) for u in range(span) for q in range(1, radix))
 
     def _scratch(self) -> Expr:
         return self.code.let("work", self.arguments["scratch"].cast(f"{self.math.element} *"))
 
     def _forward(self, op: ops.Rfft) -> None:
-        code, (*rows, samples) = self.code, self.node.inputs[0].shape
-        width = self.node.output.size // (math.prod(rows) * op.frames)
         scratch = self._scratch() if self.uses_scratch else None
-        with (
-            code.each("row", math.prod(rows), rereads=True) as row,
-            code.each("frame", op.frames, rereads=True) as frame,
-        ):
-            signal = code.named("signal", self.arguments["in"] + row * samples + frame * op.step + op.start)
-            bins = code.named("bins", self.arguments["out"] + (row * op.frames + frame) * width)
+        with each_frame(self.code, self.node, self.arguments["in"], self.arguments["out"]) as (signal, bins):
             work = bins if scratch is None else scratch
             self._transform(signal, op.size, work)
             self._unfold(work, bins, op.result)
@@ -119,7 +128,7 @@ class Transform:
     def _transform(self, signal: Expr, size: int, work: Expr) -> None:
         self._first_stage(signal, size, work)
         offset = 0
-        for radix, span in self._stages():
+        for radix, span in later_stages(self.radices):
             self._stage(work, self.arguments["twiddles"] + offset, radix, span)
             offset += 2 * span * (radix - 1)
 

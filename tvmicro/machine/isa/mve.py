@@ -3,6 +3,7 @@
 An instruction that writes half of a vector starts a value if it writes the lower lanes, and otherwise updates it.
 """
 
+from collections.abc import Callable
 from functools import partial
 
 from tvmicro.machine.features import Feature
@@ -33,7 +34,7 @@ def _lane(number: int, slot: Slot) -> Slot:
 
 def _define_arithmetic() -> None:
     pair, with_scalar = (_to, _source, _source), (_to, _source, source)
-    TABLE.define(f"{_typed('vadd vsub', 'i')} {_typed('vqadd vqsub vhadd')}", _alu(pair), _alu(with_scalar))
+    TABLE.define(f"{_typed('vadd vsub', 'i')} {_typed('vqadd vqsub vhadd vhsub')}", _alu(pair), _alu(with_scalar))
     TABLE.define(f"{_typed('vmax vmin vabd')} vand vorr veor vbic vmaxnm.f32 vminnm.f32", _alu(pair))
     TABLE.define(_typed("vshl vrshl vqshl vqrshl"), _alu(pair), _alu((_both, source)))
     TABLE.define(f"{_typed('vneg vabs vqneg', 's')} {_typed('vclz', 'i')} vmov vmvn", _alu((_to, _source)))
@@ -72,6 +73,21 @@ def _define_products() -> None:
         TABLE.define(_typed(f"vaddv{suffix}"), summed((total(EVEN), _source)))
         TABLE.define(_typed(f"vmlaldav{suffix}", sizes=(16, 32)), summed((total(EVEN), total(ODD), _source, _source)))
     TABLE.define(_typed("vmaxv vminv"), summed((updated(CORE), _source)))
+
+
+def _define_complex() -> None:
+    """Even lanes are real parts, and odd lanes imaginary."""
+
+    def apart(*places: int) -> Callable[[tuple[Operand, ...]], bool]:
+        return lambda operands: all(operands[0] is not operands[place] for place in places)
+
+    quarter, turn = immediate((90, 270)), immediate((0, 90, 180, 270))
+    TABLE.define("vcadd.i16", _alu((_to, _source, _source, quarter)))
+    TABLE.define("vcadd.f32", _product((_to, _source, _source, quarter), rule=apart(2)))
+    TABLE.define("vcmul.f32", _product((_to, _source, _source, turn), rule=apart(1, 2)))
+    TABLE.define("vcmla.f32", _product((updated(VECTOR, Stage.LATE), _source, _source, turn), rule=apart(1, 2)))
+    TABLE.define("vqrdmlsdh.s16", _product((_to, _source, _source)))
+    TABLE.define("vqrdmladhx.s16", _product((_both, _source, _source)))
 
 
 def _gathered(scale: int) -> Slot:
@@ -121,5 +137,6 @@ def _define_control() -> None:
 
 _define_arithmetic()
 _define_products()
+_define_complex()
 _define_accesses()
 _define_control()
