@@ -6,6 +6,7 @@ from tests.tuning.helpers import trials
 from tvmicro import te
 from tvmicro.errors import UsageError
 from tvmicro.graph import Graph, Node, Tensor, ops
+from tvmicro.tuning.functions import FunctionTask
 
 
 def matmul(depth=24, unrolled=("", "j.inner", "nowhere")):
@@ -65,3 +66,8 @@ def test_a_custom_operator_is_tuned_within_its_model():
     graph = Graph("custom", (x,), (y,), (Node(ops.Custom("Triple"), (x,), (y,)),))
     result = tvmicro.tune(graph, "qemu_m4")
     assert result.search.outcomes == {"ok": 2} and result.measured <= result.untuned
+
+
+def test_functions_keep_the_names_that_released_records_have():
+    data, weights = te.placeholder((1, 4, 8, 8), name="data"), te.placeholder((8, 4, 3, 3), name="weights_of_the_layer")
+    assert FunctionTask("f", [data, weights, te.nn.conv2d(data, weights, padding=1)]).name == "f_555369e5"

@@ -10,6 +10,7 @@ from functools import cache
 from tvmicro.machine import expr as machine
 from tvmicro.machine.ir import Assign, Declare, If, Loop, Statement
 from tvmicro.machine.operands import Region
+from tvmicro.machine.render.c import expression_text
 from tvmicro.te import syntax
 from tvmicro.te.arithmetic import BOOL, INT32
 from tvmicro.te.expr import Axis, Expr, as_expr, conjuncts, is_const, substitute, unconditional, walk
@@ -17,7 +18,7 @@ from tvmicro.te.syntax import Names
 from tvmicro.te.tensor import Tensor, flat_index
 
 Binding = Mapping[Expr, Expr]
-_LARGEST_INLINE = 18  # operands and operations
+_LONGEST_INLINE = 70
 _GUARDS_HOLD = 0.9  # most keep a window within its tensor
 
 
@@ -60,10 +61,6 @@ def linear_terms(index: Expr, scale: int = 1) -> tuple[dict[Expr, int], int]:
         else:
             terms[node] = terms.get(node, 0) + factor
     return {term: factor for term, factor in terms.items() if factor}, offset
-
-
-def _size(value: machine.Expr) -> int:
-    return 1 + sum(map(_size, value.operands))
 
 
 class Writer:
@@ -196,7 +193,7 @@ class Writer:
         if self._known(node) is not None or node in self._shared or self._home(node) is not self.block:
             return self._named(node)
         value = self._compute(node)
-        return self._bind(node, value) if _size(value) > _LARGEST_INLINE else value
+        return self._bind(node, value) if len(expression_text(value)) > _LONGEST_INLINE else value
 
     def _compute(self, node: Expr) -> machine.Expr:
         if node.op == "load":

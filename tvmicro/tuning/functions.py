@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -33,6 +34,13 @@ def _random(rng: np.random.Generator, tensor: te.Tensor) -> Array:
     return np.asarray(rng.integers(low, high, tensor.shape, endpoint=True), tensor.dtype)
 
 
+def _as_released(source: str) -> str:
+    """Records name a function by its C, as release 0.1 laid that out."""
+    source = re.sub(r"#undef UNUSED\n.*\n\n", "", source).strip() + "\n"
+    source = re.sub(r"\(\n    |(?<=,)\n   (?= (const )?\w+ \*)", lambda found: found[0].strip(), source)
+    return re.sub(r"^( +)(?=\w+ t\d* = )", r"\1const ", source, flags=re.MULTILINE)
+
+
 class FunctionTask(Task):
     """Choices that are already bound stay as they are. The C is part of the name, so no record outlives it."""
 
@@ -50,7 +58,7 @@ class FunctionTask(Task):
             c: options for c, options in te.choices(definition).items() if c not in self._definition.config
         }
         (source,) = te.lower(name, definition).files.values()
-        self.name = f"{name}_{digest(source, self._choices)[:8]}".lower()
+        self.name = f"{name}_{digest(_as_released(source), self._choices)[:8]}".lower()
         self.data_bytes = sum(tensor.nbytes for tensor in self._definition.arguments)
         places = (-(-tensor.nbytes // 16) * 16 + _GUARD for tensor in self._definition.arguments)
         *self._offsets, self._size = itertools.accumulate(places, initial=_GUARD)
