@@ -64,7 +64,19 @@ USERS_TESTS = "def test_one(session): assert 'rfc2217' in session.device.link.tr
 
 @pytest.mark.long
 def test_the_command_starts_a_farm_that_commands_and_the_plugin_use(project, tmp_path, monkeypatch):
-    command = [sys.executable, "-m", "tvmicro", "farm", "--places", "1", "--listen", "0", "--json"]
+    command = [
+        sys.executable,
+        "-m",
+        "tvmicro",
+        "farm",
+        "--board",
+        "qemu_m4",
+        "--places",
+        "1",
+        "--listen",
+        "0",
+        "--json",
+    ]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as running, ExitStack() as stack:
         stack.callback(running.terminate)
         monkeypatch.setenv("LG_COORDINATOR", json.loads(running.stdout.readline())["coordinator"])

@@ -94,7 +94,7 @@ def test_port_writes_a_skeleton_that_compiles_and_keeps_what_is_there(tmp_path, 
     monkeypatch.chdir(tmp_path)
     own = "# my boards\nboards:\n    small:\n        extends: qemu_m4\n"
     (tmp_path / "boards.yaml").write_text(own)
-    cli("port", "a: b", "--name", "Node", "--ram", "4K", "--cpu", "generic")
+    cli("port", "a: b", "--name", "Node", "--ram", "8K", "--cpu", "generic")
     assert (tmp_path / "boards.yaml").read_text().startswith(own)
     assert find_board("node").project == str(tmp_path / "a: b") and find_board("small")
     sources = list((tmp_path / "a: b").rglob("*.c"))

@@ -5,10 +5,8 @@ from typing import Annotated, Self
 import pydantic
 
 from tvmicro.boards.chips import ChipSettings, chip_named, shipped_chips
-from tvmicro.boards.settings import Cpu, Name, Settings, Size, Words, suggestion, unknown
+from tvmicro.boards.settings import Cpu, Name, Settings, Size, Words
 from tvmicro.targets import TARGETS, Target, on_chip
-
-__all__ = ["Board", "Name", "Size", "Words", "suggestion", "unknown"]
 
 
 class Board(Settings):

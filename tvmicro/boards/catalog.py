@@ -118,6 +118,8 @@ def _entries() -> dict[str, _Entry]:
         for name, given in parse_file(path.read_bytes(), path).items():
             where = f"{path}: board {name}"
             values = _mapping(given, where)
+            if "renode" in values and (own := path.parent / str(values["renode"])).is_file():
+                values["renode"] = str(own)
             if isinstance(values.get("project"), str | int):
                 values["project"] = str(path.parent / Path(str(values["project"])).expanduser())
             if values.get("chip"):

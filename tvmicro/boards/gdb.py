@@ -36,8 +36,8 @@ def run_debugger(debugger: Debugger, arguments: Sequence[str]) -> int:
         signal.signal(signal.SIGINT, previous)
 
 
-def wait_for(socket: Path, emulator: Process) -> None:
-    deadline = time.monotonic() + _START_SECONDS
+def wait_for(socket: Path, emulator: Process, seconds: float = _START_SECONDS) -> None:
+    deadline = time.monotonic() + seconds
     while not socket.exists():
         if not emulator.running or time.monotonic() > deadline:
             raise LinkError(f"the emulator did not start ({emulator.errors().strip()}). Run `tvmicro doctor`.")

@@ -40,7 +40,7 @@ class LocalFarm:
     def __init__(self, boards: Sequence[Board], port: int = 0) -> None:
         for board in boards:
             if not board.emulator or not Path(board.emulator[0]).name.startswith("qemu-system"):
-                raise UsageError(f"{board.name} is no machine of QEMU. Choose a board such as qemu_m4.")
+                raise UsageError(f"{board.name} is no machine of QEMU. Choose one that `tvmicro boards` says is.")
         require(farm.finding())
         ser2net = shutil.which("ser2net") or shutil.which("/usr/sbin/ser2net")
         require(Finding("ser2net", bool(ser2net), how_to_get("ser2net")))

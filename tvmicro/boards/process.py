@@ -33,21 +33,22 @@ def _end(guard: subprocess.Popen[bytes], members: list[subprocess.Popen[bytes]],
 
 
 class Process:
-    """A program whose standard input and output are `stream`.
+    """A program whose standard input and output are `stream`. Without one, its output counts as `errors`.
 
     It shares a process group with a shell that waits on a pipe from us. However we die, the pipe closes and the shell
     kills the group.
     """
 
-    def __init__(self, command: Sequence[str], stream: int = subprocess.DEVNULL, **settings: Any) -> None:
+    def __init__(self, command: Sequence[str], stream: int | None = None, **settings: Any) -> None:
         self._errors = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self._reported = 0
         guard = subprocess.Popen(["/bin/sh", "-c", "read _; kill -s KILL 0"], stdin=subprocess.PIPE, process_group=0)
         members: list[subprocess.Popen[bytes]] = []
         self._end = weakref.finalize(self, _end, guard, members, os.getpid())
         try:
-            settings |= {"stdin": stream, "stdout": stream, "stderr": self._errors, "process_group": guard.pid}
-            members.append(subprocess.Popen(command, **settings))
+            streams = (subprocess.DEVNULL, self._errors) if stream is None else (stream, stream)
+            settings = {"stdin": streams[0], "stdout": streams[1], "stderr": self._errors} | settings
+            members.append(subprocess.Popen(command, process_group=guard.pid, **settings))
         except OSError as error:
             self.close()
             raise LinkError(

@@ -22,6 +22,8 @@ COMMANDS = {
     "build": "Build a project.",
     "flash": "Put a project's firmware on its board.",
     "debug": "Start GDB on a project's firmware.",
+    "port": "Start a port to firmware of your own.",
+    "farm": "Run a board farm of emulators on this computer.",
     "boards": "List the known and the attached boards.",
     "chips": "List the known chips.",
     "doctor": "Say what is missing on this machine, and how to get it.",

@@ -10,7 +10,7 @@ from tvmicro.cli.output import json_option, note, print_json, say
 
 
 @click.command("farm", context_settings={"show_default": True})
-@click.option("--board", "names", multiple=True, default=["qemu_m4"], help="A board in QEMU. Repeatable.")
+@click.option("--board", "names", multiple=True, required=True, help="A board in QEMU. Repeatable.")
 @click.option("--places", type=click.IntRange(1), default=3, help="For each board.")
 @click.option("--listen", type=click.IntRange(0, 65535), default=20408, help="The coordinator's port; 0 is any.")
 @json_option

@@ -16,7 +16,7 @@ from tvmicro.deploy import Profile, within_board
 from tvmicro.deploy.samples import random_samples
 from tvmicro.errors import Error
 from tvmicro.graph import Array, Graph, Tensor
-from tvmicro.rpc import FaultError
+from tvmicro.rpc import FaultError, LinkError
 from tvmicro.rpc.timing import format_time
 from tvmicro.tuning.lab import Station
 from tvmicro.tuning.layers import LayerTask
@@ -157,9 +157,14 @@ def tune_model(
     search = Search(stations, file, settings, _Surveyor(model, stations[0], options, file).survey, is_current)
     status = search.run(watch)
 
-    replay, prover = Replay(file, board.target, board, warn=False), Prover(stations[0])
-    contest = _Contest(model, options, replay, prover)
-    contest.run()
+    replay = Replay(file, board.target, board, warn=False)
+    while True:
+        contest = _Contest(model, options, replay, prover := Prover(station := search.lab.stations[0]))
+        try:
+            contest.run()
+            break
+        except LinkError as error:
+            search.lab.lose(station, error)
     plan, rejected = plan_name(contest.tuned.plan.steps), contest.rejected
     if rejected or (plan in replay.verdicts and replay.verdicts[plan].rejected):
         file.append(Verdict(**search.lab.origin, plan=plan, rejected=rejected, gained=contest.gained))

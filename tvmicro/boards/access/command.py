@@ -4,13 +4,16 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import get_args
+from typing import Annotated, get_args
+
+import pydantic
 
 from tvmicro.boards.access import Access, Route, pyocd
 from tvmicro.boards.access.flashed import FlashedTransport, run_flasher
-from tvmicro.boards.board import Board, Name, Words
+from tvmicro.boards.board import Board
 from tvmicro.boards.platform import Finding, Firmware
 from tvmicro.boards.probes import ProbeKind, choose_probe, find_probes, lock_board, wait_for_port
+from tvmicro.boards.settings import Name, Words
 from tvmicro.boards.tools import expand, find_command
 from tvmicro.errors import UsageError
 from tvmicro.rpc.transport import Transport
@@ -22,6 +25,8 @@ class FlashableBoard(Board):
     flash_command: Words = ()
     pyocd_target: Name | None = None
     port: str | None = None
+    renode: str | None = None  # the chip's description, if the emulator is Renode
+    renode_uart: Annotated[str, pydantic.StringConstraints(pattern=r"^\w+$")] = "uart0"
 
     def flashing_folder(self, firmware: Firmware) -> AbstractContextManager[Path]:
         """Where `flash_command` runs."""

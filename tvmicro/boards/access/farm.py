@@ -17,6 +17,7 @@ from tvmicro.boards.access.program import Remote
 from tvmicro.boards.board import Board
 from tvmicro.boards.gdb import gdb_command
 from tvmicro.boards.platform import Finding, Firmware
+from tvmicro.boards.posix import PosixBoard
 from tvmicro.boards.process import ProcessTransport
 from tvmicro.boards.tools import find_package, require
 from tvmicro.errors import UsageError
@@ -114,7 +115,7 @@ class Farm(Access):
             place = (
                 held.enter_context(hold([route.place], route.wait))[0] if isinstance(route.place, str) else route.place
             )
-            reach = _linux if firmware.board.platform == "posix" else _microcontroller
+            reach = _linux if isinstance(firmware.board, PosixBoard) else _microcontroller
             return reach(firmware, place).holding(held)
 
     def examine(self, board: Board) -> Iterator[Finding]:

@@ -12,10 +12,11 @@ import pydantic
 from tvmicro.boards.access import Access, channel
 from tvmicro.boards.access.command import Command, FlashableBoard
 from tvmicro.boards.access.qemu import Qemu
-from tvmicro.boards.board import Words
+from tvmicro.boards.access.renode import Renode
 from tvmicro.boards.cache import cache_folder
 from tvmicro.boards.external.folder import NAME, install
 from tvmicro.boards.platform import Application, BuildError, Finding, Firmware, Footprint, Platform, runtime_files
+from tvmicro.boards.settings import Words
 from tvmicro.boards.tools import expand, find_command, run_logged
 from tvmicro.digest import digest
 from tvmicro.files import write_files
@@ -104,6 +105,8 @@ class External(Platform[ExternalBoard]):
         yield find_command(board.build_command, Path(board.project))
 
     def access(self, board: ExternalBoard) -> Access:
+        if board.emulated and board.renode:
+            return Renode()
         if board.link == "probe":
             return channel.Channel(Path(board.project))
         return Qemu() if board.emulated else Command(Path(board.project))

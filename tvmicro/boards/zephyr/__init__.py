@@ -7,6 +7,7 @@ from pathlib import Path
 from tvmicro.boards.access import Access
 from tvmicro.boards.access.command import Command
 from tvmicro.boards.access.qemu import Qemu
+from tvmicro.boards.access.renode import Renode
 from tvmicro.boards.platform import Application, BuildError, Finding, Footprint, Platform
 from tvmicro.boards.tools import find_tool
 from tvmicro.boards.zephyr import building
@@ -39,7 +40,7 @@ class Zephyr(Platform[ZephyrBoard]):
 
     def access(self, board: ZephyrBoard) -> Access:
         if board.emulated:
-            return Qemu()
+            return Renode() if board.renode else Qemu()
         return Command() if board.flash_command or board.pyocd_target else West()
 
     def examine(self, board: ZephyrBoard) -> Iterator[Finding]:

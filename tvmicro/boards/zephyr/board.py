@@ -7,7 +7,7 @@ from typing import Annotated, Self
 import pydantic
 
 from tvmicro.boards.access.command import FlashableBoard
-from tvmicro.boards.board import Name, Size, Words, unknown
+from tvmicro.boards.settings import Name, Size, Words, unknown
 from tvmicro.boards.zephyr.runners import RUNNERS
 
 MAIN_RAM = "main"
