@@ -174,6 +174,20 @@ boards:
       };
     runners: [openocd, stm32cubeprogrammer]
 
+  renode_stm32f746g_disco:
+    extends: stm32f746g_disco
+    description: The STM32F746G Discovery's image, in Renode
+    emulator: [renode]
+    renode: stm32f746.repl
+    renode_uart: usart1
+
+  renode_mimxrt1050_evk:
+    extends: mimxrt1050_evk
+    description: The i.MX RT1050 EVK's image, in Renode
+    emulator: [renode]
+    renode: mimxrt1052.repl
+    renode_uart: lpuart1
+
   zephyr_qemu_m3:
     description: Zephyr on a Cortex-M3 in QEMU (MPS2 AN385)
     platform: zephyr
