@@ -133,7 +133,7 @@ def test_the_epilogue_hides_between_the_products():
 def test_a_reserved_register_is_left_alone_and_a_helium_kernel_remains():
     target, rng = replace(M55, reserved=R[9].bits), np.random.default_rng(7)
     estimator, steps = Estimator(target), []
-    for node in (step.node for f in FAMILIES if "f32" not in f.family for step in random_steps(f, M55, rng, 3)):
+    for node in (step.node for family in FAMILIES for step in random_steps(family, M55, rng, 3)):
         choices = [k for k in estimator.kernels(node) if k.needs is Feature.HELIUM and estimator.cost(node, k)]
         assert choices, node
         steps.append(step_for(node, choices[0], target))

@@ -2,17 +2,8 @@ import re
 
 from tvmicro.graph import Builder
 from tvmicro.kernels.int8_c.pool import PortablePool
-from tvmicro.kernels.source import parameters, var
+from tvmicro.machine.render.c import parameters
 from tvmicro.targets import find_target
-
-
-def test_terms_leave_out_what_is_idle_and_keep_their_precedence():
-    x, k = var("x"), var("k")
-    assert str(x * 1 + 0) == "x"
-    assert str(x * 2 + 0 * 3 - 1) == "x * 2 - 1"
-    assert str(1 + x - 1 + k) == "x + k"
-    assert str((x + k) * 4 + 2) == "(x + k) * 4 + 2"
-    assert str((x - 1) // 2 * 3) == "(x - 1) / 2 * 3"
 
 
 def test_long_lists_of_parameters_break_between_declarations():

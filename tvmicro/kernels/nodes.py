@@ -36,6 +36,14 @@ def window_of(node: Node) -> ops.Window:
     return node.op.window
 
 
+def padding_rows(node: Node) -> Array:
+    """For each output row and row of its window, whether that lies outside the input."""
+    window = window_of(node)
+    tops = np.arange(node.output.shape[1]) * window.stride[0] - window.before[0]
+    rows = np.add.outer(tops, np.arange(window.size[0]) * window.dilation[0])
+    return np.asarray((rows < 0) | (rows >= node.inputs[0].shape[1]))
+
+
 def filters_of(node: Node) -> Array:
     """The stored weights of a convolution or depthwise node, as OHWI."""
     weights = node.inputs[1].value

@@ -29,20 +29,21 @@ class Run:
         names = list(self.fields)
         return WORD * sum(self.fields[before].words for before in names[: names.index(name)])
 
-    def pack(self) -> Array:
+    def pack(self, dtype: type[np.generic] = np.int32) -> Array:
         columns = [field.make().reshape(self.tiles, field.words) for field in self.fields.values() if field.words]
-        return np.concatenate([column.astype(np.int32) for column in columns], axis=1).ravel()
+        return np.concatenate([column.astype(dtype) for column in columns], axis=1).ravel()
 
 
 class Stream:
     """Its size and its bytes come from one description, and the bytes are made only for the kernel that is chosen."""
 
-    def __init__(self, *runs: Run) -> None:
-        self.runs = runs
+    def __init__(self, *runs: Run, dtype: type[np.generic] = np.int32) -> None:
+        """`dtype` is that of its words."""
+        self.runs, self._dtype = runs, dtype
         self.nbytes = sum(run.tiles * run.stride for run in runs)
 
     def pack(self) -> Array:
-        return np.concatenate([run.pack() for run in self.runs if run.tiles and run.stride])
+        return np.concatenate([run.pack(self._dtype) for run in self.runs if run.tiles and run.stride])
 
 
 def as_words(values: Array) -> Array:

@@ -114,6 +114,13 @@ class Grid(NamedTuple):
     group: int  # items in each
 
 
+class Fallback(NamedTuple):
+    """What stands in for a function in a build that lacks its instructions."""
+
+    unless: str  # a test for the preprocessor
+    function: "Function"
+
+
 @dataclass(frozen=True, eq=False)
 class Function:
     name: str
@@ -125,6 +132,7 @@ class Function:
     returns: str = "void"
     linkage: Linkage = Linkage.PRIVATE
     entry: int = 0  # of assembly: the instructions that save registers and make the frame
+    fallback: Fallback | None = None
     grid: Grid | None = None  # with one, a call launches it on the GPU
 
 

@@ -7,9 +7,10 @@ from typing import Self
 import numpy as np
 
 from tvmicro.graph import Node, ops
-from tvmicro.kernels.base import Code, Cost, RowKernel
-from tvmicro.kernels.float32.common import FLOAT, clamp_steps, core, source, vector_type, vector_widths
+from tvmicro.kernels.base import Built, RowKernel
+from tvmicro.kernels.float32.common import FLOAT, Floats, floats_at, vector_type, vector_widths
 from tvmicro.kernels.nodes import adds_images
+from tvmicro.kernels.source import ADD_PARAMETERS
 from tvmicro.targets import Target
 
 
@@ -34,13 +35,16 @@ class FloatAdd(RowKernel):
     def in_place(self, node: Node) -> bool:
         return True
 
-    def cost(self, node: Node, target: Target) -> Cost:
+    def build(self, node: Node, target: Target) -> Built:
         assert isinstance(node.op, ops.Binary)
-        unit, steps = core(target), 1 + 3 * len(clamp_steps(node.op.clamp))
-        vector = steps * unit.add + (3 + 4 / self.unroll) * unit.load
-        return Cost(node.output.size / self.lanes * vector, 100 + (12 + 8 * steps) * self.unroll, call_cycles=30)
-
-    def generate(self, node: Node, target: Target) -> Code:
-        assert isinstance(node.op, ops.Binary)
-        text = source("add", self.lanes, op=node.op, unroll=self.unroll, length=node.output.strides[2] // FLOAT)
-        return Code(text, helpers=(vector_type(self.lanes),))
+        code, span = Floats("KERNEL", ADD_PARAMETERS, lanes=self.lanes), self.lanes * self.unroll
+        arena, *tables, rows = code.arguments
+        with code.each("y", rows, trips=node.output.shape[1], by_rows=True) as y:
+            a, b, to = (code.let(name, floats_at(arena + table[y])) for name, table in zip("abc", tables, strict=True))
+            with code.each("i", node.output.strides[2] // FLOAT, span) as first:
+                places = [first + offset for offset in range(0, span, self.lanes)]
+                sums = [code.let("sum", code.at(a, place) + code.at(b, place)) for place in places]
+                for place, total in zip(places, sums, strict=True):
+                    code.clamp(total, node.op.clamp)
+                    code.set(code.at(to, place), total)
+        return Built(code.finish(), helpers=(vector_type(self.lanes),))

@@ -4,23 +4,27 @@ import itertools
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import ClassVar
 
 import numpy as np
 
-from tvmicro.kernels.assembly import Assembly, in_order, listed
-from tvmicro.kernels.base import Cost
-from tvmicro.kernels.float32.common import FLOAT, clamp_steps, source, vector_type
-from tvmicro.kernels.float32.product import Product, Shape, Tile, unrolls
-from tvmicro.targets import Target
+from tvmicro.kernels.float32.common import FLOAT, Floats, clamp_steps, real
+from tvmicro.kernels.float32.product import PARAMETERS, Product, Shape, Tile, unrolls
+from tvmicro.machine.assembly import Assembly
+from tvmicro.machine.expr import Expr, Term, minimum
+from tvmicro.machine.ir import Fallback, Function
+from tvmicro.machine.isa.arm import LOW_FIRST, SINGLE, VECTOR
+from tvmicro.machine.isa.mve import PREDICATED
+from tvmicro.machine.operands import Address, Bank, Holder, Mode, Register, Shift, Unit, listed
+from tvmicro.machine.source import Source
+from tvmicro.targets import Feature, Target
 
-_PARAMETERS = ("const float *const *from", "float *const *to", "const float *weights", "int32_t tiles")
-_PURPOSE = "All output channels of one tile of pixels. `from` has a pointer for each run of inputs and pixel."
-_MAX_LOOP = 280  # instructions: about 1 KiB, which a flash accelerator holds
-_SOFT_STACK = 128
+_PARAMETERS = (*PARAMETERS, "int32_t offset")
+_PURPOSE = "One tile of pixels. `from` has a pointer for each run and pixel. Results start `offset` bytes into `to`."
+_MAX_LOOP = 280  # instructions
+_AROUND_LOOP = 500  # bytes of code that share the cache with it
 
-Sums = list[list[str]]
+Sums = list[list[Register]]
 """The registers of each pixel."""
 
 
@@ -29,8 +33,9 @@ def _bits(value: float) -> int:
 
 
 @dataclass(frozen=True)
-class _Assembled(Product):
+class Assembled(Product):
     available: ClassVar[str]  # the preprocessor's test: one core may be built with or without its FPU
+    bank: ClassVar[Bank]
 
     @classmethod
     @abstractmethod
@@ -38,15 +43,15 @@ class _Assembled(Product):
         """Each tile that the registers hold, not unrolled, with the instructions in one of its steps."""
 
     @abstractmethod
-    def _start(self, asm: Assembly, sums: Sums, weights: str) -> None:
+    def _start(self, code: Assembly, sums: Sums, weights: Register) -> None:
         """From the bias."""
 
     @abstractmethod
-    def _steps(self, asm: Assembly, sums: Sums, sources: list[str], weights: str, count: int, fresh: bool) -> None:
-        """Add the next `count` products to each sum, and move the pointers past them."""
+    def _step(self, code: Assembly, sums: Sums, sources: list[Register], weights: Register, fresh: bool) -> None:
+        """Add the next product to each sum, and move the pointers past it."""
 
     @abstractmethod
-    def _store(self, asm: Assembly, sums: Sums, targets: list[str], channels: int) -> None: ...
+    def _store(self, code: Assembly, sums: Sums, targets: Iterator[Holder], channels: int) -> None: ...
 
     @classmethod
     def tiles(cls, shape: Shape, pixels: int, target: Target) -> Iterator[Tile]:
@@ -60,88 +65,100 @@ class _Assembled(Product):
             tile, length = size
             return -(-pixels // tile.pixels) * -(-shape.outputs // tile.channels) * length
 
-        ranked = [tile for tile, _ in sorted(cls._sizes(shape, pixels), key=work)]
+        ranked = sorted(cls._sizes(shape, pixels), key=work)
         # Even tiles suit the most widths of image and counts of channels.
-        even = [tile for tile in ranked if tile.pixels % 2 == 0 == shape.outputs % tile.channels]
-        for size in dict.fromkeys(ranked[:2] + even[:1]):
+        even = [size for size in ranked if size[0].pixels % 2 == 0 == shape.outputs % size[0].channels]
+        room = target.chip.code_cache.size - _AROUND_LOOP if target.chip.code_cache.size else 4 * _MAX_LOOP
+        for size, length in dict.fromkeys(ranked[:1] + even[:1]):
             choices = [tile for tile in cls.tiles(shape, pixels, target) if tile[:3] == size[:3]]
-            yield min(choices, key=lambda tile: sum(divmod(shape.depth, tile.unroll)))
-        yield ranked[0]
+            fitting = [tile for tile in choices if 4 * length * (tile.unroll + shape.depth % tile.unroll) <= room]
+            yield min(fitting or choices[:1], key=lambda tile: sum(divmod(shape.depth, tile.unroll)))
+        yield ranked[0][0]
 
-    @property
-    def helpers(self) -> tuple[str, ...]:
-        return (vector_type(1),)
+    def call(self, code: Source, sources: Expr, targets: Expr, weights: Expr, tiles: Term, usual: int = 1) -> None:
+        code.call(self.function(), sources, targets, weights, 0)
 
-    def source(self) -> str:
-        otherwise = source("assembled", 1, product=self, shape=self.shape, tile=self.tile)
-        return f"#if {self.available}\n{self.assemble().source()}{otherwise}"
-
-    def _code_cost(self) -> Cost:
-        return _cost(self)
-
-    def assemble(self) -> Assembly:
-        asm, shape = Assembly(self.target, "KERNEL_multiply", _PARAMETERS, _PURPOSE), self.shape
-        sources, targets, weights, written = asm.arguments
-        read = asm.take() if shape.groups > 1 else None
-        asm(f"mov {written}, #0", *[f"mov {read}, #0"] * bool(read), f"{(top := asm.label())}:")
-        with asm.repeated(shape.groups):
+    def _build(self, tiles: int) -> Function:
+        code, shape = Assembly(self.target, "KERNEL_multiply", _PARAMETERS, _PURPOSE), self.shape
+        table, targets, weights, written = code.arguments
+        read = code.take() if shape.groups > 1 else None
+        if read:
+            code.move(read, 0)
+        with code.repeat(shape.groups):
             for channels, times in self.widths:
-                bank, count = "vector" if self.tile.lanes > 1 else "single", self.vectors(channels)
-                with asm.repeat(times), asm.borrow(self.tile.pixels * count, bank) as registers:
-                    sums = [registers[at : at + count] for at in range(0, len(registers), count)]
-                    self._sum(asm, sums, sources, weights, read)
-                    with asm.borrow(self.tile.pixels) as registers:
-                        pointers = _load(asm, registers, targets)
-                        asm(*(f"add {pointer}, {written}" for pointer in pointers))
-                        self._store(asm, sums, pointers, channels)
-                    asm.add(written, written, FLOAT * channels)
+                count = self.vectors(channels)
+                with (
+                    code.repeat(times, counter=code.isa.general),
+                    code.borrow(self.tile.pixels * count, self.bank) as own,
+                ):
+                    sums = [own[at : at + count] for at in range(0, len(own), count)]
+                    self._sum(code, sums, table, weights, read)
+                    code.flush()
+                    places = (code("add", code.load(targets, FLOAT * n), written) for n in range(self.tile.pixels))
+                    self._store(code, sums, places, channels)
+                    code.advance(written, FLOAT * channels)
+                    code.flush()
             if read:
-                asm.add(read, read, FLOAT * shape.depth)
-                asm.compare(read, FLOAT * shape.depth * shape.groups)
-                asm(f"bne {top}b", taken=1 - 1 / shape.groups)
-        return asm
+                code.advance(read, FLOAT * shape.depth)
+        function, slow = code.finish(), self._slowly()
+        return replace(function, stack=max(function.stack, slow.stack), fallback=Fallback(self.available, slow))
 
-    def _sum(self, asm: Assembly, sums: Sums, table: str, weights: str, read: str | None) -> None:
-        shape, unroll, present, skipped = self.shape, self.tile.unroll, asm.label(), asm.label()
-        if shape.biased:
-            self._start(asm, sums, weights)
-        with asm.repeat(shape.runs), asm.borrow(self.tile.pixels) as registers:
-            sources = _load(asm, registers, table + "!" * (shape.runs > 1))
-            if shape.skips:
-                asm(f"cmp {sources[0]}, #0", f"bne {present}f", taken=0.5)
-                with asm.repeated(0):
-                    asm.add(weights, weights, FLOAT * shape.depth * len(sums[0]) * self.tile.lanes)
-                    asm(f"b {skipped}f")
-                asm(f"{present}:")
-            asm(*(f"add {pointer}, {read}" for pointer in sources if read))
-            # Without a bias there is one run, and its first step starts the sums.
-            trips = (shape.depth - (not shape.biased)) // unroll
-            self._steps(asm, sums, sources, weights, shape.depth - trips * unroll, not shape.biased)
+    def _sum(self, code: Assembly, sums: Sums, table: Register, weights: Register, read: Register | None) -> None:
+        shape, unroll = self.shape, self.tile.unroll
+        # Without a bias there is one run, and its first step starts the sums.
+        trips = (shape.depth - (not shape.biased)) // unroll
+
+        def run(sources: list[Register]) -> None:
+            for source in sources if read else ():
+                code.do("add", source, read or source)
+            for k in range(shape.depth - trips * unroll):
+                self._step(code, sums, sources, weights, fresh=not (shape.biased or k))
             if trips:
-                with asm.repeat(trips):
-                    self._steps(asm, sums, sources, weights, unroll, False)
-            asm(f"{skipped}:")
-        if shape.runs > 1:
-            asm.add(table, table, -FLOAT * shape.runs * self.tile.pixels)
+                with code.repeat(trips, counter=code.isa.general):
+                    for _ in range(unroll):
+                        self._step(code, sums, sources, weights, fresh=False)
 
+        if shape.biased:
+            self._start(code, sums, weights)
+        with code.repeat(shape.runs), code.borrow(self.tile.pixels, LOW_FIRST) as sources:
+            for source in sources:
+                code.read(table, into=source)
+            if shape.skips:
+                with code.when(code.compare(sources[0], "==", 0), 1 - shape.present):
+                    code.advance(weights, FLOAT * shape.depth * len(sums[0]) * self.tile.lanes)
+                with code.otherwise():
+                    run(sources)
+            else:
+                run(sources)
+        code.advance(table, -FLOAT * shape.runs * self.tile.pixels)
 
-@lru_cache(maxsize=1024)
-def _cost(product: _Assembled) -> Cost:
-    cost = product.assemble().cost()
-    return replace(cost, stack=max(cost.stack, _SOFT_STACK))
-
-
-def _load(asm: Assembly, registers: list[str], table: str) -> list[str]:
-    """Load a tile's pointers, in the order of their pixels."""
-    asm(f"ldm {table}, {listed(registers)}")
-    return in_order(registers)
+    def _slowly(self) -> Function:
+        code = Floats("KERNEL_multiply", _PARAMETERS, "This build has no float instructions. The same product, slowly.")
+        (table, targets, weights, offset), shape, tile = code.arguments, self.shape, self.tile
+        padded, rows = self.vectors(shape.outputs) * tile.lanes, shape.runs * shape.depth + shape.biased
+        with code.each("n", shape.groups * shape.outputs) as n, code.each("pixel", tile.pixels) as pixel:
+            group, channel = n // shape.outputs, n % shape.outputs
+            panel = code.named("panel", channel - channel % tile.channels)
+            column = code.let("column", weights + (group * padded + panel) * rows + channel % tile.channels)
+            total = code.let("sum", column[0] if shape.biased else real(0))
+            with code.each("k", shape.runs * shape.depth) as k:
+                sources = table + k // shape.depth * tile.pixels
+                with code.when(sources[0].differs(0) if shape.skips else None):
+                    factor = column[(k + shape.biased) * minimum(padded - panel, tile.channels)]
+                    code.set(total, total + sources[pixel][group * shape.depth + k % shape.depth] * factor)
+            code.clamp(total, shape.clamp)
+            code.set(targets[pixel][offset // FLOAT + n], total)
+        return code.finish()
 
 
 @dataclass(frozen=True)
-class FpuProduct(_Assembled):
-    """VMUL and VADD take two cycles where VFMA takes three, and a load that follows a load takes one."""
-
+class FpuProduct(Assembled):
     available = "defined(__ARM_FP)"
+    bank = SINGLE
+
+    @classmethod
+    def is_outdone(cls, target: Target) -> bool:
+        return target.has(Feature.HELIUM)
 
     @classmethod
     def _sizes(cls, shape: Shape, pixels: int) -> Iterator[tuple[Tile, int]]:
@@ -149,59 +166,53 @@ class FpuProduct(_Assembled):
         for height, width in dict.fromkeys((min(h, pixels), min(w, shape.outputs)) for h, w in sizes):
             yield Tile(height, width, 1, 1), 2 * height * width + height + width
 
-    def _start(self, asm: Assembly, sums: Sums, weights: str) -> None:
-        asm(*(f"vldm {weights}{'!' * (row is sums[-1])}, {{{', '.join(row)}}}" for row in sums))
+    def _start(self, code: Assembly, sums: Sums, weights: Register) -> None:
+        code.flush()
+        for row in sums:
+            code.do("vldm", Address(weights, 0, Mode.MOVE_PAST if row is sums[-1] else Mode.OFFSET), listed(*row))
 
-    def _steps(self, asm: Assembly, sums: Sums, sources: list[str], weights: str, count: int, fresh: bool) -> None:
-        width = len(sums[0])
-        with asm.borrow(len(sums) + width + 2, "single") as registers:
-            inputs, factors, products = registers[: len(sums)], registers[len(sums) : -2], registers[-2:]
-            terms = [
-                (total, x, w)
-                for row, x in zip(sums, inputs, strict=True)
-                for total, w in zip(row, factors, strict=True)
-            ]
-            for k in range(count):
-                asm(*(f"vldr {x}, [{pointer}, #{FLOAT * k}]" for x, pointer in zip(inputs, sources, strict=True)))
-                asm(*(f"vldr {w}, [{weights}, #{FLOAT * (k * width + n)}]" for n, w in enumerate(factors)))
-                if fresh and not k:
-                    asm(*(f"vmul.f32 {total}, {x}, {w}" for total, x, w in terms))
-                    continue
-                # Two at a time, since a result is not ready for the very next instruction.
-                for at in range(0, len(terms), 2):
-                    pair = list(zip(products, terms[at : at + 2], strict=False))
-                    asm(*(f"vmul.f32 {product}, {x}, {w}" for product, (_, x, w) in pair))
-                    asm(*(f"vadd.f32 {total}, {total}, {product}" for product, (total, _, _) in pair))
-        for pointer, floats in ((weights, count * width), *((pointer, count) for pointer in sources)):
-            asm.add(pointer, pointer, FLOAT * floats)
+    def _step(self, code: Assembly, sums: Sums, sources: list[Register], weights: Register, fresh: bool) -> None:
+        def read(pointer: Register) -> Holder:
+            value = code("vldr", Address(pointer), into=SINGLE)
+            code.advance(pointer, FLOAT)
+            return value
 
-    def _store(self, asm: Assembly, sums: Sums, targets: list[str], channels: int) -> None:
-        steps = clamp_steps(self.shape.clamp)
-        places = [
-            (total, f"[{to}, #{FLOAT * n}]")
-            for row, to in zip(sums, targets, strict=True)
-            for n, total in enumerate(row)
-        ]
-        if steps == [("MAX", 0)]:
-            with asm.borrow(1) as (bits,):
-                for total, place in places:
-                    asm(f"vmov {bits}, {total}", f"bic {bits}, {bits}, {bits}, asr #31", f"str {bits}, {place}")
+        inputs, factors, timing = list(map(read, sources)), [read(weights) for _ in sums[0]], self.target.core.timing
+        terms = [(row[n], x, w) for row, x in zip(sums, inputs, strict=True) for n, w in enumerate(factors)]
+        if fresh or timing[Unit.FLOAT_MULTIPLY_ADD].cycles < 2 * timing[Unit.FLOAT].cycles:
+            for term in terms:
+                code.do("vmul.f32" if fresh else "vfma.f32", *term)
             return
-        for step, bound in steps:
-            with asm.borrow(1, "single") as (limit,):
-                asm.with_constant(f"vmov {limit}", _bits(bound))
-                beyond = "mi" if step == "MAX" else "gt"
-                for total, _ in places:
-                    asm(f"vcmp.f32 {total}, {limit}", "vmrs APSR_nzcv, fpscr", f"it {beyond}")
-                    asm(f"vmov{beyond}.f32 {total}, {limit}")
-        asm(*(f"vstr {total}, {place}" for total, place in places))
+        # Two at a time, since a result is not ready for the very next instruction.
+        for at in range(0, len(terms), 2):
+            for total, product in [(total, code("vmul.f32", x, w, into=SINGLE)) for total, x, w in terms[at : at + 2]]:
+                code.do("vadd.f32", total, total, product)
+
+    def _store(self, code: Assembly, sums: Sums, targets: Iterator[Holder], channels: int) -> None:
+        steps = clamp_steps(self.shape.clamp)
+        is_relu = steps == [("MAX", 0)]
+        for step, bound in () if is_relu else steps:
+            limit, beyond = code("vmov", code.constant(_bits(bound)), into=SINGLE), "mi" if step == "MAX" else "gt"
+            for total in itertools.chain(*sums):
+                code.do("vcmp.f32", total, limit)
+                code.do("vmrs", "APSR_nzcv", "fpscr")
+                code.do("it", beyond)
+                code.do(f"vmov{beyond}.f32", total, limit)
+        for row, to in zip(sums, targets, strict=True):
+            for n, total in enumerate(row):
+                if is_relu:
+                    bits = code("vmov", total)
+                    code.store(code("bic", bits, bits, Shift("asr", 31), into=LOW_FIRST), to, FLOAT * n)
+                else:
+                    code.store(total, to, FLOAT * n, "vstr")
 
 
 @dataclass(frozen=True)
-class HeliumProduct(_Assembled):
+class HeliumProduct(Assembled):
     """VFMA multiplies four weights by an input that it takes from a core register."""
 
     available = "__ARM_FEATURE_MVE & 2"
+    bank = VECTOR
 
     @classmethod
     def _sizes(cls, shape: Shape, pixels: int) -> Iterator[tuple[Tile, int]]:
@@ -209,27 +220,26 @@ class HeliumProduct(_Assembled):
         for height, vectors in dict.fromkeys((min(h, pixels), min(v, most)) for h, v in sizes):
             yield Tile(height, 4 * vectors, 4, 1), height * vectors + height + vectors
 
-    def _start(self, asm: Assembly, sums: Sums, weights: str) -> None:
+    def _start(self, code: Assembly, sums: Sums, weights: Register) -> None:
         for first, *others in zip(*sums, strict=True):
-            asm(f"vldrw.32 {first}, [{weights}], #16", *(f"vmov {other}, {first}" for other in others))
+            code.read(weights, "vldrw.32", first)
+            for other in others:
+                code.do("vmov", other, first)
 
-    def _steps(self, asm: Assembly, sums: Sums, sources: list[str], weights: str, count: int, fresh: bool) -> None:
-        with asm.borrow(len(sums)) as inputs, asm.borrow(1, "vector") as (factors,):
-            for k, (index, column) in itertools.product(range(count), list(enumerate(zip(*sums, strict=True)))):
-                asm(f"vldrw.32 {factors}, [{weights}], #16")
-                for total, x, pointer in zip(column, inputs, sources, strict=True):
-                    asm(*[f"ldr {x}, [{pointer}], #{FLOAT}"] * (not index))
-                    asm(f"{'vmul' if fresh and not k else 'vfma'}.f32 {total}, {factors}, {x}")
+    def _step(self, code: Assembly, sums: Sums, sources: list[Register], weights: Register, fresh: bool) -> None:
+        inputs = [code.read(source) for source in sources]
+        for column in zip(*sums, strict=True):
+            factors = code.read(weights, "vldrw.32", VECTOR)
+            for total, x in zip(column, inputs, strict=True):
+                code.do("vmul.f32" if fresh else "vfma.f32", total, factors, x)
 
-    def _store(self, asm: Assembly, sums: Sums, targets: list[str], channels: int) -> None:
+    def _store(self, code: Assembly, sums: Sums, targets: Iterator[Holder], channels: int) -> None:
         for step, bound in clamp_steps(self.shape.clamp):
-            with asm.borrow(1, "vector") as (limit,):
-                asm.with_constant(f"vdup.32 {limit}", _bits(bound))
-                asm(*(f"v{step.lower()}nm.f32 {total}, {total}, {limit}" for row in sums for total in row))
+            limit = code("vdup.32", code.constant(_bits(bound)), into=VECTOR)
+            for total in itertools.chain(*sums):
+                code.do(f"v{step.lower()}nm.f32", total, total, limit)
         if channels % 4:
-            with asm.constant(channels % 4) as lanes:
-                asm(f"vctp.32 {lanes}")
+            code.do("vctp.32", code.constant(channels % 4))
         for row, to in zip(sums, targets, strict=True):
-            for index, total in enumerate(row):
-                masked = 4 * (index + 1) > channels
-                asm(*["vpst"] * masked, f"vstrw{'t' * masked}.32 {total}, [{to}, #{16 * index}]")
+            for n, total in enumerate(row):
+                code.store(total, to, 16 * n, "vstrw.32" if 4 * (n + 1) <= channels else f"{PREDICATED}vstrwt.32")

@@ -1,53 +1,71 @@
-"""What the float32 families share: where they apply, their C types, and a rough picture of each core."""
+"""What the float32 families share: where they apply, and C that computes with floats or with vectors of them."""
 
 import math
-from dataclasses import dataclass
-from functools import cache, partial
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
-from tvmicro.ctext import literal
 from tvmicro.graph import Node, ops
-from tvmicro.kernels.source import Term, c_source
+from tvmicro.machine.cores import NATIVE
+from tvmicro.machine.expr import Expr, External, Term, call, constant
+from tvmicro.machine.ir import Function, Linkage
+from tvmicro.machine.operands import Unit
+from tvmicro.machine.source import Source
 from tvmicro.targets import Feature, Target
 
 FLOAT = 4
-POINTER = 8  # at most
+
+_SCALAR = """\
+#define F32_MAX(a, b) ((a) < (b) ? (b) : (a))
+#define F32_MIN(a, b) ((a) > (b) ? (b) : (a))
+/* On a Cortex-M, a fused multiply-add takes longer than its two halves. */
+#if defined(__GNUC__) && !defined(__clang__) && defined(__ARM_ARCH_PROFILE) && __ARM_ARCH_PROFILE == 'M'
+#define F32_UNFUSED __attribute__((optimize("fp-contract=off")))
+#else
+#define F32_UNFUSED
+#endif
+"""
+_VECTOR = """\
+typedef float f32x{0} __attribute__((vector_size({1}), aligned(4), may_alias));
+typedef int32_t i32x{0} __attribute__((vector_size({1})));
+#define F32X{0}_ALL(value) ((value) - (f32x{0}){{0}})
+#define F32X{0}_PICK(mask, a, b) ((f32x{0})(((i32x{0})(a) & (mask)) | ((i32x{0})(b) & ~(mask))))
+#define F32X{0}_MAX(a, b) F32X{0}_PICK((a) < (b), b, a)
+#define F32X{0}_MIN(a, b) F32X{0}_PICK((a) > (b), b, a)
+#define F32X{0}_UNFUSED
+"""
+_CHOICE = (Unit.FLOAT, 1), (Unit.ALU, 3)
 
 
-@dataclass(frozen=True)
-class Core:
-    """Cycles of one operation on a whole register, in compiled C."""
+class Vectors(NamedTuple):
+    """The registers that a C compiler has for floats."""
 
     lanes: int
     registers: int
-    multiply_add: float
-    add: float
-    load: float
-    latency: float = 0  # before a sum can be added to again
-    cache: float = math.inf  # bytes that stay close to the core
 
 
 @cache
-def core(target: Target) -> Core:
-    if target.has(Feature.HELIUM):  # in instructions; GCC splits vector types there into scalars
-        return Core(1, 30, 1, 1, 1)
+def vectors_of(target: Target) -> Vectors:
+    """GCC splits vector types into scalars on Helium."""
     if not target.has(Feature.VECTOR):
-        soft = target.has(Feature.THUMB) and not target.has(Feature.FPU)
-        return Core(1, 8, 90, 45, 2) if soft else Core(1, 30, 3, 1, 1.5)
-    lanes, registers = 4, 32
-    if target.cpu == "native":
-        found = " ".join(np.show_config(mode="dicts")["SIMD Extensions"].get("found", ()))
-        if "AVX512" in found or "X86_V4" in found:
-            lanes = 16
-        elif "AVX2" in found or "X86_V3" in found:
-            lanes, registers = 8, 16
-    return Core(lanes, registers, 0.5, 0.5, 0.5, latency=4, cache=2**19)
+        return Vectors(1, 32)
+    found = " ".join(np.show_config(mode="dicts")["SIMD Extensions"].get("found", ())) if target.core is NATIVE else ""
+    if "AVX512" in found or "X86_V4" in found:
+        return Vectors(16, 32)
+    return Vectors(8, 16) if "AVX2" in found or "X86_V3" in found else Vectors(4, 32)
+
+
+def pointer_size(target: Target) -> int:
+    """At most."""
+    return 4 if target.has(Feature.THUMB) else 8
 
 
 def vector_widths(channels: int, target: Target) -> list[int]:
     """The vector types that divide the channels, widest first."""
-    return [lanes for lanes in (16, 8, 4, 1) if lanes <= core(target).lanes and channels % lanes == 0]
+    return [lanes for lanes in (16, 8, 4, 1) if lanes <= vectors_of(target).lanes and channels % lanes == 0]
 
 
 def is_float_layer(node: Node) -> bool:
@@ -61,26 +79,48 @@ def clamp_steps(clamp: ops.Clamp) -> list[tuple[str, float]]:
     return [(step, bound) for step, bound in (("MAX", clamp.low), ("MIN", clamp.high)) if math.isfinite(bound)]
 
 
-def source(template: str, lanes: int, **values: object) -> str:
-    """A template computes with the type `vector` of so many lanes, through the functions below."""
-    vector, prefix = ("float", "F32") if lanes == 1 else (f"f32x{lanes}", f"F32X{lanes}")
-
-    def place(pointer: str, index: Term | int, qualifier: str = "") -> str:
-        return f"{pointer}[{index}]" if lanes == 1 else f"*({qualifier}{vector} *)&{pointer}[{index}]"
-
-    def spread(value: str) -> str:
-        return value if lanes == 1 else f"{prefix}_ALL({value})"
-
-    def clamped(name: str, clamp: ops.Clamp) -> str:
-        bounds = ((step, spread(literal(float(bound)))) for step, bound in clamp_steps(clamp))
-        return "\n".join(f"{name} = {prefix}_{step}({name}, {bound});" for step, bound in bounds)
-
-    names = {"lanes": lanes, "vector": vector, "prefix": prefix, "zero": "0" if lanes == 1 else "{0}"}
-    tools = {"place": place, "load": partial(place, qualifier="const "), "spread": spread, "clamped": clamped}
-    return c_source(f"float32/{template}", **names, **tools, **values)
-
-
-@cache
 def vector_type(lanes: int) -> str:
     """Its definition and macros."""
-    return source("vector", lanes)
+    return _SCALAR if lanes == 1 else _VECTOR.format(lanes, FLOAT * lanes)
+
+
+def real(value: float) -> Expr:
+    return constant(value, "float")
+
+
+def floats_at(place: Expr) -> Expr:
+    """From a pointer to bytes."""
+    qualifier = "const " if place.type.startswith("const ") else ""
+    return place.cast(f"{qualifier}void *").cast(f"{qualifier}float *")
+
+
+class Floats(Source):
+    """Its values have `lanes` floats each, and need `vector_type(lanes)`."""
+
+    def __init__(self, name: str, parameters: Sequence[str | Expr], purpose: str = "", lanes: int = 1) -> None:
+        super().__init__(name, parameters, purpose)
+        self.lanes = lanes
+        self._type, self._prefix = ("float", "F32") if lanes == 1 else (f"f32x{lanes}", f"F32X{lanes}")
+
+    def at(self, pointer: Expr, index: Term = 0) -> Expr:
+        """To read or to assign."""
+        if self.lanes == 1:
+            return pointer[index]
+        return (pointer + index).cast(pointer.type.replace("float", self._type))[0]
+
+    def spread(self, value: float) -> Expr:
+        return real(value) if self.lanes == 1 else call(External(f"{self._prefix}_ALL"), self._type, real(value))
+
+    def extreme(self, step: str, variable: Expr, other: Expr) -> None:
+        self.set(variable, call(External(f"{self._prefix}_{step}", _CHOICE), self._type, variable, other))
+
+    def clamp(self, variable: Expr, clamp: ops.Clamp) -> None:
+        for step, bound in clamp_steps(clamp):
+            self.extreme(step, variable, self.spread(bound))
+
+    def finish(self, returns: str = "void", linkage: Linkage = Linkage.PRIVATE) -> Function:
+        function = super().finish(returns, linkage)
+        return replace(function, stack=function.stack * self.lanes)
+
+    def finish_unfused(self) -> Function:
+        return self.finish(f"{self._prefix}_UNFUSED void")

@@ -2,17 +2,25 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tvmicro.graph import Node, ops
-from tvmicro.kernels.base import Code, Cost
-from tvmicro.kernels.float32.assembled import FpuProduct, HeliumProduct
-from tvmicro.kernels.float32.common import FLOAT, POINTER, core, source
+from tvmicro.kernels.base import PADDING_ROW, Built
+from tvmicro.kernels.float32.assembled import Assembled, FpuProduct, HeliumProduct
+from tvmicro.kernels.float32.common import FLOAT, floats_at, pointer_size
 from tvmicro.kernels.float32.product import ScalarProduct, Shape, VectorProduct
 from tvmicro.kernels.float32.tiled import Tiled
+from tvmicro.kernels.nodes import padding_rows, window_of
+from tvmicro.kernels.source import ROW_PARAMETERS
+from tvmicro.kernels.staging import pays_to_stage, stager
+from tvmicro.machine.expr import Expr, all_of, select
+from tvmicro.machine.library import memcpy, memset
+from tvmicro.machine.source import Source
 from tvmicro.targets import Feature, Target
+
+_STAGED_BLOCK = 6
 
 
 @dataclass(frozen=True)
@@ -25,52 +33,155 @@ class _Convolution(Tiled):
         if op.groups == 1 and op.window.size != (1, 1):
             yield (True,)
 
+    def _blocks(self, node: Node, target: Target) -> tuple[int, ...]:
+        """Assembly takes one tile at a time. A block of them shares each panel of weights, staged in scratch."""
+        (_, height, width, outputs), depth = node.output.shape, node.inputs[1].shape[3]
+        has_panels = depth == node.inputs[0].shape[3] and outputs % self.channels == 0 == self.channels % self.lanes
+        if issubclass(self.product, Assembled) and has_panels and pays_to_stage(target, height * width // self.pixels):
+            return 1, _STAGED_BLOCK
+        return super()._blocks(node, target)
+
+    @property
+    def _is_staged(self) -> bool:
+        return issubclass(self.product, Assembled) and self.block > 1
+
     def _problem(self, node: Node, op: ops.Conv) -> tuple[Shape, int]:
         outputs, height, width, depth = node.inputs[1].shape
         runs, depth = (1, height * width * depth) if self.im2col else (height * width, depth)
         skips = not self.im2col and any(op.window.before + op.window.after)
-        shape = Shape(runs, depth, outputs // op.groups, op.groups, op.clamp, skips=skips)
-        return shape, math.prod(node.output.shape[1:3])
+        present = 1 - float(padding_rows(node).mean()) if skips and node.output.shape[2] % self.pixels == 0 else 1
+        outputs = self.channels if self._is_staged else outputs // op.groups
+        return Shape(runs, depth, outputs, op.groups, op.clamp, True, skips, present), math.prod(node.output.shape[1:3])
+
+    def _band(self, node: Node) -> int:
+        (_, height, width, _), slots = node.output.shape, self.block * self.pixels
+        return min(height, -(-slots // width) if self._is_staged else slots // math.gcd(width, slots))
 
     @property
     def name(self) -> str:
-        return super().name + "_im2col" * self.im2col
+        return f"{super().name}_im2col" if self.im2col else super().name
 
-    def cost(self, node: Node, target: Target) -> Cost:
-        assert isinstance(node.op, ops.Conv)
-        (product, pixels), window = self._product(node, target), node.op.window
-        shape, multiplying = product.shape, product.cost(pixels, self.block)
-        (batch, height, width, _), unit = node.output.shape, core(target)
-        share = 1.0
-        if shape.skips and width % self.pixels == 0:
-            rows = np.add.outer(np.arange(height) * window.stride[0], np.arange(window.size[0]) * window.dilation[0])
-            share = float(np.mean((rows >= window.before[0]) & (rows < window.before[0] + node.inputs[0].shape[1])))
-        copying = 20 * window.size[0] + 2 * unit.load * shape.depth
-        gathering = 20 + (copying if self.im2col else (6 + 4 * unit.load) * shape.runs)
-        slot = POINTER * (shape.runs + 1) + FLOAT * shape.depth * self.im2col
-        return Cost(
-            batch * (multiplying.cycles * share + pixels * gathering),
-            multiplying.flash + 400 + FLOAT * node.inputs[0].shape[3] * shape.skips,
-            scratch=self.block * self.pixels * slot,
-            stack=multiplying.stack + 128,
-            call_cycles=50,
-            band=min(height, self.block * self.pixels // math.gcd(width, self.block * self.pixels)),
-        )
+    def build(self, node: Node, target: Target) -> Built:
+        (product, pixels), (data, filters, bias) = self._product(node, target), node.inputs
+        shape, slots, staged = product.shape, self.block * self.pixels, product.weight_bytes if self._is_staged else 0
+        zeros = ["const float *zeros"] if shape.skips else []
+        code = Source("KERNEL", [*ROW_PARAMETERS, "const float *weights", *zeros, "void *scratch"])
+        sources = code.let("from", code.arguments[-1], "const float **")
+        targets = code.let("to", (sources + slots * shape.runs).cast("float **"))
+        spare = floats_at(targets + slots)
+        left = code.let("left", code.arguments[3] * node.output.shape[2])
+        walk = _Walk(code, node, code.let("y", 0), code.let("x", 0), left)
+        blocks, tiles_in_all = -(-pixels // slots), -(-pixels // self.pixels)
+        with code.loop(left > 0, blocks, rereads=True, by_rows=True):
+            tiles, usual = code.let("tiles", 0), tiles_in_all / blocks
+            with code.loop(all_of(tiles < self.block, left > 0), usual, (tiles, 1)):
+                table = code.let("sources", sources + tiles * (self.pixels * shape.runs))
+                with code.each("p", self.pixels) as pixel:
+                    slot = tiles * self.pixels + pixel
+                    code.set(targets[slot], walk.output())
+                    if self.im2col:
+                        walk.copy(table[pixel], spare + staged // FLOAT + slot * shape.depth)
+                    else:
+                        walk.point(table + pixel, self.pixels, code.arguments[5] if shape.skips else None)
+                    walk.step()
+                if shape.skips:
+                    self._mark_skipped(code, table, shape, code.arguments[5])
+            if isinstance(product, Assembled) and staged:
+                self._multiply_staged(code, product, node, (sources, targets, spare, tiles), usual)
+            else:
+                product.call(code, sources, targets, code.arguments[4], tiles, round(usual))
+        whole = replace(product, shape=replace(shape, outputs=node.output.shape[3] // shape.groups))
+        weights = whole.stream(lambda: whole.pack(filters.value, bias.value))
+        slot_size = pointer_size(target) * (shape.runs + 1) + (FLOAT * shape.depth if self.im2col else 0)
+        constants = (weights, np.zeros(data.shape[3], np.float32)) if shape.skips else (weights,)
+        return Built(code.finish(), constants, slots * slot_size + staged, self._band(node), product.helpers)
 
-    def generate(self, node: Node, target: Target) -> Code:
-        assert isinstance(node.op, ops.Conv)
-        (product, _), (data, weights, bias) = self._product(node, target), node.inputs
-        driver = source(
-            "convolution",
-            1,
-            kernel=self,
-            shape=product.shape,
-            window=node.op.window,
-            data=data,
-            result=node.output,
-        )
-        zeros = (np.zeros(data.shape[3], np.float32),) * product.shape.skips
-        return Code(f"{product.source()}\n{driver}", (product.pack(weights.value, bias.value), *zeros), product.helpers)
+    def _mark_skipped(self, code: Source, table: Expr, shape: Shape, zeros: Expr) -> None:
+        """The runs that lie in the padding for a whole tile."""
+        with code.each("run", shape.runs * self.pixels, self.pixels) as run:
+            first, *others = (table[run + pixel].equals(zeros) for pixel in range(self.pixels))
+            with code.when(first, 0.2), code.when(all_of(*others) if others else None):
+                code.set(table[run], 0)
+
+    def _multiply_staged(
+        self, code: Source, product: Assembled, node: Node, given: tuple[Expr, ...], usual: float
+    ) -> None:
+        (sources, targets, staged, tiles), size = given, product.weight_bytes
+        with code.each("panel", node.output.shape[3] // self.channels) as panel:
+            words = (code.arguments[4] + panel * (size // FLOAT)).cast("const void *")
+            code.call(stager(product.target, size), words, staged.cast("void *"))
+            with code.each("tile", tiles, trips=usual) as tile:
+                first = tile * self.pixels
+                offset = panel * (FLOAT * self.channels)
+                code.call(product.function(), sources + first * product.shape.runs, targets + first, staged, offset)
+
+
+@dataclass(frozen=True)
+class _Walk:
+    """Over the output's pixels, of which the last fills up its tile."""
+
+    code: Source
+    node: Node
+    y: Expr
+    x: Expr
+    left: Expr
+
+    def output(self) -> Expr:
+        arena, _, out = self.code.arguments[:3]
+        return floats_at(arena + out[self.y]) + self.x * self.node.output.shape[3]
+
+    def step(self) -> None:
+        code, width = self.code, self.node.output.shape[2]
+        code.set(self.left, self.left - 1)
+        with code.when(self.left > 0, 1):
+            code.set(self.x, self.x + 1)
+            with code.when(self.x.equals(width), 1 / width):
+                code.set(self.x, 0)
+                code.set(self.y, self.y + 1)
+
+    def _rows(self) -> Iterator[tuple[Expr, Expr, Expr]]:
+        """Each row of the window with its offset, and the first column."""
+        code, window = self.code, window_of(self.node)
+        start = code.named("start", self.x * window.stride[1] - window.before[1])
+        with code.each("ky", window.size[0]) as ky:
+            yield ky, code.let("row", code.arguments[1][self.y * window.stride[0] + ky * window.dilation[0]]), start
+
+    def _columns(self, row: Expr, start: Expr) -> Iterator[tuple[Expr, Expr, Expr]]:
+        """Each tap of a row with its input, and whether that exists."""
+        window, (_, _, width, depth) = window_of(self.node), self.node.inputs[0].shape
+        with self.code.each("kx", window.size[1]) as kx:
+            column = start + kx * window.dilation[1]
+            exists = all_of(row.differs(PADDING_ROW), column.cast("uint32_t") < width)
+            yield kx, floats_at(self.code.arguments[0] + row) + column * depth, exists
+
+    def point(self, table: Expr, pitch: int, zeros: Expr | None) -> None:
+        for ky, row, start in self._rows():
+            for kx, source, exists in self._columns(row, start):
+                entry = table[(ky * window_of(self.node).size[1] + kx) * pitch]
+                self.code.set(entry, source if zeros is None else select(exists, source, zeros))
+
+    def copy(self, entry: Expr, place: Expr) -> None:
+        code, window, (_, _, width, depth) = self.code, window_of(self.node), self.node.inputs[0].shape
+        patch, taps, pixel = code.let("patch", place), window.size[1], FLOAT * depth
+
+        def tap_by_tap(row: Expr, start: Expr) -> None:
+            for kx, source, exists in self._columns(row, start):
+                with code.when(exists, 0.7):
+                    code.call(memcpy(pixel), patch + kx * depth, source, pixel)
+                with code.otherwise():
+                    code.call(memset(pixel), patch + kx * depth, 0, pixel)
+
+        code.set(entry, patch)
+        for _, row, start in self._rows():
+            if window.dilation[1] == 1 and taps <= width:
+                share = 1 - min((window.before[1] + window.after[1]) / width + float(padding_rows(self.node).mean()), 1)
+                with code.when(all_of(row.differs(PADDING_ROW), start.cast("uint32_t") <= width - taps), share):
+                    code.call(memcpy(taps * pixel), patch, code.arguments[0] + row + start * pixel, taps * pixel)
+                with code.otherwise():
+                    tap_by_tap(row, start)
+            else:
+                tap_by_tap(row, start)
+            code.set(patch, patch + taps * depth)
 
 
 @dataclass(frozen=True)
@@ -89,6 +200,7 @@ class VectorConv(_Convolution):
 @dataclass(frozen=True)
 class FpuConv(_Convolution):
     family = "conv_f32_fpu"
+    version = 2
     needs = Feature.FPU
     product = FpuProduct
 
@@ -96,5 +208,6 @@ class FpuConv(_Convolution):
 @dataclass(frozen=True)
 class HeliumConv(_Convolution):
     family = "conv_f32_helium"
+    version = 2
     needs = Feature.HELIUM
     product = HeliumProduct

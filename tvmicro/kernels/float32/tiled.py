@@ -9,6 +9,7 @@ from tvmicro.graph import Node, ops
 from tvmicro.kernels.base import RowKernel
 from tvmicro.kernels.float32.common import is_float_layer
 from tvmicro.kernels.float32.product import Product, Shape, Tile
+from tvmicro.machine.price import price
 from tvmicro.targets import Target
 
 _BAND_WORTH = 0.03  # needing half the rows at a time saves RAM, and is worth 2^this, or 2%, of the time
@@ -34,7 +35,7 @@ class Tiled(RowKernel):
     def _problem(self, node: Node, op: ops.Conv) -> tuple[Shape, int]:
         """The product's shape, and its pixels in one image."""
 
-    def _blocks(self, node: Node) -> tuple[int, ...]:
+    def _blocks(self, node: Node, target: Target) -> tuple[int, ...]:
         """The values of `block` that are worth trying with the other fields."""
         return self.product.blocks
 
@@ -47,7 +48,9 @@ class Tiled(RowKernel):
         for method in cls._methods(node, node.op):
             shape, pixels = cls(1, 1, 1, 1, 1, *method)._problem(node, node.op)
             for tile in tiles(shape, pixels, target):
-                blocks = {min(block, -(-pixels // tile.pixels)) for block in cls(*tile, 1, *method)._blocks(node)}
+                blocks = {
+                    min(block, -(-pixels // tile.pixels)) for block in cls(*tile, 1, *method)._blocks(node, target)
+                }
                 yield from (cls(*tile, block, *method) for block in sorted(blocks))
 
     @classmethod
@@ -56,14 +59,30 @@ class Tiled(RowKernel):
 
     @classmethod
     def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
-        """For each method and block, the fastest and the smallest."""
+        """For each method and block, the fastest product and the smallest."""
         methods: dict[tuple[Any, ...], list[Self]] = {}
-        for kernel in cls._choices(node, target, cls.product.favourites):
-            methods.setdefault(tuple(vars(kernel).values())[4:], []).append(kernel)
+        for kernel in () if cls.product.is_outdone(target) else cls._choices(node, target, cls.product.favourites):
+            if kernel._suits_cache(node, target):
+                methods.setdefault(tuple(vars(kernel).values())[4:], []).append(kernel)
         for kernels in methods.values():
-            costs = [kernel.cost(node, target) for kernel in kernels]
-            ranks = ((cost.cycles * cost.band**_BAND_WORTH, cost.flash) for cost in costs)
-            yield from dict.fromkeys(kernels[rank.index(min(rank))] for rank in zip(*ranks, strict=True))
+            ranks = zip(*(kernel._ranks(node, target) for kernel in kernels), strict=True)
+            fastest, smallest = (kernels[rank.index(min(rank))] for rank in ranks)
+            yield from dict.fromkeys([fastest, smallest] if fastest.block == 1 else [fastest])
+
+    def _suits_cache(self, node: Node, target: Target) -> bool:
+        """An application processor's cache has no price. Weights that outgrow it should serve many tiles."""
+        product, pixels = self._product(node, target)
+        most = min(self.product.blocks[-1], -(-pixels // self.pixels))
+        return not product.outgrows_cache or self.block == most or self.block not in (1, 4)
+
+    def _ranks(self, node: Node, target: Target) -> tuple[float, int]:
+        product, pixels = self._product(node, target)
+        cycles, size, _ = price(product.function(), target)
+        calls = -(-pixels // self.pixels) * node.output.shape[3] / product.shape.outputs
+        return calls * cycles.total * self._band(node) ** _BAND_WORTH, size
+
+    @abstractmethod
+    def _band(self, node: Node) -> int: ...
 
     @property
     def name(self) -> str:

@@ -3,17 +3,22 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from tvmicro.graph import Array, Node, ops
-from tvmicro.kernels.base import Code, Cost
+from tvmicro.kernels.base import Built
 from tvmicro.kernels.float32.assembled import FpuProduct, HeliumProduct
-from tvmicro.kernels.float32.common import FLOAT, POINTER, clamp_steps, core, source, vector_type, vector_widths
+from tvmicro.kernels.float32.common import FLOAT, floats_at, pointer_size, vector_type, vector_widths
+from tvmicro.kernels.float32.patches import Patches
 from tvmicro.kernels.float32.product import Product, ScalarProduct, Shape, VectorProduct
 from tvmicro.kernels.float32.tiled import Tiled
 from tvmicro.kernels.float32.transforms import TRANSFORMS, Transform
+from tvmicro.kernels.source import ROW_PARAMETERS
+from tvmicro.kernels.stream import Field, Run, Stream
+from tvmicro.machine.expr import Expr, minimum, select
+from tvmicro.machine.source import Source
 from tvmicro.targets import Feature, Target
 
 _CACHE_LINE = 64
@@ -21,7 +26,7 @@ _CACHE_LINE = 64
 
 def _pitch(floats: int, target: Target) -> int:
     """Of transformed patches. A power of two would put a whole tile into one set of the cache."""
-    return floats + _CACHE_LINE // FLOAT * target.has(Feature.VECTOR)
+    return floats + _CACHE_LINE // FLOAT if target.has(Feature.VECTOR) else floats
 
 
 @dataclass(frozen=True)
@@ -46,9 +51,9 @@ class _Winograd(Tiled):
                 if max(height, 2) <= width:
                     yield from ((height, width, compact) for compact in (False, True)[: 1 + (height == width)])
 
-    def _blocks(self, node: Node) -> tuple[int, ...]:
+    def _blocks(self, node: Node, target: Target) -> tuple[int, ...]:
         if not self.compact:
-            return super()._blocks(node)
+            return super()._blocks(node, target)
         return () if node.output.shape[3] % self.channels else (1, 2, 4)
 
     def _transforms(self, node: Node) -> tuple[Transform, Transform]:
@@ -56,53 +61,17 @@ class _Winograd(Tiled):
 
     def _problem(self, node: Node, op: ops.Conv) -> tuple[Shape, int]:
         (_, height, width, outputs), (down, across) = node.output.shape, self._transforms(node)
-        points = len(down.inputs) * len(across.inputs)
-        shape = Shape(1, node.inputs[0].shape[3], outputs, points, ops.Clamp(), biased=False)
+        outputs = self.channels if self.compact else outputs
+        shape = Shape(1, node.inputs[0].shape[3], outputs, down.points * across.points, ops.Clamp(), biased=False)
         return shape, -(-height // self.height) * -(-width // self.width)
 
-    def _product(self, node: Node, target: Target) -> tuple[Product, int]:
-        product, patches = super()._product(node, target)
-        if self.compact:
-            product = replace(product, shape=replace(product.shape, outputs=self.channels))
-        return product, patches
+    def _band(self, node: Node) -> int:
+        (_, height, width, _), slots = node.output.shape, self.block * self.pixels
+        return min(height, self.height * slots // math.gcd(-(-width // self.width), slots))
 
     @property
     def name(self) -> str:
-        return f"{super().name}_f{self.height}x{self.width}{'_compact' * self.compact}"
-
-    def _lanes(self, shape: Shape, target: Target) -> int:
-        return vector_widths(math.gcd(shape.depth, shape.outputs), target)[0] if self.lanes > 1 else 1
-
-    def _transform_costs(self, node: Node, target: Target, shape: Shape) -> tuple[float, float, int]:
-        """The cycles for one patch, those for all weights, and the bytes of code."""
-        assert isinstance(node.op, ops.Conv)
-        (down, across), unit, outputs = self._transforms(node), core(target), node.output.shape[3]
-        operations = down.operations * len(across.inputs) + across.operations * len(down.inputs)
-        each = 4.0 * len(clamp_steps(node.op.clamp))
-        each += 2.5 + 4 * len(clamp_steps(node.op.residual.clamp)) if node.op.residual else 0
-        finishing, moving = self.height * self.width * each, shape.groups * (2 * unit.load + 2 * (unit.lanes > 1))
-        patch = (shape.depth + outputs) * (operations * unit.add + moving) + outputs * finishing * unit.add
-        filters = shape.depth * outputs * (0.3 * operations * unit.add + 0.75 * moving) * self.compact
-        code = (4 if unit.add <= 1 else 16) * ((operations + shape.groups) * (2 + self.compact / 2) + finishing)
-        lanes = self._lanes(shape, target)
-        return patch / lanes + 150 + 60 * outputs / shape.outputs, filters / lanes, 800 + int(code)
-
-    def cost(self, node: Node, target: Target) -> Cost:
-        (product, patches), (batch, height, width, outputs) = self._product(node, target), node.output.shape
-        shape, multiplying, slots = product.shape, product.cost(patches, self.block), self.block * self.pixels
-        (patch, filters, code), panels = self._transform_costs(node, target, shape), outputs // shape.outputs
-        weights = node.inputs[1].nbytes - product.weight_bytes if self.compact else 0
-        floats = sum(_pitch(shape.groups * count, target) for count in (shape.depth, shape.outputs))
-        # The same room first holds padded rows, and then a panel's weights.
-        spare = product.weight_bytes if self.compact else FLOAT * shape.groups * shape.depth
-        return Cost(
-            batch * (panels * multiplying.cycles + patches * patch + -(-patches // slots) * filters),
-            multiplying.flash + weights + FLOAT * outputs + code,
-            scratch=slots * (2 * POINTER + FLOAT * floats) + spare + _CACHE_LINE,
-            stack=multiplying.stack + 256 + 3 * FLOAT * shape.groups * self._lanes(shape, target),
-            call_cycles=60 + 10 * slots,
-            band=min(height, self.height * slots // math.gcd(-(-width // self.width), slots)),
-        )
+        return f"{super().name}_f{self.height}x{self.width}{'_compact' if self.compact else ''}"
 
     def _weights(self, node: Node, product: Product) -> Array:
         weights = node.inputs[1].value
@@ -111,25 +80,64 @@ class _Winograd(Tiled):
         down, across = (np.divide(np.transpose(axis.weights), axis.divisors) for axis in self._transforms(node))
         return product.pack(np.einsum("ya,xb,oyxi->aboi", down, across, weights, optimize=True))
 
-    def generate(self, node: Node, target: Target) -> Code:
+    def build(self, node: Node, target: Target) -> Built:
         assert isinstance(node.op, ops.Conv)
-        (product, _), (down, across) = self._product(node, target), self._transforms(node)
-        shape, lanes = product.shape, self._lanes(product.shape, target)
-        driver = source(
-            "winograd",
-            lanes,
-            op=node.op,
-            kernel=self,
-            down=down,
-            across=across,
-            data=node.inputs[0],
-            result=node.output,
-            panel=shape.outputs,
-            in_pitch=_pitch(shape.groups * shape.depth, target),
-            out_pitch=_pitch(shape.groups * shape.outputs, target),
+        (product, total), slots = self._product(node, target), self.block * self.pixels
+        shape, per_row = product.shape, -(-node.output.shape[2] // self.width)
+        lanes = vector_widths(math.gcd(shape.depth, shape.outputs), target)[0] if self.lanes > 1 else 1
+        sizes = node.inputs[0].shape[1:], node.output.shape[1:]
+        patches = Patches(node.op, *sizes, *self._transforms(node), (self.height, self.width), self.compact, lanes)
+        pitches = [_pitch(shape.groups * count, target) for count in (shape.depth, shape.outputs)]
+        other = ["const int32_t *other"] if node.op.residual else []
+        constants = "const float *weights", "const float *bias"
+        code = Source("KERNEL", [*ROW_PARAMETERS[:2], *other, *ROW_PARAMETERS[2:], *constants, "void *scratch"])
+        arena, table, *outputs, rows, weights, bias, scratch = code.arguments
+        sources = code.let("from", scratch, "const float **")
+        targets = code.let("to", (sources + slots).cast("float **"))
+        rest = code.let("rest", (targets + slots).cast("uint8_t *"))
+        inputs = code.let(
+            "inputs", floats_at(rest + (_CACHE_LINE - rest.cast("uintptr_t") % _CACHE_LINE) % _CACHE_LINE)
         )
+        products, spare = inputs + slots * pitches[0], inputs + slots * sum(pitches)
+        wanted, blocks = code.let("patches", (rows + self.height - 1) // self.height * per_row), -(-total // slots)
+        with code.each("done", wanted, slots, trips=blocks, rereads=True, by_rows=True) as done:
+            count, usual = code.let("count", minimum(wanted - done, slots)), total / blocks
+
+            def each_patch() -> Iterator[tuple[Expr, Expr, Expr]]:
+                with code.each("slot", count, trips=usual) as slot:
+                    yield (
+                        slot,
+                        code.named("y", (done + slot) // per_row * self.height),
+                        (done + slot) % per_row * self.width,
+                    )
+
+            with code.each("n", slots) as slot:
+                code.set(sources[slot], inputs + select(slot < count, slot, 0) * pitches[0])
+                code.set(targets[slot], products + slot * pitches[1])
+            for slot, y, x in each_patch():
+                (height, _), left = node.op.window.size, x - node.op.window.before[1]
+                code.call(
+                    patches.enter(), arena, table + y, rows - y + height - 1, left, spare, inputs + slot * pitches[0]
+                )
+            with code.each("c", node.output.shape[3], shape.outputs) as c:
+                if self.compact:
+                    code.call(patches.expand(shape.outputs), weights + c * (9 * shape.depth), spare)
+                    with code.each("first", count, self.pixels, trips=-(-total // self.pixels) / blocks) as first:
+                        product.call(code, sources + first, targets + first, spare, 1)
+                else:
+                    product.call(code, sources, targets, weights, (count + self.pixels - 1) // self.pixels, self.block)
+                for slot, y, x in each_patch():
+                    tables = (table + y for table in outputs)
+                    code.call(
+                        patches.leave(shape.outputs), arena + c * FLOAT, *tables, rows - y, x, bias + c, targets[slot]
+                    )
+        words = node.inputs[1].size if self.compact else product.weight_bytes // FLOAT
+        stream = Stream(Run(1, weights=Field(words, lambda: self._weights(node, product))), dtype=np.float32)
+        # The same room first holds padded rows, and then a panel's weights.
+        room = product.weight_bytes if self.compact else FLOAT * shape.groups * shape.depth
+        room += slots * (2 * pointer_size(target) + FLOAT * sum(pitches)) + _CACHE_LINE
         helpers = tuple(dict.fromkeys((*product.helpers, vector_type(lanes))))
-        return Code(f"{product.source()}\n{driver}", (self._weights(node, product), node.inputs[2].value), helpers)
+        return Built(code.finish(), (stream, node.inputs[2].value), room, self._band(node), helpers)
 
 
 @dataclass(frozen=True)
@@ -148,6 +156,7 @@ class VectorWinograd(_Winograd):
 @dataclass(frozen=True)
 class FpuWinograd(_Winograd):
     family = "winograd_f32_fpu"
+    version = 2
     needs = Feature.FPU
     product = FpuProduct
 
@@ -155,5 +164,6 @@ class FpuWinograd(_Winograd):
 @dataclass(frozen=True)
 class HeliumWinograd(_Winograd):
     family = "winograd_f32_helium"
+    version = 2
     needs = Feature.HELIUM
     product = HeliumProduct

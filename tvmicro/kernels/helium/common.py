@@ -3,9 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-import numpy as np
-
-from tvmicro.graph import Array, Node
+from tvmicro.graph import Node
 from tvmicro.kernels.nodes import window_of
 from tvmicro.kernels.source import ROW_PARAMETERS
 from tvmicro.machine.assembly import WORD, Assembly, Test
@@ -28,14 +26,6 @@ _MOST_ROWS = 1023  # of a table that an offset reaches
 def has_near_rows(node: Node) -> bool:
     window = window_of(node)
     return max(window.extent(0), window.stride[0]) <= _MOST_ROWS
-
-
-def padding_rows(node: Node) -> Array:
-    """For each output row and row of its window, whether that lies outside the input."""
-    window = window_of(node)
-    tops = np.arange(node.output.shape[1]) * window.stride[0] - window.before[0]
-    rows = np.add.outer(tops, np.arange(window.size[0]) * window.dilation[0])
-    return np.asarray((rows < 0) | (rows >= node.inputs[0].shape[1]))
 
 
 def block_starts(length: int, block: int = VECTOR) -> list[int]:

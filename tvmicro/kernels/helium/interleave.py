@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from tvmicro.graph import Array, Node
-from tvmicro.kernels.helium.common import ODD_FROM_TOP, VECTOR, VECTORS, Rows, padding_rows
-from tvmicro.kernels.nodes import window_of
+from tvmicro.kernels.helium.common import ODD_FROM_TOP, VECTOR, VECTORS, Rows
+from tvmicro.kernels.nodes import padding_rows, window_of
 from tvmicro.machine.assembly import WORD, Test
 from tvmicro.machine.isa.arm import LOW, SP, Q
 from tvmicro.machine.operands import Address, Holder, Mode, Register, listed

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from tvmicro.graph import Array, Node
-from tvmicro.kernels.helium.common import ODD_FROM_TOP, VECTOR, VECTORS, Rows, padding_rows
+from tvmicro.kernels.helium.common import ODD_FROM_TOP, VECTOR, VECTORS, Rows
 from tvmicro.kernels.helium.epilogue import PIXELS
 from tvmicro.kernels.helium.layer import analysed
 from tvmicro.kernels.helium.tiles import AnyFour, Place, Tiles
-from tvmicro.kernels.nodes import window_of
+from tvmicro.kernels.nodes import padding_rows, window_of
 from tvmicro.machine.assembly import WORD, Test
 from tvmicro.machine.isa.arm import HIGH, LOW, LR, SP
 from tvmicro.machine.operands import Register, Shift

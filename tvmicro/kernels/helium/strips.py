@@ -10,12 +10,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tvmicro.graph import Array, Node
-from tvmicro.kernels.helium.common import ODD_FROM_TOP, VECTOR, VECTORS, Rows, block_starts, padding_rows
+from tvmicro.kernels.helium.common import ODD_FROM_TOP, VECTOR, VECTORS, Rows, block_starts
 from tvmicro.kernels.helium.epilogue import PIXELS
 from tvmicro.kernels.helium.layer import analysed
 from tvmicro.kernels.helium.patches import Packed
 from tvmicro.kernels.helium.tiles import AlongRows, Place
-from tvmicro.kernels.nodes import window_of
+from tvmicro.kernels.nodes import padding_rows, window_of
 from tvmicro.machine.assembly import WORD
 from tvmicro.machine.isa.arm import LOW
 from tvmicro.machine.operands import Holder, Register

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from tvmicro.ctext import literal
 from tvmicro.machine.expr import (
@@ -51,6 +52,9 @@ class Printer:
         return "\n".join(self.definition(f) for f in with_callees(*functions) if f.linkage is not Linkage.ELSEWHERE)
 
     def definition(self, function: Function) -> str:
+        if function.fallback:
+            first, second = map(self.definition, (replace(function, fallback=None), function.fallback.function))
+            return f"#if {function.fallback.unless}\n{first}#else\n{second}#endif\n"
         unused = verify(function)
         listed = parameters(*(self._declaration(p) + (" UNUSED" if p in unused else "") for p in function.parameters))
         if function.isa:
