@@ -8,10 +8,11 @@ import pytest
 import tvmicro
 from tests.codegen.networks import LINEAR, Network, assert_runs_like_the_reference, residual_network
 from tvmicro.boards import find_board
-from tvmicro.codegen import BudgetError, liveness
+from tvmicro.codegen import BudgetError, Estimator, Options, liveness, search_for
 from tvmicro.codegen.verify import PlanError, verify
 from tvmicro.graph import Builder, State, ops
 from tvmicro.job import Job
+from tvmicro.targets import TARGETS
 
 
 def test_a_chain_runs_in_less_than_its_largest_tensor_and_computes_each_row_once(tmp_path):
@@ -26,9 +27,20 @@ def test_a_chain_runs_in_less_than_its_largest_tensor_and_computes_each_row_once
     assert_runs_like_the_reference(program, tmp_path)
 
 
-def test_with_room_to_spare_each_layer_is_one_call():
-    plan = tvmicro.compile(residual_network(), ram=1 << 20).plan
-    assert len(plan.schedule.calls) == len(plan.steps)
+def test_room_to_spare_is_spent_only_where_it_buys_time():
+    model = residual_network()
+    whole = search_for(model, Estimator(TARGETS["generic"]), Options())._fastest
+    roomy = tvmicro.compile(model, ram=1 << 20).plan
+    assert len(whole.schedule.calls) == len(whole.steps)
+    assert roomy.cycles < 1.002 * whole.cycles
+    assert roomy.ram < 0.8 * whole.ram
+
+
+def test_more_room_is_never_slower():
+    model, estimator = residual_network(24, 16), Estimator(TARGETS["cortex-m4"])
+    times = [search_for(model, estimator, Options(ram=kib << 10)).best().cycles for kib in (12, 14, 16, 20, 26, 999)]
+    assert times == sorted(times, reverse=True)
+    assert times[0] > 1.02 * times[-1]
 
 
 def test_views_and_elementwise_layers_take_no_memory_of_their_own():

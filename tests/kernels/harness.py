@@ -55,7 +55,8 @@ def _on_board(bench, jobs, board, flags):
                 assert depth <= bench.steps[index].cost.stack + DRIVER_STACK, f"{bench.steps[index].kernel}: stack"
             yield memory.read(0, len(arena))
         session.device.link.note(session.device.link.transport.diagnostics())
-        reports = [line for line in session.log if not line.endswith(" generated.")]  # Oclgrind's, less Clang's count
+        # Oclgrind's reports, less Clang's count of warnings and QEMU's own.
+        reports = [line for line in session.log if not (line.endswith(" generated.") or line.startswith("qemu-"))]
         assert not reports, "\n".join(reports)
 
 

@@ -18,14 +18,21 @@ def flash(model: Graph) -> int:
 
 
 def ram(model: Graph) -> int:
-    """The most whole tensors that are live at once, each channel's multiplier and shift, and the runtime."""
-    return _peak(model) + 8 * _channels(model) + 2048
+    """The most whole tensors that are live at once, a widened patch, what each channel and layer keeps, and the
+    runtime.
+    """
+    nodes = [node for node, _ in all_nodes(model)]
+    filters = (n.inputs[1] for n in nodes if isinstance(n.op, ops.Conv) and n.op.window.size != (1, 1))
+    patch = max((2 * weights.size // weights.shape[0] for weights in filters), default=0)
+    return _peak(model) + patch + 8 * _channels(model) + 48 * len(nodes) + 2048
 
 
 def _peak(model: Graph) -> int:
     live = peak = sum(tensor.nbytes for tensor in (*model.inputs, *(state.current for state in model.states)))
     for node in model.nodes:
         live += sum(tensor.nbytes for tensor in node.outputs)
-        peak = max(peak, live + max(map(_peak, bodies_of(node)), default=0))
+        inside = max(map(_peak, bodies_of(node)), default=0)
+        copies = 2 * sum(tensor.nbytes for tensor in node.activations) if inside else 0  # for each subgraph
+        peak = max(peak, live + copies + inside)
         live -= sum(t.nbytes for t in set(node.activations) - model.results if model.consumers[t][-1] is node)
     return peak

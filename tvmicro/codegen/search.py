@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import compress, pairwise, takewhile
+from itertools import takewhile
 
 from tvmicro.codegen import interpreter
 from tvmicro.codegen.estimator import Estimator
@@ -18,13 +18,16 @@ from tvmicro.errors import UsageError
 from tvmicro.graph import Graph
 
 # How much slower than the fastest plan a goal may be for the sake of memory. A budget goes further.
-_SLOWDOWN = {"speed": 1.06, "ram": 1.3, "flash": 1.6}
+_SLOWDOWN = {"speed": 1.06, "ram": 1.8, "flash": 2.0}
 # A model too deep for an interpreter's flash still gets this much more than its least.
 _FLASH_HEADROOM = {"speed": 1.1, "ram": 1.5, "flash": 1.1}
 # Prices, as the share of the time that the whole of the RAM or the flash is worth.
-_RAM_PRICES = (0.01, 0.05, 0.2, 1, 100)
+_DEAR_RAM = 100
 _CHEAP_FLASH, _DEAR_FLASH = 0.002, 1e4
 _RAM_WORTH = 0.04  # by default, halving the RAM is worth 2^this, or 3%, of the time
+_NEXT_TO_NOTHING = 1.002
+_ROOM_STEP = 0.84  # from one limit on RAM that kernels are selected for to the next
+_PACKING_MARGIN = 0.95  # a plan this far within a limit is taken to stay there when it is packed
 _LEAST_SCRATCH = 256
 _PACKINGS = 6
 _ROUGHNESS = 1.25  # a budget this far above the rough flash needs no count
@@ -104,10 +107,20 @@ class Search:
             key=lambda plan: plan.cycles,
         )
 
-    def _plans(self, flash: Fits, slowdown: float = math.inf) -> list[Plan]:
-        """Plans within this much flash that trade up to this much time for RAM."""
+    def _plans(self, flash: Fits, slowdown: float = math.inf, ram: float = math.inf) -> list[Plan]:
+        """Plans within this much flash that trade time for RAM: up to `slowdown` times the fastest within `ram`.
+
+        Which plans are tried does not depend on `ram`, so that more room never gives a slower one.
+        """
         forms = [form for form in self._forms if flash(form.smallest)]
-        plans, seen, allowed = [self._fastest], [], self._fastest.cycles * slowdown
+        plans: list[Plan] = []
+        seen, allowed = [], math.inf
+
+        def add(plan: Plan) -> None:
+            nonlocal allowed
+            plans.append(plan)
+            if plan.least_ram <= ram * _PACKING_MARGIN:
+                allowed = min(allowed, plan.cycles * slowdown)
 
         def explore(prices: Prices) -> bool:
             is_affordable = False
@@ -116,38 +129,50 @@ class Search:
                 is_affordable |= cycles_of(steps) <= allowed
                 if cycles_of(steps) <= allowed and (chosen := (form, [step.kernel for step in steps])) not in seen:
                     seen.append(chosen)
-                    plans.extend(takewhile(lambda plan: plan.cycles <= allowed, form.schedules(steps)))
+                    for plan in takewhile(lambda plan: plan.cycles <= allowed, form.schedules(steps)):
+                        add(plan)
             return is_affordable
 
+        add(self._fastest)
+        explore(Prices())
+        room: float = self._fastest.least_ram
+        while (room := room * _ROOM_STEP) > min(plan.least_ram for plan in plans) * _ROOM_STEP**2:
+            if not explore(Prices(ram=self._fastest.cycles / room, free_ram=room)):
+                break
         if not all(step.node.output.layout.is_plain for step in self._fastest.steps):
             explore(Prices(plain=True))
-        scratch = _scratch(self._fastest)
-        while explore(Prices(scratch=scratch)) and scratch > _LEAST_SCRATCH:
-            scratch = scratch * 2 // 3
-        for price in _RAM_PRICES:
-            lean = min(plans, key=lambda plan: plan.least_ram)
-            per_byte = price * self._fastest.cycles / lean.least_ram
-            if not explore(Prices(ram=per_byte, free_ram=0.8 * lean.least_ram, scratch=_scratch(lean))):
-                break
+        scratch = _scratch(min(plans, key=lambda plan: plan.least_ram))
+        while scratch > _LEAST_SCRATCH and explore(Prices(scratch=(scratch := scratch // 2))):
+            pass
+        lean = min(plans, key=lambda plan: plan.least_ram)
+        explore(Prices(ram=_DEAR_RAM * self._fastest.cycles / lean.least_ram, scratch=_scratch(lean)))
         return [plan for plan in plans if flash(plan.steps)]
 
-    def _preferred(self) -> Plan:
-        """Before any budget of RAM is looked at."""
-        if self._options.optimize == "ram":
-            return _least(self._plans(self._flash, _SLOWDOWN["ram"]), _by_ram)
-        if self._options.ram is not None:
-            return self._fastest
-        return _least(self._plans(self._flash, _SLOWDOWN["speed"]), _by_time_and_ram)
+    def _chosen(self, plans: Sequence[Plan], ram: int) -> Plan | None:
+        """By default time is traded for RAM. Within a budget, only RAM that buys next to nothing is given up."""
+        if self._options.ram is None:
+            return _first_within(plans, ram, lambda plan: _by_time_and_ram(plan.least_ram, plan.cycles))
+        return _first_within(plans, ram, self._by_time_in_steps)
+
+    def _by_time_in_steps(self, plan: Plan) -> tuple[float, float]:
+        """Times that are next to nothing apart count as equal, and then RAM decides."""
+        slower = max(plan.cycles / (self._fastest.cycles or 1), 1)
+        return math.floor(math.log(slower, _NEXT_TO_NOTHING)), plan.least_ram
 
     def best(self) -> Plan:
-        plan, ram = self._preferred(), self._default_ram if self._options.ram is None else self._options.ram
-        if plan.ram <= ram:
-            return plan
+        ram, leanest = self._default_ram if self._options.ram is None else self._options.ram, None
+        if self._options.optimize == "ram":
+            leanest = _least(self._plans(self._flash, _SLOWDOWN["ram"]), _by_ram)
+            if leanest.ram <= ram:
+                return leanest
+        slowdown = _SLOWDOWN["speed"] if self._options.ram is None else _NEXT_TO_NOTHING
+        if chosen := self._chosen(self._plans(self._flash, slowdown, ram), ram):
+            return chosen
         plans = self._plans(self._flash)
+        if chosen := self._chosen(plans, ram):
+            return chosen
         if self._options.ram is None:
-            return _first_within(plans, ram, lambda plan: _by_time_and_ram(plan.least_ram, plan.cycles)) or plan
-        if fitting := _first_within(plans, ram, lambda plan: (plan.cycles, plan.flash)):
-            return fitting
+            return leanest or _least(plans, _by_time_and_ram)
         # A limit on flash that the user did not set gives way to their budget of RAM.
         if self._flash is not self._budget:
             plans += self._plans(self._budget)
@@ -164,11 +189,10 @@ class Search:
     def tradeoffs(self) -> list[Plan]:
         """From the fastest plan to the smallest, without those that a smaller one all but matches in time."""
         frontier: list[Plan] = []
-        for plan in sorted(self._plans(self._flash), key=lambda plan: (plan.cycles, plan.least_ram)):
+        for plan in sorted(self._plans(self._flash), key=self._by_time_in_steps):
             if not frontier or (plan.least_ram < 0.97 * frontier[-1].ram and plan.ram < frontier[-1].ram):
                 frontier.append(plan)
-        is_knee = [smaller.cycles > 1.003 * plan.cycles for plan, smaller in pairwise(frontier)]
-        return list(compress(frontier, [True, *is_knee[1:], True]))
+        return frontier
 
 
 def _roughly_within(flash: float) -> Fits:

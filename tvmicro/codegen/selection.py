@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 from tvmicro.codegen.aliasing import Aliasing
 from tvmicro.codegen.control import Mark, expected_runs
@@ -33,20 +33,59 @@ class Prices:
     plain: bool = False
 
 
-def _least_ram(step: Step) -> int:
-    """Roughly what the step needs when its output takes the place of its input as early as it can."""
-    sizes = [tensor.nbytes for tensor in step.operands]
-    tensors = max(sizes) + 2 * step.cost.band * step.node.output.strides[2] if step.by_rows else sum(sizes)
-    return min(tensors, sum(sizes)) + step.cost.scratch + step.cost.stack
-
-
 @dataclass(frozen=True, eq=False)
 class _Choice:
     step: Step
     reads: Layout
     writes: Layout
-    ram: int
+    beside: int  # RAM that other tensors hold meanwhile
     flash: float  # less what other steps would share
+
+    @cached_property
+    def whole_ram(self) -> int:
+        """What the step needs to run in one call."""
+        return self._fixed_ram + sum(tensor.nbytes for tensor in self.step.operands)
+
+    @cached_property
+    def least_ram(self) -> int:
+        """Roughly, when it runs by rows. A tensor in another layout then passes to its neighbour a few at a time."""
+        if not self.step.by_rows:
+            return self.whole_ram
+        held = max(tensor.size * tensor.dtype.itemsize for tensor in self.step.operands)
+        return min(self._fixed_ram + held + 2 * self._band_size, self.whole_ram)
+
+    @property
+    def _fixed_ram(self) -> int:
+        return self.beside + self.step.cost.scratch + self.step.cost.stack
+
+    @property
+    def _band_size(self) -> int:
+        return self.step.cost.band * max(tensor.strides[2] for tensor in self.step.operands if len(tensor.shape) == 4)
+
+    def ram_cycles(self, prices: Prices) -> float:
+        """The price of RAM beyond what is free, and the further calls that staying near that would take."""
+        if not prices.ram or self.whole_ram <= prices.free_ram:
+            return 0
+        cycles = prices.ram * max(self.least_ram - prices.free_ram, 0)
+        if self.step.by_rows:
+            bands = 1 + max(prices.free_ram - self.least_ram, 0) / self._band_size / 2
+            calls = self.step.height / self.step.cost.band / bands
+            cycles += calls * self.step.cost.call_cycles * self.step.runs
+        return cycles
+
+
+def _held_beside(graph: Graph) -> dict[Node, int]:
+    """The bytes of the tensors that live through each node without being its operands."""
+    beside, live = {}, {*graph.inputs, *(state.current for state in graph.states)}
+    size = sum(tensor.nbytes for tensor in live)
+    for node in graph.nodes:
+        read = live.intersection(node.activations)
+        beside[node] = size - sum(tensor.nbytes for tensor in read)
+        ended = {tensor for tensor in read - graph.results if graph.consumers[tensor][-1] is node}
+        size += sum(tensor.nbytes for tensor in node.outputs) - sum(tensor.nbytes for tensor in ended)
+        live -= ended
+        live.update(node.outputs)
+    return beside
 
 
 class Selector:
@@ -57,6 +96,7 @@ class Selector:
         self._runs = dict(zip(graph.nodes, expected_runs(graph.nodes), strict=True))
         self._twins, self._sharers = Counter(map(work_of, nodes)), Counter(map(bulk_of, nodes))
         self._spread = {work: 1 + _PRICE_SPREAD * index / len(self._twins) for index, work in enumerate(self._twins)}
+        self._beside = _held_beside(graph)
         self._laid_out = cache(stored_in)
         by_work = {work: estimator.kernels(node) for work, node in {work_of(node): node for node in nodes}.items()}
         self._kernels = {node: by_work[work_of(node)] for node in nodes}
@@ -89,7 +129,9 @@ class Selector:
                     step = Step(laid_out, kernel, cost, self._runs[node])
                     shared = min(bulk.nbytes, cost.flash) if bulk and kernel.keeps_weights_apart else 0
                     flash = (cost.flash - shared) / self._twins[work] + shared / self._sharers[bulk]
-                    choices.append(_Choice(step, kernel.reads(), writes, _least_ram(step), flash * self._spread[work]))
+                    choices.append(
+                        _Choice(step, kernel.reads(), writes, self._beside[node], flash * self._spread[work])
+                    )
         return choices
 
     def select(self, prices: Prices) -> list[Step]:
@@ -102,7 +144,7 @@ class Selector:
                 if (before is not None and choice.reads not in before) or (prices.plain and choice.writes != _PLAIN):
                     continue
                 total = choice.step.cycles + (before[choice.reads][0] if before else 0)
-                total += prices.flash * choice.flash + prices.ram * max(choice.ram - prices.free_ram, 0)
+                total += prices.flash * choice.flash + choice.ram_cycles(prices)
                 total += _PROHIBITIVE * max(choice.step.cost.scratch - prices.scratch, 0)
                 if choice.writes not in best[node] or total < best[node][choice.writes][0]:
                     best[node][choice.writes] = total, choice

@@ -10,8 +10,8 @@ _RUNS_IN_A_TRIP = 2
 
 
 @lru_cache(maxsize=256)
-def stager(target: Target, size: int) -> Function:
-    code = Assembly(target, "KERNEL_stage", ["const int32_t *weights", "int32_t *to"], f"Copies {size} bytes to RAM.")
+def stager(target: Target, size: int, name: str = "KERNEL_stage") -> Function:
+    code = Assembly(target, name, ["const int32_t *weights", "int32_t *to"], f"Copies {size} bytes to RAM.")
     weights, to = code.arguments
     code.trail(weights, WORD)
     code.trail(to, WORD)

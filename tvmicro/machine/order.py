@@ -14,8 +14,8 @@ def ordered(drafts: list[Draft], pipeline: Pipeline, free: dict[int, int]) -> li
     """`free` counts the registers of each bank. An instruction passes others only while they still have theirs."""
     waiting, result, free = drafts[::-1], [], dict(free)
     while waiting:
-        chosen, at = 1, pipeline.start(waiting[-1].instr)
-        if at > pipeline.soonest:
+        chosen, at = 1, pipeline.start(head := waiting[-1].instr)
+        if at + pipeline.reluctance(head) > pipeline.soonest:
             chosen, at = _soonest(waiting, pipeline, free, at)
         draft = waiting.pop(-chosen)
         if chosen > 1:
@@ -30,20 +30,20 @@ def ordered(drafts: list[Draft], pipeline: Pipeline, free: dict[int, int]) -> li
 def _soonest(waiting: list[Draft], pipeline: Pipeline, free: dict[int, int], at: float) -> tuple[int, float]:
     """Its place from the end of `waiting`, and its start."""
     chosen, reads, writes, soonest = 1, 0, 0, pipeline.soonest
-    passed = [waiting[-1]]
+    passed, best = [waiting[-1]], at + pipeline.reluctance(waiting[-1].instr)
     for draft in waiting[-2 : -_WINDOW - 1 : -1]:
         if passed[-1].is_fence or draft.is_fence:
             break
         reads, writes = reads | passed[-1].reads, writes | passed[-1].writes
         if (
             not (draft.reads & writes or draft.writes & (reads | writes))
-            and pipeline.unhindered(draft.instr.unit) < at
+            and pipeline.unhindered(draft.instr.unit) < best
             and _finds_register(draft, passed, reads, free)
             and (not draft.address or _may_pass(draft, passed))
-            and (start := pipeline.start(draft.instr)) < at
+            and (start := pipeline.start(draft.instr)) + pipeline.reluctance(draft.instr) < best
         ):
-            chosen, at = len(passed) + 1, start
-            if at <= soonest:
+            chosen, at, best = len(passed) + 1, start, start + pipeline.reluctance(draft.instr)
+            if best <= soonest:
                 break
         passed.append(draft)
     return chosen, at

@@ -47,6 +47,10 @@ class Pipeline:
             return self._open_slot
         return self.now + self._neighbours.overlaps[unit]
 
+    def reluctance(self, instr: Instr) -> float:
+        """Where accesses overlap, a run of them is best begun late: other work first frees registers for it."""
+        return 0.5 if self._followers[instr.unit].best_overlap and not self._neighbours.best_overlap else 0
+
     def start(self, instr: Instr) -> float:
         """The cycle in which it would start if it came next."""
         unit, neighbours, results = instr.unit, self._neighbours, self._results

@@ -122,7 +122,7 @@ def test_the_core_takes_15_cycles_for_16_products():
         causes = DspConv("wide", 2, 4, 16, 0, False).cost(node, find_target("cortex-m33")).causes
         return causes.execute + causes.interlock
 
-    assert cycles(32) - cycles(16) == 8 * 15
+    assert cycles(32) - cycles(16) == pytest.approx(8 * 15)
 
 
 def test_blocks_of_channels_with_and_without_staging():

@@ -7,7 +7,8 @@ import numpy as np
 
 from tvmicro.graph import Array, Node, ops
 from tvmicro.kernels.dsp.epilogue import Epilogue
-from tvmicro.kernels.layer import QuantizedLayer
+from tvmicro.kernels.fixed_point import Requantization
+from tvmicro.kernels.layer import QuantizedLayer, Range
 from tvmicro.kernels.nodes import per_layer
 from tvmicro.kernels.requantize import fit_single_product
 
@@ -21,6 +22,7 @@ class Arithmetic:
     layer: QuantizedLayer
     factors: Array
     epilogue: Epilogue
+    is_uniform: bool = False  # all channels have the same factors
 
     @cached_property
     def widened(self) -> "Arithmetic":
@@ -52,9 +54,18 @@ def _analyse(node: Node) -> Arithmetic | None:
     given = QuantizedLayer.of(node)
     if not given or given.wraps().any() or given.tamed.wraps(bits=31).any():  # a bit is left for doubling
         return None
-    layer, scaling = given.tamed, given.tamed.scaling
+    scaling, (least, most) = given.scaling, given.accumulators
+    is_uniform = not (np.ptp(scaling.multipliers) or np.ptp(scaling.shifts))
+    if is_uniform and given.accumulators.reach.max() < 2**23 and not given.wraps(bits=31).any():
+        one = replace(scaling, multipliers=scaling.multipliers[:1], shifts=scaling.shifts[:1])
+        shared = _with_epilogue(given, one, Range(least.min(keepdims=True), most.max(keepdims=True)))
+        return replace(shared, factors=np.repeat(shared.factors, given.channels, axis=0), is_uniform=True)
+    return _with_epilogue(given.tamed, given.tamed.scaling, given.tamed.accumulators)
+
+
+def _with_epilogue(layer: QuantizedLayer, scaling: Requantization, accumulators: Range) -> Arithmetic:
     bounds = scaling.zero_point, scaling.low, scaling.high
-    if fit := fit_single_product(scaling, *layer.accumulators):
+    if fit := fit_single_product(scaling, *accumulators):
         factors = np.stack([fit.factors, fit.addends], axis=1)
         return Arithmetic(replace(layer, bias=layer.bias + fit.nudges), factors, Epilogue("fitted", *bounds, fit.shift))
     right, doubled = np.maximum(-scaling.shifts, 0), 2 * scaling.multipliers

@@ -30,7 +30,7 @@ class DspConv(DspKernel):
     pixels: int
     channels: int
     unroll: int  # pairs of taps in the inner loop
-    span: int  # pixels that are widened at once
+    span: int  # pixels that are widened at once; if they are wide, any number pairs the ends of odd rows
     single: bool  # the code for a pixel left without a partner is unrolled too
     block: int = added(0)  # channels that are done for all rows before the next ones; 0 for all
     staged: bool = added(False)  # a block's weights are first copied to scratch
@@ -70,7 +70,7 @@ class DspConv(DspKernel):
         compact = replace(fast, channels=min(4 // pixels, fast.channels), unroll=4, single=False)
         small = [fast, replace(quick[0], unroll=4, single=False), compact]
         if "wide" in sources:
-            quick.append(replace(fast, source="wide"))
+            quick.append(replace(fast, source="wide", span=4))
         if "direct" in sources:
             (quick if pixels == 1 else small).append(replace(fast, source="direct", unroll=max(unroll // 2, 8)))
             if pixels == 1:
@@ -102,7 +102,9 @@ class DspConv(DspKernel):
     def _canonical(self, node: Node) -> Self:
         """The one configuration that stands for all that give the same code."""
         width = node.output.shape[2]
-        span = min(self.span, width + width % 2) if self.source == "strip" else 2 if self.source == "patches" else 0
+        pairs_ends = self.pixels == 2 and width % 2 == 1 and node.output.shape[1] > 1 and self.span > 2
+        spans = {"strip": min(self.span, width + width % 2), "patches": 2, "wide": 4 if pairs_ends else 0, "direct": 0}
+        span = spans[self.source]
         return replace(self, span=span, single=self.single and self.pixels == 2 and width % 2 == 1)
 
     @property

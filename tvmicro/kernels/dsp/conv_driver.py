@@ -35,8 +35,9 @@ class ConvDriver:
             narrow=patches.source == "direct",
             patch_stride=patches.stride,
             strides=node.output.strides[:2],
-            scattered=patches.carries,
+            scattered=patches.waits,
             epilogue=numbers.epilogue,
+            uniform=numbers.is_uniform,
         )
         firsts = np.minimum(np.arange(0, self.channels, self.block), self.channels - self.block)
         zero_point = 0 if patches.source == "wide" else node.inputs[0].zero_point
@@ -44,16 +45,16 @@ class ConvDriver:
         self.block_size = self.stream.nbytes // len(firsts)
 
         # How often each part runs, for each row.
-        self.spans = -(-self.width // patches.span)
+        self.spans = -(-self.width // patches.span) if patches.is_widened else 1
         self.is_odd = patches.pixels == 2 and self.width % 2 == 1
         groups = self.width // patches.pixels
         self.calls = min(self.spans, groups)
-        if groups or patches.carries:
+        if groups or matmul.scattered:
             self.multiply = matmul.routine("KERNEL_multiply", target, self._groups_in_a_call(groups))
         if self.is_odd:
             lone = replace(matmul, pixels=1, scattered=False, unroll=lone_unroll)
             self.single = lone.routine("KERNEL_single", target, 1)
-        if patches.scratch:
+        if patches.is_widened:
             gathers = self.width if patches.source == "patches" else min(self.spans + patches.carries / 2, self.width)
             beside = (patches.window.before[1] + patches.window.after[1]) / gathers
             columns = patches.columns(self.width / gathers) - beside
@@ -61,7 +62,7 @@ class ConvDriver:
             self.gather = widening.gatherer(target, patches.window, node.inputs[0], columns, beside)
 
     def _groups_in_a_call(self, groups: int) -> float:
-        if self.patches.carries:
+        if self.patches.waits:
             return self.width / 2 / (self.calls + 0.5)
         return groups / self.calls
 
@@ -80,20 +81,20 @@ class ConvDriver:
             if self.staged:
                 code.call(stager(self.target, self.block_size), self.weights, code.arguments[5])
                 self.weights = code.arguments[5]
-            if patches.carries:
+            if patches.waits:
                 self.waiting = code.let("waiting", 0, "uint8_t *")  # the output of the first patch in scratch
             with code.each("y", rows, trips=self.height, rereads=True, by_rows=True) as y:
                 self.table = code.named("taps", table + y * patches.window.stride[0])
                 self.row = code.let("row", outputs + out[y])
                 self._row()
-            if patches.carries:
+            if patches.waits:
                 with code.when(self.waiting.differs(0), self.height % 2):
                     code.call(self.single, self.widened, self.weights, self.waiting, 1, self.block_size)
-        return Built(code.finish(), (self.stream,), staged_size + patches.scratch, 2 if patches.carries else 1)
+        return Built(code.finish(), (self.stream,), staged_size + patches.scratch, 2 if patches.waits else 1)
 
     def _row(self) -> None:
         code, patches, start = self.code, self.patches, expr(0)
-        if not patches.scratch:
+        if not patches.is_widened:
             self._products(self.arena + self.table[0], expr(0), expr(self.width))
             return
         if patches.carries:
@@ -125,7 +126,7 @@ class ConvDriver:
         varies = count.number is None
         if self.calls:
             with code.when(count >= 2 if varies and self.is_odd else None, self.calls / self.spans):
-                apart = [pixel] if patches.carries else []
+                apart = [pixel] if patches.waits else []
                 code.call(
                     self.multiply,
                     source,
@@ -138,11 +139,26 @@ class ConvDriver:
         if not self.is_odd:
             return
         last = self.row + (self.width - 1) * pixel
+        if patches.pairs_ends:
+            self._pair_with_last_row(source + (self.width - 1) * patches.stride, last)
+            return
         with code.when((count % 2).differs(0) if varies else None, (0.5 if patches.carries else 1) / self.spans):
             if patches.carries:
                 code.set(self.waiting, last)
                 with code.when(count > 1, float(self.width % patches.span > 1)):
                     self._gather(source, self.width - 1, 1)
             else:
-                step = patches.stride // 2 if patches.scratch else patches.stride
+                step = patches.stride // 2 if patches.is_widened else patches.stride
                 code.call(self.single, source + (count - 1) * step, self.weights, last, 1, self.block_size)
+
+    def _pair_with_last_row(self, patch: Expr, output: Expr) -> None:
+        code, patches = self.code, self.patches
+        copy = stager(self.target, 2 * patches.depth, "KERNEL_copy")
+        is_second = self.waiting.differs(0)
+        code.call(copy, patch.cast("const void *"), (self.widened + is_second * (patches.stride // 2)).cast("void *"))
+        with code.when(is_second, self.height // 2 / self.height):
+            apart = (output - self.waiting).cast("int32_t")
+            code.call(self.multiply, self.widened, self.weights, self.waiting, 1, self.block_size, apart)
+            code.set(self.waiting, 0)
+        with code.otherwise():
+            code.set(self.waiting, output)

@@ -1,5 +1,6 @@
 """The core of convolutions and dense layers: a few pixels' patches times all filters, with SMLAD."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -40,6 +41,7 @@ class Matmul:
     strides: tuple[int, int]  # of the output: pixels, channels
     scattered: bool  # a further argument gives the distance between the two pixels' outputs
     epilogue: Epilogue
+    uniform: bool  # channels share their constants, so a tile has only those of its first two
 
     @property
     def _tiles(self) -> int:
@@ -49,6 +51,11 @@ class Matmul:
     def _overlaps(self) -> bool:
         """The last tile steps back to end on the last channel, and each tile's step is part of the stream."""
         return self._tiles > 1 and self.channels % self.width > 0
+
+    @property
+    def _lanes(self) -> int:
+        """Channels of a tile that have constants of their own."""
+        return 2 if self.uniform else self.width
 
     def stream(self, numbers: Arithmetic, filters: Callable[[], Array], zero_point: int, blocks: Array) -> Stream:
         """For blocks of channels that start at `blocks`. `filters` gives each channel's in the order of a patch."""
@@ -72,14 +79,14 @@ class Matmul:
             chosen = numbers.constants()[tiles]
             if self.stacked:
                 chosen[:, 1::2] = numbers.constants(_LANE_BITS)[tiles[:, 1::2]]
-            return chosen
+            return chosen[:, : self._lanes]
 
         steps = np.tile(np.diff(starts, append=self.channels) * self.strides[1], len(blocks))
         run = Run(
             len(tiles),
             biases=Field(self.width, biases),
             weights=Field(self.width * self.depth // WORD, weights),
-            constants=Field(self.width * self.epilogue.words, constants),
+            constants=Field(self._lanes * self.epilogue.words, constants),
             step=Field(int(self._overlaps), lambda: steps),
         )
         return Stream(run)
@@ -163,7 +170,7 @@ class Matmul:
             for even in range(0, self.width, 2):
                 both = code.read(weights)
                 add(even + 1, both if self.stacked else code("sxtb16", both, Shift("ror", 8)))
-                if self.stacked and len(waiting) < 1:
+                if self.stacked and code.target.core.pairs and not waiting:
                     waiting.append((even, code("sxtb16", both)))
                     continue
                 for product in [*waiting, (even, code("sxtb16", both))]:
@@ -208,12 +215,11 @@ class Matmul:
     ) -> None:
         """Requantise and store a tile whose first channel is `first` after the one at `out`."""
         places: list[tuple[Holder, int]] = [(out, pixel * self.strides[0]) for pixel in range(self.pixels)]
-        for channel in range(self.width):
-            scaled = _LANE_BITS * (self.stacked and channel % 2)
-            values = self.epilogue.requantize(code, sums[channel :: self.width], weights, scaled)
-            if apart and channel == 0:
+        for lane in range(self._lanes):
+            scaled = _LANE_BITS if self.stacked and lane % 2 else 0
+            values = self.epilogue.requantize(code, sums[lane :: self._lanes], weights, scaled)
+            if apart and lane == 0:
                 places[1] = code("add", out, code.fetch(apart)), 0
-            for value, (base, offset) in zip(values, places, strict=True):
-                self.epilogue.store(
-                    code, value, base, offset + min(first + channel, self.channels - 1) * self.strides[1]
-                )
+            outputs = itertools.product(places, range(first + lane, first + self.width, self._lanes))
+            for value, ((base, offset), channel) in zip(values, outputs, strict=True):
+                self.epilogue.store(code, value, base, offset + min(channel, self.channels - 1) * self.strides[1])

@@ -24,7 +24,8 @@ class Patches:
         self.node, self.source, self.pixels, self.window = node, source, pixels, window_of(node)
         window, channels, (_, height, width, _) = self.window, node.inputs[0].shape[3], node.output.shape
         self.span = span or width + width % 2
-        if source in ("wide", "direct"):
+        self.is_widened = source in ("strip", "patches")
+        if not self.is_widened:
             self.column, self.scratch = channels, 0
             self.stride = Layout(wide=source == "wide").strides(1, channels, 1)[0] * window.stride[1]
         else:
@@ -35,9 +36,14 @@ class Patches:
             size = 2 * self.column * self.columns(min(span, width) if pixels == 1 else span)
             self.scratch = size + size % 4
         self.depth = -(-self.column * window.size[1] // 2) * 2
-        are_apart = source == "patches" or (source == "strip" and window.size[1] == 1)
-        self.carries = are_apart and pixels == 2 and width % 2 == 1 and height > 1
+        has_lone_pixels = pixels == 2 and width % 2 == 1 and height > 1
+        self.carries = has_lone_pixels and (source == "patches" or (source == "strip" and window.size[1] == 1))
         """Whether a row's odd pixel waits for the first of the next row."""
+        self.pairs_ends = has_lone_pixels and source == "wide" and span > 0
+        """Whether the last pixels of two rows are copied to scratch, to make a pair."""
+        self.waits = self.carries or self.pairs_ends
+        if self.pairs_ends:
+            self.scratch = self.stride + 2 * self.depth
 
     def columns(self, patches: float) -> int:
         """Under this many neighbouring patches."""
@@ -52,7 +58,7 @@ class Patches:
     def arranged(self, filters: Array) -> Array:
         """From OHWI to a row for each channel, in the order of a patch."""
         if self.source != "wide":
-            filters = filters[..., self.widening(1).order if self.scratch else word_order(self.column)]
+            filters = filters[..., self.widening(1).order if self.is_widened else word_order(self.column)]
         columns = filters.transpose(0, 2, 1, 3).reshape(len(filters), filters.shape[2], -1)
         rows = np.pad(columns, [(0, 0), (0, 0), (0, self.column - columns.shape[2])]).reshape(len(filters), -1)
         return np.pad(rows, [(0, 0), (0, self.depth - rows.shape[1])])

@@ -11,7 +11,7 @@ from tvmicro.kernels.base import Built
 from tvmicro.kernels.dsp.arithmetic import arithmetic
 from tvmicro.kernels.dsp.common import DspKernel
 from tvmicro.kernels.dsp.widening import Widening
-from tvmicro.kernels.dsp.winograd_tiles import SUMS, WinogradTiles
+from tvmicro.kernels.dsp.winograd_tiles import WinogradTiles
 from tvmicro.kernels.nodes import window_of
 from tvmicro.kernels.source import ROW_PARAMETERS
 from tvmicro.kernels.stream import WORD, Run
@@ -24,8 +24,8 @@ _SHAPES = ((2, 2), (4, 2), (4, 4))
 _BATCHES = (0, 4, 8, 16)
 _FAST_UNROLL = 16
 _LEAST_DEPTH = 6  # below it, the transforms cost more than they save
-_MOST_SCRATCH = 32 * 1024
-_ROOMY_SCRATCH = 16 * 1024  # beyond it, a batch larger than the least gains too little for an untuned compile
+_MOST_SCRATCH = 40 * 1024
+_ROOMY_SCRATCH = 26 * 1024  # beyond it, a batch larger than the least gains too little for an untuned compile
 
 
 @dataclass(frozen=True)
@@ -79,9 +79,12 @@ class DspWinograd(DspKernel):
     def _held(self, tiles: WinogradTiles) -> int:
         return self.batch or tiles.tiles
 
+    def _product_words(self, tiles: WinogradTiles) -> int:
+        return self._held(tiles) * tiles.channels * tiles.positions
+
     def _scratch(self, tiles: WinogradTiles) -> int:
         """Transformed inputs; then either one tile's widened columns, or the products and the filters."""
-        working = SUMS * tiles.positions + (not tiles.stored) * tiles.channels * tiles.tile_words
+        working = self._product_words(tiles) + (0 if tiles.stored else tiles.channels * tiles.tile_words)
         return 4 * (self._held(tiles) * tiles.tile_words + max(tiles.tile_words, working))
 
     def _tiles(self, node: Node) -> WinogradTiles:
@@ -136,9 +139,12 @@ class DspWinograd(DspKernel):
             filters = code.named("filters", weights + group * (groups.stride // WORD))
             constants = filters + groups.offset("constants") // WORD
             if not tiles.stored:
-                code.call(routines["filters"], filters, filters := products + SUMS * tiles.positions)
-            with code.each("tile", count, tiles.tiles, trips=math.ceil(usual_count / tiles.tiles), rereads=True) as at:
-                code.call(routines["multiply"], inputs + at * tiles.tile_words, filters, products)
+                code.call(routines["filters"], filters, filters := products + self._product_words(tiles))
+            # Each routine has a loop of its own, as both together overflow a small cache.
+            trips, words = math.ceil(usual_count / tiles.tiles), tiles.channels * tiles.positions
+            with code.each("tile", count, tiles.tiles, trips=trips, rereads=True) as at:
+                code.call(routines["multiply"], inputs + at * tiles.tile_words, filters, products + at * words)
+            with code.each("tile", count, tiles.tiles, trips=trips, rereads=True) as at:
                 filled = minimum(count - at, tiles.tiles)
-                code.call(routines["finish"], products, constants, targets + at * self.rows, filled)
+                code.call(routines["finish"], products + at * words, constants, targets + at * self.rows, filled)
         return code.finish()

@@ -216,14 +216,21 @@ class WinogradTiles:
 
     def _finish_channel(self, code: Assembly, products: Register, constants: Register, out: Register) -> None:
         (bits, odd), height, width = self.scale, self.rows + 2, self.columns + 2
-        spills = self.rows * width > _HELD_IN_REGISTERS
-        places = [[4 * SUMS * (row * width + column) for row in range(height)] for column in range(width)]
-        columns = []
-        for offsets in places:
-            columns.append(TRANSFORMS[self.rows].outputs(code, [code.load(products, offset) for offset in offsets]))
-            for value, offset in zip(columns[-1] if spills else [], offsets, strict=False):
-                code.store(value, products, offset)
-        if spills:
+        places = [[WORD * SUMS * (row * width + column) for row in range(height)] for column in range(width)]
+
+        def down(offsets: list[int]) -> list[Holder]:
+            return TRANSFORMS[self.rows].outputs(code, [code.load(products, offset) for offset in offsets])
+
+        if self.rows * width <= _HELD_IN_REGISTERS:
+            columns = list(map(down, places))
+        else:
+            together = width if self.unroll > 2 * width or self.columns == 2 else 2
+            with code.repeat(width // together):
+                for offsets in places[:together]:
+                    for value, offset in zip(down(offsets), offsets, strict=False):
+                        code.store(value, products, offset)
+                code.advance(products, WORD * SUMS * together)
+            code.advance(products, -WORD * SUMS * width)
             code.flush()
             columns = [[code.load(products, offset) for offset in offsets] for offsets in places]
         bias = code.read(constants)
