@@ -63,4 +63,20 @@ def flat_function(rng, dtype):
     return Node(node.op, (replace(node.inputs[0], shape=shape),), (replace(node.output, shape=shape),))
 
 
-MAKERS = [wide_layer, wide_images, broadcast, flat_function]
+def matrices(rng, dtype):
+    rows, depth, columns = (pick(rng, CHANNELS) for _ in range(3))
+    batches = pick(rng, [((), ()), ((3,), (3,)), ((2, 1), (3,)), ((), (2,)), ((2, 3), (2, 1))])
+    left = activation(rng, "left", (*batches[0], rows, depth), np.int8)
+    right = activation(rng, "right", (*batches[1], depth, columns), np.int8)
+    scale = left.scale * right.scale * depth * pick(rng, [30, 200])
+    result = activation(rng, "result", (*np.broadcast_shapes(*batches), rows, columns), np.int8, scale)
+    return Node(ops.MatMul(), (left, right), (result,))
+
+
+def row_mean(rng, dtype):
+    data = activation(rng, "data", shape_of(rng), np.int8)
+    result = activation(rng, "result", (*data.shape[:-1], 1), np.int8, data.scale * pick(rng, [0.2, 1]))
+    return Node(ops.Reduce("mean", (len(data.shape) - 1,)), (data,), (result,))
+
+
+MAKERS = [matrices, row_mean, wide_layer, wide_images, broadcast, flat_function]

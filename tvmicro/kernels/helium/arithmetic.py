@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 
 from tvmicro.graph import Node, ops
+from tvmicro.graph.attributes import NO_CLAMP
 from tvmicro.kernels.fixed_point import Addition, AffineSum, Requantization, quantize_multiplier, stored_range
 from tvmicro.kernels.helium.common import VECTOR, VECTORS, Helium
 from tvmicro.kernels.helium.rescale import Rescale
@@ -22,15 +23,50 @@ def _scaling(real: float, zero_point: int, low: int, high: int) -> Requantizatio
     return Requantization(np.array([multiplier]), np.array([shift]), zero_point, low, high)
 
 
-class Arithmetic:
+class Constants:
+    """Steps for a node with one scale for each tensor. Making one puts its constants in registers."""
+
+    def __init__(self, code: Helium, node: Node, clamp: ops.Clamp = NO_CLAMP) -> None:
+        self._code, self._node, result = code, node, node.output
+        self._bits = 8 * result.dtype.itemsize
+        self._limits = stored_range(clamp, result.dtype, result.scale, result.zero_point)
+        self._kept = cache(code.kept)
+
+    def rescaler(self, rescale: Rescale) -> Callable[[Holder], None]:
+        steps = [(name, self._kept(int(values[0]))) for name, values in rescale.steps]
+
+        def apply(values: Holder) -> None:
+            for name, operand in steps:
+                rescale.apply(self._code, name, values, operand)
+
+        return apply
+
+    def finisher(self, real: float) -> Callable[[list[Holder]], Holder]:
+        zero_point = self._node.output.zero_point
+        rescale = Rescale.of(_scaling(real, zero_point, *self._limits), self._bits)
+        apply, words = self.rescaler(rescale), [self._kept(word) for word in rescale.last_words]
+
+        def finish(vectors: list[Holder]) -> Holder:
+            for values in vectors:
+                apply(values)
+            return rescale.narrow(self._code, vectors, iter(words))
+
+        return finish
+
+    def centrer(self, operand: int, bits: int) -> Callable[[Holder], Holder]:
+        if not (zero_point := self._node.inputs[operand].zero_point):
+            return lambda values: values
+        offset = self._kept(zero_point)
+        return lambda values: self._code.vector(f"vsub.i{bits}", values, offset)
+
+
+class Arithmetic(Constants):
     """`compute` takes `lanes` elements of each operand, and leaves a result at the bottom of each lane."""
 
     def __init__(self, code: Helium, node: Node) -> None:
         assert isinstance(node.op, ops.Binary)
-        self._code, self._node, self._kind, result = code, node, node.op.kind, node.output
-        self._bits = 8 * result.dtype.itemsize
-        self._limits = stored_range(node.op.clamp, result.dtype, result.scale, result.zero_point)
-        self._kept = cache(code.kept)
+        super().__init__(code, node, node.op.clamp)
+        self._kind, result = node.op.kind, node.output
         self.spoils = False  # whether `compute` overwrites its first operand
         self.compute: Callable[[Holder, Holder], Holder]
         if self._kind in ("maximum", "minimum"):
@@ -42,41 +78,14 @@ class Arithmetic:
             form = Addition.of(node).affine() if is_large else None
             self.lanes, self.compute = 4, (form and self._affine(form)) or self._stepwise()
 
-    def _rescaler(self, rescale: Rescale) -> Callable[[Holder], None]:
-        steps = [(name, self._kept(int(values[0]))) for name, values in rescale.steps]
-
-        def apply(values: Holder) -> None:
-            for name, operand in steps:
-                rescale.apply(self._code, name, values, operand)
-
-        return apply
-
-    def _finisher(self, real: float) -> Callable[[list[Holder]], Holder]:
-        zero_point = self._node.output.zero_point
-        rescale = Rescale.of(_scaling(real, zero_point, *self._limits), self._bits)
-        apply, words = self._rescaler(rescale), [self._kept(word) for word in rescale.last_words]
-
-        def finish(vectors: list[Holder]) -> Holder:
-            for values in vectors:
-                apply(values)
-            return rescale.narrow(self._code, vectors, iter(words))
-
-        return finish
-
-    def _centrer(self, operand: int, bits: int) -> Callable[[Holder], Holder]:
-        if not (zero_point := self._node.inputs[operand].zero_point):
-            return lambda values: values
-        offset = self._kept(zero_point)
-        return lambda values: self._code.vector(f"vsub.i{bits}", values, offset)
-
     def _extreme(self, a: Holder, b: Holder) -> Holder:
         result = self._code.vector(f"v{self._kind[:3]}.s{self._bits}", a, b)
         self._code.clamp(result, *self._limits, self._bits)
         return result
 
     def _product(self) -> Callable[[Holder, Holder], Holder]:
-        (first, second), centrers = self._node.inputs, [self._centrer(operand, 16) for operand in (0, 1)]
-        finish = self._finisher(first.scale * second.scale / self._node.output.scale)
+        (first, second), centrers = self._node.inputs, [self.centrer(operand, 16) for operand in (0, 1)]
+        finish = self.finisher(first.scale * second.scale / self._node.output.scale)
 
         def compute(*operands: Holder) -> Holder:
             factors = [centre(values) for centre, values in zip(centrers, operands, strict=True)]
@@ -114,10 +123,10 @@ class Arithmetic:
         unit = 2 * max(tensor.scale for tensor in self._node.inputs)
 
         def scaler(operand: int) -> Callable[[Holder], Holder]:
-            centre, real = self._centrer(operand, 32), self._node.inputs[operand].scale / unit
+            centre, real = self.centrer(operand, 32), self._node.inputs[operand].scale / unit
             if headroom and quantize_multiplier(real) == _HALF:
                 return lambda values: code.vector("vshl.i32", centre(values), headroom - 1)
-            apply = self._rescaler(Rescale.of(_scaling(real, 0, -1, 1), 32))
+            apply = self.rescaler(Rescale.of(_scaling(real, 0, -1, 1), 32))
 
             def scale(values: Holder) -> Holder:
                 apply(scaled := code.vector("vshl.i32", centre(values), headroom))
@@ -126,7 +135,7 @@ class Arithmetic:
             return scale
 
         first, second, power = scaler(0), scaler(1), 1 + squares
-        finish = self._finisher(unit**power / (2 ** (headroom * power) * self._node.output.scale))
+        finish = self.finisher(unit**power / (2 ** (headroom * power) * self._node.output.scale))
 
         def compute(a: Holder, b: Holder) -> Holder:
             total = code.vector("vadd.i32" if self._kind == "add" else "vsub.i32", first(a), second(b))

@@ -1,4 +1,4 @@
-"""Functions of one int8 tensor, by a gather from 256 bytes."""
+"""Functions of one int8 tensor, by a gather from 256 bytes, or from as many for each channel."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,12 +10,12 @@ from tvmicro.graph import Array, Node, ops
 from tvmicro.graph.expressions.operands import Format
 from tvmicro.graph.ops.unary import byte_table
 from tvmicro.kernels.base import Built, Kernel, RowKernel
-from tvmicro.kernels.helium.common import VECTOR, Helium, Rows
+from tvmicro.kernels.helium.common import VECTOR, Helium, Rows, predicated
 from tvmicro.kernels.helium.runs import spans
 from tvmicro.kernels.nodes import is_all_int8
 from tvmicro.kernels.stream import Field, Run, Stream, as_words
 from tvmicro.machine.assembly import WORD
-from tvmicro.machine.isa.arm import LOW
+from tvmicro.machine.isa.arm import LOW, R
 from tvmicro.machine.operands import Address, Holder
 from tvmicro.targets import Feature, Target
 
@@ -24,20 +24,40 @@ _ENTRIES = 256
 
 
 def _is_function(node: Node) -> bool:
+    if isinstance(node.op, ops.Lookup):
+        data, tables = node.inputs
+        is_small = tables.is_constant and tables.shape[0] <= _ENTRIES and not data.is_constant
+        return is_small and node.output.dtype.itemsize == 1 and bool(data.size)
     return isinstance(node.op, ops.Unary) and is_all_int8(node) and bool(node.output.quantization and node.output.size)
+
+
+def _count(node: Node) -> int:
+    """Of tables: one, or one for each channel."""
+    return node.inputs[1].shape[0] if isinstance(node.op, ops.Lookup) else 1
 
 
 def _table(node: Node) -> Stream:
     def make() -> Array:
-        assert isinstance(node.op, ops.Unary)
-        return as_words(np.atleast_2d(byte_table(node.op, Format.of(node.inputs[0]), Format.of(node.output))))
+        if isinstance(node.op, ops.Unary):
+            return as_words(np.atleast_2d(byte_table(node.op, Format.of(node.inputs[0]), Format.of(node.output))))
+        return as_words(node.inputs[1].value)
 
-    return Stream(Run(1, table=Field(_ENTRIES // WORD, make)))
+    return Stream(Run(_count(node), table=Field(_ENTRIES // WORD, make)))
 
 
-def _look_up(code: Helium, length: int, source: Holder, to: Holder, table: Holder) -> None:
-    for span in spans(code, length, VECTOR, 1):
-        span.write(code.vector("vldrb.u8", Address(table, by=span.read(source))), to)
+def _look_up(code: Helium, node: Node, length: int, source: Holder, to: Holder, table: Holder) -> None:
+    """With a table for each channel, an offset's upper byte is the channel."""
+    if (count := _count(node)) == 1:
+        for span in spans(code, length, VECTOR, 1):
+            span.write(code.vector("vldrb.u8", Address(table, by=span.read(source))), to)
+        return
+    with code.repeat(length // count, counter=LOW), code.borrow(1, R[12]) as (channel,):
+        code.move(channel, 0)
+        for span in spans(code, count, VECTOR // 2, 2):
+            upper = code.vector("vshl.i16", code.vector("vidup.u16", channel, 1), 8)
+            places = code.vector("vorr", span.read(source, kind="u"), upper)
+            load = "vldrb.u16" if span.length == span.lanes else predicated("vldrb.u16")
+            span.write(code.vector(load, Address(table, by=places)), to)
 
 
 @dataclass(frozen=True)
@@ -57,7 +77,9 @@ class HeliumTable(RowKernel):
         code = Rows(target, _PURPOSE)
         table = code.take_weights()
         with code.each_row(node.output.shape[1], 1), code.borrow(2, LOW) as (source, to):
-            _look_up(code, node.output.strides[2], code.row(code.inputs, source), code.row(code.outputs, to), table)
+            _look_up(
+                code, node, node.output.strides[2], code.row(code.inputs, source), code.row(code.outputs, to), table
+            )
         return Built(code.finish(), (_table(node),))
 
 
@@ -78,5 +100,5 @@ class HeliumFlatTable(Kernel):
 
     def build(self, node: Node, target: Target) -> Built:
         code = Helium(target, "KERNEL", ["const int8_t *in", "int8_t *out", "const int32_t *weights"], _PURPOSE)
-        _look_up(code, node.output.size, *code.arguments)
+        _look_up(code, node, node.output.size, *code.arguments)
         return Built(code.finish(), (_table(node),))

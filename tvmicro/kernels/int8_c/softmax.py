@@ -26,7 +26,7 @@ def _scaling(node: Node) -> tuple[int, int]:
     return softmax_scaling(node.op.beta * node.inputs[0].scale)
 
 
-def _table(node: Node) -> Array:
+def exponentials_of(node: Node) -> Array:
     values = exponentials(*_scaling(node))
     return values[: np.flatnonzero(values >= _NEGLIGIBLE)[-1] + 1].astype(np.int32)
 
@@ -47,7 +47,7 @@ class PortableSoftmax(Kernel):
         return True
 
     def build(self, node: Node, target: Target) -> Built:
-        table, depth = _table(node), node.output.shape[-1]
+        table, depth = exponentials_of(node), node.output.shape[-1]
         powers = variable("exponentials", "const int32_t *", Region.WEIGHTS)
         code = Source(SYMBOL, ["const int8_t *in", "int8_t *out", powers])
         data, out, _ = code.arguments
