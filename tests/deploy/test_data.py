@@ -73,6 +73,7 @@ def test_tables_as_people_save_them(text, tmp_path):
         ("", "no numbers"),
         (CLEAN.replace("6.5", "six"), "line 2, column 2: 'six'"),
         (CLEAN.replace("0.5", "O.5"), "line 1, column 1: 'O.5'"),
+        (CLEAN.replace("\n5,", "\n#N/A,"), "line 2, column 1: '#N/A'"),
         (CLEAN.replace("6.5", ""), "line 2, column 2: ''"),
         (CLEAN.replace("6.5", "NaN"), "line 2, column 2: 'NaN'"),
         (CLEAN.replace("30,", ""), "line 1 has 4 cells"),
@@ -94,6 +95,18 @@ def test_options_settle_columns(tmp_path):
     values, labels = read(path, model((1, 4)), label_column="Kind", ignore_column=["time"])
     assert (values[:, 0, 3].tolist(), labels) == ([2, 1], [1, 2])
     assert read(path, model((1, 4)), label_column="last", ignore_column=["1"])[1] == [2, 1]
+
+
+def test_labels_that_sort_by_their_capitals_are_said_to(tmp_path, caplog):
+    assert read(write(tmp_path / "t.csv", "1,2,WALK\n3,4,idle\n5,6,walk\n7,8,run"), model((1, 2)))[1] == [0, 1, 0, 2]
+    assert "in the order WALK, idle, run" in caplog.text
+
+
+def test_files_whose_columns_change_places(tmp_path):
+    write(tmp_path / "a.csv", "x,y\n1,2")
+    write(tmp_path / "b.csv", "y,x\n2,1")
+    with pytest.raises(UsageError, match=r"b\.csv: its columns stand in another order"):
+        read(tmp_path, model((1, 2)))
 
 
 def test_whole_numbers_in_a_table_are_real_values(tmp_path, caplog):

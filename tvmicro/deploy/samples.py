@@ -17,7 +17,7 @@ Sample = Sequence[Array]  # one array for each of a model's inputs
 
 def real(values: Array, tensor: Tensor) -> Array:
     """What a tensor's stored values stand for."""
-    return (values.astype(float) - tensor.zero_point) * tensor.scale
+    return np.asarray((values.astype(float) - tensor.zero_point) * tensor.scale)
 
 
 def quantized(values: Array, tensor: Tensor) -> tuple[Array, int]:

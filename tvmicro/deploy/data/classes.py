@@ -41,6 +41,12 @@ class Labels:
     reading: Reading
     folders: Sequence[str] = ()
 
+    def _is_surprising(self, order: list[str]) -> bool:
+        """10 sorts before 2, and a label that was once typed in capitals before all others."""
+        if all(map(str.isdecimal, order)):
+            return order != sorted(order, key=int)
+        return not self.folders and order != sorted(order, key=plain)
+
     def _by_sorting(self, count: int | None) -> list[str]:
         names = sorted(self.folders or {plain(name): name for name in reversed(self.given)}.values())
         advice = "List the model's classes in order in a file, and give it as --labels."
@@ -53,11 +59,9 @@ class Labels:
         if count is not None and len(names) < count and not is_counting:
             problem = f"has {len(names)} classes, and the model {count}, so they may be numbered wrongly"
             log.warning("%s %s. %s", self.source, problem, advice)
-        elif all(name.isdecimal() for name in names) and names != sorted(names, key=int):
-            order = ", ".join(names[:4])
-            log.warning(
-                "Classes are numbered as Keras and PyTorch sort them: %s... If that is wrong: %s", order, advice
-            )
+        elif self._is_surprising(names):
+            order = ", ".join(names[:12]) + ", ..." * (len(names) > 12)
+            log.warning("The classes are numbered in the order %s. Is that wrong? %s", order, advice)
         return names
 
     def numbered(self, count: int | None) -> tuple[list[str], list[int]]:

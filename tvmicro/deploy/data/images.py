@@ -86,7 +86,8 @@ class Images:
         for option, numbers in (("--mean", reading.mean), ("--std", reading.std)):
             if numbers and len(numbers) not in (1, values.shape[-1]):
                 raise UsageError(f"{option} has {len(numbers)} numbers. Give one, or one for each of the channels.")
-        return np.moveaxis((values - (reading.mean or 0)) / (reading.std or 1), -1, channel_axis)
+        normalised: Array = (values - (reading.mean or 0)) / (reading.std or 1)
+        return np.moveaxis(normalised, -1, channel_axis)
 
     def from_array(self, values: Array) -> Array:
         """Bytes in the input's shape are pixels, once there is a range for them."""

@@ -72,6 +72,7 @@ def _files_below(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
 class _Opener:
     def __init__(self, model: Graph, reading: Reading) -> None:
         self._model, self._reading = model, reading
+        self._first_tables: dict[Tensor, Table] = {}
         self._images = {tensor: Images(tensor, reading) for tensor in model.inputs}
         self._sounds = {tensor: Sounds(tensor, reading) for tensor in model.inputs}
 
@@ -97,6 +98,13 @@ class _Opener:
             Labels(path, _label_texts(arrays["labels"].whole(), runs), self._reading) if "labels" in arrays else None
         )
         return Dataset(path, model, runs, read, labels, is_stacked=is_stacked)
+
+    def _table(self, path: Path, tensor: Tensor) -> Table:
+        table = Table(path, self._reading)
+        first = self._first_tables.setdefault(tensor, table) if table.names else table
+        if table.names != first.names and sorted(table.names) == sorted(first.names):
+            raise UsageError(f"its columns stand in another order than those of {first.path}. Give all the model's.")
+        return table
 
     def _rows(self, table: Table, tensor: Tensor) -> Dataset:
         path, scores = table.path, max([2, *(output.size for output in self._model.outputs)])
@@ -136,7 +144,7 @@ class _Opener:
             if suffix == ".wav":
                 return self._one(path, tensor, self._sounds[tensor].read(path))
             if suffix in _TABLES:
-                table = Table(path, self._reading)
+                table = self._table(path, tensor)
                 if not is_one_sample and table.has_a_sample_in_each_row(tensor):
                     return self._rows(table, tensor)
                 return self._one(path, tensor, table.sample(tensor))

@@ -33,6 +33,12 @@ def _is_number(cell: str) -> bool:
     return bool(re.fullmatch(r"[-+\N{MINUS SIGN}]?([\d.,]*\d[\d.,]*(e[-+]?\d+)?|nan|inf)", cell, re.IGNORECASE))
 
 
+def _is_comment(row: Row) -> bool:
+    """A spreadsheet's #N/A among numbers is none."""
+    first = row.cells[0]
+    return first.split()[:1] == ["#"] or (first.startswith("#") and not any(map(_is_number, row.cells)))
+
+
 def _counts(cells: Sequence[str]) -> bool:
     """As the names that pandas gives to columns do."""
     numbers = [cell for cell in cells if _is_number(cell)]
@@ -52,7 +58,7 @@ class Table:
         self._separator = next((mark for mark in "\t;|," if 3 * text.count(mark) >= most > 0), " ")
         self._decimal_marks: set[str] = set()
         head = list(islice(self._all_rows(), _HEAD_ROWS))
-        numeric = [row for row in head if any(map(_is_number, row.cells)) and not row.cells[0].startswith("#")]
+        numeric = [row for row in head if any(map(_is_number, row.cells)) and not _is_comment(row)]
         if not numeric:
             raise UsageError("it holds no numbers. Give a CSV file of real values.")
         self.width = max(Counter(len(row.cells) for row in numeric).items(), key=lambda pair: pair[::-1])[0]
@@ -82,7 +88,7 @@ class Table:
 
     def _is_preamble(self, row: Row, following: Row | None) -> bool:
         numbers = sum(map(_is_number, row.cells))
-        if not numbers or row.cells[0].startswith("#"):
+        if not numbers or _is_comment(row):
             return True
         if len(row.cells) != self.width:
             return 2 * numbers <= len(row.cells)
@@ -113,7 +119,7 @@ class Table:
 
     def rows(self) -> Iterator[Row]:
         for row in self._all_rows():
-            if row.line < self._head[0].line or row.cells == self._header or row.cells[0].startswith("#"):
+            if row.line < self._head[0].line or row.cells == self._header or _is_comment(row):
                 continue
             if len(row.cells) != self.width:
                 raise UsageError(f"line {row.line} has {len(row.cells)} cells, and most have {self.width}. Mend it.")
@@ -149,6 +155,11 @@ class Table:
     @property
     def _value_count(self) -> int:
         return len(self._columns) - (self._label in self._columns)
+
+    @property
+    def names(self) -> list[str]:
+        """Of the columns of values, if there is a header."""
+        return [self._names[column] for column in self._columns if self._names and column != self._label]
 
     def has_a_sample_in_each_row(self, tensor: Tensor) -> bool:
         return self._value_count == tensor.size or (self._label is None and self._value_count == tensor.size + 1)
