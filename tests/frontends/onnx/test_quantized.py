@@ -60,6 +60,19 @@ def test_every_layer_runs_in_int8(form, activations, weights, per_channel, tmp_p
         assert_close(reference.Interpreter(graph).run(feed["x0"]), session.run(None, feed), atol=4 * step)
 
 
+def test_symmetric_16_bit_activations_run_in_int16(tmp_path):
+    net, model = network()
+    feeds = [{"x0": net.normal(1, 3, 12, 12)} for _ in range(4)]
+    settings = {"activation_type": QuantType.QInt16, "extra_options": {"ActivationSymmetric": True}}
+    quantization.quantize_static(model, tmp_path / "q.onnx", Samples(feeds), per_channel=True, **settings)
+    graph = load(model := onnx.load(tmp_path / "q.onnx"), tmp_path)
+    weighted = [node for node in graph.nodes if node.op.name in ("conv", "depthwise", "dense", "add")]
+    assert len(weighted) == 9 and {node.output.dtype.name for node in weighted} == {"int16"}
+    step = next(node for node in reversed(graph.nodes) if node.op.name == "convert").inputs[0].scale
+    for feed in feeds:
+        assert_close(reference.Interpreter(graph).run(feed["x0"]), oracle(model).run(None, feed), atol=4 * step)
+
+
 def test_dynamic_quantization_runs_in_float(tmp_path):
     net = Net()
     x = net.Relu(net.Conv(net.input(1, 2, 5, 5), net.normal(4, 2, 3, 3), net.normal(4), pads=[1] * 4))
@@ -139,7 +152,7 @@ def test_a_batch_normalization_inside_a_quantized_layer_is_folded(tmp_path):
     assert kinds(graph) == ["convert", "conv", "convert"]
 
 
-def test_16_bit_activations_stay_in_float(tmp_path):
+def test_16_bit_activations_off_centre_stay_in_float(tmp_path):
     net = Net(21)
     x = net.Tanh(requantized(net, net.input(4, 8), 0.001, np.int16(3)))
     check(net, requantized(net, x, 0.001, np.int16(0)), tmp_path)
