@@ -31,4 +31,14 @@ install_project() {
     export PATH="$PWD/.venv/bin:$PATH"
 }
 
+# Keras and PyTorch, for the manual's exports. They take 2.3 GB, and want other versions of what tvmicro needs.
+install_frameworks() {
+    [[ -e .venv-frameworks/installed ]] && return
+    echo "Installing Keras and PyTorch into .venv-frameworks" >&2
+    python3 -m venv .venv-frameworks
+    .venv-frameworks/bin/python -m pip install --quiet --disable-pip-version-check --no-compile \
+        onnxscript tensorflow-cpu==2.21.0 torch==2.13.0
+    touch .venv-frameworks/installed
+}
+
 install_packages python3 python3-venv gcc libc6-dev gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm

@@ -17,6 +17,7 @@ from tvmicro.errors import Error
 if TYPE_CHECKING:
     from tvmicro.boards import Board, Firmware
     from tvmicro.boards.access import Route
+    from tvmicro.deploy.accuracy import Evaluation
     from tvmicro.rpc import Session
 
 # Each is --tvmicro-NAME, and also plain --NAME unless the project or another plugin has such an option.
@@ -26,6 +27,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "probe-serial": {"help": "the debug probe to use, if several are attached"},
     "place": {"help": "the place of a labgrid farm to hold for the tests: its name, or tags such as board=x"},
     "wait": {"type": float, "default": 0.0, "help": "seconds to wait for a free place"},
+    "min-accuracy": {"help": "what the fixture `evaluate` asks of a model, such as 0.95 or 95%%"},
 }
 _KEYS = [name.replace("-", "_") for name in _OPTIONS]
 _PLAIN = pytest.StashKey[list[str]]()
@@ -125,7 +127,8 @@ def tvmicro_route(pytestconfig: pytest.Config) -> Iterator[Callable[["Board"], "
     from tvmicro.boards import find_board
     from tvmicro.boards.access import ANY, Route, farm
 
-    chosen, port, probe_serial, wanted, wait = (pytestconfig.getoption(f"tvmicro_{key}") for key in _KEYS)
+    keys = "board", "port", "probe_serial", "place", "wait"
+    chosen, port, probe_serial, wanted, wait = (pytestconfig.getoption(f"tvmicro_{key}") for key in keys)
     only_board = len(chosen) == 1
 
     @functools.cache
@@ -155,3 +158,25 @@ def connect(tvmicro_route: Callable[["Board"], "Route"]) -> Iterator[Callable[["
 def session(connect: Callable[["Firmware"], "Session"], firmware: "Firmware") -> "Session":
     """A session on a freshly started `firmware`."""
     return connect(firmware)
+
+
+@pytest.fixture
+def evaluate(session: "Session", request: pytest.FixtureRequest) -> Callable[..., "Evaluation"]:
+    """Runs labelled data on the model in `firmware`. The test fails below `min_accuracy`, or else --min-accuracy."""
+    from tvmicro.deploy import ModelSession
+    from tvmicro.sizes import parse_share
+
+    def run(data: Any, min_accuracy: float | str | None = None, **options: Any) -> "Evaluation":
+        __tracebackhide__ = True
+        if not isinstance(session, ModelSession):
+            pytest.fail("`evaluate` needs a model. Define a fixture `firmware` that builds one.")
+        wanted = request.config.getoption("tvmicro_min_accuracy") if min_accuracy is None else min_accuracy
+        least = None if wanted is None else parse_share(str(wanted))
+        result = session.evaluate(data, **options)
+        request.node.user_properties.append(("accuracy", result.accuracy))
+        if least is not None and (shortfall := result.shortfall(least)):
+            worst = (f"{x.name}: {x.expected} taken for {x.found}" for x in result.mistakes[:5] if x.expected)
+            pytest.fail("\n".join([shortfall, *worst]))
+        return result
+
+    return run

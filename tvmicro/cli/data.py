@@ -1,14 +1,15 @@
-"""The options that say how data files are read."""
+"""The options that say how data is read and judged."""
 
 import functools
 import math
-from dataclasses import fields
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
 from tvmicro.cli.options import EXISTING_FILE, Command
+from tvmicro.deploy.accuracy import Judging
 from tvmicro.deploy.data.reading import CHOICES, Reading
 
 DATA = click.Path(exists=True, path_type=Path)
@@ -24,25 +25,23 @@ def _numbers(text: str) -> tuple[float, ...]:
     raise ValueError(f"{text!r} is no list of numbers. Part them with commas, as in -1,1.")
 
 
-def fraction(text: str) -> float:
-    try:
-        if 0 <= (value := float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)) <= 1:
-            return value
-    except ValueError:
-        pass
-    raise ValueError(f"{text!r} is no share of the samples. Write it as 0.95 or as 95%.")
+def _choice(name: str) -> "click.Choice[str]":
+    return click.Choice(CHOICES[name], False)
 
 
-_OPTIONS: dict[str, dict[str, Any]] = {
+_READING: dict[str, dict[str, Any]] = {
     "labels": {"type": EXISTING_FILE, "help": "A file with the model's classes in order, one on each line."},
     "label_column": {"metavar": "COLUMN", "help": "Of a CSV file: first, last, a number from 1, or a name."},
     "ignore_column": {"metavar": "COLUMN", "multiple": True, "help": "One that is no input, such as a timestamp."},
     "pixel_range": {"type": _numbers, "metavar": "BLACK,WHITE", "help": "The real values of pixels, such as 0,1."},
     "mean": {"type": _numbers, "metavar": "R,G,B", "help": "Then taken off the pixels."},
     "std": {"type": _numbers, "metavar": "R,G,B", "help": "Then divides the pixels."},
-    "channels": {"help": "The order of colours, or to make one channel of several."},
-    "channel_axis": {"help": "Where the model has the channels, if its shape does not show it."},
-    "resize": {"help": "How an image of another size is made to fit."},
+    "channels": {"type": _choice("channels"), "help": "The order of colours, or to make one channel of several."},
+    "channel_axis": {
+        "type": _choice("channel_axis"),
+        "help": "Where the model has the channels, if its shape does not show it.",
+    },
+    "resize": {"type": _choice("resize"), "help": "How an image of another size is made to fit."},
     "sample_rate": {"type": int, "metavar": "HZ", "help": "The model's own. Sounds at other rates are converted."},
     "full_scale": {"type": float, "metavar": "VALUE", "help": "The real value of the loudest sound, if it is not 1."},
     "trim": {"is_flag": True, "help": "Cut sounds to the input's length, or add silence."},
@@ -50,14 +49,31 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
-def reading_options(command: Command) -> Command:
-    """They reach the command as `reading`."""
+_JUDGING: dict[str, dict[str, Any]] = {
+    "scores": {"default": 0, "metavar": "N", "help": "The output that has a score for each class, if not the first."},
+    "threshold": {"type": float, "help": "For a model with one score: the value above which it means class 1."},
+    "state": {
+        "type": click.Choice(["reset", "carry"], False),
+        "help": "What becomes of a model's state between samples. Labelled ones reset it.",
+    },
+}
 
-    @functools.wraps(command)
-    def with_reading(**given: Any) -> Any:
-        return command(reading=Reading(**{field.name: given.pop(field.name) for field in fields(Reading)}), **given)
 
-    for name, settings in reversed(_OPTIONS.items()):
-        choice = {"type": click.Choice(CHOICES[name], False)} if name in CHOICES else {}
-        click.option(f"--{name.replace('_', '-')}", **settings | choice)(with_reading)
-    return with_reading
+def _gathered(parameter: str, kind: type, options: dict[str, dict[str, Any]]) -> Callable[[Command], Command]:
+    """Options that reach the command as one object."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def gathering(**given: Any) -> Any:
+            return command(**{parameter: kind(**{name: given.pop(name) for name in options})}, **given)
+
+        for name, settings in reversed(options.items()):
+            click.option(f"--{name.replace('_', '-')}", **settings)(gathering)
+        return gathering
+
+    return decorate
+
+
+reading_options = _gathered("reading", Reading, _READING)
+judging_options = _gathered("judging", Judging, _JUDGING)
+data_option = click.option("--data", type=DATA, required=True, help=FORMS)

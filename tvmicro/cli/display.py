@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from rich import box
 from rich.console import Console
@@ -33,8 +34,15 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
 
 
 @contextmanager
-def progress(description: str) -> Iterator[Callable[[int, int], None]]:
-    """A bar, and the function that tells it (done, total)."""
+def stages(first: str = "") -> Iterator[Callable[[str, int, int], None]]:
+    """A bar, and the function that tells it (description, done, total)."""
     with Progress(console=messages, transient=True, redirect_stdout=False, disable=not messages.is_terminal) as bar:
-        task = bar.add_task(description, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+        task = bar.add_task(first, total=None)
+        yield lambda description, done, total: bar.update(task, description=description, completed=done, total=total)
+
+
+@contextmanager
+def progress(description: str) -> Iterator[Callable[[int, int], None]]:
+    """For one stage."""
+    with stages(description) as advance:
+        yield partial(advance, description)

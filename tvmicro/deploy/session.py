@@ -2,20 +2,24 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tvmicro.boards import find_board
 from tvmicro.boards.access import ANY, Route
 from tvmicro.boards.connection import open_session
-from tvmicro.codegen import Program
+from tvmicro.codegen import Options, Program, compile_model
 from tvmicro.codegen.streaming import Streamed
+from tvmicro.deploy.accuracy import Evaluation, Judging, Tally, affordable_samples, evaluate, rank_layers, real_samples
 from tvmicro.deploy.arena import Arena, Progress
 from tvmicro.deploy.check import CheckReport, check
-from tvmicro.deploy.data import Reading
-from tvmicro.deploy.firmware import ModelFirmware
+from tvmicro.deploy.data import Reading, open_data
+from tvmicro.deploy.firmware import ModelFirmware, build_model, within_board
 from tvmicro.deploy.profile import Profile, profile
 from tvmicro.deploy.samples import as_samples, has_run_axis, random_samples
 from tvmicro.deploy.vectors import Vectors
@@ -37,7 +41,7 @@ def _quiet(done: int, total: int) -> None:
 
 
 class ModelSession(Session):
-    """A model's state lasts from one `run` to the next. `reset`, `check`, `profile` and a fault all clear it."""
+    """State lasts from one `run` to the next. `reset`, `check`, `profile`, `evaluate` and a fault all clear it."""
 
     def __init__(self, device: Device, program: Program) -> None:
         super().__init__(device)
@@ -75,6 +79,28 @@ class ModelSession(Session):
             vectors = Vectors.read(Path(vectors), model, Reading(**reading))
         return check(self._live_arena(), vectors, progress)
 
+    def evaluate(
+        self,
+        data: Tally | str | os.PathLike[str],
+        against: Graph | None = None,
+        progress: Progress = _quiet,
+        **options: Any,
+    ) -> Evaluation:
+        """On a file or a folder. `options` are the fields of `Reading` and `Judging`, and `against` runs on `host`."""
+        model = self.program.model
+        if not isinstance(data, Tally):
+            judging = Judging(**{f.name: options.pop(f.name) for f in fields(Judging) if f.name in options})
+            data = Tally(open_data([Path(data)], model, Reading(**options)), judging, against)
+        with on_host(against) if against else nullcontext() as other:
+            result = self.tally(data, other, progress)
+        data.data.report()
+        if not against:
+            return result
+        return replace(result, layers=rank_layers(model, against, real_samples(data.data, affordable_samples(against))))
+
+    def tally(self, tally: Tally, other: "ModelSession | None", progress: Progress) -> Evaluation:
+        return evaluate(tally, self._live_arena(), other._live_arena() if other else None, progress)
+
     def profile(self, progress: Progress = _quiet) -> Profile:
         return profile([self._live_arena()], progress)[0]
 
@@ -85,3 +111,8 @@ def profile_in_turns(sessions: Sequence[ModelSession], laps: int) -> list[Profil
 
 def open_model(firmware: ModelFirmware, route: Route = ANY) -> ModelSession:
     return ModelSession(open_session(firmware, route).device, firmware.program)
+
+
+def on_host(model: Graph) -> ModelSession:
+    host = find_board("host")
+    return open_model(build_model(compile_model(model, host.target, options=within_board(Options(), host)), host))
