@@ -29,6 +29,7 @@ def program_json(program: Program) -> dict[str, object]:
         "estimated_cycles": round(program.plan.cycles),
         "estimated_ms": round(program.target.chip.milliseconds(program.plan.cycles), 3),
         "cycles_by_cause": cycles_by_cause(program),
+        **({"slices": program.slices._asdict()} if program.slices else {}),
         "layers": list(map(layer_json, layers)),
     }
 
@@ -41,7 +42,8 @@ def time_on_chip(program: Program) -> str:
 
 
 def sizes(program: Program) -> str:
+    slices = f". About {s.number:,} slices of at most {s.longest:,} cycles" if (s := program.slices) else ""
     return (
         f"RAM {program.ram:,} bytes (arena {program.arena:,}, stack at most {program.plan.stack:,}), "
-        f"flash about {program.flash:,} bytes without the C library"
+        f"flash about {program.flash:,} bytes without the C library{slices}"
     )

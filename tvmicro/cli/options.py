@@ -30,6 +30,12 @@ def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
     return match[1] or "", tuple(map(int, re.findall(r"\d+", match[2])))
 
 
+def _cycles(text: str) -> int:
+    if not (match := re.fullmatch(r"(\d+(?:[,_ ]\d{3})*) ?([kM]?)", text.strip().replace("K", "k"))):
+        raise ValueError(f"{text!r} is no number of cycles. Write it as 100000, 100k or 1M.")
+    return int(re.sub(r"\D", "", match[1])) * {"": 1, "k": 1000, "M": 1_000_000}[match[2]]
+
+
 def _keep_inputs(read: Sequence[Path | None], written: Sequence[Path | None]) -> None:
     for source, target in itertools.product(filter(None, read), filter(None, written)):
         if source.exists() and target.exists() and target.samefile(source):
@@ -54,6 +60,7 @@ def job_options(command: Command) -> Command:
         click.option("--stream-axis", type=int, metavar="N", help="The time axis of input 0, if it is not 1."),
         click.option("--front", type=EXISTING_FILE, help="A model of features, whose output is the next hop."),
         click.option("--reserve-r9", is_flag=True, help="Leave r9 alone, for builds with -ffixed-r9."),
+        click.option("--slice", type=_cycles, metavar="CYCLES", help="Let a run stop after about this many cycles."),
         click.option("--records", type=NEW_FILE, help="The file of tuning records."),
         click.option(
             "--input-shape", type=_named_shape, multiple=True, metavar="NAME=1,2,3", help="Fix an input's shape."

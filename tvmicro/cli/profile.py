@@ -29,11 +29,15 @@ def command(job: Job, route: Route, html: Path | None, as_json: bool) -> None:
     if as_json:
         layers = [{**layer_json(layer), "time": time} for layer, time in timed]
         measured = {"board": profile.board, "unit": profile.unit, "total": profile.total, "stack_used": profile.stack}
-        print_json({**program_json(session.program), **measured, "layers": layers})
+        slices = {"slice_times": profile.slices} if profile.slices else {}
+        print_json({**program_json(session.program), **measured, **slices, "layers": layers})
     else:
         whole = sum(profile.times) or 1
         rows = ((*layer_cells(x), x.macs or "", profile.show(time), f"{time / whole:.0%}") for x, time in timed)
         console.print(table((*LAYER_HEADERS, ">MACs", f">{profile.label.capitalize()}", ">Share"), rows), "")
         caveat = "" if profile.unit == "seconds" else " That is an emulator's count, not a time on silicon."
         say(f"One run on {profile.board}: {format_time(profile.total, profile.unit)}.{caveat}")
+        if profile.slices:
+            longest = format_time(max(profile.slices), profile.unit)
+            say(f"It took {len(profile.slices):,} slices. The longest: {longest}.")
         say(f"{sizes(session.program)}.")

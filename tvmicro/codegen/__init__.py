@@ -1,6 +1,7 @@
 """From a graph to C: passes, the choice of kernels, the memory plan and the emitted files."""
 
 import re
+from functools import partial
 
 from tvmicro import ctext
 from tvmicro.codegen.estimator import Estimator
@@ -9,6 +10,9 @@ from tvmicro.codegen.passes import lower
 from tvmicro.codegen.plan import Plan
 from tvmicro.codegen.program import Program
 from tvmicro.codegen.search import BudgetError, Search
+from tvmicro.codegen.slicing import sliceable
+from tvmicro.codegen.slicing.costs import Sliced
+from tvmicro.codegen.slicing.splitting import split_filters
 from tvmicro.codegen.verify import verify
 from tvmicro.errors import UsageError
 from tvmicro.graph import Graph
@@ -18,7 +22,11 @@ __all__ = ["BudgetError", "Estimator", "Options", "Plan", "Program", "compile_mo
 
 
 def search_for(model: Graph, estimator: Estimator, options: Options) -> Search:
-    return Search(lower(model, estimator), estimator, options, model)
+    if not options.slice:
+        return Search(lower(model, estimator), estimator, options, model)
+    sliced = Sliced(estimator, options.slice)
+    forms = lower(model, sliced, partial(split_filters, estimator=sliced))
+    return Search(sliceable(forms, sliced), sliced, options, model)
 
 
 def compile_model(

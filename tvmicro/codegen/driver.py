@@ -12,8 +12,8 @@ from tvmicro.codegen.emit import Emitter
 from tvmicro.codegen.plan import Plan
 from tvmicro.codegen.schedule import Group
 from tvmicro.graph import Array, State
-from tvmicro.machine.expr import Expr, select
-from tvmicro.machine.ir import Function, Linkage, Return
+from tvmicro.machine.expr import Expr, Term, select
+from tvmicro.machine.ir import Block, Function, Linkage, Return, Switch
 from tvmicro.machine.library import memcpy, memset
 from tvmicro.machine.source import Source
 
@@ -77,27 +77,36 @@ class Driver:
             with block:
                 self._parts(code, arena, body)
 
-    def _group(self, code: Source, arena: Expr, group: Group) -> None:
-        step = self._plan.steps[group.steps.start]
-        if len(group.steps) > 1:
-            code.call(self._taking_turns(group), arena)
-        elif step.kernel:
-            function, rows = self._emitter.steps[group.steps.start], group.calls[0].rows
-            with code.each("image", step.images) as image, code.each("row", step.height, rows) as row:
-                last = step.height % rows
-                count = select(row < step.height - last, rows, last) if last else rows
-                code.call(function, arena, image * step.height + row, count)
+    def _call(self, index: int, arena: Expr, first: Expr, rows: Term) -> Block:
+        return self._emitter.call(index, arena, first, rows)
 
-    def _taking_turns(self, group: Group) -> Function:
-        code = Source(f"{self._name}_steps{group.steps[0]}_to_{group.steps[-1]}", ["uint8_t *arena"], _TAKING_TURNS)
+    def _group(self, code: Source, arena: Expr, group: Group) -> None:
+        if len(group.steps) > 1:
+            self._take_turns(code, arena, group)
+            return
+        step, rows = self._plan.steps[group.steps.start], group.calls[0].rows
+        with code.each("image", step.images) as image, code.each("row", step.height, rows) as row:
+            last = step.height % rows
+            count = select(row < step.height - last, rows, last) if last else rows
+            code.add(*self._call(group.steps.start, arena, image * step.height + row, count))
+
+    def _take_turns(self, code: Source, arena: Expr, group: Group) -> None:
+        own = Source(f"{self._name}_steps{group.steps[0]}_to_{group.steps[-1]}", ["uint8_t *arena"], _TAKING_TURNS)
+        self._turns(own, own.arguments[0], group)
+        code.call(own.finish(), arena)
+
+    def _turns(self, code: Source, arena: Expr, group: Group) -> None:
         listed = np.array(group.calls)
         calls = self._emitter.table("calls", listed.astype(np.min_scalar_type(listed.max())))
         with code.each("at", listed.size, 3) as at:
             first, rows = code.let("first", calls[at + 1], "int32_t"), code.let("rows", calls[at + 2], "int32_t")
-            code.add(self._emitter.dispatch(group.steps, code.arguments[0], calls[at], first, rows))
-        return code.finish()
+            code.add(Switch(calls[at], tuple((index, self._call(index, arena, first, rows)) for index in group.steps)))
 
-    def places(self) -> Iterator[Function]:
+    @property
+    def entries(self) -> list[Function]:
+        return [self.init, self.run, *self._places()]
+
+    def _places(self) -> Iterator[Function]:
         """A function for the address of each input and output."""
         graph = self._plan.graph
         for kind, tensors in [("input", graph.inputs), ("output", graph.outputs)]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,9 +18,9 @@ from tvmicro.codegen.steps import Step, StepCall
 from tvmicro.digest import digest
 from tvmicro.graph import Array, Tensor, ops
 from tvmicro.graph.attributes import POINT
-from tvmicro.kernels import PADDING_ROW, SYMBOL
-from tvmicro.machine.expr import Expr, expr, symbol
-from tvmicro.machine.ir import Call, Function, Linkage, Opaque, Switch
+from tvmicro.kernels import PADDING_ROW, SYMBOL, Code
+from tvmicro.machine.expr import Expr, Term, expr, symbol
+from tvmicro.machine.ir import Assign, Block, Call, Function, Linkage, Loop, Opaque, Switch
 from tvmicro.machine.render.c import c_text
 from tvmicro.machine.source import Source
 from tvmicro.module import Parameter
@@ -82,7 +82,7 @@ class _RowTable:
 class Emitter:
     def __init__(self, steps: Sequence[Step], memory: MemoryPlan, target: Target, name: str, options: Options) -> None:
         self._steps, self._memory, self._target, self._name, self._options = steps, memory, target, name, options
-        self.code_of = Estimator(target).code
+        self._estimator = Estimator(target)
         self._constants: dict[Hashable, Constant] = {}
         self._helpers: dict[str, None] = {}
         self._kernels: dict[str, str] = {}
@@ -91,6 +91,9 @@ class Emitter:
         self._row_tables = dict(self._list_rows())
         self.steps = {index: self._step_function(index, step) for index, step in enumerate(steps) if step.kernel}
         """For each step with a kernel, a function of the arena, the first row and the number of rows."""
+
+    def code_of(self, step: Step) -> Code:
+        return step.stopping.code if step.stopping else self._estimator.code(step)
 
     def constant(self, values: Array) -> Constant:
         alignment = _CACHE_LINE if self._target.has(Feature.VECTOR) else alignment_of(values.dtype)
@@ -142,14 +145,20 @@ class Emitter:
         body.add(Opaque("BARRIER;", {}))
         return body.finish()
 
-    def dispatch(self, indices: Iterable[int], arena: Expr, step: Expr, first: Expr, rows: Expr) -> Switch:
-        return Switch(step, tuple((index, (Call(self.steps[index], (arena, first, rows)),)) for index in indices))
+    def call(self, index: int, arena: Expr, first: Term, rows: Term, before: Block = ()) -> Block:
+        """Statements that compute some rows of a step. `before` precedes each call of its function."""
+        call = (*before, Call(self.steps[index], (arena, expr(first), expr(rows))))
+        if not (stopping := self._steps[index].stopping):
+            return call
+        place = (arena.cast("uint8_t *") + self._memory.scratch[index] + stopping.bookmark).cast("int32_t *")[0]
+        return Assign(place, expr(-1)), Loop(call, place.differs(0), stopping.parts)
 
     @cached_property
     def run_step(self) -> Function:
         """Makes any one call, for checking and timing layer by layer."""
         code = Source(f"{self._name}_run_step", ["void *arena", *(f"int32_t {name}" for name in StepCall._fields)])
-        code.add(self.dispatch(self.steps, *code.arguments))
+        arena, step, first, rows = code.arguments
+        code.add(Switch(step, tuple((index, self.call(index, arena, first, rows)) for index in self.steps)))
         return code.finish(linkage=Linkage.PUBLIC)
 
     def _kernel_source(self, source: str, name: str) -> str:

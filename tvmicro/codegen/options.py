@@ -13,7 +13,7 @@ Goal = Literal["speed", "ram", "flash"]
 
 @dataclass(frozen=True)
 class Options:
-    """`ram` and `flash` are budgets in bytes. The sections are the linker's, by name."""
+    """`ram` and `flash` are budgets in bytes, and `slice` in cycles. The sections are the linker's, by name."""
 
     optimize: Goal = "speed"
     ram: int | None = None
@@ -22,6 +22,7 @@ class Options:
     arena_section: str | None = None
     code_section: str | None = None
     reserve_r9: bool = False
+    slice: int | None = None
 
     def __post_init__(self) -> None:
         if self.optimize not in get_args(Goal):
@@ -29,6 +30,8 @@ class Options:
         for budget in (self.ram, self.flash):
             if not isinstance(budget, Real | None):
                 raise UsageError(f"{budget!r} is no budget. Give a number of bytes.")
+        if self.slice is not None and not (isinstance(self.slice, int) and 0 < self.slice < 2**31):
+            raise UsageError(f"{self.slice!r} is no length for a slice. Give a whole number of cycles, such as 100000.")
         for section in (self.weights_section, self.arena_section, self.code_section):
             if section is not None and not re.fullmatch(r"[A-Za-z_.][\w.]*", section, re.ASCII):
                 raise UsageError(f"{section!r} is no linker section's name. Use letters, digits, dots and underscores.")

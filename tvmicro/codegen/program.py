@@ -11,6 +11,8 @@ from tvmicro.codegen.emit import CALL_PARAMETERS, Emitter
 from tvmicro.codegen.flash import Flash, count_flash
 from tvmicro.codegen.options import Options
 from tvmicro.codegen.plan import Plan
+from tvmicro.codegen.slicing import Slices, slices_of
+from tvmicro.codegen.slicing.driver import SlicedDriver
 from tvmicro.codegen.streaming import Streamed
 from tvmicro.errors import UsageError
 from tvmicro.files import write_files
@@ -60,14 +62,21 @@ class Program:
 
     @cached_property
     def _driver(self) -> Driver:
+        if self.options.slice:
+            return SlicedDriver(self.plan, self._emitter, self.name, self.options.slice)
         return Driver(self.plan, self._emitter, self.name)
+
+    @cached_property
+    def slices(self) -> Slices | None:
+        return slices_of(self.plan, self.options.slice) if self.options.slice else None
 
     def _render(self, templates: dict[str, str], stepping: bool) -> dict[str, str]:
         driver, emitter = self._driver, self._emitter
-        functions = [*emitter.steps.values(), driver.init, driver.run, *driver.places()]
+        functions = [*emitter.steps.values(), *driver.entries]
         if stepping:
             functions.append(emitter.run_step)
         values: dict[str, object] = {"plan": self.plan, "prefix": self.name.upper(), "stepping": stepping}
+        values["slices"] = self.slices
         values["stream"] = self.model if isinstance(self.model, Streamed) else None
         return {
             file.format(self.name): emitter.render(template, functions if template == "model.c" else (), **values)
@@ -83,6 +92,8 @@ class Program:
         """For a host-driven board, where the arena is a device array."""
         arena = Parameter("arena", np.dtype(np.uint8), (self.arena,))
         signatures = {"init": (arena,), "run": (arena,), "run_step": (arena, *CALL_PARAMETERS)}
+        if self.slices:
+            signatures["run_slice"] = (arena,)
         functions = (Function(f, f"{self.name}_{f}", signature, self.plan.stack) for f, signature in signatures.items())
         return Module(self._render(_C_FILES, stepping=True), tuple(functions))
 

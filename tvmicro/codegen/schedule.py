@@ -19,7 +19,7 @@ class Interleaving:
 
     start: int
     calls: list[StepCall]
-    further: Counter[int]  # the calls after an image's first, by the step's place in the group
+    further: Counter[int]  # the calls beyond the fewest possible, by the step's place in the group
     growth: int
 
 
@@ -72,7 +72,7 @@ def _interleave(steps: dict[int, Step], rows: int) -> list[StepCall]:
 
     def advance(index: int, until: int) -> None:
         step = steps[index]
-        height, most = step.height, -(-rows // step.cost.band) * step.cost.band
+        height, most = step.height, min(-(-rows // step.cost.band) * step.cost.band, step.most_rows)
         while (first := done[index]) < until:
             count = min(most, height - first % height)
             for operand, feeder in feeders[index]:
@@ -103,7 +103,9 @@ class Scheduler:
             self._tried[span] = self._interleavings.setdefault(self._liveness.pattern(span), {})
         if rows not in (tried := self._tried[span]):
             calls = _interleave({index: self._steps[index] for index in span}, rows)
-            further = Counter(call.step - span.start for call in calls if call.first % self._steps[call.step].height)
+            further = Counter(call.step - span.start for call in calls)
+            for place, step in enumerate(self._steps[span.start : span.stop]):
+                further[place] -= step.images * -(-step.height // step.most_rows)
             tried[rows] = Interleaving(span.start, calls, further, self._liveness.growth(span, calls))
         return tried[rows]
 

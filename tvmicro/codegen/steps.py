@@ -6,7 +6,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tvmicro.graph import Node, Tensor, ops
-from tvmicro.kernels import Cost, Kernel, RowKernel
+from tvmicro.kernels import Code, Cost, Kernel, RowKernel
+from tvmicro.kernels.base import Built
+from tvmicro.kernels.stream import Stream
+from tvmicro.machine.render.c import c_text
 
 
 class StepCall(NamedTuple):
@@ -15,6 +18,30 @@ class StepCall(NamedTuple):
     step: int
     first: int
     rows: int
+
+
+@dataclass(frozen=True, eq=False)
+class Stopping:
+    """A kernel that returns when it has filled a slice. It is called again until its bookmark's first word is 0."""
+
+    built: Built
+    bookmark: int  # its offset in the scratch
+    parts: float  # expected, for an image
+
+    @cached_property
+    def code(self) -> Code:
+        constants = (c.pack() if isinstance(c, Stream) else c for c in self.built.constants)
+        return Code(c_text(self.built.function), tuple(constants), self.built.helpers, self.built.function)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SlicedCost(Cost):
+    """With cautious estimates of the cycles of one call, which a slice must hold."""
+
+    most_rows: int
+    most_for_call: int
+    most_for_row: int = 0
+    stopping: Stopping | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +74,15 @@ class Step:
     def height(self) -> int:
         return self.node.output.shape[1] if self.by_rows else 1
 
+    @cached_property
+    def most_rows(self) -> int:
+        """In one call."""
+        return self.cost.most_rows if isinstance(self.cost, SlicedCost) else self.height
+
+    @property
+    def stopping(self) -> Stopping | None:
+        return self.cost.stopping if isinstance(self.cost, SlicedCost) else None
+
     def window(self, operand: int) -> ops.Window:
         """Through which an output row sees the activation with this index."""
         return getattr(self.node.op, "window", ops.Window()) if operand == 0 else ops.Window()
@@ -60,7 +96,7 @@ class Step:
     def geometry(self) -> Hashable:
         """All that decides which rows its calls read and write."""
         reaches = self._reaches if self.by_rows else ()
-        return bool(self.kernel), len(self.operands), self.images, self.height, self.cost.band, *reaches
+        return bool(self.kernel), len(self.operands), self.images, self.height, self.most_rows, self.cost.band, *reaches
 
     def rows_read(self, operand: int, first: int, rows: int) -> range:
         """The span of an activation's rows that a call by rows needs."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from tvmicro.codegen import Program
 from tvmicro.codegen.control import Construct, Part, Repeat
+from tvmicro.codegen.slicing import bookmark_of
 from tvmicro.codegen.steps import StepCall
 from tvmicro.codegen.storage import decode, encode
 from tvmicro.deploy.samples import Sample
@@ -67,6 +68,13 @@ class Arena:
         self.write_inputs(sample)
         self.session.function("run", self.timeout)(self.array)
         return [self.read(tensor).reshape(tensor.shape).copy() for tensor in self.plan.graph.outputs]
+
+    def time_slices(self) -> list[float]:
+        """Of one run."""
+        times, run_slice = list[float](), self.session.function("run_slice", self.timeout)
+        while not times or self.read(bookmark_of(self.plan)).view(np.int32)[0]:
+            times.append(run_slice(self.array).time)
+        return times
 
     def make(self, call: StepCall) -> None:
         self.session.function("run_step", self.timeout)(self.array, *call)

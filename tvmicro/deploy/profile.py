@@ -25,6 +25,7 @@ class Profile:
     times: tuple[float, ...]
     total: float
     stack: int
+    slices: tuple[float, ...] = ()  # the time of each, where the model runs in slices
 
     @property
     def label(self) -> str:
@@ -46,6 +47,7 @@ class _Stopwatch:
     def __init__(self, arena: Arena) -> None:
         self._arena, self._session = arena, arena.session
         self._wholes: list[Timing] = []
+        self._slices: list[list[float]] = []
         self._parts: dict[StepCall, list[float]] = defaultdict(list)  # a sum for each lap
         self._numbers: dict[StepCall, int] = {}  # of calls in a row that the clock can resolve
         (self._sample,) = random_samples(arena.program.model, 1)
@@ -74,6 +76,9 @@ class _Stopwatch:
     def lap(self, progress: Progress) -> None:
         arena = self._arena
         self._wholes.append(self._session.time_evaluator("run", timeout=arena.timeout)(arena.array))
+        if arena.program.slices:
+            arena.write_inputs(self._sample)
+            self._slices.append(arena.time_slices())
         times = defaultdict[StepCall, float](float)
         for index, call in enumerate(self._calls):
             progress(index, len(self._calls))
@@ -88,7 +93,8 @@ class _Stopwatch:
         layers = tuple(summarize(self._arena.program))
         by_layer = tuple(times[layer.step] for layer in layers)
         total, stack = _undisturbed([whole.median for whole in self._wholes]), self._wholes[0].stack
-        return Profile(self._session.board_name, self._session.unit, layers, by_layer, total, stack)
+        slices = tuple(map(_undisturbed, zip(*self._slices, strict=False)))
+        return Profile(self._session.board_name, self._session.unit, layers, by_layer, total, stack, slices)
 
 
 def profile(arenas: Sequence[Arena], progress: Progress, laps: int = _LAPS) -> list[Profile]:

@@ -21,8 +21,8 @@ def _unchanged(graph: Graph) -> Graph:
     return graph
 
 
-def lower(graph: Graph, estimator: Estimator) -> list[Graph]:
-    """The forms of the graph that are worth weighing against each other."""
+def lower(graph: Graph, estimator: Estimator, split: Callable[[Graph], Graph] = _unchanged) -> list[Graph]:
+    """The forms of the graph that are worth weighing against each other. `split` cuts layers that are too long."""
     # Each stage has one pass, or several to choose from.
     stages: list[list[Callable[[Graph], Graph]]] = [
         [trim_loops],
@@ -33,6 +33,7 @@ def lower(graph: Graph, estimator: Estimator) -> list[Graph]:
         [fold_padding],
         [drop_dead_channels],
         [partial(turn_sequences, away_from=axis) for axis in (HEIGHT, WIDTH)],
+        [split],
         [partial(fuse_residuals, estimator=estimator)],
         [order_for_memory],
     ]

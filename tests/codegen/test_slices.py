@@ -1,0 +1,111 @@
+"""A run in slices gives the same bits, and no slice is much longer than was asked."""
+
+import re
+import subprocess
+
+import numpy as np
+import pytest
+
+import tvmicro
+from tests.codegen.networks import Network, assert_runs_like_the_reference, random_network, residual_network
+from tests.codegen.test_control import Programs
+from tests.codegen.test_streaming import random_stream
+from tests.kernels.harness import SANITIZED, STRICT
+from tvmicro.codegen import BudgetError
+from tvmicro.graph import Builder, ops
+from tvmicro.graph.nesting import bodies_of
+
+
+def least_slice(model, cpu=None, **options):
+    with pytest.raises(BudgetError, match=r"That is set by") as refusal:
+        tvmicro.compile(model, cpu, slice=1, **options)
+    return int(re.search(r"is ([\d,]+) cycles", str(refusal.value))[1].replace(",", ""))
+
+
+@pytest.mark.parametrize("seed", [0, 3, *(pytest.param(seed, marks=pytest.mark.long) for seed in (1, 2, 4, 6))])
+def test_random_networks_and_slices(seed, tmp_path, pytestconfig):
+    seed += 100 * pytestconfig.getoption("--seed")
+    model, hop, axis = random_stream(seed)
+    model, options = (random_network(seed), {}) if seed % 3 else (model, {"stream": hop, "stream_axis": axis})
+    cycles = round(least_slice(model, **options) * np.random.default_rng(seed).choice([1, 1.5, 4, 20]))
+    program = tvmicro.compile(model, name="model", slice=cycles, optimize=["speed", "ram"][seed % 2], **options)
+    assert program.slices.longest <= cycles
+    assert_runs_like_the_reference(program, tmp_path, runs=8)
+
+
+def wide_network():
+    """One row of its middle layers takes more than a slice."""
+    net = Network()
+    data = net.convolve(net.filter(net.convolve(net.image(1, 6, 6, 3), 64)), 192, (1, 1))
+    return net.build(net.classify(net.mean(net.convolve(data, 64, (1, 1)))))
+
+
+def float_network():
+    net, rng = Builder(), np.random.default_rng(0)
+    data = net.dense(net.input((1, 200)), rng.normal(size=(120, 200)), activation="relu")
+    return net.build(net.softmax(net.mul(data, data)))
+
+
+@pytest.mark.parametrize(
+    ("network", "board"),
+    [
+        (wide_network, "qemu_m4"),
+        pytest.param(wide_network, "qemu_m55", marks=pytest.mark.long),
+        pytest.param(float_network, "qemu_m3", marks=pytest.mark.long),
+    ],
+)
+def test_the_budget_is_kept_within_a_long_layer(network, board):
+    """In the emulator's instructions, each of which takes a cycle or more."""
+    cycles = 15_000 if board == "qemu_m55" else 50_000
+    with tvmicro.connect(tvmicro.build(network(), board, slice=cycles)) as session:
+        assert session.check().passed
+        profile, program = session.profile(), session.program
+    assert cycles / 3 < max(profile.slices) <= cycles
+    assert len(profile.slices) == pytest.approx(program.slices.number, rel=0.25)
+    assert profile.stack <= program.plan.stack
+    assert max(step.cycles for step in tvmicro.compile(network(), board=board).plan.steps) > cycles
+
+
+def test_slices_add_little_work():
+    whole, sliced = (tvmicro.compile(wide_network(), "cortex-m4", slice=cycles) for cycles in (None, 50_000))
+    assert sliced.plan.cycles < 1.08 * whole.plan.cycles
+
+
+def test_the_least_slice_that_a_refusal_names_is_kept():
+    least = least_slice(model := residual_network(8, 4, 1), "cortex-m4")
+    assert tvmicro.compile(model, "cortex-m4", slice=least).slices.longest <= least < 5000
+    with pytest.raises(tvmicro.Error, match="number of cycles"):
+        tvmicro.compile(residual_network(), slice="50k")
+
+
+def test_a_run_ends_once_and_init_abandons_it(tmp_path):
+    tvmicro.compile(residual_network(), name="model", slice=20_000).write(tmp_path)
+    (tmp_path / "main.c").write_text("""
+        #include <assert.h>
+        #include "model.h"
+        static uint8_t arena[MODEL_ARENA_SIZE] MODEL_ARENA_ATTRIBUTES;
+        static int count(void) { int slices = 1; while (!model_run_slice(arena)) slices++; return slices; }
+        int main(void) {
+            model_init(arena);
+            const int slices = count();
+            assert(slices > 5 && slices == count() && MODEL_SLICE_CYCLES <= 20000);
+            assert(slices > MODEL_SLICE_COUNT * 0.8 && slices < MODEL_SLICE_COUNT * 1.2);
+            assert(!model_run_slice(arena) && count() == slices - 1 && !model_run_slice(arena));
+            model_init(arena);
+            assert(count() == slices);
+        }""")
+    subprocess.run(["cc", *STRICT, *SANITIZED, *tmp_path.glob("*.c"), "-lm"], cwd=tmp_path, check=True)
+    subprocess.run([tmp_path / "a.out"], check=True)
+
+
+@pytest.mark.parametrize("first", [0, pytest.param(100, marks=pytest.mark.long)])
+def test_slices_end_inside_loops_and_branches(first, tmp_path):
+    models = (Programs(seed).graph() for seed in range(first, first + 100))
+    model = next(
+        m
+        for m in models
+        if any(isinstance(n.op, ops.Loop) and any(map(bodies_of, n.op.bodies[0].nodes)) for n in m.nodes)
+    )
+    program = tvmicro.compile(model, name="model", slice=least_slice(model))
+    assert re.search(r"^ {16,}resume", program.files["model.c"].partition("run_slice(")[2], re.MULTILINE)
+    assert_runs_like_the_reference(program, tmp_path)
