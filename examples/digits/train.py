@@ -51,17 +51,19 @@ def logits(layers: list[Layer], images: Array) -> Array:
     return images
 
 
-def train(images: Array, labels: Array) -> list[Layer]:
+def train(images: Array, labels: Array, shapes: list[tuple[int, ...]], rates: Array) -> list[Layer]:
+    """`shapes` are the layers' weights, and `rates` has one for each epoch."""
     rng = np.random.default_rng(0)
     layers = [
-        Layer(rng.normal(size=shape) * np.sqrt(2 / np.prod(shape[1:])), np.zeros(shape[0]), relu)
-        for shape, relu in [((16, 3, 3, 1), True), ((24, 3, 3, 16), True), ((10, 4, 4, 24), False)]
+        Layer(rng.normal(size=shape) * np.sqrt(2 / np.prod(shape[1:])), np.zeros(shape[0]), shape is not shapes[-1])
+        for shape in shapes
     ]
-    for rate in np.linspace(0.1, 0.005, 40):
+    truths = np.eye(shapes[-1][0])[labels]
+    for rate in rates:
         for batch in np.array_split(rng.permutation(len(images)), len(images) // 16):
             scores = logits(layers, images[batch])
             odds = np.exp(scores - scores.max(axis=-1, keepdims=True))
-            gradient = (odds / odds.sum(axis=-1, keepdims=True) - np.eye(10)[labels[batch], None, None]) / len(batch)
+            gradient = (odds / odds.sum(axis=-1, keepdims=True) - truths[batch, None, None]) / len(batch)
             for layer in reversed(layers):
                 gradient = layer.descend(gradient, rate)
     return layers
@@ -122,15 +124,16 @@ class ModelFile:
         return bytes(self.builder.Output())
 
 
-def quantize(layers: list[Layer], images: Array) -> bytes:
-    """Each activation gets the range that it takes on `images`."""
+def quantize(layers: list[Layer], images: Array, names: list[str]) -> bytes:
+    """Each activation gets the range that it takes on `images`, which go from 0 to 1. Each also has a name."""
     logits(layers, images)
     file, scale = ModelFile(), np.float32(1 / 255)
-    data = file.tensor("image", (1, 8, 8, 1), scale, -128)
-    for layer, name in zip(layers, ["edges", "strokes", "logits"], strict=True):
+    data = file.tensor(names[0], (1, *images.shape[1:]), scale, -128)
+    for layer, name in zip(layers, names[1:-1], strict=True):
         scales = np.abs(layer.weights).max(axis=(1, 2, 3)) / 127
         weights = np.round(layer.weights / scales[:, None, None, None]).astype(np.int8)
-        weights, shape = (weights, layer.result.shape[1:]) if layer.relu else (weights.reshape(10, -1), (10,))
+        shape = layer.result.shape[1:] if layer.relu else (len(weights),)
+        weights = weights if layer.relu else weights.reshape(len(weights), -1)
         bias = np.round(layer.bias / (scale * scales)).astype(np.int32)
         inputs = [data, file.tensor(f"{name}/weights", weights.shape, scales, 0, weights)]
         inputs.append(file.tensor(f"{name}/bias", bias.shape, scale * scales, 0, bias))
@@ -141,14 +144,16 @@ def quantize(layers: list[Layer], images: Array) -> bytes:
             file.operator("CONV_2D", inputs, data, "Conv2DOptions", StrideH=1, StrideW=1, **options)
         else:
             file.operator("FULLY_CONNECTED", inputs, data, "FullyConnectedOptions")
-    file.operator("SOFTMAX", [data], file.tensor("digit", (1, 10), np.float32(1 / 256), -128), "SoftmaxOptions", Beta=1)
+    scores = file.tensor(names[-1], (1, *shape), np.float32(1 / 256), -128)
+    file.operator("SOFTMAX", [data], scores, "SoftmaxOptions", Beta=1)
     return file.finish()
 
 
 def main() -> None:
     digits = load_digits()
     images, held_out, labels, answers = train_test_split(digits.images[..., None] / 16, digits.target, random_state=0)
-    (HERE / "digits.tflite").write_bytes(quantize(train(images, labels), images))
+    layers = train(images, labels, [(16, 3, 3, 1), (24, 3, 3, 16), (10, 4, 4, 24)], np.linspace(0.1, 0.005, 40))
+    (HERE / "digits.tflite").write_bytes(quantize(layers, images, ["image", "edges", "strokes", "logits", "digit"]))
     samples = np.round(held_out[:, None] * 255 - 128).astype(np.int8)
     np.save(HERE / "seven.npy", samples[answers == 7][0])
     with tvmicro.connect(tvmicro.build(tvmicro.load(HERE / "digits.tflite"), board="host")) as session:
