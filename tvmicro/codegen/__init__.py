@@ -5,6 +5,7 @@ from functools import partial
 
 from tvmicro import ctext
 from tvmicro.codegen.estimator import Estimator
+from tvmicro.codegen.gpu import suited_to_gpus
 from tvmicro.codegen.options import Options
 from tvmicro.codegen.passes import lower
 from tvmicro.codegen.plan import Plan
@@ -16,12 +17,14 @@ from tvmicro.codegen.slicing.splitting import split_filters
 from tvmicro.codegen.verify import verify
 from tvmicro.errors import UsageError
 from tvmicro.graph import Graph
-from tvmicro.targets import Target
+from tvmicro.targets import Feature, Target
 
 __all__ = ["BudgetError", "Estimator", "Options", "Plan", "Program", "compile_model", "search_for"]
 
 
 def search_for(model: Graph, estimator: Estimator, options: Options) -> Search:
+    if estimator.target.has(Feature.GPU):
+        options = suited_to_gpus(model, estimator.target, options)
     if not options.slice:
         return Search(lower(model, estimator), estimator, options, model)
     sliced = Sliced(estimator, options.slice)

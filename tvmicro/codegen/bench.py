@@ -7,6 +7,7 @@ import numpy as np
 
 from tvmicro.codegen.aliasing import alignment_of
 from tvmicro.codegen.emit import CALL_PARAMETERS, Emitter
+from tvmicro.codegen.gpu import GpuEmitter
 from tvmicro.codegen.memory import ARENA_ALIGNMENT, MemoryPlan
 from tvmicro.codegen.options import Options
 from tvmicro.codegen.plan import DRIVER_STACK
@@ -14,7 +15,7 @@ from tvmicro.codegen.steps import Step, StepCall, row_count
 from tvmicro.codegen.storage import decode, encode
 from tvmicro.graph import Array, Tensor
 from tvmicro.module import Function, Module, Parameter
-from tvmicro.targets import Target
+from tvmicro.targets import Feature, Target
 
 GUARD = 0xA5
 _GUARD_SIZE = 32
@@ -54,14 +55,17 @@ class Bench:
 
     @cached_property
     def module(self) -> Module:
-        emitter = Emitter(self.steps, self._memory, self._target, "bench", Options())
+        emitter = (GpuEmitter if self._target.has(Feature.GPU) else Emitter)(
+            self.steps, self._memory, self._target, "bench", Options()
+        )
         files = {
             "bench_steps.c": emitter.render("model.c", [emitter.run_step], plan=None),
             "bench_constants.c": emitter.render("constants.c"),
+            **emitter.further_files(),
         }
         parameters = (Parameter("arena", np.dtype(np.uint8), (self.size,)), *CALL_PARAMETERS)
         stack = max(step.cost.stack for step in self.steps) + DRIVER_STACK
-        return Module(files, (Function("run_step", "bench_run_step", parameters, stack),))
+        return Module(files, (Function("run_step", "bench_run_step", parameters, stack),), emitter.binaries())
 
     def calls(self, index: int, rows: int | None = None) -> list[StepCall]:
         """Those that compute all of a step, at most `rows` rows at a time."""

@@ -63,9 +63,12 @@ class Driver:
             elif part in self._plan.groups:
                 self._group(code, arena, self._plan.groups[part])
 
+    def _byte(self, arena: Expr, offset: int) -> Expr:
+        return arena[offset]
+
     def _construct(self, code: Source, arena: Expr, construct: Construct) -> None:
         mark = self._plan.steps[construct.mark].node
-        holds = arena.cast("uint8_t *")[self._plan.memory.offset(mark.inputs[0])].differs(0)
+        holds = self._byte(arena.cast("uint8_t *"), self._plan.memory.offset(mark.inputs[0])).differs(0)
         blocks: list[AbstractContextManager[object]]
         if not isinstance(mark.op, Repeat):
             blocks = [code.when(holds), code.otherwise()]

@@ -171,6 +171,13 @@ class Emitter:
             source = re.sub(r"^(?=(NAKED |NOINLINE |UNUSED )?static [^=;(]*\()", "HOT ", source, flags=re.MULTILINE)
         return source.strip()
 
+    def further_files(self) -> dict[str, str]:
+        """Those that have no template."""
+        return {}
+
+    def binaries(self) -> dict[str, bytes]:
+        return {}
+
     def render(self, template: str, functions: Sequence[Function] = (), **values: object) -> str:
         needs = [step.kernel.needs for step in self._steps if step.kernel]
         sources = "".join([*self._helpers, *self._kernels])

@@ -8,8 +8,8 @@ from numpy.typing import DTypeLike
 
 from tvmicro.errors import ModelError
 
-FILE_BYTES = 256 << 20
-TENSOR_BYTES = 128 << 20
+FILE_BYTES = 1 << 30
+TENSOR_BYTES = 512 << 20  # VGG-16 has one of 392 MiB
 ACTIVATION_BYTES = 1 << 30  # of all layers together, so that any offset fits 32 bits
 FOLDED_BYTES = 256 << 20  # read and written while constants are computed at load time
 NODES = 10_000

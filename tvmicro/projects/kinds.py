@@ -71,7 +71,8 @@ def _application(program: Program, own: Mapping[str, str], *runtime: str) -> App
     model = {name: text for name, text in program.files.items() if name.endswith((".c", ".h"))}
     files = {f"src/{name}": text for name, text in {**own, **model}.items()}
     files |= runtime_files("projects/tvmicro_*.[ch]", *runtime)
-    return Application(files, program.plan.stack + APPLICATION_STACK)
+    binaries = {f"src/{name}": content for name, content in program.binaries.items()}
+    return Application(files, program.plan.stack + APPLICATION_STACK, binaries=binaries)
 
 
 def _render(template: str, program: Program, **values: object) -> str:
