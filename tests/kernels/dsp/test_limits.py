@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.kernels import cases
+from tests.kernels import cases, other_cases
 from tests.kernels.harness import check_steps, step_for
 from tvmicro import boards
 from tvmicro.codegen.bench import Bench
@@ -133,6 +133,19 @@ def test_blocks_of_channels_with_and_without_staging():
             kernel = DspConv(source, 2, 4, 8, 6 if source == "strip" else 0, True, block, staged)
             trials.append((node, kernel, rng.integers(-128, 128, node.inputs[0].shape)))
     check(trials)
+
+
+def test_layers_of_16_bits_in_every_epilogue():
+    rng, steps = np.random.default_rng(8), {}
+    while len(steps) < 10:
+        node = other_cases.wide_layer(rng, np.int8)
+        family = DspConv if isinstance(node.op, ops.Conv) else DspDepthwise
+        if kernels := list(family.shortlist(node, M4)):
+            epilogue = arithmetic(node).epilogue
+            kind = family, node.inputs[0].dtype, epilogue.method, epilogue.lowered_by != 0
+            steps.setdefault(kind, step_for(node, cases.pick(rng, kernels), M4))
+    assert {kind[2] for kind in steps} == {"long", "twice", "general"}
+    check_steps(list(steps.values()), boards.find_board("qemu_m4"), rng)
 
 
 def test_a_dead_channel_does_not_slow_its_layer():

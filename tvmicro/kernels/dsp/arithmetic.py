@@ -12,7 +12,7 @@ from tvmicro.kernels.layer import QuantizedLayer, Range
 from tvmicro.kernels.nodes import per_layer
 from tvmicro.kernels.requantize import fit_single_product
 
-_TIE_SAFE_SHIFTS = range(2, 13)  # in which one more in the second factor moves ties and nothing else
+_STACKED_REACH = 2**23
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,18 +22,13 @@ class Arithmetic:
     layer: QuantizedLayer
     factors: Array
     epilogue: Epilogue
-    is_uniform: bool = False  # all channels have the same factors
+    is_uniform: bool  # all channels have the same factors
+    can_stack: bool = False  # 256 × one weight + another fits an int16, and 256 × any sum an int32
 
     @cached_property
     def widened(self) -> "Arithmetic":
         """For an output of int16."""
         return replace(self, epilogue=replace(self.epilogue, wide=True))
-
-    @cached_property
-    def can_stack(self) -> bool:
-        """Whether 256 × one weight + another fits an int16, and 256 × any sum an int32."""
-        layer = self.layer
-        return bool(layer.filters.min() + layer.weight_zero > -128 and 256 * layer.accumulators.reach.max() < 2**31)
 
     def constants(self, scaled: Array | int = 0) -> Array:
         """What `Epilogue.requantize` reads for each channel."""
@@ -51,27 +46,65 @@ def arithmetic(node: Node) -> Arithmetic | None:
 
 @per_layer
 def _analyse(node: Node) -> Arithmetic | None:
-    given = QuantizedLayer.of(node)
-    if not given or given.wraps().any() or given.tamed.wraps(bits=31).any():  # a bit is left for doubling
+    if not (given := QuantizedLayer.of(node, wide=True)):
         return None
-    scaling, (least, most) = given.scaling, given.accumulators
-    is_uniform = not (np.ptp(scaling.multipliers) or np.ptp(scaling.shifts))
-    if is_uniform and given.accumulators.reach.max() < 2**23 and not given.wraps(bits=31).any():
-        one = replace(scaling, multipliers=scaling.multipliers[:1], shifts=scaling.shifts[:1])
-        shared = _with_epilogue(given, one, Range(least.min(keepdims=True), most.max(keepdims=True)))
-        return replace(shared, factors=np.repeat(shared.factors, given.channels, axis=0), is_uniform=True)
-    return _with_epilogue(given.tamed, given.tamed.scaling, given.tamed.accumulators)
+    bits = 8 * node.output.dtype.itemsize
+    if node.inputs[0].dtype == np.int16:
+        return _of_halves(given, bits, is_long=node.inputs[2].dtype == np.int64)
+    if given.wraps().any() or given.tamed.wraps(bits=31).any():  # a bit is left for doubling
+        return None
+    is_tame = given.accumulators.reach.max() < _STACKED_REACH and not given.wraps(bits=31).any()
+    layer = given if is_tame and _is_uniform(given.scaling) and given.scaling.multipliers.all() else given.tamed
+    found = _with_epilogue(layer, layer.accumulators, bits)
+    stacks = layer.filters.min() + layer.weight_zero > -128 and found.layer.accumulators.reach.max() < _STACKED_REACH
+    return replace(found, can_stack=bool(stacks))
 
 
-def _with_epilogue(layer: QuantizedLayer, scaling: Requantization, accumulators: Range) -> Arithmetic:
-    bounds = scaling.zero_point, scaling.low, scaling.high
-    if fit := fit_single_product(scaling, *accumulators):
-        factors = np.stack([fit.factors, fit.addends], axis=1)
-        return Arithmetic(replace(layer, bias=layer.bias + fit.nudges), factors, Epilogue("fitted", *bounds, fit.shift))
+def _of_halves(layer: QuantizedLayer, bits: int, is_long: bool) -> Arithmetic | None:
+    """For int16 data, where the weights prove that 32 bits hold every sum."""
+    layer = _without_zero_multipliers(layer)
+    scaling, accumulators = layer.scaling, layer.sums(-(2**15), 2**15 - 1).plus(layer.bias)
+    if layer.weight_zero or layer.input_zero or layer.wraps(accumulators, 32 if is_long else 31).any():
+        return None
+    if not is_long:
+        return _with_epilogue(layer, accumulators, bits)
+    # The first product drops 16 of the 15 - shift bits, which changes no rounding of the others.
+    right = -1 - scaling.shifts
+    if right.min() < 2:
+        return None
+    factors = np.stack([np.minimum(scaling.multipliers + 2**15 >> 16, 2**15 - 1) << 16, 2**32 >> right], axis=1)
+    epilogue = Epilogue("long", scaling.zero_point, scaling.low, scaling.high, bits=bits)
+    return Arithmetic(layer, factors, epilogue, _is_uniform(scaling))
+
+
+def _without_zero_multipliers(layer: QuantizedLayer) -> QuantizedLayer:
+    """A scale too small for a multiplier gives nothing, as do weights and a bias of zero."""
+    scaling, kept = layer.scaling, layer.scaling.multipliers != 0
+    multipliers, shifts = np.where(kept, scaling.multipliers, 2**30), np.where(kept, scaling.shifts, -8)
+    scaling = replace(scaling, multipliers=multipliers, shifts=shifts)
+    return replace(layer, filters=layer.filters * kept[:, None, None, None], bias=layer.bias * kept, scaling=scaling)
+
+
+def _is_uniform(scaling: Requantization) -> bool:
+    return not (np.ptp(scaling.multipliers) or np.ptp(scaling.shifts))
+
+
+def _with_epilogue(layer: QuantizedLayer, accumulators: Range, bits: int) -> Arithmetic:
+    scaling, (least, most) = layer.scaling, accumulators
+    if is_uniform := _is_uniform(scaling):
+        scaling = replace(scaling, multipliers=scaling.multipliers[:1], shifts=scaling.shifts[:1])
+        least, most = least.min(keepdims=True), most.max(keepdims=True)
+    epilogue = Epilogue("general", scaling.zero_point, scaling.low, scaling.high, bits=bits)
     right, doubled = np.maximum(-scaling.shifts, 0), 2 * scaling.multipliers
     rounds_negatives = scaling.low < scaling.zero_point
-    if np.isin(right, _TIE_SAFE_SHIFTS).all() if rounds_negatives else right.all():
-        factors = np.stack([doubled, -(2**32 >> right) - rounds_negatives], axis=1)
-        return Arithmetic(layer, factors, Epilogue("twice", *bounds))
-    factors = np.stack([np.maximum(scaling.shifts, 0), doubled, -(2**31 >> right)], axis=1)
-    return Arithmetic(layer, factors, Epilogue("general", *bounds))
+    # For these shifts, one more in the second factor moves ties and nothing else.
+    tie_safe = range(2, (32 - bits) // 2 + 1)
+    if bits == 8 and (fit := fit_single_product(scaling, least, most)):
+        layer, factors = replace(layer, bias=layer.bias + fit.nudges), [fit.factors, fit.addends]
+        epilogue = replace(epilogue, method="fitted", shift=fit.shift)
+    elif np.isin(right, tie_safe).all() if rounds_negatives else right.all():
+        factors, epilogue = [doubled, -(2**32 >> right) - rounds_negatives], replace(epilogue, method="twice")
+    else:
+        factors = [np.maximum(scaling.shifts, 0), doubled, -(2**31 >> right)]
+    columns = np.broadcast_to(np.stack(factors, axis=1), (layer.channels, len(factors)))
+    return Arithmetic(layer, columns, epilogue, is_uniform)

@@ -34,7 +34,7 @@ class DspKernel(RowKernel):
     def cost(self, node: Node, target: Target) -> Cost:
         """Under a ReLU the output's layout changes little but offsets, so one program is priced for all layouts."""
         numbers = arithmetic(node)
-        if not numbers or numbers.epilogue.low != numbers.epilogue.zero_point:
+        if not numbers or numbers.epilogue.low != numbers.epilogue.zero_point or numbers.epilogue.bits > 8:
             return super().cost(node, target)
         result = node.output
         return self._plain_cost(node.op, node.inputs, result.shape, result.quantization, target)

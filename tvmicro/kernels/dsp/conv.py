@@ -39,13 +39,13 @@ class DspConv(DspKernel):
     def _sources(cls, node: Node) -> list[PatchSource]:
         if not isinstance(node.op, ops.Conv) or node.op.groups != 1 or not arithmetic(node):
             return []
-        window, depth = node.op.window, node.inputs[0].shape[3]
+        window, depth, item = node.op.window, node.inputs[0].shape[3], node.inputs[0].dtype.itemsize
         is_pointwise = window.size == (1, 1) and not any(window.before + window.after)
         allowed: dict[PatchSource, bool] = {
             "strip": window.size[1] == 1 or window.dilation[1] == 1,
             "patches": window.size[1] > 1,
-            "wide": is_pointwise,
-            "direct": is_pointwise and depth % 4 == 0,
+            "wide": is_pointwise and item == 1,
+            "direct": is_pointwise and depth * item % 4 == 0,
         }
         return [source for source, is_allowed in allowed.items() if is_allowed]
 
@@ -72,7 +72,9 @@ class DspConv(DspKernel):
         if "wide" in sources:
             quick.append(replace(fast, source="wide", span=4))
         if "direct" in sources:
-            (quick if pixels == 1 else small).append(replace(fast, source="direct", unroll=max(unroll // 2, 8)))
+            is_narrow = node.inputs[0].dtype.itemsize == 1
+            direct = replace(fast, source="direct", unroll=max(unroll // 2, 8) if is_narrow else unroll)
+            (small if is_narrow and pixels > 1 else quick).append(direct)
             if pixels == 1:
                 small.append(replace(compact, source="direct"))
         if "patches" in sources and width % 2:

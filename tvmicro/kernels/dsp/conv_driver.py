@@ -32,7 +32,7 @@ class ConvDriver:
             unroll=unroll,
             stacked=numbers.can_stack,
             weight_zero=numbers.layer.weight_zero,
-            narrow=patches.source == "direct",
+            narrow=patches.is_narrow,
             patch_stride=patches.stride,
             strides=node.output.strides[:2],
             scattered=patches.waits,

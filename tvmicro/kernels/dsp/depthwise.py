@@ -43,7 +43,7 @@ class DspDepthwise(DspKernel):
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
         for (planar, packed), tile, unroll in itertools.product(_STYLES, _tiles(node, target), _UNROLLS):
-            if not (packed and node.inputs[1].zero_point):
+            if not (packed and node.inputs[1].zero_point) and not (planar and node.inputs[0].dtype.itemsize > 1):
                 yield from cls(planar, packed, *tile, unroll)._and_staged(node, target)
 
     def _and_staged(self, node: Node, target: Target) -> Iterator[Self]:
@@ -71,7 +71,7 @@ class DspDepthwise(DspKernel):
         unroll = _UNROLLS[1 if 0 < target.chip.code_cache.size < 2048 else 2]
         yield from next(largest(False, False, unroll))._and_staged(node, target)
         yield from largest(False, not node.inputs[1].zero_point, _UNROLLS[0], most=3)
-        if window.size[1] > 1 and node.inputs[0].shape[2] > 1:
+        if window.size[1] > 1 and node.inputs[0].shape[2] > 1 and node.inputs[0].dtype.itemsize == 1:
             yield from next(largest(True, False, unroll))._and_staged(node, target)
 
     @property
@@ -92,9 +92,10 @@ class DspDepthwise(DspKernel):
             window=window_of(node),
             data_shape=data.shape[2:],
             shape=node.output.shape[2:],
-            data_strides=self.reads().strides(data.shape[2], data.shape[3], 1)[:2],
+            data_strides=self.reads().strides(data.shape[2], data.shape[3], data.dtype.itemsize)[:2],
             strides=node.output.strides[:2],
             planar=self.planar,
+            item=data.dtype.itemsize,
             pixels=self.pixels,
             channels=self.channels,
             unroll=self.unroll,
@@ -109,7 +110,7 @@ class DspDepthwise(DspKernel):
         zero_point, height = 0 if self.planar else data.zero_point, node.output.shape[1]
         stream = row.stream(numbers, zero_point)
         staged_size = stream.nbytes if self.staged else 0
-        row_size = self.reads().strides(data.shape[2], data.shape[3], 1)[2]
+        row_size = self.reads().strides(data.shape[2], data.shape[3], data.dtype.itemsize)[2]
         padding_size = -(-row_size // _FILLED_AT_ONCE) * _FILLED_AT_ONCE if window.before[0] or window.after[0] else 0
 
         scratch = ["void *scratch"] if staged_size + padding_size else []

@@ -38,6 +38,7 @@ class DepthwiseRow:
     data_strides: tuple[int, int]
     strides: tuple[int, int]
     planar: bool
+    item: int  # bytes in an element of the model's input
     pixels: int
     channels: int
     unroll: int
@@ -207,7 +208,7 @@ class DepthwiseRow:
         offsets = [(column - tile.lead) * pixel_stride + channel * channel_stride for column in columns]
         if self.planar:
             return code.load(row, offsets[0])
-        values = [code.load(row, offset, "ldrsb") for offset in offsets]
+        values = [code.load(row, offset, "ldrsb" if self.item == 1 else "ldrsh") for offset in offsets]
         return code("pkhbt", *values, Shift("lsl", 16)) if len(values) == 2 else values[0]
 
 

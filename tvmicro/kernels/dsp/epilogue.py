@@ -1,4 +1,4 @@
-"""From a layer's sums to stored values: three exact ways to requantise, of which a layer gets the cheapest it can."""
+"""From a layer's sums to stored values: four exact ways to requantise, of which a layer gets the cheapest it can."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,14 +15,16 @@ class Epilogue:
     fitted:  one product and a shift for the whole layer, which meet all of TFLM's thresholds.
     twice:   TFLM's two roundings as two products. The second factor is a hair too large, so ties round away from zero.
     general: as twice, with a left shift before and a correction for ties between.
+    long:    the one rounding of a sum that has a 64-bit bias, and a multiplier of 16 bits. It is two products too.
     """
 
-    method: Literal["fitted", "twice", "general"]
+    method: Literal["fitted", "twice", "general", "long"]
     zero_point: int
     low: int
     high: int
     shift: int = 0
-    wide: bool = False
+    wide: bool = False  # int8 values are stored as int16, less their zero point
+    bits: int = 8  # of the output's type
 
     @property
     def words(self) -> int:
@@ -36,8 +38,12 @@ class Epilogue:
 
     @property
     def lowered_by(self) -> int:
-        """How far below the int8 output `saturate` wants a value. Bounds other than int8's go through 0 to 255."""
-        return 0 if self._bounds == (-128, 127) else self.low
+        """How far below the output `saturate` wants a value. Bounds other than its type's go through unsigned ones."""
+        return 0 if self._is_unclamped else self.low
+
+    @property
+    def _is_unclamped(self) -> bool:
+        return self._bounds == (-(2 ** (self.bits - 1)), 2 ** (self.bits - 1) - 1)
 
     def requantize(self, code: Assembly, sums: Sequence[Holder], stream: Register, scaled: int = 0) -> list[Holder]:
         """Some sums of one channel, each times 2^scaled, as the values to store."""
@@ -45,6 +51,13 @@ class Epilogue:
             factor, addend = code.read(stream), code.read(stream)
             sums = [code("smmla", value, factor, addend) for value in sums]
             return [self.saturate(code, value, self.shift + scaled) for value in sums]
+        if self.method == "long":
+            factor, scale, addend = (
+                code.read(stream),
+                code.read(stream),
+                code.constant(self.zero_point - self.lowered_by),
+            )
+            return [self.saturate(code, code("smmlar", code("smmul", value, factor), scale, addend)) for value in sums]
         if scaled:
             sums = [code("asr", value, scaled) for value in sums]
         if self.method == "general":
@@ -60,13 +73,14 @@ class Epilogue:
 
     def saturate(self, code: Assembly, value: Holder, shift: int = 0) -> Holder:
         shifted = [Shift("asr", shift)] if shift else []
+        if self._is_unclamped:
+            return code("ssat", self.bits, value, *shifted)
         low, high = self._bounds
-        if (low, high) == (-128, 127):
-            return code("ssat", 8, value, *shifted)
-        raised: Holder = code("usat", 8, value, *shifted)
-        if headroom := 255 - (high - low):
-            raised = code("usat", 8, code.add(raised, headroom))
-        return code.add(raised, high - 255)
+        bits = max((high - low).bit_length(), 8)
+        raised = code("usat", bits, value, *shifted)
+        if headroom := 2**bits - 1 - (high - low):
+            raised = code("usat", bits, code.add(raised, headroom))
+        return code.add(raised, high - 2**bits + 1)
 
     def store(self, code: Assembly, value: Holder, base: Holder, offset: int) -> None:
-        code.store(value, base, offset, "strh" if self.wide else "strb")
+        code.store(value, base, offset, "strh" if self.wide or self.bits == 16 else "strb")

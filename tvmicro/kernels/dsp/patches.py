@@ -13,7 +13,7 @@ PatchSource = Literal["strip", "patches", "wide", "direct"]
 strip:   columns of input rows, widened once for a span of pixels, whose patches overlap.
 patches: each pixel's own copy. This serves any window, and lets a pair of pixels straddle two rows.
 wide:    a pointwise layer's input, which its producer stored as int16.
-direct:  a pointwise layer's int8 input, widened in the inner loop.
+direct:  a pointwise layer's input as the model has it. Bytes are widened in the inner loop.
 """
 
 
@@ -23,11 +23,13 @@ class Patches:
     def __init__(self, node: Node, source: PatchSource, pixels: int, span: int) -> None:
         self.node, self.source, self.pixels, self.window = node, source, pixels, window_of(node)
         window, channels, (_, height, width, _) = self.window, node.inputs[0].shape[3], node.output.shape
+        self.item = node.inputs[0].dtype.itemsize
+        self.is_narrow = source == "direct" and self.item == 1
         self.span = span or width + width % 2
         self.is_widened = source in ("strip", "patches")
         if not self.is_widened:
             self.column, self.scratch = channels, 0
-            self.stride = Layout(wide=source == "wide").strides(1, channels, 1)[0] * window.stride[1]
+            self.stride = Layout(wide=source == "wide").strides(1, channels, self.item)[0] * window.stride[1]
         else:
             self.columns_apart = window.stride[1] if source == "strip" and window.size[1] > 1 else window.size[1]
             self.column = window.size[0] * channels
@@ -53,11 +55,11 @@ class Patches:
         window, data = self.window, self.node.inputs[0]
         gap = window.stride[1] if window.size[1] == 1 else window.dilation[1]
         padding = data.zero_point if window.before[0] or window.after[0] else None
-        return Widening(window.size[0], window.dilation[0], data.shape[3], gap, self.column, padding, unroll)
+        return Widening(window.size[0], window.dilation[0], data.shape[3], gap, self.column, padding, unroll, self.item)
 
     def arranged(self, filters: Array) -> Array:
         """From OHWI to a row for each channel, in the order of a patch."""
-        if self.source != "wide":
+        if self.is_widened or self.is_narrow:
             filters = filters[..., self.widening(1).order if self.is_widened else word_order(self.column)]
         columns = filters.transpose(0, 2, 1, 3).reshape(len(filters), filters.shape[2], -1)
         rows = np.pad(columns, [(0, 0), (0, 0), (0, self.column - columns.shape[2])]).reshape(len(filters), -1)

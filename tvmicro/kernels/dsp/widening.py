@@ -33,10 +33,12 @@ class Widening:
     column: int  # elements from one column to the next
     padding: int | None  # what rows of padding hold, if there are any
     unroll: int  # loads in a loop
+    item: int = 1  # bytes in an element of the rows
 
     @property
     def _unit(self) -> int:
-        return 4 if self.channels % 4 == 0 else 1
+        """Elements in a load."""
+        return 1 if self.channels * self.item % WORD else WORD // self.item
 
     @property
     def order(self) -> Array:
@@ -58,7 +60,13 @@ class Widening:
             with code.loop(right, share * window.after[1], (count, -1)):
                 code.call(pad, to + (count - 1) * self.column)
         with code.when(count.differs(0) if window.before[1] or window.after[1] else None, 1):
-            code.call(self._widener(target, max(round(columns), 1)), arena + first * self.channels, table, to, count)
+            code.call(
+                self._widener(target, max(round(columns), 1)),
+                arena + first * (self.channels * self.item),
+                table,
+                to,
+                count,
+            )
         return code.finish()
 
     @lru_cache(maxsize=256)  # noqa: B019
@@ -115,7 +123,7 @@ class Widening:
         with code.repeat(units // body):
             self._copy(code, source, to, body)
         self._copy(code, source, to, units % body)
-        code.advance(source, (self.gap - 1) * self.channels)
+        code.advance(source, (self.gap - 1) * self.channels * self.item)
         code.advance(to, 2 * (self.column - self.channels))
 
     def _copy(self, code: Assembly, source: Register, to: Register, units: int) -> None:
@@ -124,12 +132,14 @@ class Widening:
                 value = code.read(source)
                 code.store(code("sxtb16", value, into=LOW_FIRST), to)
                 code.store(code("sxtb16", value, Shift("ror", 8), into=LOW_FIRST), to, WORD)
+            elif self._unit > 1:
+                code.store(code.read(source), to)
             else:
-                code.store(code.read(source, "ldrsb"), to, name="strh")
+                code.store(code.read(source, "ldrsb" if self.item == 1 else "ldrsh"), to, name="strh")
             code.advance(to, 2 * self._unit)
 
     def _fill(self, code: Assembly, to: Register, elements: int, padding: int) -> None:
-        name, size = ("str", WORD) if self._unit == WORD else ("strh", 2)
+        name, size = ("str", WORD) if self._unit > 1 else ("strh", 2)
         stores = 2 * elements // size
         body, value = largest_divisor(stores, 8), code.value(LOW_FIRST)
         code.move(value, (padding & 0xFFFF) * 0x10001)

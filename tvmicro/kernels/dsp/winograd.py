@@ -45,6 +45,7 @@ class DspWinograd(DspKernel):
             return
         window, (channels, *_, depth) = node.op.window, node.inputs[1].shape
         is_suited = (window.size, window.stride, window.dilation) == ((3, 3), (1, 1), (1, 1)) and depth % 2 == 0
+        is_suited &= node.inputs[0].dtype.itemsize == 1
         if not is_suited or depth < _LEAST_DEPTH or not (numbers := arithmetic(node)) or numbers.layer.weight_zero:
             return
         for shape, batch, unroll in itertools.product(_SHAPES, _BATCHES, (4, 8, _FAST_UNROLL)):

@@ -1,0 +1,41 @@
+"""Instruction counts, which an emulator gives exactly, show when a core has lost its fast kernels."""
+
+import numpy as np
+import pytest
+
+import tvmicro
+from tests.codegen.networks import LINEAR, Network
+from tvmicro.codegen.summary import summarize
+from tvmicro.machine.chips import CHIPS
+from tvmicro.machine.ir import Instr, Loop, with_callees
+from tvmicro.machine.size import code_size
+
+# A little above what each takes, and far below portable C.
+MOST_INSTRUCTIONS_FOR_A_MAC = {"qemu_m0": 3.0, "qemu_m3": 1.8, "qemu_m4": 1.1, "qemu_m7": 1.1, "qemu_m55": 0.22}
+
+
+def network():
+    net = Network()
+    data = net.convolve(net.convolve(net.image(1, 8, 8, 16), 16), 32, (1, 1))
+    return net.build(net.classify(net.convolve(net.filter(data), 16, (1, 1), LINEAR), 16))
+
+
+@pytest.mark.parametrize(("board", "most"), MOST_INSTRUCTIONS_FOR_A_MAC.items())
+def test_a_core_keeps_its_speed(board, most):
+    firmware = tvmicro.build(network(), board)
+    macs = sum(layer.macs for layer in summarize(firmware.program))
+    with tvmicro.connect(firmware) as session:
+        arena = session.zeros(firmware.program.arena, np.uint8)
+        assert most / 2 < session.function("run")(arena).time / macs < most
+
+
+def test_hot_loops_fit_the_code_cache_and_reused_weights_leave_flash_once():
+    program = tvmicro.compile(network(), chip="stm32l4r5", ram=64 << 10)
+    for step in (step for step in program.plan.steps if step.kernel):
+        routines = [f for f in with_callees(step.kernel.build(step.node, program.target).function) if f.isa]
+        loops = [loop for routine in routines for loop in routine.body if not isinstance(loop, Instr)]
+        assert (
+            max(code_size(loop.body) for loop in loops if isinstance(loop, Loop)) <= CHIPS["stm32l4r5"].code_cache.size
+        )
+        if step.node.output.shape[1] > 1 and step.node.op.window.size == (1, 1):
+            assert step.cost.causes.fetch + step.cost.causes.flash_data < 0.12 * step.cost.cycles, step.kernel
