@@ -28,7 +28,7 @@ def transform(rng, dtype, inverse=None):
         return _node(ops.Irfft(length), _tensor(dtype, rows, length // 2 + 1, 2))
     size, frames, step, start = (
         _one_of(rng, length, int(rng.integers(1, length)), max(length // 16 * 8, 1)),
-        *rng.integers(1, 4, 3).tolist(),
+        *(rng.integers(1, 4, 3) * [1, *[_one_of(rng, 1, 2)] * 2]).tolist(),
     )
     inputs, result = [_tensor(dtype, rows, start + frames * step + size)], "complex"
     if dtype.kind == "f":

@@ -20,8 +20,10 @@ class Pair(NamedTuple):
 class Arithmetic:
     """In floats. Its values are named as they are made, in `code`."""
 
-    def __init__(self, code: Source, dtype: np.dtype[Any], length: int, inverse: bool) -> None:
-        self.code, self.dtype, self.element = code, dtype, c_type(dtype)
+    code: Source
+
+    def __init__(self, dtype: np.dtype[Any], length: int, inverse: bool) -> None:
+        self.dtype, self.element = dtype, c_type(dtype)
         self.length, self.sign = length, 1 if inverse else -1
         self.held = self.element
 
@@ -32,6 +34,10 @@ class Arithmetic:
 
     def roots(self, powers: Iterable[int]) -> Array:
         return self.points(2 * math.pi * power / self.length for power in powers)
+
+    def turns(self) -> Array:
+        """For unfolding each bin from 1 to the middle."""
+        return self.points(math.pi * ((k + 1) / self.length + 0.5) for k in range(self.length // 2))
 
     def _stored(self, exact: Array) -> Array:
         return exact.astype(self.dtype)
@@ -106,8 +112,8 @@ class Arithmetic:
 class FixedArithmetic(Arithmetic):
     """Values are held in twice their bits."""
 
-    def __init__(self, code: Source, dtype: np.dtype[Any], length: int, inverse: bool) -> None:
-        super().__init__(code, dtype, length, inverse)
+    def __init__(self, dtype: np.dtype[Any], length: int, inverse: bool) -> None:
+        super().__init__(dtype, length, inverse)
         self._bits, self.held = 8 * dtype.itemsize - 1, f"int{16 * dtype.itemsize}_t"
 
     def _stored(self, exact: Array) -> Array:

@@ -83,8 +83,8 @@ class Transform:
             "places": (2 * places(self.radices)).astype(np.int16 if self.half < 2**14 else np.int32)
         }
         kind = Arithmetic if dtype.kind == "f" else FixedArithmetic
-        self.math = kind(Source("", []), dtype, self.half, isinstance(self.op, ops.Irfft))
-        self.tables["turns"] = self.math.points(math.pi * ((k + 1) / self.half + 0.5) for k in range(self.half // 2))
+        self.math = kind(dtype, self.half, isinstance(self.op, ops.Irfft))
+        self.tables["turns"] = self.math.turns()
         if len(self.radices) > 1:
             self.tables["twiddles"] = self.math.roots(self._twiddle_powers())
         if self.window is not None:

@@ -1,7 +1,4 @@
-"""The forward transform of `fft` in Helium's complex instructions: two float32 or four int16 points in a vector.
-
-Each function reads its constants as one stream, which is packed here as the instructions that read it are made.
-"""
+"""The forward transform of `fft` in Helium's complex instructions: two float32 or four int16 points in a vector."""
 
 import itertools
 import math
@@ -11,18 +8,14 @@ from typing import Self
 
 import numpy as np
 
-from tvmicro.ctext import c_type
 from tvmicro.graph import Array, Node, ops
 from tvmicro.kernels.base import SYMBOL, Built, Kernel
-from tvmicro.kernels.signal.butterflies import Arithmetic, FixedArithmetic, Pair
-from tvmicro.kernels.signal.fft import each_frame, later_stages, places, radices
-from tvmicro.machine import library
+from tvmicro.kernels.signal.assembled import Assembled
+from tvmicro.kernels.signal.fft import later_stages, places, radices
 from tvmicro.machine.assembly import Assembly
-from tvmicro.machine.expr import variable
 from tvmicro.machine.ir import Function
 from tvmicro.machine.isa.arm import EVEN, VECTOR
-from tvmicro.machine.operands import Address, Holder, Region, Register, Shift
-from tvmicro.machine.source import Source
+from tvmicro.machine.operands import Address, Holder, Register, Shift
 from tvmicro.targets import Feature, Target
 
 _BYTES = 16
@@ -47,40 +40,17 @@ class HeliumFft(Kernel):
             yield cls()
 
     def build(self, node: Node, target: Target) -> Built:
-        op, dtype = node.op, node.output.dtype
-        assert isinstance(op, ops.Rfft)
-        vectors = (_Floats if dtype.kind == "f" else _Integers)(node, op, target)
-        (transform, twiddles), (unfold, turns) = vectors.transform(), vectors.unfold()
-        element, tables = c_type(dtype), [variable(n, "const uint8_t *", Region.WEIGHTS) for n in ("twiddles", "turns")]
-        code = Source(SYMBOL, [f"const {element} *in", f"{element} *out", *tables, "void *scratch"])
-        scalars = vectors.kind(code, dtype, vectors.half, False)
-        work = code.let("work", code.arguments[-1].cast(f"{element} *"))
-        with each_frame(code, node, *code.arguments[:2]) as (signal, bins):
-            code.call(transform, signal, work, bins, tables[0])
-            even, odd = scalars.load("ends", work, 0, 2)
-            spectrum = bins if op.result == "complex" else work
-            scalars.store(spectrum, 0, Pair(even + odd, scalars.number(0)))
-            code.call(unfold, work, spectrum, tables[1])
-            if isinstance(vectors, _Floats) and op.result != "complex":
-                code.call(vectors.magnitudes(), work, bins)
-                last = code.let("last", even - odd)
-                code.set(bins[vectors.half], last * last if op.result == "power" else library.math("fabs", last))
-            else:
-                scalars.store(bins, op.length, Pair(even - odd, scalars.number(0)))
-        return Built(code.finish(), (twiddles, turns), op.length * dtype.itemsize)
+        return (_Floats if node.output.dtype.kind == "f" else _Integers)(node, target).build()
 
 
-class _Vectors:
-    kind: type[Arithmetic]
+class _Vectors(Assembled):
     suffix: str
-    radices: list[int]
 
-    def __init__(self, node: Node, op: ops.Rfft, target: Target) -> None:
-        self.op, self.target, self.half, dtype = op, target, op.length // 2, node.output.dtype
+    def __init__(self, node: Node, target: Target) -> None:
+        super().__init__(node, target)
         self.window = node.inputs[1].value if len(node.inputs) > 1 else None
-        self.numbers = self.kind(Source("", []), dtype, self.half, False)
-        self.point_bytes, self.element = 2 * dtype.itemsize, c_type(dtype)
-        self.points, self.access = _BYTES // self.point_bytes, "w.32" if dtype.itemsize == 4 else "h.16"
+        self.point_bytes = 2 * self.dtype.itemsize
+        self.points, self.access = _BYTES // self.point_bytes, "w.32" if self.dtype.itemsize == 4 else "h.16"
 
     def share(self, x: Holder, parts: int) -> Holder:
         return x
@@ -95,21 +65,6 @@ class _Vectors:
     def turns(self, exact: Array) -> list[Array]:
         """What `turned` reads, for vectors of these turns."""
         raise NotImplementedError
-
-    def _begin(self, name: str, pointers: Sequence[str], purpose: str) -> list[Register]:
-        declared = [f"{'const ' if p == 'signal' else ''}{self.element} *{p}" for p in pointers]
-        self.code = Assembly(self.target, f"{SYMBOL}_{name}", [*declared, "const uint8_t *weights"], purpose)
-        *arguments, self.stream = self.code.arguments
-        self._packed: list[Array] = []
-        return arguments
-
-    def _pack(self, trips: int, *columns: Array) -> None:
-        """Each trip of a loop reads its share of each column in turn."""
-        shares = [np.ascontiguousarray(column).view(np.uint8).reshape(trips, -1) for column in columns]
-        self._packed.append(np.concatenate(shares, 1).ravel() if shares else np.zeros(0, np.uint8))
-
-    def _finish(self) -> tuple[Function, Array]:
-        return self.code.finish(), np.concatenate(self._packed)
 
     def _constants(self, into: Register | None = None) -> Holder:
         return self.code.read(self.stream, "vldrw.32", into or VECTOR)
@@ -192,9 +147,6 @@ class _Vectors:
                 self.code.store(result, pointers[q], 0, f"vstr{self.access}")
                 self.code.advance(pointers[q], _BYTES)
 
-    def _twiddles(self, radix: int, span: int, positions: Array) -> list[Array]:
-        return [self.numbers.roots((positions * q * (self.half // (radix * span))).tolist()) for q in range(1, radix)]
-
     def _second_stage(self, source: Register, work: Register, radix: int, span: int) -> None:
         """From the first stage's results, each of its outputs in a run of its own."""
         code, count = self.code, self.half // (radix * span)
@@ -239,7 +191,7 @@ class _Vectors:
     def unfold(self) -> tuple[Function, Array]:
         work, bins = self._begin("unfold", ["work", "bins"], "All bins but the first and the last.")
         code, trips = self.code, self.half // 2 // self.points
-        turns = self.numbers.points(math.pi * ((k + 1) / self.half + 0.5) for k in range(self.half // 2))
+        turns = self.numbers.turns()
         self._pack(1, self._words(np.arange(self.points)[::-1]).astype(np.uint32))
         self._pack(1, np.resize([1, -1], 2 * self.points).astype(turns.dtype))
         self._pack(trips, *self.turns(turns))
@@ -263,11 +215,7 @@ class _Vectors:
 
 
 class _Integers(_Vectors):
-    kind, suffix = FixedArithmetic, "i16"
-
-    def __init__(self, node: Node, op: ops.Rfft, target: Target) -> None:
-        super().__init__(node, op, target)
-        self.radices = radices(self.half)
+    suffix = "i16"
 
     def share(self, x: Holder, parts: int) -> Holder:
         return self._op("vqrdmulh.s16", x, self.code.constant(32767 // parts))
@@ -295,10 +243,10 @@ class _Integers(_Vectors):
 
 
 class _Floats(_Vectors):
-    kind, suffix = Arithmetic, "f32"
+    suffix = "f32"
 
-    def __init__(self, node: Node, op: ops.Rfft, target: Target) -> None:
-        super().__init__(node, op, target)
+    def __init__(self, node: Node, target: Target) -> None:
+        super().__init__(node, target)
         self.radices = [4, *radices(self.half // 4)]
 
     def _number(self, value: float) -> Holder:

@@ -24,7 +24,7 @@ TABLE.define("pkhbt", _bits((to, source, shifted)), _bits((to, source, shifted, 
 TABLE.define("pkhtb", _bits((to, source, shifted, shift(asr=range(1, 33)))))
 TABLE.define("qadd qsub qdadd qadd16 qsub16 qadd8 qsub8 shadd16 shsub16", _bits((to, source, source)))
 # These set the flags that only SEL reads. It keeps its place among them by being conditional.
-TABLE.define("sadd16 ssub16 sadd8 ssub8 uadd8 usub8", _bits((to, source, source)))
+TABLE.define("sadd16 ssub16 sasx ssax sadd8 ssub8 uadd8 usub8", _bits((to, source, source)))
 TABLE.define("sel", _bits((to, source, source), is_conditional=True))
 TABLE.define("ssat16", _bits((to, immediate(range(1, 17)), source)))
 TABLE.define("usat16", _bits((to, immediate(range(16)), source)))
