@@ -86,6 +86,29 @@ boards:
     uart: {driver: cmsdk, at: 0x59303000, irq: 33}
     emulator: [qemu-system-arm, -M, mps3-an547]
 
+  qemu_rv32:
+    description: RV32IMC in QEMU (virt)
+    platform: baremetal
+    cpu: rv32imc
+    compiler: riscv64-unknown-elf-gcc
+    ram: 4 MiB
+    flash: 4 MiB
+    frame: 1 KiB
+    ram_at: 0x81000000
+    flash_at: 0x80000000
+    clock_hz: 1000000000  # of mcycle, which there counts instructions
+    uart: {driver: ns16550, at: 0x10000000, irq: 10}
+    riscv: {clint_at: 0x02000000, plic_at: 0x0C000000, finisher_at: 0x00100000, timer_hz: 10000000}
+    emulator: [qemu-system-riscv32, -M, virt, -bios, none, -cpu, "rv32,a=false,f=false,d=false"]
+
+  qemu_rv32v:
+    extends: qemu_rv32
+    description: RV32IMC with 128-bit integer vectors in QEMU (virt)
+    cpu: rv32imc-zve32x
+    # QEMU 7.2 has these vectors only with floats, which stay switched off. It fills agnostic elements with ones.
+    emulator: [qemu-system-riscv32, -M, virt, -bios, none, -cpu,
+               "rv32,a=false,d=false,Zve32f=true,vlen=128,elen=32,vext_spec=v1.0,rvv_ta_all_1s=true,rvv_ma_all_1s=true"]
+
   stm32f746g_disco:
     description: STM32F746G Discovery, 216 MHz
     platform: zephyr

@@ -16,7 +16,12 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "long: runs only with --long")
     if config.getoption("--long") and not config.option.board:
-        config.option.board = ["host", "linux_aarch64", *(f"qemu_m{core}" for core in (0, 3, 4, 7, 33, 55))]
+        config.option.board = [
+            "host",
+            "linux_aarch64",
+            *(f"qemu_m{core}" for core in (0, 3, 4, 7, 33, 55)),
+            "qemu_rv32",
+        ]
 
 
 def pytest_collection_modifyitems(config, items):

@@ -41,13 +41,14 @@ typedef enum {
     TVMICRO_FAULT_OVERRUN = 4,
     TVMICRO_FAULT_SIGNAL = 5,
     TVMICRO_FAULT_ABORT = 6,
-    TVMICRO_FAULT_DRIVER = 7 /* of a GPU; the cause has just been printed */
+    TVMICRO_FAULT_DRIVER = 7, /* of a GPU; the cause has just been printed */
+    TVMICRO_FAULT_TRAP = 8    /* an exception of a RISC-V core */
 } tvmicro_fault_kind;
 
 /* What is not known is zero. */
 typedef struct {
     tvmicro_fault_kind kind;
-    uint32_t status; /* HARD: the CFSR register; SIGNAL: the signal's number */
+    uint32_t status; /* HARD: the CFSR register; TRAP: RISC-V's mcause; SIGNAL: the signal's number */
     uintptr_t pc, lr, address;
 } tvmicro_fault_report;
 

@@ -21,14 +21,19 @@ CORES = {
     "cortex-m7": ["-mfloat-abi=soft"],
     "cortex-m33": ["-mfloat-abi=softfp", "-mfpu=fpv5-sp-d16"],
     "cortex-m55": ["-mfloat-abi=hard"],
+    "rv32imc": ["-march=rv32imc", "-mabi=ilp32"],
+    "rv32imc-zve32x": ["-march=rv32imc_zve32x", "-mabi=ilp32"],
 }
 
 
-def cross_compile(folder, cpu, *flags, compiler=("arm-none-eabi-gcc",)):
+def gcc(cpu):
+    return ("riscv64-unknown-elf-gcc", "--specs=picolibc.specs") if cpu.startswith("rv32") else ("arm-none-eabi-gcc",)
+
+
+def cross_compile(folder, cpu, *flags, compiler=None):
     command = [
-        *compiler,
-        f"-mcpu={cpu}",
-        "-mthumb",
+        *(compiler or gcc(cpu)),
+        *([] if cpu.startswith("rv32") else [f"-mcpu={cpu}", "-mthumb"]),
         *CORES[cpu],
         "-std=c99",
         *STRICT,
@@ -39,11 +44,12 @@ def cross_compile(folder, cpu, *flags, compiler=("arm-none-eabi-gcc",)):
     return subprocess.run(command, cwd=folder, capture_output=True, text=True)
 
 
-def clang():
+def clang(cpu="cortex-m4"):
     """With the C library's headers that GCC uses."""
-    search = subprocess.run(["arm-none-eabi-gcc", "-xc", "-M", "-"], input=b"#include <math.h>", capture_output=True)
+    search = subprocess.run([*gcc(cpu), "-xc", "-M", "-"], input=b"#include <math.h>", capture_output=True)
     header = next(word for word in search.stdout.decode().split() if word.endswith("/math.h"))
-    return "clang", "--target=arm-none-eabi", "-isystem", header.removesuffix("math.h")
+    triple = "riscv32-unknown-elf" if cpu.startswith("rv32") else "arm-none-eabi"
+    return "clang", f"--target={triple}", "-isystem", header.removesuffix("math.h")
 
 
 @pytest.mark.parametrize("cpu", CORES)
@@ -53,12 +59,14 @@ def test_gcc_and_clang_build_it_without_warnings(cpu, dtype, tmp_path):
     data = net.depthwise(net.conv(net.input((1, 8, 8, 4)), np.ones((8, 3, 3, 4))), np.ones((1, 3, 3, 8)))
     model = residual_network() if dtype == np.int8 else net.build(net.softmax(net.dense(data, np.ones((4, 512)))))
     tvmicro.compile(model, cpu, optimize="ram").write(tmp_path)
-    for done in (cross_compile(tmp_path, cpu, "-O2"), cross_compile(tmp_path, cpu, "-Os", compiler=clang())):
+    for done in (cross_compile(tmp_path, cpu, "-O2"), cross_compile(tmp_path, cpu, "-Os", compiler=clang(cpu))):
         assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize("flags", ["-O0 -fno-builtin", "-Os -fno-omit-frame-pointer", "-O3"])
-@pytest.mark.parametrize("board", ["qemu_m4", pytest.param("qemu_m0", marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    "board", ["qemu_m4", *(pytest.param(f"qemu_{core}", marks=pytest.mark.long) for core in ("m0", "rv32", "rv32v"))]
+)
 def test_it_is_right_and_within_its_stack_bound_at_every_level(board, flags):
     board = tvmicro.boards.find_board(board).changed(cflags=flags)
     with tvmicro.connect(tvmicro.build(residual_network(), board, optimize="ram")) as session:

@@ -50,9 +50,9 @@ def test_instrumented_assembly_is_right(flags, tmp_path):
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
-@pytest.mark.parametrize("cpu", ["cortex-m0plus", "cortex-m4", "cortex-m55"])
+@pytest.mark.parametrize("cpu", ["cortex-m0plus", "cortex-m4", "cortex-m55", "rv32imc"])
 def test_no_instrumentation_gets_into_assembly(cpu, compiler, tmp_path):
-    program, command = small_program(cpu), clang() if compiler == "clang" else ["arm-none-eabi-gcc"]
+    program, command = small_program(cpu), clang(cpu) if compiler == "clang" else None
     program.write(tmp_path)
     naked = re.findall(r"^NAKED static void (\w+)", program.files["model.c"], re.MULTILINE)
 

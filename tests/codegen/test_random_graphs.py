@@ -24,6 +24,6 @@ def test_on_the_host(model, seed, tmp_path):
 
 @pytest.mark.parametrize("seed", seeds(4, 12))
 def test_layer_by_layer_on_a_board(model, seed):
-    board = ["qemu_m4", "qemu_m55", "qemu_m3", "qemu_m0"][seed // 2 % 4]
+    board = ["qemu_m4", "qemu_m55", "qemu_m3", "qemu_m0", "qemu_rv32", "qemu_rv32v"][seed // 2 % 6]
     with tvmicro.connect(tvmicro.build(model, board, optimize=GOALS[seed % 3])) as session:
         assert session.check().difference is None

@@ -16,6 +16,8 @@ void spin(int32_t rounds)
 {
 #ifdef __arm__
     __asm__ volatile(".syntax unified\n1: subs %0, #1\n bne 1b" : "+l"(rounds) : : "cc");
+#elif defined(__riscv)
+    __asm__ volatile("1: addi %0, %0, -1\n bnez %0, 1b" : "+r"(rounds));
 #else
     for (volatile int32_t i = 0; i < rounds; i++) {
     }

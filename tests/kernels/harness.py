@@ -51,7 +51,7 @@ def _on_board(bench, jobs, board, flags):
         for index, arena, calls in jobs:
             memory.write(arena, 0)
             depth = max(run_step(memory, *call).stack for call in calls)
-            if board.cpu.startswith("cortex-m"):
+            if board.cpu.startswith(("cortex-m", "rv32")):
                 assert depth <= bench.steps[index].cost.stack + DRIVER_STACK, f"{bench.steps[index].kernel}: stack"
             yield memory.read(0, len(arena))
         session.device.link.note(session.device.link.transport.diagnostics())

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from tests.kernels.test_thumb import layer
+from tests.kernels.test_scalar import layer
 from tvmicro.graph import ops
 from tvmicro.kernels.layer import QuantizedLayer
 

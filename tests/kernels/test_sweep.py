@@ -24,6 +24,8 @@ BOARDS = {
     Feature.DSP: ["qemu_m4"],
     Feature.THUMB2: ["qemu_m3"],
     Feature.THUMB: ["qemu_m0"],
+    Feature.RISCV_VECTOR: ["qemu_rv32v"],
+    Feature.RISCV: ["qemu_rv32"],
     Feature.NONE: ["host", "qemu_m0"],
 }
 LEVELS = [["-O2"], ["-Os", "-fno-omit-frame-pointer"], ["-O3"]]

@@ -1,4 +1,4 @@
-"""Firmware for a Cortex-M without an operating system."""
+"""Firmware for a Cortex-M or a RISC-V core without an operating system."""
 
 import re
 from collections.abc import Iterator
@@ -23,9 +23,16 @@ _FLOAT_ABI = re.compile(r"-mfloat-abi=\w+|-m(?:soft|hard)-float")
 
 
 class Uart(Settings):
-    driver: Literal["cmsdk", "nrf51"]
+    driver: Literal["cmsdk", "nrf51", "ns16550"]
     at: Address
     irq: pydantic.NonNegativeInt
+
+
+class RiscVDevices(Settings):
+    clint_at: Address
+    plic_at: Address
+    finisher_at: Address  # SiFive's test device, which resets the board
+    timer_hz: Annotated[int, pydantic.Field(ge=1000, lt=2**32)]
 
 
 class BareMetalBoard(GccBoard):
@@ -37,9 +44,25 @@ class BareMetalBoard(GccBoard):
     vectors_at: Address | None = None  # if not at the start of flash
     clock_hz: Annotated[int, pydantic.Field(ge=1_000_000, lt=2**32)]
     uart: Uart
+    riscv: RiscVDevices | None = None  # without them, the core is a Cortex-M
+
+
+def _library_flags(board: BareMetalBoard) -> list[str]:
+    return ["--specs=picolibc.specs"] if board.riscv else []
+
+
+def _riscv_flags(board: BareMetalBoard) -> list[str]:
+    if not (board.riscv and (board.target.has(Feature.RISCV) or board.cpu == "generic")):
+        raise UsageError(
+            f"{board.name} has `cpu: {board.cpu}`. A board has the key `riscv` if its core is a RISC-V, and only then."
+        )
+    # The older specification counts the CSR instructions in, and GCC has C libraries for no -march that names them.
+    return ["-march=rv32imc", "-misa-spec=2.2", "-mabi=ilp32", *_library_flags(board)]
 
 
 def _core_flags(board: BareMetalBoard) -> list[str]:
+    if board.riscv or board.target.has(Feature.RISCV):
+        return _riscv_flags(board)
     if board.target.has(Feature.THUMB):
         flags = [f"-mcpu={board.cpu}", "-mthumb"]
     elif board.cpu == "generic" and any(flag.startswith(("-mcpu=", "-march=")) for flag in board.cflags):
@@ -59,10 +82,12 @@ class BareMetal(GccPlatform[BareMetalBoard]):
     overhead = Footprint(flash=8192, ram=1536)
 
     def render(self, application: Application, board: BareMetalBoard) -> dict[str, str]:
+        port, has_vectors = "riscv" if board.riscv else "cortex_m", board.target.has(Feature.RISCV_VECTOR)
         return {
             **application.files,
-            **runtime_files("crt/*.h", "crt/baremetal/tvmicro_*.[ch]", f"crt/baremetal/uart_{board.uart.driver}.c"),
-            "runtime/tvmicro_board.h": render("crt/baremetal/tvmicro_board.h.j2", board=board),
+            **runtime_files("crt/*.h", "crt/baremetal/*.h", f"crt/baremetal/{port}/*.c"),
+            **runtime_files(f"crt/baremetal/uart_{board.uart.driver}.c"),
+            "runtime/tvmicro_board.h": render("crt/baremetal/tvmicro_board.h.j2", board=board, has_vectors=has_vectors),
             "link.ld": render("crt/baremetal/link.ld.j2", board=board, stack=board.stack or application.stack),
             **build_files(board, _core_flags(board), ["-nostartfiles", "-Tlink.ld", "-Wl,--gc-sections"]),
         }
@@ -81,7 +106,7 @@ class BareMetal(GccPlatform[BareMetalBoard]):
 
     def examine(self, board: BareMetalBoard) -> Iterator[Finding]:
         yield from super().examine(board)
-        yield can_include(board.compiler, "string.h")
+        yield can_include(board.compiler, "string.h", *_library_flags(board))
 
 
 PLATFORM = BareMetal()

@@ -21,6 +21,8 @@ _PACKAGES = {
     "arm-none-eabi-gcc": "gcc-arm-none-eabi libnewlib-arm-none-eabi",
     "aarch64-linux-gnu-gcc": "gcc-aarch64-linux-gnu libc6-dev-arm64-cross",
     "qemu-system-arm": "qemu-system-arm",
+    "riscv64-unknown-elf-gcc": "gcc-riscv64-unknown-elf picolibc-riscv64-unknown-elf",
+    "qemu-system-riscv32": "qemu-system-misc",
     "qemu-aarch64": "qemu-user",
     "gdb-multiarch": "gdb-multiarch",
     "gdb": "gdb",
@@ -126,8 +128,8 @@ def run_logged(
     raise BuildError(f"the build for {board.name} failed: {_first_error(output)}\nThe whole log is {log}")
 
 
-def can_include(compiler: str, header: str) -> Finding:
+def can_include(compiler: str, header: str, *flags: str) -> Finding:
     """Distributions package a cross compiler apart from its C library."""
-    command = [compiler, "-fsyntax-only", "-include", header, "-xc", "-"]
+    command = [compiler, *flags, "-fsyntax-only", "-include", header, "-xc", "-"]
     found = bool(shutil.which(compiler)) and subprocess.run(command, input=b"", capture_output=True).returncode == 0
     return Finding(f"C library of {compiler}", found, f"has {header}" if found else how_to_get(compiler))

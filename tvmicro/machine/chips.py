@@ -109,6 +109,17 @@ CHIPS = {
             data_cache=None,
             estimated=("flash_wait",),
         ),
+        # Espressif's ESP32-C3 manuals: eight ways of 32-byte lines. One takes about 80 clocks of quad SPI at 80 MHz.
+        Chip(
+            "esp32c3",
+            "rv32imc",
+            160,
+            flash_width=32,
+            flash_wait=160,
+            code_cache=Cache(16 * _KIB),
+            data_cache=None,
+            estimated=("flash_wait",),
+        ),
     )
 }
 
@@ -117,5 +128,6 @@ TYPICAL = {
     **dict.fromkeys(("cortex-m3", "cortex-m4", "cortex-m4+nofp"), "stm32l4r5"),
     "cortex-m7": "stm32f746",
     **dict.fromkeys(("cortex-m33", "cortex-m33+nodsp"), "nrf5340"),
+    "rv32imc": "esp32c3",
 }
 """The chip whose memories are assumed for a core. Those of the other cores never wait."""

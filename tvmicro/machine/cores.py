@@ -153,8 +153,34 @@ M55 = Core(
 )
 M85 = replace(M55, name="cortex-m85", taken_branch=0, pairs=_DUAL_ISSUE)
 
+# No manual gives every figure for the small RISC-V cores. These are usual among Hazard3, CV32E40P and Ibex.
+RV32IMC = Core(
+    "rv32imc",
+    Feature.RISCV,
+    {
+        **{unit: Timing(2 * timing.cycles) for unit, timing in _SOFT_FLOAT.items()},
+        Unit.LOAD: Timing(latency=2),
+        Unit.MULTIPLY: Timing(latency=2),
+        Unit.MULTIPLY_ADD: Timing(2),
+        Unit.LONG_MULTIPLY: Timing(2, 2),
+        Unit.DIVIDE: Timing(20, 20, per_word=20),
+    },
+    taken_branch=2,
+)
+# An estimate: a vector instruction takes a cycle for each 128 bits of its widest operand.
+_BY_REGISTER = dict.fromkeys((Unit.VECTOR_MEMORY, Unit.VECTOR_ALU, Unit.VECTOR_MULTIPLY), Timing(0, 0, per_word=0.25))
+RV32_ZVE32X = replace(
+    RV32IMC,
+    name="rv32imc-zve32x",
+    features=Feature.RISCV | Feature.RISCV_VECTOR,
+    timings={**RV32IMC.timings, **_BY_REGISTER, Unit.VECTOR_GATHER: Timing(32)},
+)
+
 # A Cortex-M4 stands for the microcontrollers that portable C is built for.
 GENERIC = replace(M4, name="generic", features=Feature.NONE)
 NATIVE, AARCH64 = (replace(M7, name=name, features=Feature.VECTOR) for name in ("native", "aarch64"))
 
-CORES = {c.name: c for c in (GENERIC, M0PLUS, M3, M4, M4_NO_FPU, M7, M33, M33_NO_DSP, M55, M85, NATIVE, AARCH64)}
+CORES = {
+    c.name: c
+    for c in (GENERIC, M0PLUS, M3, M4, M4_NO_FPU, M7, M33, M33_NO_DSP, M55, M85, RV32IMC, RV32_ZVE32X, NATIVE, AARCH64)
+}

@@ -12,6 +12,8 @@ class Feature(enum.Flag):
     DSP = enum.auto()
     FPU = enum.auto()
     HELIUM = enum.auto()
+    RISCV = enum.auto()  # RV32IMC
+    RISCV_VECTOR = enum.auto()  # Zve32x, with a VLEN of 128 or more
     VECTOR = enum.auto()  # an application processor, whose C compiler has vector types
     GPU = enum.auto()  # kernels run on a device, and the C only launches them
     OPENCL = enum.auto()

@@ -27,6 +27,17 @@ _CFSR_CAUSES = {
     24: "unaligned access",
     25: "division by zero",
 }
+# Values of mcause, from RISC-V's privileged specification. For some, mtval is the address.
+_TRAP_CAUSES = {
+    0: "jump to an unaligned address, {:#x}",
+    1: "jump to memory that holds no code, at address {:#x}",
+    2: "illegal instruction",
+    3: "breakpoint, or a trap that the compiler placed",
+    4: "unaligned load at address {:#x}",
+    5: "load from absent or protected memory at address {:#x}",
+    6: "unaligned store at address {:#x}",
+    7: "store to absent or protected memory at address {:#x}",
+}
 
 
 class _Kind(enum.IntEnum):
@@ -37,6 +48,7 @@ class _Kind(enum.IntEnum):
     SIGNAL = 5
     ABORT = 6
     DRIVER = 7
+    TRAP = 8
 
 
 @dataclass(frozen=True)
@@ -92,6 +104,8 @@ def fault_error(
             advice = "Check the function's indices against the shapes that it declares."
         case _Kind.SIGNAL:
             what = _signal(status, address)
+        case _Kind.TRAP:
+            what = f"HardFault ({_TRAP_CAUSES.get(status, f'mcause {status % 2**32:#x}').format(address)})"
         case _Kind.ABORT:
             what = "abort() or a failed assertion"
         case _Kind.DRIVER:

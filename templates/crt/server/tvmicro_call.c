@@ -9,6 +9,8 @@
 #define READ_STACK_POINTER(sp) __asm__ volatile("mov %%rsp, %0" : "=r"(sp))
 #elif defined(__arm__) || defined(__aarch64__)
 #define READ_STACK_POINTER(sp) __asm__ volatile("mov %0, sp" : "=r"(sp))
+#elif defined(__riscv)
+#define READ_STACK_POINTER(sp) __asm__ volatile("mv %0, sp" : "=r"(sp))
 #else
 #define READ_STACK_POINTER(sp) ((sp) = (uint32_t *)__builtin_frame_address(0) - 64)
 #endif

@@ -69,7 +69,9 @@ def test_large_tensors_take_their_shortcuts_exactly_and_in_place():
         np.testing.assert_array_equal(session.run(*inputs), reference.Interpreter(graph).run(*inputs))
 
 
-@pytest.mark.parametrize("board", ["qemu_m4", pytest.param("qemu_m55", marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    "board", ["qemu_m4", *(pytest.param(f"qemu_{core}", marks=pytest.mark.long) for core in ("m55", "rv32", "rv32v"))]
+)
 def test_paired_multiplies(board):
     integer = [(key, types) for key, types in EVERY if key in ("conv", "lstm", "svdf") and types[0] != "float32"]
     check(integer * 2, board, 6)

@@ -1,4 +1,4 @@
-"""A constant int8 matrix times a vector of 8 or 16 bits, for cores that multiply several pairs at once."""
+"""A constant int8 matrix times a vector of 8 or 16 bits, in assembly."""
 
 import itertools
 from collections.abc import Callable
@@ -10,14 +10,18 @@ import numpy as np
 from tvmicro import graph, te
 from tvmicro.graph import Array
 from tvmicro.graph.expressions import fixed
+from tvmicro.kernels.rvv.vectors import Vectors
+from tvmicro.kernels.scalar.riscv import Rv32
 from tvmicro.machine.assembly import Assembly
 from tvmicro.machine.ir import Function, Linkage
 from tvmicro.machine.isa.arm import EVEN, VECTOR
+from tvmicro.machine.isa.rvv import GROUPS
 from tvmicro.machine.operands import Register, Shift
 from tvmicro.targets import Feature, Target
 from tvmicro.te.tensor import Routine, flattened, with_routine
 
 _ROWS, _STEP = 4, 8  # a block of the packed matrix
+_RISCV_ROWS = {Feature.RISCV_VECTOR: 16, Feature.RISCV: 8}
 _LEAST_DEPTH = 16
 _DSP_ORDER = [0, 2, 1, 3, 4, 6, 5, 7]  # SXTB16 takes every second byte
 _PARAMETERS = ["const int16_t *vector", "const int8_t *weights", "int32_t *sums", "int32_t blocks", "int32_t steps"]
@@ -30,11 +34,12 @@ class Projection:
     def suits(self, weights: graph.Tensor) -> bool:
         rows = weights.shape[0]
         is_large = rows >= _ROWS and weights.size // rows >= _LEAST_DEPTH
-        return self.target.has(Feature.DSP) and weights.dtype == np.int8 and not weights.zero_point and is_large
+        has_routine = self.target.has(Feature.DSP) or self.target.has(Feature.RISCV)
+        return has_routine and weights.dtype == np.int8 and not weights.zero_point and is_large
 
     def project(self, centred: te.Tensor, weights: graph.Tensor, is_wide: bool) -> Callable[[te.Expr], te.Expr]:
         matrix = weights.value.reshape(weights.shape[0], -1)
-        matrix = np.pad(matrix, [(0, -len(matrix) % _ROWS), (0, -matrix.shape[1] % _STEP)])
+        matrix = np.pad(matrix, [(0, -len(matrix) % _block_rows(self.target)), (0, -matrix.shape[1] % _STEP)])
         zeros = te.compute(matrix.shape[1] - centred.size, lambda k: np.int16(0))
         vector = te.concatenate([flattened(centred), zeros], name="vector")
         bounds = _parts(matrix) if is_wide else [0, matrix.shape[1]]
@@ -42,6 +47,10 @@ class Projection:
         if not is_wide:
             return lambda row: sums[0][row]
         return lambda row: sum((fixed.wide(part[row]) for part in sums[1:]), fixed.wide(sums[0][row]))
+
+
+def _block_rows(target: Target) -> int:
+    return next((rows for needs, rows in _RISCV_ROWS.items() if target.has(needs)), _ROWS)
 
 
 def _parts(matrix: Array) -> list[int]:
@@ -54,14 +63,18 @@ def _parts(matrix: Array) -> list[int]:
 
 
 def _sums(vector: te.Tensor, start: int, matrix: Array, target: Target) -> te.Tensor:
-    blocks, steps = len(matrix) // _ROWS, matrix.shape[1] // _STEP
-    has_vectors = target.has(Feature.HELIUM)
-    order = np.arange(_STEP) if has_vectors else np.array(_DSP_ORDER)
-    packed = matrix.reshape(blocks, _ROWS, steps, _STEP)[..., order].transpose(0, 2, 1, 3)
-    if not has_vectors:  # the first words of the four rows, then their second words
-        packed = packed.reshape(blocks, steps, _ROWS, 2, 4).swapaxes(2, 3)
+    blocks, steps = len(matrix) // _block_rows(target), matrix.shape[1] // _STEP
+    packed = matrix.reshape(blocks, -1, steps, _STEP).transpose(0, 2, 1, 3)
+    if target.has(Feature.RISCV):  # column by column
+        packed = packed.swapaxes(2, 3)
+    elif not target.has(Feature.HELIUM):  # the first words of the four rows, then their second words
+        packed = packed[..., _DSP_ORDER].reshape(blocks, steps, _ROWS, 2, 4).swapaxes(2, 3)
     weights = te.constant(packed.reshape(-1), name="weights")
-    call = Routine(_routine(target, blocks, steps), (vector[start], weights[0]), (blocks, steps))
+    call = Routine(
+        (_riscv_routine if target.has(Feature.RISCV) else _routine)(target, blocks, steps),
+        (vector[start], weights[0]),
+        (blocks, steps),
+    )
     return with_routine((len(matrix),), "int32", call, "sums")
 
 
@@ -87,6 +100,40 @@ def _routine(target: Target, blocks: int, steps: int) -> Function:
         for row, total in enumerate(totals):
             code.store(total, results, 4 * row)
         code.spill(code.add(results, 4 * _ROWS), place)
+    return replace(code.finish(), linkage=Linkage.ELSEWHERE)
+
+
+@lru_cache(256)
+def _riscv_routine(target: Target, blocks: int, steps: int) -> Function:
+    rows, has_vectors = _block_rows(target), target.has(Feature.RISCV_VECTOR)
+    purpose = f"A vector times a packed matrix, of `blocks` times {rows} rows and `steps` times {_STEP} columns."
+    code = Rv32(target, f"project_{'rvv' if has_vectors else 'rv32'}", _PARAMETERS, purpose)
+    (first, weights, sums, left, length), lanes = code.arguments, Vectors(rows)
+    totals = [code.take(GROUPS[4 * rows])] if has_vectors else [code.take() for _ in range(rows)]
+    with code.count_down(left, blocks), code.borrow(2) as (vector, count):
+        code.copy(vector, first)
+        code.copy(count, length)
+        if has_vectors:
+            lanes.begin(code, 4)
+            code.do("vmv.v.x", totals[0], code.constant(0))
+            lanes.switch(code, 2)
+        else:
+            for total in totals:
+                code.move(total, 0)
+        with code.count_down(count, steps):
+            for _ in range(_STEP):
+                value = code.read(vector, "lh")
+                if has_vectors:
+                    with lanes.borrow(code, 2) as (wide,), lanes.borrow(code, 1) as (stored,):
+                        lanes.read(code, stored, 1, weights)
+                        code.do("vsext.vf2", wide, stored)
+                        code.do("vwmacc.vx", totals[0], value, wide)
+                else:
+                    for total in totals:
+                        code.multiply_add(total, code.read(weights, "lb"), value)
+        for row, total in enumerate(totals):
+            code.store(total, sums, 4 * row, "vse32.v" if has_vectors else "")
+        code.advance(sums, 4 * rows)
     return replace(code.finish(), linkage=Linkage.ELSEWHERE)
 
 

@@ -5,4 +5,4 @@ from tvmicro.targets import Feature, Target
 
 
 def may_suit(node: Node, target: Target) -> bool:
-    return target.has(Feature.THUMB) and not target.has(Feature.DSP)
+    return target.has(Feature.RISCV) or (target.has(Feature.THUMB) and not target.has(Feature.DSP))

@@ -18,6 +18,7 @@ from tvmicro.targets import Feature
 
 _MAX_UNROLL = 32
 _MAX_WORDS = 6
+_MOST_CODE = 8192
 _TILE_WORK = 24
 _LEAST_REUSE = 12  # pixels; with fewer, reading the larger weights from flash costs more than they save
 
@@ -33,7 +34,7 @@ def _shapes(layer: ScalarLayer) -> list[tuple[int, int]]:
 
 def _blocks(layer: ScalarLayer, lanes: int) -> int:
     return blocks_to_fit(
-        layer, lanes, 4 * Packing(lanes, layer.bits).size * (1 + layer.depth) / lanes + 24, layer.pixels
+        layer, lanes, 4 * Packing(lanes, layer.bits).size * (1 + layer.depth) / lanes + 24, layer.pixels, _MOST_CODE
     )
 
 
@@ -56,7 +57,12 @@ class ChannelLanes(DirectKernel):
 
         if layer.pixels >= _LEAST_REUSE or not layer.target.chip.flash_wait:
             lanes, pixels = min(_shapes(layer), key=work)
-            yield cls(lanes, unrolls(layer.depth, _MAX_UNROLL // pixels)[-1], _blocks(layer, lanes), pixels)
+            yield cls(
+                lanes,
+                unrolls(layer.depth, _MAX_UNROLL // (2 * pixels if pixels > 1 else 1))[-1],
+                _blocks(layer, lanes),
+                pixels,
+            )
 
     def staging(self, layer: ScalarLayer) -> Staging:
         return Staging(layer)
@@ -90,3 +96,7 @@ class ChannelLanes(DirectKernel):
 
 class ThumbChannelLanes(ChannelLanes):
     family, needs = "conv_thumb_channels", Feature.THUMB
+
+
+class Rv32ChannelLanes(ChannelLanes):
+    family, needs = "conv_rv32_channels", Feature.RISCV

@@ -14,7 +14,7 @@ from tvmicro.kernels.scalar.idioms import Scalar
 from tvmicro.kernels.scalar.layer import ScalarLayer
 from tvmicro.kernels.scalar.staging import Staging, row_routine
 from tvmicro.kernels.scalar.tiling import Blocks, split, tiles
-from tvmicro.kernels.stream import WORD, Field, Stream, as_words
+from tvmicro.kernels.stream import WORD, Field, as_words
 from tvmicro.machine.ir import Function
 from tvmicro.machine.operands import Holder, Register
 from tvmicro.targets import Feature
@@ -70,9 +70,8 @@ class Depthwise(ScalarKernel):
     def program(self, layer: ScalarLayer) -> Built:
         staging = Staging(layer)
         epilogue = layer.epilogue(staging.surplus)
-        blocks = Blocks(layer, epilogue, self.channels, 1, self._weights)
-        size = Stream(*blocks.runs(0, layer.channels)[1:]).nbytes
-        return staging.around(lambda *_: self._row(staging, epilogue, size), blocks)
+        blocks = Blocks.of(layer, epilogue, self.channels, 1, self._weights)
+        return staging.around(lambda *_: self._row(staging, epilogue, blocks.size(layer.channels)), blocks)
 
     def _weights(self, filters: Array) -> Field:
         if self.widened:
@@ -158,3 +157,7 @@ class Depthwise(ScalarKernel):
 
 class ThumbDepthwise(Depthwise):
     family, needs = "depthwise_thumb", Feature.THUMB
+
+
+class Rv32Depthwise(Depthwise):
+    family, needs = "depthwise_rv32", Feature.RISCV

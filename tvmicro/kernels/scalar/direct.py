@@ -14,7 +14,7 @@ from tvmicro.kernels.scalar.idioms import Scalar
 from tvmicro.kernels.scalar.layer import ScalarLayer
 from tvmicro.kernels.scalar.staging import Staging, row_routine
 from tvmicro.kernels.scalar.tiling import Axis, Blocks, split, tiles
-from tvmicro.kernels.stream import Field, Stream
+from tvmicro.kernels.stream import Field
 from tvmicro.machine.ir import Function
 from tvmicro.machine.operands import Address, Register
 
@@ -70,7 +70,7 @@ class DirectKernel(ScalarKernel):
     def program(self, layer: ScalarLayer) -> Built:
         staging = self.staging(layer)
         epilogue = layer.epilogue(self.offset(staging))
-        blocks = Blocks(layer, epilogue, self.lanes, self.blocks, partial(self.weights, staging))
+        blocks = Blocks.of(layer, epilogue, self.lanes, self.blocks, partial(self.weights, staging))
         return staging.around(partial(self._row, staging, epilogue, blocks), blocks)
 
     def _row(self, staging: Staging, epilogue: Epilogue, blocks: Blocks, channels: int, suffix: str) -> Function:
@@ -87,7 +87,7 @@ class DirectKernel(ScalarKernel):
                         code.advance(outputs, lanes)
                 code.advance(inputs, pixels * patch.stride)
                 code.advance(outputs, pixels * layer.channels - channels)
-                code.advance(table, -Stream(*blocks.runs(0, channels)[1:]).nbytes)
+                code.advance(table, -blocks.size(channels))
         return code.finish()
 
     def _tile(self, patch: Patch, epilogue: Epilogue, outputs: Register, pixels: int, lanes: int) -> None:

@@ -1,7 +1,7 @@
 """The few operations that the tiles are written in. Each instruction set spells them in a subclass."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import ClassVar
 
@@ -47,14 +47,12 @@ class Scalar(Assembly, ABC):
         self.fetch(slot, into=self.take(pointer))
 
     @contextmanager
-    def across(
-        self, pointer: Register, trips: int, step: int, carried: Iterable[Holder] = (), **kind: bool
-    ) -> Iterator[None]:
+    def across(self, pointer: Register, trips: int, step: int, **kind: bool) -> Iterator[None]:
         """Repeat a body that advances this pointer by `step`."""
         if trips == 1:
             yield
             return
-        with self.until(pointer, self.spill(self.add(pointer, trips * step)), trips, carried, **kind):
+        with self.until(pointer, self.spill(self.add(pointer, trips * step)), trips, (), **kind):
             yield
 
     def records(self, pointer: Register, count: int, size: int, width: int = WORD) -> Iterator[int]:

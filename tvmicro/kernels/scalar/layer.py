@@ -9,7 +9,8 @@ from tvmicro.kernels.nodes import window_of
 from tvmicro.kernels.scalar.epilogue import Epilogue
 from tvmicro.kernels.scalar.idioms import Scalar
 from tvmicro.kernels.scalar.long_multiply import LongMultiply
-from tvmicro.kernels.scalar.short_multiply import ShortMultiply
+from tvmicro.kernels.scalar.riscv import Rv32
+from tvmicro.kernels.scalar.short_multiply import ShortMultiply, WordDigits
 from tvmicro.kernels.scalar.thumb import Thumb1, Thumb2
 from tvmicro.targets import Feature, Target
 
@@ -17,6 +18,7 @@ _LEAST_BITS, _MOST_BITS = 16, 29
 _CORES: dict[Feature, tuple[type[Scalar], type[Epilogue]]] = {
     Feature.THUMB2: (Thumb2, LongMultiply),
     Feature.THUMB: (Thumb1, ShortMultiply),
+    Feature.RISCV: (Rv32, WordDigits),
 }
 
 

@@ -3,7 +3,7 @@
 Its scratch holds the sums' first values, then the packed words of every tap, then each lane's output address.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import cycle
@@ -39,7 +39,7 @@ from tvmicro.targets import Feature, Target
 
 _MAX_UNROLL = 32
 _MAX_WORDS = 6
-_ADDITIONS_IN_A_TRIP = 4
+_TAPS_IN_A_TRIP = 4
 _SHALLOW = 64  # taps, whose packed words take little scratch
 _BAND_WASTE = 1.05  # against computing all rows in one call
 
@@ -63,14 +63,9 @@ def _weight_zero(layer: ScalarLayer) -> int:
 def _packer(idioms: type[Scalar], target: Target, packing: Packing, channels: int) -> Function:
     declarations = ["uint32_t *packed", "const int8_t *const *pixels"]
     code = idioms(target, "KERNEL_pack", declarations, f"Packs one tap of {packing.lanes} pixels.")
-    (packed, pixels), channel = code.arguments, code.take(code.isa.for_loads)
-    held = [code.load(pixels, WORD * lane) for lane in range(packing.lanes)] if code.free() > packing.lanes + 3 else []
+    packed, pixels = code.arguments
 
-    def lane(index: int) -> Holder:
-        return code.load_indexed(held[index] if held else code.load(pixels, WORD * index), channel)
-
-    code.move(channel, 0)
-    with code.across(packed, channels, WORD * packing.size, held):
+    def pack(lane: Callable[[int], Holder]) -> None:
         for *guests, host in packing.words:
             word = lane(host.lane)
             for field in guests:
@@ -78,7 +73,20 @@ def _packer(idioms: type[Scalar], target: Target, packing: Packing, channels: in
                     guest = lane(field.lane)
                 code.add_shifted(word, guest, field.shift)
             code.store_words(packed, [word])
-        code.add(channel, 1, into=channel)
+
+    if code.free() > packing.lanes + 3:
+        held = [code.load(pixels, WORD * lane, into=code.take()) for lane in range(packing.lanes)]
+        for _, trips, size in tiles(channels, _TAPS_IN_A_TRIP):
+            with code.across(packed, trips, WORD * packing.size * size):
+                for _ in range(size):
+                    pack(lambda lane: code.load_byte(held[lane]))
+                    for pointer in held:
+                        code.advance(pointer, 1)
+    else:
+        code.move(channel := code.take(code.isa.for_loads), 0)
+        with code.across(packed, channels, WORD * packing.size):
+            pack(lambda lane: code.load_indexed(code.load(pixels, WORD * lane), channel))
+            code.add(channel, 1, into=channel)
     return code.finish()
 
 
@@ -117,7 +125,7 @@ class PixelLanes(ScalarKernel):
         def as_bytes(filters: Array) -> Field:
             return Field(-(-filters[0].size // WORD), lambda: as_words(filters.reshape(len(filters), -1) + zero))
 
-        blocks = Blocks(layer, epilogue, self.channels, self.blocks, as_bytes)
+        blocks = Blocks.of(layer, epilogue, self.channels, self.blocks, as_bytes)
         pads = any(layer.window.before + layer.window.after)
         padding = Field(-(-depth // WORD) if pads else 0, lambda: as_words(np.full((1, depth), layer.data.zero_point)))
         code = row_source(has_scratch=True)
@@ -204,6 +212,7 @@ class PixelLanes(ScalarKernel):
                             for lane, value in enumerate(packing.unpack(code, totals)):
                                 code.store_indexed(finish(value), code.load(packed, WORD * lane), channel)
                         code.add(channel, 1, into=channel)
+                        code.release(*totals)  # the next channel can keep more constants in registers
                     code.spill(channel, position)
                 code.advance(packed, -WORD * packing.size * (1 + layer.depth))
         return code.finish()
@@ -213,7 +222,7 @@ class PixelLanes(ScalarKernel):
         with code.sums(size) as sums:
             code.advance(packed, WORD * size)
             code.load_sums(packed, sums)
-            for _, trips, taps in tiles(depth - 1, _ADDITIONS_IN_A_TRIP):
+            for _, trips, taps in tiles(depth - 1, _TAPS_IN_A_TRIP):
                 with code.across(packed, trips, WORD * size * taps), code.words(packed, size * taps, room=1) as words:
                     for word, total in zip(words, cycle(sums)):
                         code.add_shifted(total, word)
@@ -228,3 +237,7 @@ class PixelLanes(ScalarKernel):
 
 class ThumbPixelLanes(PixelLanes):
     family, needs = "conv_thumb_pixels", Feature.THUMB
+
+
+class Rv32PixelLanes(PixelLanes):
+    family, needs = "conv_rv32_pixels", Feature.RISCV

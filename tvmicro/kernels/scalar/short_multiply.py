@@ -109,6 +109,12 @@ class ShortMultiply(Epilogue):
                 yield finish
 
 
+class WordDigits(ShortMultiply):
+    """For a core that gives the upper word of a product."""
+
+    digit_bits = 32
+
+
 def _climb(
     code: Scalar,
     value: Register,

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from tvmicro.graph import Array
 from tvmicro.kernels.scalar.epilogue import Epilogue
@@ -21,7 +21,7 @@ Taps = Callable[[Scalar, Register, Sequence[int]], None]
 """Emits the work on the bytes at these offsets from a pointer. Those that are equal must emit the same."""
 
 _LEAST_BLOCK = 3000  # bytes; each block stages or packs the input again
-_CACHE_SHARE = 0.85  # for weights; the rest is for code, and for lines that collide
+_CACHE_SHARE = 0.85  # the rest is for other data, and for lines that collide
 
 
 def tiles(total: int, size: int) -> list[tuple[int, int, int]]:
@@ -105,39 +105,60 @@ def tap_work(words: int, sets: int) -> float:
     return 2 * words * sets + words + 2 * sets + 1
 
 
-def blocks_to_fit(layer: ScalarLayer, tile: int, channel_size: float, uses: int) -> int:
+def blocks_to_fit(layer: ScalarLayer, tile: int, channel_size: float, uses: int, code: int = 4096) -> int:
     """Into how many blocks a stream must be cut for each to stay in the chip's cache, if it has one that could."""
     chip = layer.target.chip
     cache = chip.data_cache or chip.code_cache
-    # Where lines are replaced at random, weights in more than one of two ways keep evicting the code.
-    room = cache.size * (_CACHE_SHARE if cache.is_lru or chip.data_cache else 0.5)
+    room = cache.size * _CACHE_SHARE
+    if chip.data_cache is None:
+        # Where lines are replaced at random, weights in more than one of two ways keep evicting the code.
+        room = cache.size - code if cache.is_lru else cache.size / 2
     count, fitting = -(-layer.channels // tile), int(room / (tile * channel_size))
     return -(-count // fitting) if uses > 1 and chip.flash_wait and fitting and room >= _LEAST_BLOCK else 1
 
 
+def by_tile(layer: ScalarLayer, first: int, count: int, size: int) -> Array:
+    """The filters of some tiles as (tiles, taps, channels of the tile), the order in which they are read."""
+    return layer.numbers.matrix[first : first + count * size].reshape(count, size, -1).transpose(0, 2, 1)
+
+
+@dataclass(frozen=True)
 class Blocks:
-    """A stream in which each block of channels has the epilogue's header, and then its tiles.
+    """A stream in which each block of channels has the header, and then its tiles.
 
     All pixels of a call are done with one block before the next, so a block is read from flash once.
     """
 
-    def __init__(
-        self, layer: ScalarLayer, epilogue: Epilogue, tile: int, blocks: int, weights: Callable[[Array], Field]
-    ) -> None:
-        """`weights` lays out filters that come as (tiles, taps, channels of the tile)."""
-        self._layer, self._epilogue, self._tile, self._weights = layer, epilogue, tile, weights
-        self._cuts = tiles(layer.channels, tile * -(-layer.channels // (tile * blocks)))
+    layer: ScalarLayer
+    tile: int
+    count: int
+    run: Callable[[int, int, int], Run]  # from what `tiles` gives
+    header: Field = Field(0, lambda: Epilogue.header)  # noqa: RUF009 (it is a tuple)
+
+    @classmethod
+    def of(
+        cls, layer: ScalarLayer, epilogue: Epilogue, tile: int, count: int, weights: Callable[[Array], Field]
+    ) -> Self:
+        """Each tile has what `weights` makes of its filters, and then the epilogue's rows."""
+
+        def run(first: int, tiles: int, size: int) -> Run:
+            rows = Field(size * epilogue.rows.shape[1], lambda: epilogue.rows[first : first + tiles * size])
+            return Run(tiles, weights=weights(by_tile(layer, first, tiles, size)), rows=rows)
+
+        return cls(layer, tile, count, run, Field(len(epilogue.header), lambda: epilogue.header))
+
+    @property
+    def _cuts(self) -> list[tuple[int, int, int]]:
+        return tiles(self.layer.channels, self.tile * -(-self.layer.channels // (self.tile * self.count)))
 
     def runs(self, first: int, channels: int) -> list[Run]:
         """Of the block that starts at this channel."""
-        header = self._epilogue.header
-        runs = [self._run(first + at, count, size) for at, count, size in tiles(channels, self._tile)]
-        return [Run(1, header=Field(len(header), lambda: header)), *runs]
+        runs = [self.run(first + at, count, size) for at, count, size in tiles(channels, self.tile)]
+        return [Run(1, header=self.header), *runs]
 
-    def _run(self, first: int, count: int, size: int) -> Run:
-        chosen, rows = slice(first, first + count * size), self._epilogue.rows
-        filters = self._layer.numbers.matrix[chosen].reshape(count, size, -1).transpose(0, 2, 1)
-        return Run(count, weights=self._weights(filters), rows=Field(size * rows.shape[1], lambda: rows[chosen]))
+    def size(self, channels: int) -> int:
+        """Of a block's tiles, in bytes."""
+        return Stream(*self.runs(0, channels)[1:]).nbytes
 
     def stream(self, *before: Run) -> Stream:
         starts = ((at, size) for first, count, size in self._cuts for at in range(first, first + count * size, size))

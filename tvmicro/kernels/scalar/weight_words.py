@@ -205,3 +205,22 @@ class ReversedBytes(WeightWords):
         code.add_shifted(reverse, swapped, 16, -1)
         code.add_shifted(reverse, plain, 24, -1)
         return swapped, plain, reverse
+
+
+class ShiftedBytes(WeightWords):
+    """odd = s1 + e² s3, and upper = s2 + e s3."""
+
+    family, needs = "conv_rv32_bytes", Feature.RISCV
+    lane_in_byte, ones = (0, 1, 3, 2), (0x01010101, 0x00010001, 0x00000101)
+
+    @staticmethod
+    def views(code: Scalar, word: Holder) -> Iterator[Holder]:
+        yield word
+        yield code("and", code("srli", word, 8), code.constant(0x00FF00FF))
+        yield code("srli", word, 16)
+
+    def untangle(self, code: Scalar, sums: Sums) -> Sums:
+        plain, odd, upper = sums
+        code.add_shifted(plain, odd, 8, -1)
+        code.add_shifted(plain, upper, 16, -1)
+        return sums

@@ -1,0 +1,8 @@
+"""Generated assembly for RISC-V's integer vectors, which run along the channels. See docs/riscv.md."""
+
+from tvmicro.graph import Node
+from tvmicro.targets import Feature, Target
+
+
+def may_suit(node: Node, target: Target) -> bool:
+    return target.has(Feature.RISCV_VECTOR)
