@@ -11,12 +11,16 @@ from tests.frontends.host import run_compiled
 from tests.kernels.cases import pick
 from tvmicro.codegen import verify
 from tvmicro.codegen.control import End
+from tvmicro.codegen.passes.loops import project_ahead
+from tvmicro.codegen.passes.recurrent import split_recurrent
 from tvmicro.codegen.summary import summarize
 from tvmicro.codegen.verify import PlanError
 from tvmicro.deploy.arena import Arena
+from tvmicro.deploy.samples import random_samples
 from tvmicro.frontends import control
 from tvmicro.frontends.assembler import Assembler
 from tvmicro.graph import Tensor, constant, ops
+from tvmicro.graph.nesting import all_nodes
 from tvmicro.reference import Interpreter
 
 SHAPE = (4, 2)
@@ -117,6 +121,22 @@ def test_check_and_profile_see_inside(monkeypatch):
 
         monkeypatch.setattr(Arena, "make", skip_once)
         assert "DEPTHWISE" in (where := session.check().difference.where) and "in trip 2" in where
+
+
+@pytest.mark.parametrize(("in_blocks", "rows"), [(False, 12), (True, 6)])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_input_projections_are_done_for_many_steps_at_once(in_blocks, rows, reverse):
+    rng, net = np.random.default_rng(0), Network()
+    data, hidden, cell = net.input((1, 12, 5)), net.input((1, 3)), net.input((1, 3))
+    weights = [constant("weights", np.float32(rng.normal(size=shape))) for shape in [(12, 5), (12, 3), (12,)]]
+    whole = net.build(net.apply(ops.Lstm(reverse=reverse), data, *weights, hidden, cell))
+    ahead = project_ahead(split_recurrent(whole), in_blocks)
+    assert [(n.output.shape[0], runs) for n, runs in all_nodes(ahead) if n.op == ops.Dense()] == [
+        (rows, 12 // rows),
+        (1, 12),
+    ]
+    (inputs,) = random_samples(whole, 1)
+    np.testing.assert_allclose(run_compiled([(ahead, [inputs])])[0][0], Interpreter(whole).run(*inputs), atol=1e-5)
 
 
 def test_the_verifier_finds_what_only_a_second_trip_would_miss():

@@ -37,28 +37,14 @@ NOINLINE static void gate_generic_k1(const float *input, float *output)
 {
     for (int32_t i0 = 0; i0 < 8; i0++) {
         float t = input[i0];
-        output[i0] = t < 0.0f ? 0.0f : t;
+        output[i0] = t * (t < 0.0f ? 0.0f : t);
     }
 }
 
-NOINLINE static void gate_generic_k2(const float *input, const float *input2, float *output)
-{
-    for (int32_t i0 = 0; i0 < 8; i0++) {
-        output[i0] = input[i0] * input2[i0];
-    }
-}
-
-/* layer 0, CLAMP: clamp0 */
+/* layer 0, CLAMP, layer 1, MUL: mul1 */
 static void gate_step0(uint8_t *arena, int32_t first UNUSED, int32_t rows UNUSED)
 {
-    gate_generic_k1((float *)arena, (float *)(arena + 32));
-    BARRIER;
-}
-
-/* layer 1, MUL: mul1 */
-static void gate_step1(uint8_t *arena, int32_t first UNUSED, int32_t rows UNUSED)
-{
-    gate_generic_k2((float *)arena, (float *)(arena + 32), (float *)arena);
+    gate_generic_k1((float *)arena, (float *)arena);
     BARRIER;
 }
 
@@ -69,7 +55,6 @@ void gate_init(void *arena UNUSED)
 void gate_run(void *arena)
 {
     gate_step0(arena, 0, 1);
-    gate_step1(arena, 0, 1);
 }
 
 float *gate_input0(void *arena)

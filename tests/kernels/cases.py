@@ -227,6 +227,19 @@ def join_or_cut(rng, dtype):
     return make_node(ops.Slice(tuple(starts), (1,) * 4), [data], Layer(0, "SLICE", "part"), shape)
 
 
+def time_filter(rng, dtype):
+    batch, units, rank, length = pick(rng, [1, 1, 2]), pick(rng, CHANNELS), pick(rng, [1, 1, 2]), pick(rng, CHANNELS)
+    state = activation(rng, "state", (batch, units * rank * length), dtype)
+    if dtype == np.int8 and rng.random() < 0.4:
+        state = replace(state, dtype=np.dtype(np.int16), quantization=Quantization((0.001,), (0,)))
+    unit = state.quantization and Quantization((1 / (length * np.iinfo(state.dtype).max),), (0,))
+    time = constant("time", values(rng, replace(state, shape=(units * rank, length)), ends=False), unit)
+    bias = constant("bias", rng.integers(-99, 99, units).astype(np.int32 if unit else dtype))
+    inputs = replace(state, name="features", shape=(batch, units * rank)), time, bias, state
+    result = activation(rng, "result", (batch, units), dtype)
+    return Node(ops.TimeFilter(pick(rng, CLAMPS)), inputs, (result, replace(state, name="next")))
+
+
 def varying(rng, dtype):
     """The index is any int32, so it names the first step or the last."""
     kind, clamp = pick(rng, ["add", "sub", "mul", "sigmoid", "hard_swish", "dense"]), pick(rng, CLAMPS)
@@ -282,6 +295,7 @@ MAKERS = [
     update,
     lookup,
     join_or_cut,
+    time_filter,
     varying,
     custom,
 ]

@@ -1,17 +1,23 @@
-"""Passes, each graph -> graph, that suit a model to the kernels and the planner without changing an output bit."""
+"""Passes, each graph -> graph, that suit a model to the kernels and the planner without changing an integer result."""
 
 from collections.abc import Callable
 from functools import partial
 
 from tvmicro.codegen.estimator import Estimator
+from tvmicro.codegen.passes.biases import fold_biases
+from tvmicro.codegen.passes.chains import fuse_chains
 from tvmicro.codegen.passes.channels import drop_dead_channels
 from tvmicro.codegen.passes.convolutions import as_convolutions, fold_padding
 from tvmicro.codegen.passes.copies import merge_reshapes, store_results
 from tvmicro.codegen.passes.flatten import flatten
 from tvmicro.codegen.passes.loops import project_ahead, trim_loops
 from tvmicro.codegen.passes.order import order_for_memory
-from tvmicro.codegen.passes.residuals import fuse_residuals
+from tvmicro.codegen.passes.recurrent import split_recurrent
+from tvmicro.codegen.passes.residuals import add_as_images, fuse_residuals
+from tvmicro.codegen.passes.rolling import roll_up
 from tvmicro.codegen.passes.sequences import HEIGHT, WIDTH, turn_sequences
+from tvmicro.codegen.passes.shifts import ring_states
+from tvmicro.codegen.passes.tables import pool_before_tables, tabulate
 from tvmicro.codegen.passes.transposed import expand_transposed
 from tvmicro.graph import Graph
 from tvmicro.graph.nesting import everywhere
@@ -25,19 +31,28 @@ def lower(graph: Graph, estimator: Estimator, split: Callable[[Graph], Graph] = 
     """The forms of the graph that are worth weighing against each other. `split` cuts layers that are too long."""
     # Each stage has one pass, or several to choose from.
     stages: list[list[Callable[[Graph], Graph]]] = [
+        [ring_states],
+        [split_recurrent, _unchanged],
         [trim_loops],
-        [project_ahead, _unchanged],
+        [fold_biases],
+        [project_ahead, partial(project_ahead, in_blocks=True), _unchanged],
         [expand_transposed, _unchanged],
         [as_convolutions],
         [merge_reshapes],
+        [add_as_images],
         [fold_padding],
         [drop_dead_channels],
         [partial(turn_sequences, away_from=axis) for axis in (HEIGHT, WIDTH)],
+        [partial(tabulate, estimator=estimator)],
+        [partial(tabulate, estimator=estimator, by_channel=True), _unchanged],
+        [merge_reshapes],
+        [pool_before_tables],
         [split],
         [partial(fuse_residuals, estimator=estimator)],
+        [partial(fuse_chains, estimator=estimator)],
         [order_for_memory],
     ]
-    forms = [graph]
+    forms = roll_up(graph, estimator)
     for passes in stages:
         forms = list(dict.fromkeys(everywhere(transform, form) for form in forms for transform in passes))
     return [flatten(store_results(form)) for form in forms]

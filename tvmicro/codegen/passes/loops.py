@@ -1,10 +1,15 @@
 """Less work in each trip of a loop."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
-from tvmicro.graph import Graph, Node, Tensor, ops
+import numpy as np
+
+from tvmicro.graph import Graph, Node, Tensor, constant, ops
 from tvmicro.graph.nesting import LoopDraft, like, needed_for, opened
 from tvmicro.graph.rewrite import rewrite
+
+_BLOCKS = (8, 7, 6, 9, 10, 5, 4, 11, 12, 13, 3)  # trips, the best first
 
 
 def trim_loops(graph: Graph) -> Graph:
@@ -22,49 +27,89 @@ def trim_loops(graph: Graph) -> Graph:
     return rewrite(graph, trimmed)
 
 
-def _gathering(draft: LoopDraft, dense: Node, loop: Node, trips: int) -> Node | None:
-    """The node that takes the dense layer's data from a sequence outside, of no more steps than the loop has."""
+def _projections(draft: LoopDraft, loop: Node) -> Iterator[tuple[Node, Node]]:
+    """Each dense layer whose data is one step of a sequence from outside, with the node that takes that step."""
     producers = {tensor: node for node in draft.nodes for tensor in node.outputs}
-    data = tensor = dense.inputs[0]
-    while (node := producers.get(tensor)) and isinstance(node.op, ops.Reshape):
-        tensor = node.inputs[0]
-    if not (node and isinstance(node.op, ops.Gather)):
-        return None
-    sequence, index = node.inputs
-    is_step = node.op.axis < len(sequence.shape) - 1 and sequence.shape[node.op.axis] <= trips and index.size == 1
-    is_alike = (sequence.shape[-1], sequence.quantization) == (data.shape[-1], data.quantization)
-    return node if sequence in loop.activations and is_step and is_alike else None
+    for dense in (node for node in draft.nodes if isinstance(node.op, ops.Dense)):
+        data = tensor = dense.inputs[0]
+        while (node := producers.get(tensor)) and isinstance(node.op, ops.Reshape):
+            tensor = node.inputs[0]
+        if node and isinstance(node.op, ops.Gather) and (sequence := node.inputs[0]) in loop.activations:
+            is_step = node.op.axis < len(sequence.shape) - 1 and node.inputs[1].size == 1
+            if is_step and (sequence.shape[-1], sequence.quantization) == (data.shape[-1], data.quantization):
+                yield dense, node
 
 
 def _shaped(tensor: Tensor, *shape: int) -> Tensor:
     return replace(like(tensor), shape=shape)
 
 
-def project_ahead(graph: Graph) -> Graph:
+def _project(draft: LoopDraft, dense: Node, gather: Node, sequence: Tensor, index: Tensor) -> list[Node]:
+    """Gives the nodes that project a sequence. In the draft, the layer then takes a step of their result."""
+    result, units = dense.output, dense.output.shape[1]
+    rows = _shaped(sequence, sequence.size // sequence.shape[-1], sequence.shape[-1])
+    products, steps = _shaped(result, rows.shape[0], units), _shaped(result, *sequence.shape[:-1], units)
+    step = _shaped(result, *gather.op.output_shapes([steps, index])[0])
+    at = draft.nodes.index(dense)
+    draft.nodes[at : at + 1] = (
+        Node(gather.op, (steps, index), (step,), gather.layers),
+        Node(ops.Reshape(), (step,), (result,)),
+    )
+    return [
+        Node(ops.Reshape(), (sequence,), (rows,)),
+        replace(dense, inputs=(rows, *dense.inputs[1:]), outputs=(products,)),
+        Node(ops.Reshape(), (products,), (steps,)),
+    ]
+
+
+def _all_at_once(loop: Node, trips: int) -> list[Node] | None:
+    draft, before = opened(loop), list[Node]()
+    for dense, gather in list(_projections(draft, loop)):
+        if gather.inputs[0].size <= trips * gather.output.size:
+            before += _project(draft, dense, gather, *gather.inputs)
+    return [*before, draft.finish(trips)] if before else None
+
+
+def _stride(draft: LoopDraft, counter: Tensor) -> Tensor | None:
+    """The constant that each trip adds to a carried tensor."""
+    following = next((each.following for each in draft.carried if each.current is counter), None)
+    node = next((node for node in draft.nodes if node.output is following), None)
+    return (
+        node.inputs[1]
+        if node and node.op == ops.Binary("add") and node.activations == node.inputs[:1] == (counter,)
+        else None
+    )
+
+
+def _in_blocks(loop: Node, trips: int) -> list[Node] | None:
+    """An outer loop projects some steps, and an inner one makes as many trips."""
+    inner, outer = opened(loop), LoopDraft(loop.layers)
+    if not (block := next((size for size in _BLOCKS if size < trips and trips % size == 0), None)):
+        return None
+    carried, starts = list(inner.carried), {each.current: like(each.current) for each in inner.carried}
+    for dense, gather in list(_projections(inner, loop)):
+        sequence, counter = gather.inputs
+        if not counter.shape and (stride := _stride(inner, counter)):
+            ahead = constant("ahead", np.arange(block, dtype=counter.dtype) * stride.value)
+            indices = _shaped(counter, block)
+            steps = _shaped(sequence, *gather.op.output_shapes([sequence, indices])[0])
+            outer.nodes.append(Node(ops.Binary("add"), (starts[counter], ahead), (indices,), loop.layers))
+            outer.nodes.append(Node(gather.op, (sequence, indices), (steps,), gather.layers))
+            outer.nodes += _project(inner, dense, gather, steps, inner.counter())
+    if not outer.nodes:
+        return None
+    for position, each in enumerate(carried):
+        inner.carried[position] = each._replace(first=starts[each.current], last=like(each.last))
+        outer.carry(each.first, starts[each.current], inner.carried[position].last, each.last)
+    outer.nodes.append(inner.finish(block))
+    return [outer.finish(trips // block)]
+
+
+def project_ahead(graph: Graph, in_blocks: bool = False) -> Graph:
     """A dense layer on each step of a sequence is done for all steps before the loop, which reads its weights once.
 
-    That takes RAM. Without any such layer, the graph itself.
+    That takes RAM, and less of it `in_blocks` of a few steps. Without any such layer, the graph itself.
     """
-
-    def projected(loop: Node, trips: int) -> list[Node] | None:
-        draft, before, inside = opened(loop), list[Node](), list[Node]()
-        for node in draft.nodes:
-            if not (isinstance(node.op, ops.Dense) and (gather := _gathering(draft, node, loop, trips))):
-                inside.append(node)
-                continue
-            (sequence, index), result = gather.inputs, node.output
-            rows = _shaped(sequence, sequence.size // sequence.shape[-1], sequence.shape[-1])
-            products = _shaped(result, rows.shape[0], result.shape[1])
-            steps = _shaped(result, *sequence.shape[:-1], result.shape[1])
-            step = _shaped(result, *gather.output.shape[:-1], result.shape[1])
-            before += [
-                Node(ops.Reshape(), (sequence,), (rows,)),
-                replace(node, inputs=(rows, *node.inputs[1:]), outputs=(products,)),
-                Node(ops.Reshape(), (products,), (steps,)),
-            ]
-            inside.append(Node(gather.op, (steps, index), (step,), gather.layers))
-            inside.append(Node(ops.Reshape(), (step,), (result,)))
-        return [*before, replace(draft, nodes=inside).finish(trips)] if before else None
-
-    changed = {n: projected(n, n.op.trips) for n in graph.nodes if isinstance(n.op, ops.Loop) and n.op.trips}
+    project = _in_blocks if in_blocks else _all_at_once
+    changed = {n: project(n, n.op.trips) for n in graph.nodes if isinstance(n.op, ops.Loop) and n.op.trips}
     return rewrite(graph, changed.get) if any(changed.values()) else graph

@@ -47,7 +47,8 @@ def _lstm(node: Node, op: ops.Lstm) -> Iterator[Node]:
 
 def _svdf(node: Node, op: ops.Svdf) -> Iterator[Node]:
     data, features, time, bias, state = node.inputs
-    newest = replace(like(state), shape=(data.shape[0], features.shape[0]))
+    centred = state.quantization and Quantization((state.scale,), (0,))
+    newest = replace(like(state), shape=(data.shape[0], features.shape[0]), quantization=centred)
     yield Node(ops.Dense(), (data, features, _zeros(bias, features.shape[0])), (newest,), node.layers)
     yield Node(ops.TimeFilter(op.clamp), (newest, time, bias, state), node.outputs, node.layers)
 
@@ -58,7 +59,6 @@ def split_recurrent(graph: Graph) -> Graph:
     for node in graph.nodes:
         if isinstance(node.op, ops.Lstm) and not node.inputs[0].is_constant:
             parts[node] = list(_lstm(node, node.op))
-        # With a zero point, an SVDF's features wrap around where those of a dense layer saturate.
-        elif isinstance(node.op, ops.Svdf) and not node.inputs[0].is_constant and not node.inputs[4].zero_point:
+        elif isinstance(node.op, ops.Svdf) and len(node.activations) == 2:
             parts[node] = list(_svdf(node, node.op))
     return rewrite(graph, parts.get) if parts else graph

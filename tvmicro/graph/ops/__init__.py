@@ -6,6 +6,7 @@ Integer arithmetic is TFLite Micro's. Any input may be a constant. Axes are neve
 from tvmicro.graph.attributes import Clamp, Window
 from tvmicro.graph.ops.base import Op
 from tvmicro.graph.ops.binary import Binary
+from tvmicro.graph.ops.chain import Chain
 from tvmicro.graph.ops.channels import FilterBank, Pcan, ScaledLog, SubtractNoise, WholeRoot
 from tvmicro.graph.ops.conditions import Compare, Select
 from tvmicro.graph.ops.control import Branch, Control, Loop, Update
@@ -34,6 +35,7 @@ __all__ = [
     "Branch",
     "Broadcast",
     "Cast",
+    "Chain",
     "Clamp",
     "Compare",
     "Concat",

@@ -1,0 +1,113 @@
+"""Tables, rings and split recurrent operators: what the passes make, and that it gives the same bytes."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import tvmicro
+from tests.codegen.networks import LINEAR, Network, assert_runs_like_the_reference
+from tests.frontends.host import run_compiled
+from tests.kernels.generic import nodes
+from tvmicro.codegen.passes.recurrent import split_recurrent
+from tvmicro.graph import Graph, Quantization, State, constant, ops
+from tvmicro.graph.signatures import SIGNATURES
+from tvmicro.reference import Interpreter
+
+
+def compiled(net, outputs, folder, **options):
+    program = tvmicro.compile(net.build(*outputs) if outputs else net, name="model", **options)
+    assert_runs_like_the_reference(program, folder)
+    return program
+
+
+def operators(program):
+    return [step.node.op.name for step in program.plan.steps if step.kernel]
+
+
+def by_channel(net, kind, data, low=20):
+    factors = constant("factors", net.rng.integers(low, 128, data.shape[3:], np.int8), Quantization((0.01,), (0,)))
+    return net.apply(ops.Binary(kind), data, factors, scale=0.04, zero_point=3)
+
+
+def silu(net, data):
+    gate = net.apply(ops.Unary("sigmoid"), data, scale=1 / 256, zero_point=-128)
+    return net.apply(ops.Binary("mul"), data, gate, scale=0.02, zero_point=-110)
+
+
+def prelu(net, data):
+    slopes = constant("slopes", net.rng.integers(60, size=data.shape[3:], dtype=np.int8), Quantization((0.01,), (0,)))
+    return net.apply(ops.Binary("maximum"), data, net.apply(ops.Binary("mul"), data, slopes))
+
+
+def through_floats(net, data):
+    real = net.apply(ops.Unary("softplus"), net.apply(ops.Convert(), data, dtype=np.float32))
+    return net.apply(ops.Convert(), real, dtype=np.int8, scale=0.02, zero_point=-128)
+
+
+def batch_norm(net, data):
+    return by_channel(net, "add", by_channel(net, "mul", data))
+
+
+@pytest.mark.parametrize("chain", [silu, prelu, through_floats, batch_norm])
+def test_a_chain_is_one_table_that_runs_by_rows(chain, tmp_path):
+    net = Network()
+    wide = chain(net, net.convolve(net.image(1, 16, 16, 2), 16, output=LINEAR))
+    program = compiled(net, [net.convolve(wide, 2)], tmp_path, optimize="ram")
+    assert operators(program) == ["conv", "lookup", "conv"]
+    assert program.arena < wide.nbytes / 2
+
+
+def test_what_is_read_from_the_middle_of_a_chain_is_still_written(tmp_path):
+    net = Network()
+    middle = by_channel(net, "mul", data := net.image(1, 8, 8, 4))
+    other = net.apply(ops.Binary("mul"), silu(net, middle), net.filter(data), scale=0.05)
+    compiled(
+        net, [middle, other, net.reshape(by_channel(net, "add", net.reshape(middle, (1, 8, 4, 8))), (-1,))], tmp_path
+    )
+
+
+@pytest.mark.parametrize(("low", "order"), [(20, ["max_pool", "lookup"]), (-128, ["lookup", "max_pool"])])
+def test_pooling_goes_before_a_table_only_if_that_never_falls(low, order, tmp_path):
+    net = Network()
+    scaled = by_channel(net, "mul", net.image(1, 8, 8, 8), low)
+    assert operators(compiled(net, [net.max_pool(scaled, 2)], tmp_path)) == order
+
+
+def test_tables_for_each_channel_give_way_to_a_budget_of_flash():
+    net = Network()
+    model = net.build(batch_norm(net, net.image(1, 8, 8, 64)))
+    assert tvmicro.compile(model).flash > 64 * 256 > tvmicro.compile(model, flash=8192).flash
+
+
+def test_what_no_table_can_stand_for_is_one_loop(tmp_path):
+    net = Network()
+    first, second = (net.input((3, 20), np.int16, scale=scale) for scale in (0.001, 0.002))
+    gate = net.apply(ops.Unary("sigmoid"), net.apply(ops.Binary("sub"), first, second, scale=0.003))
+    assert operators(compiled(net, [net.apply(ops.Binary("mul"), first, gate, scale=0.001)], tmp_path)) == ["chain"]
+
+
+def test_state_is_not_shifted(tmp_path):
+    net = Network()
+    new, old = net.image(1, 3, 1, 32), net.image(1, 7, 1, 32)
+    whole = net.concat([old, new], 1)
+    kept = net.apply(ops.Slice((0, 3, 0, 0), (1, 1, 1, 1)), whole, shape=old.shape)
+    graph = net.build(net.filter(whole, (8, 1), padding="valid"), kept)
+    state = State(old, kept, net.rng.integers(-128, 128, old.shape, np.int8))
+    program = compiled(replace(graph, inputs=(new,), outputs=graph.outputs[:1], states=(state,)), (), tmp_path)
+    assert operators(program) == ["delay", "depthwise"]
+
+
+def test_split_recurrent_operators_compute_the_same():
+    rng, jobs, expected = np.random.default_rng(0), [], []
+    for key, types in [(name, option) for name in ("lstm", "svdf") for option in SIGNATURES[name]] * 2:
+        node = nodes.random_node(rng, key, types)
+        whole = Graph(key, node.activations, node.outputs, (node,))
+        if (split := split_recurrent(whole)) is not whole:
+            jobs.append((split, [[nodes.values(rng, tensor) for tensor in node.activations]]))
+            expected.append(Interpreter(whole).run(*jobs[-1][1][0]))
+    assert len(jobs) >= 8
+    for (split, (inputs,)), (found,), wanted in zip(jobs, run_compiled(jobs), expected, strict=True):
+        for mine, theirs in zip([*found, *Interpreter(split).run(*inputs)], wanted * 2, strict=True):
+            allowed = 1e-4 * np.abs(theirs).max() if theirs.dtype.kind == "f" else 0
+            np.testing.assert_allclose(mine, theirs, rtol=0, atol=allowed)
