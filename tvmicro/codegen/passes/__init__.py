@@ -17,6 +17,7 @@ from tvmicro.codegen.passes.residuals import add_as_images, fuse_residuals
 from tvmicro.codegen.passes.rolling import roll_up
 from tvmicro.codegen.passes.sequences import HEIGHT, WIDTH, turn_sequences
 from tvmicro.codegen.passes.shifts import ring_states
+from tvmicro.codegen.passes.spectra import fuse_spectra
 from tvmicro.codegen.passes.tables import pool_before_tables, tabulate
 from tvmicro.codegen.passes.transposed import expand_transposed
 from tvmicro.graph import Graph
@@ -31,6 +32,7 @@ def lower(graph: Graph, estimator: Estimator, split: Callable[[Graph], Graph] = 
     """The forms of the graph that are worth weighing against each other. `split` cuts layers that are too long."""
     # Each stage has one pass, or several to choose from.
     stages: list[list[Callable[[Graph], Graph]]] = [
+        [fuse_spectra],
         [ring_states],
         [split_recurrent, _unchanged],
         [trim_loops],
