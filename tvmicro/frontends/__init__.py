@@ -62,7 +62,7 @@ def _read(path: Path) -> bytes:
     try:
         limits.require_within(path.stat().st_size, limits.FILE_BYTES, "the file's size in bytes")
         with path.open("rb") as file:
-            content = file.read(limits.FILE_BYTES + 1)  # a pipe has no size
+            content = file.read(path.stat().st_size or limits.FILE_BYTES + 1)  # a pipe has no size
     except OSError as error:
         raise UsageError(f"cannot read {_one_line(path)}: {error.strerror}. Check the path.") from None
     limits.require_within(len(content), limits.FILE_BYTES, "the file's size in bytes")

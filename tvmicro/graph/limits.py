@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from tvmicro.errors import ModelError
 
 FILE_BYTES = 1 << 30
-TENSOR_BYTES = 512 << 20  # VGG-16 has one of 392 MiB
+TENSOR_BYTES = 128 << 20  # but weights that a file stores may fill it, as one of VGG-16's nearly does
 ACTIVATION_BYTES = 1 << 30  # of all layers together, so that any offset fits 32 bits
 FOLDED_BYTES = 256 << 20  # read and written while constants are computed at load time
 NODES = 10_000
@@ -27,10 +27,10 @@ def require_within(amount: int, limit: int, what: str) -> None:
         raise ModelError(f"{what} is {amount:,}, past the limit of {limit:,}. Check the file, or use a smaller model.")
 
 
-def check_tensor(name: str, shape: Sequence[int], dtype: DTypeLike) -> None:
-    """Call this before anything of that shape is allocated."""
+def check_tensor(name: str, shape: Sequence[int], dtype: DTypeLike, stored: int = 0) -> None:
+    """Call this before anything of that shape is allocated. `stored` bytes of it exist already."""
     require_within(len(shape), NUMPY_RANK, f"the rank of {name!r}")
     if any(length < 0 for length in shape):
         raise ModelError(f"{name!r} has the shape {tuple(shape)}, with a negative length")
     size = math.prod(max(length, 1) for length in shape) * np.dtype(dtype).itemsize
-    require_within(size, TENSOR_BYTES, f"the size in bytes of {name!r}, {tuple(shape)},")
+    require_within(size, max(TENSOR_BYTES, min(stored, FILE_BYTES)), f"the size in bytes of {name!r}, {tuple(shape)},")

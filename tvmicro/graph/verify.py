@@ -76,7 +76,7 @@ def check_quantization(tensor: Tensor) -> None:
 
 
 def _storage_problems(tensor: Tensor) -> list[str]:
-    limits.check_tensor(tensor.name, tensor.shape, tensor.dtype)
+    limits.check_tensor(tensor.name, tensor.shape, tensor.dtype, tensor.nbytes if tensor.is_constant else 0)
     check_quantization(tensor)
     if tensor.data is not None:
         require(

@@ -34,7 +34,7 @@ def _numpy_type(number: int) -> np.dtype[Any]:
 def read_array(tensor: onnx.TensorProto, folder: Path) -> Array:
     """`folder` is the model's, where external data lies."""
     dtype = _numpy_type(tensor.data_type)
-    limits.check_tensor(tensor.name, tensor.dims, dtype)
+    limits.check_tensor(tensor.name, tensor.dims, dtype, limits.FILE_BYTES)  # reading fails at once if less is stored
     if dtype.kind in "Oc":
         element_type(tensor.data_type)
     try:

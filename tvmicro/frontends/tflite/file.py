@@ -120,7 +120,7 @@ class _Parser:
         total = -2 * len(self.content) - limits.FOLDED_BYTES  # so much may be constants, of as few as 4 bits
         for table in tensors:
             shape, dtype = self.numbers(table.ShapeAsNumpy()), DTYPES.get(_type_of(table), np.dtype(np.uint8))
-            limits.check_tensor(self.text(table.Name()), shape, dtype)
+            limits.check_tensor(self.text(table.Name()), shape, dtype, len(self.content))
             total += math.prod(shape) * dtype.itemsize
             limits.require_within(total, limits.ACTIVATION_BYTES, "the size of the activations so far")
 
