@@ -1,7 +1,7 @@
 """How long each core takes for each kind of work, with memory that never waits.
 
-The Cortex-M0+, M3 and M4 follow the instruction timings in Arm's technical reference manuals, and the M55 and M85 its
-software optimisation guides. Arm publishes none for the M7 and M33: those are estimates, checked against llvm-mca.
+The Cortex-M0+, M3 and M4 follow the instruction timings in Arm's technical reference manuals. The others are estimates.
+A test compares the M4, M7, M55 and M85 with llvm-mca, whose scheduling models Arm wrote.
 """
 
 from collections.abc import Mapping
@@ -130,6 +130,18 @@ M7 = Core(
     pairs=_DUAL_ISSUE,
 )
 
+# A vector takes two cycles, of which the second overlaps an instruction for another pipe.
+_HELIUM = {
+    Unit.LOOP_END: Timing(0),
+    Unit.VECTOR_LOAD: Timing(pipe="memory", held=2),
+    Unit.VECTOR_STORE: Timing(pipe="memory", held=2),
+    Unit.VECTOR_GATHER: Timing(-1, latency=0, per_word=1, pipe="memory"),  # a cycle for each lane
+    Unit.VECTOR_ALU: Timing(pipe="arithmetic", held=2),
+    Unit.VECTOR_NARROW: Timing(latency=3, pipe="arithmetic", held=2),
+    Unit.VECTOR_MULTIPLY: Timing(latency=2, pipe="multiplier", held=2),
+    Unit.VECTOR_SUM: Timing(latency=3, pipe="multiplier", held=2),
+}
+
 M55 = Core(
     "cortex-m55",
     M4.features | Feature.HELIUM,
@@ -138,20 +150,26 @@ M55 = Core(
         **dict.fromkeys(_MANY, Timing(0, per_word=0.5, pipe="memory")),
         Unit.LOAD: Timing(latency=2, pipe="memory", held=1),
         Unit.STORE: Timing(pipe="memory", held=1),
-        Unit.LOOP_END: Timing(0),
         Unit.DIVIDE: Timing(7, 7),
         Unit.FLOAT_DIVIDE: Timing(14, 14),
-        # A vector takes two cycles, of which the second overlaps an instruction for another pipe.
-        Unit.VECTOR_MEMORY: Timing(pipe="memory", held=2),
-        Unit.VECTOR_GATHER: Timing(-1, latency=0, per_word=1, pipe="memory"),  # a cycle for each lane
-        Unit.VECTOR_ALU: Timing(pipe="arithmetic", held=2),
-        Unit.VECTOR_MULTIPLY: Timing(latency=2, pipe="multiplier", held=2),
-        Unit.VECTOR_SUM: Timing(latency=3, pipe="multiplier", held=2),
+        **_HELIUM,
     },
     taken_branch=2,
     leads=(0, 0, -2),
 )
-M85 = replace(M55, name="cortex-m85", taken_branch=0, pairs=_DUAL_ISSUE)
+
+# Its scalar side is like the Cortex-M7's. Vector stores have a pipe of their own.
+M85 = replace(
+    M7,
+    name="cortex-m85",
+    features=M55.features,
+    timings={
+        **M7.timings,
+        **_HELIUM,
+        Unit.VECTOR_STORE: Timing(pipe="store", held=2),
+        Unit.VECTOR_NARROW: Timing(latency=2, pipe="arithmetic", held=2),
+    },
+)
 
 # No manual gives every figure for the small RISC-V cores. These are usual among Hazard3, CV32E40P and Ibex.
 RV32IMC = Core(
@@ -168,7 +186,9 @@ RV32IMC = Core(
     taken_branch=2,
 )
 # An estimate: a vector instruction takes a cycle for each 128 bits of its widest operand.
-_BY_REGISTER = dict.fromkeys((Unit.VECTOR_MEMORY, Unit.VECTOR_ALU, Unit.VECTOR_MULTIPLY), Timing(0, 0, per_word=0.25))
+_BY_REGISTER = dict.fromkeys(
+    (Unit.VECTOR_LOAD, Unit.VECTOR_STORE, Unit.VECTOR_ALU, Unit.VECTOR_MULTIPLY), Timing(0, 0, per_word=0.25)
+)
 RV32_ZVE32X = replace(
     RV32IMC,
     name="rv32imc-zve32x",

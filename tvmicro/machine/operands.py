@@ -24,9 +24,11 @@ class Unit(enum.IntEnum):
     FLOAT = enum.auto()
     FLOAT_MULTIPLY_ADD = enum.auto()
     FLOAT_DIVIDE = enum.auto()
-    VECTOR_MEMORY = enum.auto()
+    VECTOR_LOAD = enum.auto()
+    VECTOR_STORE = enum.auto()
     VECTOR_GATHER = enum.auto()
     VECTOR_ALU = enum.auto()
+    VECTOR_NARROW = enum.auto()
     VECTOR_MULTIPLY = enum.auto()
     VECTOR_SUM = enum.auto()  # across the lanes, into a core register
 

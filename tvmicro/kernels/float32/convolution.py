@@ -45,6 +45,10 @@ class _Convolution(Tiled):
     def _is_staged(self) -> bool:
         return issubclass(self.product, Assembled) and self.block > 1
 
+    @property
+    def _is_small(self) -> bool:
+        return self.block == 1
+
     def _problem(self, node: Node, op: ops.Conv) -> tuple[Shape, int]:
         outputs, height, width, depth = node.inputs[1].shape
         runs, depth = (1, height * width * depth) if self.im2col else (height * width, depth)

@@ -64,7 +64,7 @@ class Product(ABC):
 
     @classmethod
     def favourites(cls, shape: Shape, pixels: int, target: Target) -> Iterator[Tile]:
-        """The tiles that are worth an estimate when nothing is tuned."""
+        """The tiles that are worth weighing when nothing is tuned. The last has the least code."""
         return cls.tiles(shape, pixels, target)
 
     @classmethod
@@ -136,7 +136,7 @@ class ScalarProduct(Product):
     @classmethod
     def favourites(cls, shape: Shape, pixels: int, target: Target) -> Iterator[Tile]:
         first, *others = cls.tiles(shape, pixels, target)
-        return iter([first, *[tile for tile in others if tile.channels <= 4][-1:]])
+        return iter([*[tile for tile in others if tile.channels <= 4][-1:], first])
 
     @classmethod
     def is_outdone(cls, target: Target) -> bool:

@@ -9,7 +9,6 @@ from tvmicro.graph import Node, ops
 from tvmicro.kernels.base import RowKernel
 from tvmicro.kernels.float32.common import is_float_layer
 from tvmicro.kernels.float32.product import Product, Shape, Tile
-from tvmicro.machine.price import price
 from tvmicro.targets import Target
 
 _BAND_WORTH = 0.03  # needing half the rows at a time saves RAM, and is worth 2^this, or 2%, of the time
@@ -59,15 +58,19 @@ class Tiled(RowKernel):
 
     @classmethod
     def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
-        """For each method and block, the fastest product and the smallest."""
+        """For each method and block, the product with the least work. Of the small methods, also the shortest."""
         methods: dict[tuple[Any, ...], list[Self]] = {}
         for kernel in () if cls.product.is_outdone(target) else cls._choices(node, target, cls.product.favourites):
             if kernel._suits_cache(node, target):
                 methods.setdefault(tuple(vars(kernel).values())[4:], []).append(kernel)
         for kernels in methods.values():
-            ranks = zip(*(kernel._ranks(node, target) for kernel in kernels), strict=True)
-            fastest, smallest = (kernels[rank.index(min(rank))] for rank in ranks)
-            yield from dict.fromkeys([fastest, smallest] if fastest.block == 1 else [fastest])
+            fastest = min(kernels, key=lambda kernel: kernel._work(node, target) * kernel._band(node) ** _BAND_WORTH)
+            yield from dict.fromkeys([fastest, kernels[-1]] if fastest._is_small else [fastest])
+
+    @property
+    @abstractmethod
+    def _is_small(self) -> bool:
+        """Whether its method is one that saves flash."""
 
     def _suits_cache(self, node: Node, target: Target) -> bool:
         """An application processor's cache has no price. Weights that outgrow it should serve many tiles."""
@@ -75,11 +78,14 @@ class Tiled(RowKernel):
         most = min(self.product.blocks[-1], -(-pixels // self.pixels))
         return not product.outgrows_cache or self.block == most or self.block not in (1, 4)
 
-    def _ranks(self, node: Node, target: Target) -> tuple[float, int]:
+    def _work(self, node: Node, target: Target) -> float:
+        """The loads and products of one step of every tile."""
         product, pixels = self._product(node, target)
-        cycles, size, _ = price(product.function(), target)
-        calls = -(-pixels // self.pixels) * node.output.shape[3] / product.shape.outputs
-        return calls * cycles.total * self._band(node) ** _BAND_WORTH, size
+        vectors, tiles = (
+            product.vectors(self.channels),
+            -(-pixels // self.pixels) * -(-node.output.shape[3] // self.channels),
+        )
+        return tiles * (2 * self.pixels * vectors + self.pixels + vectors + 4 / self.unroll)
 
     @abstractmethod
     def _band(self, node: Node) -> int: ...

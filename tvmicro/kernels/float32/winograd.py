@@ -56,6 +56,10 @@ class _Winograd(Tiled):
             return super()._blocks(node, target)
         return () if node.output.shape[3] % self.channels else (1, 2, 4)
 
+    @property
+    def _is_small(self) -> bool:
+        return self.compact and self.block == 1
+
     def _transforms(self, node: Node) -> tuple[Transform, Transform]:
         return TRANSFORMS[self.height, node.inputs[1].shape[1]], TRANSFORMS[self.width, node.inputs[1].shape[2]]
 

@@ -1,15 +1,15 @@
 """Arithmetic between two tensors of int8 or int16."""
 
-import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from tvmicro.graph import Node, ops
 from tvmicro.kernels.base import Built, Kernel, RowKernel
+from tvmicro.kernels.elementwise import Level, is_quantized, levels
 from tvmicro.kernels.helium.arithmetic import KINDS, Arithmetic
 from tvmicro.kernels.helium.common import VECTOR, Helium
 from tvmicro.kernels.helium.runs import spans
@@ -21,15 +21,6 @@ from tvmicro.machine.operands import Holder, Region
 from tvmicro.targets import Feature, Target
 
 _USUAL_UNROLL = 4
-
-
-def _is_quantized(node: Node) -> bool:
-    tensors = (*node.inputs, node.output)
-    return bool(node.output.size) and any(
-        all(t.dtype == dtype and t.quantization and t.quantization.axis is None for t in tensors)
-        and (dtype is np.int8 or not any(t.zero_point for t in tensors))
-        for dtype in (np.int8, np.int16)
-    )
 
 
 @dataclass(frozen=True)
@@ -44,7 +35,7 @@ class HeliumAdd(RowKernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        if (adds_images(node, np.int8) or adds_images(node, np.int16)) and _is_quantized(node):
+        if (adds_images(node, np.int8) or adds_images(node, np.int16)) and is_quantized(node):
             yield from (
                 cls(unroll) for unroll in (1, 2, 4, 8) if math.prod(node.output.shape[2:]) // WORD % unroll == 0
             )
@@ -76,22 +67,6 @@ class HeliumAdd(RowKernel):
         return Built(code.finish())
 
 
-class _Level(NamedTuple):
-    """Neighbouring axes along which the same operands vary."""
-
-    length: int
-    varies: tuple[bool, ...]
-
-
-def _levels(node: Node) -> list[_Level]:
-    """The outermost first."""
-    shape = node.output.shape
-    shapes = [(1,) * (len(shape) - len(tensor.shape)) + tensor.shape for tensor in node.inputs]
-    axes = [axis for axis, length in enumerate(shape) if length > 1]
-    runs = itertools.groupby(axes, lambda axis: tuple(own[axis] > 1 for own in shapes))
-    return [_Level(math.prod(shape[axis] for axis in run), varies) for varies, run in runs] or [_Level(1, (True, True))]
-
-
 @dataclass(frozen=True)
 class HeliumBinary(Kernel):
     """Of any shapes that broadcast. One operand may be a constant."""
@@ -102,7 +77,7 @@ class HeliumBinary(Kernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        if isinstance(node.op, ops.Binary) and node.op.kind in cls.kinds and _is_quantized(node) and node.activations:
+        if isinstance(node.op, ops.Binary) and node.op.kind in cls.kinds and is_quantized(node) and node.activations:
             yield cls()
 
     @classmethod
@@ -124,7 +99,7 @@ class HeliumBinary(Kernel):
             code.points(given[1], Region.WEIGHTS)
         arithmetic = Arithmetic(code, node)
 
-        def innermost(level: _Level) -> None:
+        def innermost(level: Level) -> None:
             steady: dict[Holder, Holder] = {}
             for pointer, varies in zip(pointers, level.varies, strict=True):
                 if not varies:
@@ -139,7 +114,7 @@ class HeliumBinary(Kernel):
             for unmoved in steady:
                 code.advance(unmoved, item)
 
-        def nest(level: _Level, *inner: _Level) -> None:
+        def nest(level: Level, *inner: Level) -> None:
             """Moves each pointer past the elements that it read."""
             if not inner:
                 innermost(level)
@@ -157,7 +132,7 @@ class HeliumBinary(Kernel):
             for pointer, size in repeated:
                 code.advance(pointer, size)
 
-        nest(*_levels(node))
+        nest(*levels(node))
         return Built(code.finish(), tuple(tensor.value.ravel() for tensor in node.inputs if tensor.is_constant))
 
 

@@ -19,6 +19,8 @@ ADDRESSES = Bank("vector", *arm.Q[:0:-1])
 ODD_FROM_TOP = Bank("odd", *arm.ODD.registers[::-1])
 """Leaves a low register for the weights, which a widening load needs."""
 
+SCRATCH = "void *scratch"
+
 _LASTING = Bank("core", *arm.R[::-1])  # leaves lr for loops, and the low registers for loads
 _MOST_ROWS = 1023  # of a table that an offset reaches
 
@@ -128,10 +130,10 @@ class Helium(Assembly):
 
 
 class Rows(Helium):
-    """A row kernel whose first four arguments wait in its frame. Its weights follow them, and then any scratch."""
+    """A row kernel whose first four arguments wait in its frame. Its weights follow them, and then `last`, if any."""
 
-    def __init__(self, target: Target, purpose: str, has_scratch: bool = False) -> None:
-        parameters = [*ROW_PARAMETERS, "const int32_t *weights", *(["void *scratch"] if has_scratch else [])]
+    def __init__(self, target: Target, purpose: str, last: str = "") -> None:
+        parameters = [*ROW_PARAMETERS, "const int32_t *weights", *([last] if last else [])]
         super().__init__(target, "KERNEL", parameters, purpose)
         self.arena, self.inputs, self.outputs, self.rows = (self.reserve() for _ in self.arguments)
         self.do("strd", *self.arguments[:2], self.arena)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tvmicro.graph import Array, Node, ops
 from tvmicro.kernels.base import Built, RowKernel
-from tvmicro.kernels.helium.common import ADDRESSES, Rows, has_near_rows
+from tvmicro.kernels.helium.common import ADDRESSES, SCRATCH, Rows, has_near_rows
 from tvmicro.kernels.helium.epilogue import PIXELS, Epilogue, Rotation, channel_groups, emit_group
 from tvmicro.kernels.helium.layer import VectorLayer, analysed, interleaved
 from tvmicro.kernels.helium.patches import Patches
@@ -88,7 +88,9 @@ class HeliumConv(RowKernel):
         # Strips wait only for the multiplier. Elsewhere every instruction counts.
         slides = isinstance(tiles, Strips)
         epilogue = Epilogue(node, layer.rescale(slides) if slides or self.held else layer.shortest)
-        code = Rows(target, "Rows of a convolution, in tiles of four pixels by two channels.", bool(tiles.scratch))
+        code = Rows(
+            target, "Rows of a convolution, in tiles of four pixels by two channels.", SCRATCH if tiles.scratch else ""
+        )
         groups, addresses = channel_groups(node.output.shape[3]), code.take(ADDRESSES)
         rotates = epilogue.stores_words and not self.held and len(groups) >= _LEAST_ROTATED
         if rotates:

@@ -11,6 +11,7 @@ from tvmicro.kernels.base import Built, RowKernel
 from tvmicro.kernels.helium.common import ODD_FROM_TOP, VECTOR, Rows, block_starts, predicated
 from tvmicro.kernels.helium.layer import VectorLayer, analysed, interleaved
 from tvmicro.kernels.helium.products import SUMS, collect, loop_split, multiply, scalars
+from tvmicro.kernels.helium.runs import store_name
 from tvmicro.kernels.stream import Field, Run, Stream
 from tvmicro.machine.assembly import WORD, Test
 from tvmicro.machine.isa.arm import ODD
@@ -27,8 +28,8 @@ def _varies(step: str, parameters: Array) -> bool:
     return step == "vmlas" or bool(np.ptp(parameters))
 
 
-def _run(node: Node) -> Run:
-    """Parameters that all channels have in common are scalars."""
+def _runs(node: Node) -> tuple[Run, Run]:
+    """The weights, and the parameters. Those that all channels have in common are scalars."""
     layer, count = analysed(node), node.output.shape[3]
     blocks = np.minimum(np.add.outer(np.arange(0, count, SUMS), _ORDER), count - 1)
     rescale = layer.shortest
@@ -40,9 +41,9 @@ def _run(node: Node) -> Run:
     def weights() -> Array:
         return interleaved(layer.blocks(layer.filters[:, 0, 0]), blocks)
 
-    return Run(
+    words = SUMS * len(block_starts(node.inputs[0].strides[0])) * layer.lanes // WORD
+    return Run(len(blocks), weights=Field(words, weights)), Run(
         len(blocks),
-        weights=Field(SUMS * len(block_starts(node.inputs[0].strides[0])) * layer.lanes // WORD, weights),
         vectors=Field(SUMS * len(vectors), lambda: np.hstack(vectors)),
         common=Field(len(common), lambda: np.tile(common, (len(blocks), 1))),
     )
@@ -53,6 +54,7 @@ class HeliumDense(RowKernel):
     family = "dense_helium"
     version = 2
     needs = Feature.HELIUM
+    keeps_weights_apart = True
 
     unroll: int  # vectors of input in the loop over a sum, or 0 for no loop
 
@@ -76,25 +78,31 @@ class HeliumDense(RowKernel):
         return f"{self.family}_1x8"
 
     def build(self, node: Node, target: Target) -> Built:
-        code, run = Rows(target, "A dense layer on each row, eight channels at a time."), _run(node)
-        depth, (_, height, _, channels) = node.inputs[0].strides[0], node.output.shape
-        with code.each_row(height, 1), code.borrow(2, ODD_FROM_TOP) as (source, left), code.borrow(1, ODD) as (to,):
+        code = Rows(target, "A dense layer on each row, eight channels at a time.", "const int32_t *parameters")
+        depth, (_, height, _, channels), runs = node.inputs[0].strides[0], node.output.shape, _runs(node)
+        with code.each_row(height, 1), code.borrow(1, ODD_FROM_TOP) as (source,), code.borrow(1, ODD) as (to,):
             code.row(code.inputs, source)
             code.row(code.outputs, to)
-            code.move(left, channels)
             if depth < VECTOR:
                 code.mask(depth)
                 held = {0: code.load_part(source)}
             else:
                 starts = [] if self.unroll else block_starts(depth)[:_MAX_HELD]
                 held = {start: code.load_vector(source, start, depth % WORD == 0) for start in starts}
-            weights = code.take_weights()
-            with code.loop(run.tiles, held.values()) as again:
-                _finish(code, node, run, self._sums(code, node, source, weights, held), weights, to, left)
-                code.do("subs", left, SUMS)
+            pointers = weights, table = code.take_weights(), code.take_weights(code.stacked_argument(5))
+            # The channels that are left wait in the frame where a register is reserved.
+            left = code.kept(channels, ODD) if code.free(ODD) > 1 else code.spill(code.constant(channels))
+            with code.loop(runs[0].tiles, held.values()) as again:
+                result = _finish(code, node, runs[1], self._sums(code, node, source, weights, held), table)
+                if isinstance(left, Register):
+                    _store(code, node, result, to, left)
+                else:
+                    with code.borrow(1, ODD) as (count,):
+                        _store(code, node, result, to, code.fetch(left, count))
+                        code.spill(count, left)
                 again.append(Test("bgt"))
-            code.release(weights)
-        return Built(code.finish(), (Stream(run),))
+            code.release(*pointers, *([left] if isinstance(left, Register) else []))
+        return Built(code.finish(), tuple(map(Stream, runs)))
 
     def _sums(self, code: Rows, node: Node, source: Holder, weights: Holder, held: dict[int, Holder]) -> list[Holder]:
         layer, depth, sums = analysed(node), node.inputs[0].strides[0], dict[int, Holder]()
@@ -122,7 +130,7 @@ class HeliumDense(RowKernel):
         return collect(code, sums)
 
 
-def _finish(code: Rows, node: Node, run: Run, halves: list[Holder], table: Holder, to: Holder, left: Register) -> None:
+def _finish(code: Rows, node: Node, run: Run, halves: list[Holder], table: Holder) -> Holder:
     rescale, (vectors, words) = analysed(node).shortest, (run.fields[name].words for name in ("vectors", "common"))
     common = scalars(code, table, WORD * vectors, words)
     own = (code.load_vector(table, offset) for offset in range(0, WORD * vectors, VECTOR))
@@ -133,10 +141,15 @@ def _finish(code: Rows, node: Node, run: Run, halves: list[Holder], table: Holde
                 halves[index] = code.vector("vmla.s32", values, scalar, into=next(own))
             else:
                 rescale.apply(code, name, values, scalar or next(own), is_scalar=bool(scalar))
-    result, store = rescale.narrow(code, halves, common), "vstrb.16" if rescale.bits == 8 else "vstrh.16"
-    if node.output.shape[3] % SUMS:
+    result = rescale.narrow(code, halves, common)
+    code.advance(table, run.stride)
+    return result
+
+
+def _store(code: Rows, node: Node, result: Holder, to: Holder, left: Holder) -> None:
+    item = node.output.dtype.itemsize
+    if is_ragged := node.output.shape[3] % SUMS:
         code.mask(left, 16)
-        store = predicated(store)
-    code.store(result, to, name=store)
-    code.advance(to, rescale.bits)
-    code.advance(table, WORD * (vectors + words))
+    code.store(result, to, name=predicated(store_name(item, SUMS)) if is_ragged else store_name(item, SUMS))
+    code.advance(to, SUMS * item)
+    code.do("subs", left, SUMS)

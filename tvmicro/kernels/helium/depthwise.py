@@ -15,7 +15,7 @@ import numpy as np
 
 from tvmicro.graph import Array, Node, ops
 from tvmicro.kernels.base import Built, RowKernel
-from tvmicro.kernels.helium.common import ADDRESSES, VECTOR, VECTORS, Rows, block_starts, has_near_rows
+from tvmicro.kernels.helium.common import ADDRESSES, SCRATCH, VECTOR, VECTORS, Rows, block_starts, has_near_rows
 from tvmicro.kernels.helium.epilogue import GROUP, PIXELS, Epilogue, channel_groups, emit_group, lead
 from tvmicro.kernels.helium.interleave import Interleaved
 from tvmicro.kernels.helium.layer import VectorLayer, analysed
@@ -30,6 +30,7 @@ from tvmicro.targets import Feature, Target
 _MAX_VECTORS = 7  # of one channel's weights
 _MAX_BASES = 4
 _MAX_OVERLAPPED_BASES = 2
+_FINISH, _TILE = 13, 20  # roughly what else a channel of a tile, and starting a tile, amount to
 _REACH = 508 - VECTOR
 
 Gather = tuple[int, ...]
@@ -120,6 +121,16 @@ class _Plan:
         return max(furthest, self.staged.size + VECTOR)
 
     @property
+    def loads(self) -> float:
+        """For one channel of an image, with the stores that interleave it. A gather counts thrice."""
+        (_, height, width, channels), staged = self.node.output.shape, self.staged
+        tile = 3 * len(self.bases) + len({term.weight for term in self.terms}) + _FINISH
+        staging = staged.size / staged.pitch * (1 if staged.whole else len(self.starts) * VECTOR / channels)
+        return -(-height // staged.rows) * (
+            -(-width // self.columns) * (tile + _TILE * len(self.starts) / channels) + staging
+        )
+
+    @property
     def starts(self) -> list[int]:
         """The first channel of each block."""
         return [0] if self.staged.whole else block_starts(self.node.output.shape[3])
@@ -181,6 +192,13 @@ class HeliumDepthwise(RowKernel):
                 if plan.length <= _MAX_VECTORS * VECTOR and len(plan.distinct_bases) <= _MAX_BASES:
                     yield cls(rows, whole)
 
+    @classmethod
+    def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
+        """The one with the fewest loads, and the one with the least scratch."""
+        plans = {kernel: _Plan.of(node, kernel.rows, kernel.whole) for kernel in cls.candidates(node, target)}
+        ranks = {k: plan.loads for k, plan in plans.items()}, {k: plan.scratch for k, plan in plans.items()}
+        return iter(dict.fromkeys(min(rank, key=rank.__getitem__) for rank in ranks if rank))
+
     @property
     def name(self) -> str:
         return f"{self.family}_{self.rows}x{PIXELS // self.rows}"
@@ -188,7 +206,7 @@ class HeliumDepthwise(RowKernel):
     def build(self, node: Node, target: Target) -> Built:
         plan = _Plan.of(node, self.rows, self.whole)
         purpose = "Rows of a depthwise convolution. Scratch interleaves the input, so that a gather gives a window."
-        code = Rows(target, purpose, has_scratch=True)
+        code = Rows(target, purpose, SCRATCH)
         plan.staged.pad_columns(code)
         with code.each_row(node.output.shape[1], window_of(node).stride[0], self.rows):
             header = code.take_weights()

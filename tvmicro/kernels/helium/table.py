@@ -4,15 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
-
-from tvmicro.graph import Array, Node, ops
-from tvmicro.graph.expressions.operands import Format
-from tvmicro.graph.ops.unary import byte_table
+from tvmicro.graph import Node, ops
 from tvmicro.kernels.base import Built, Kernel, RowKernel
+from tvmicro.kernels.elementwise import byte_stream, is_byte_function
 from tvmicro.kernels.helium.common import VECTOR, Helium, Rows, predicated
 from tvmicro.kernels.helium.runs import spans
-from tvmicro.kernels.nodes import is_all_int8
 from tvmicro.kernels.stream import Field, Run, Stream, as_words
 from tvmicro.machine.assembly import WORD
 from tvmicro.machine.isa.arm import LOW, R
@@ -28,7 +24,7 @@ def _is_function(node: Node) -> bool:
         data, tables = node.inputs
         is_small = tables.is_constant and tables.shape[0] <= _ENTRIES and not data.is_constant
         return is_small and node.output.dtype.itemsize == 1 and bool(data.size)
-    return isinstance(node.op, ops.Unary) and is_all_int8(node) and bool(node.output.quantization and node.output.size)
+    return is_byte_function(node)
 
 
 def _count(node: Node) -> int:
@@ -37,12 +33,9 @@ def _count(node: Node) -> int:
 
 
 def _table(node: Node) -> Stream:
-    def make() -> Array:
-        if isinstance(node.op, ops.Unary):
-            return as_words(np.atleast_2d(byte_table(node.op, Format.of(node.inputs[0]), Format.of(node.output))))
-        return as_words(node.inputs[1].value)
-
-    return Stream(Run(_count(node), table=Field(_ENTRIES // WORD, make)))
+    if not isinstance(node.op, ops.Lookup):
+        return byte_stream(node)
+    return Stream(Run(_count(node), table=Field(_ENTRIES // WORD, lambda: as_words(node.inputs[1].value))))
 
 
 def _look_up(code: Helium, node: Node, length: int, source: Holder, to: Holder, table: Holder) -> None:

@@ -46,11 +46,12 @@ def _define_arithmetic() -> None:
     for bits in _BITS:
         TABLE.define(f"vshl.i{bits} vqshl.s{bits}", _alu((_to, _source, immediate(range(bits)))))
         TABLE.define(_typed("vshr vrshr", sizes=(bits,)), _alu((_to, _source, immediate(range(1, bits + 1)))))
+    narrow = partial(_form, unit=Unit.VECTOR_NARROW)
     for half, result in (("b", _to), ("t", _both)):
-        TABLE.define(_typed(f"vqmovn{half}", sizes=(16, 32)), _alu((result, _source)))
-        TABLE.define(f"vqmovun{half}.s16 vqmovun{half}.s32 vmovn{half}.i16 vmovn{half}.i32", _alu((result, _source)))
+        TABLE.define(_typed(f"vqmovn{half}", sizes=(16, 32)), narrow((result, _source)))
+        TABLE.define(f"vqmovun{half}.s16 vqmovun{half}.s32 vmovn{half}.i16 vmovn{half}.i32", narrow((result, _source)))
         for bits in (16, 32):
-            TABLE.define(f"vqrshrn{half}.s{bits}", _alu((result, _source, immediate(range(1, bits // 2 + 1)))))
+            TABLE.define(f"vqrshrn{half}.s{bits}", narrow((result, _source, immediate(range(1, bits // 2 + 1)))))
     named = Slot(bool)  # the first core register goes with the second lane, which is the lower
     for low, result in ((0, _to), (1, _both)):
         TABLE.define("vmov", _alu((_lane(low + 2, result), _lane(low, named), source, source)))
@@ -111,7 +112,7 @@ def _define_accesses() -> None:
             for name, kinds, slot in ((f"vldr{letter}", ("s", "u", ""), _to), (f"vstr{letter}", ("",), _source)):
                 rule = _keeps_offsets_apart if slot is _to else None
                 forms = [
-                    _form((slot, near), Unit.VECTOR_MEMORY, width=lanes * size),
+                    _form((slot, near), Unit.VECTOR_LOAD if slot is _to else Unit.VECTOR_STORE, width=lanes * size),
                     _form((slot, _gathered(size)), Unit.VECTOR_GATHER, width=4 * lanes, rule=rule),
                 ]
                 if size == 4:
@@ -122,7 +123,7 @@ def _define_accesses() -> None:
                     TABLE.define(f"{name}.{kind}{bits}", *forms)
                     TABLE.define(f"{PREDICATED}{name}t.{kind}{bits}", *predicated)
     four = several(VECTOR, _source, [4]), address(BASES, [0], Mode.OFFSET, Mode.MOVE_PAST)
-    TABLE.define("vst40.8 vst41.8 vst42.8 vst43.8", _form(four, Unit.VECTOR_MEMORY, width=16, rule=are_neighbours))
+    TABLE.define("vst40.8 vst41.8 vst42.8 vst43.8", _form(four, Unit.VECTOR_STORE, width=16, rule=are_neighbours))
 
 
 def _define_control() -> None:

@@ -67,8 +67,8 @@ def _define() -> None:
     TABLE.define(".option .ifdef", setting((Slot(lambda operand: type(operand) is str),), size=0))
     TABLE.define(".endif", setting((), size=0))
     for bits in (8, 16, 32):
-        TABLE.define(f"vle{bits}.v", form((to, address(GENERAL, [0])), unit=Unit.VECTOR_MEMORY))
-        TABLE.define(f"vse{bits}.v", form((vector, address(GENERAL, [0])), unit=Unit.VECTOR_MEMORY))
+        TABLE.define(f"vle{bits}.v", form((to, address(GENERAL, [0])), unit=Unit.VECTOR_LOAD))
+        TABLE.define(f"vse{bits}.v", form((vector, address(GENERAL, [0])), unit=Unit.VECTOR_STORE))
     TABLE.define("vluxei8.v", form((to, address(GENERAL, [0]), vector), unit=Unit.VECTOR_GATHER, width=REGISTER_BYTES))
     TABLE.define("vmv.v.v vsext.vf2 vsext.vf4", form((to, vector)))
     TABLE.define("vmv.v.x", form((to, source)))

@@ -240,5 +240,5 @@ def described(name: str, operands: tuple[Operand, ...], form: Form) -> Instr:
 
 
 _ACCESSES: Mapping[Unit, None] = dict.fromkeys(
-    [Unit.LOAD, Unit.STORE, Unit.LOAD_MANY, Unit.STORE_MANY, Unit.VECTOR_MEMORY, Unit.VECTOR_GATHER]
+    [Unit.LOAD, Unit.STORE, Unit.LOAD_MANY, Unit.STORE_MANY, Unit.VECTOR_LOAD, Unit.VECTOR_STORE, Unit.VECTOR_GATHER]
 )
