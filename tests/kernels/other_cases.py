@@ -79,4 +79,13 @@ def row_mean(rng, dtype):
     return Node(ops.Reduce("mean", (len(data.shape) - 1,)), (data,), (result,))
 
 
-MAKERS = [matrices, row_mean, wide_layer, wide_images, broadcast, flat_function]
+def four_bit_layer(rng, dtype):
+    node = pick(rng, [cases.convolution, cases.dense])(rng, np.int8)
+    data, weights, bias = node.inputs
+    coarse = replace(weights.quantization, scales=tuple(16 * scale for scale in weights.quantization.scales))
+    coarse = replace(coarse, zero_points=tuple(zero_point >> 4 for zero_point in coarse.zero_points))
+    weights, bias = replace(weights, data=weights.value >> 4, quantization=coarse), replace(bias, data=bias.value >> 4)
+    return replace(node, inputs=(data, weights, bias))
+
+
+MAKERS = [four_bit_layer, matrices, row_mean, wide_layer, wide_images, broadcast, flat_function]

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
-from tvmicro.graph import Node, ops
+from tvmicro.graph import Array, Node, ops
 from tvmicro.kernels.base import SYMBOL, Built, RowKernel
 from tvmicro.kernels.int8_c.common import clamp, rescale
 from tvmicro.kernels.int8_c.windows import Taps
@@ -34,6 +34,7 @@ def _group(node: Node) -> tuple[int, int]:
 @dataclass(frozen=True)
 class _Convolution(RowKernel):
     keeps_weights_apart = True
+    weights_per_byte: ClassVar = 1
 
     tile: int  # output channels that are summed together
     unroll: bool  # the taps of one row of the window
@@ -52,6 +53,13 @@ class _Convolution(RowKernel):
     @property
     def name(self) -> str:
         return f"{self.family}_{self.tile}{'_unrolled' if self.unroll else ''}"
+
+    def _packed(self, weights: Array) -> Array:
+        """The last axis has a tile's channels."""
+        return weights
+
+    def _weight(self, factors: Expr, lane: int) -> Expr:
+        return factors[lane]
 
     def build(self, node: Node, target: Target) -> Built:
         layer, window, filters = QuantizedLayer.of(node), window_of(node), filters_of(node)
@@ -80,7 +88,7 @@ class _Convolution(RowKernel):
 
         kept = slice(None if per_channel else 1)
         constants = (
-            np.moveaxis(filters.reshape(-1, self.tile, *filters.shape[1:]), 1, -1),
+            self._packed(np.moveaxis(filters.reshape(-1, self.tile, *filters.shape[1:]), 1, -1)),
             layer.folded_bias(folded).astype(np.int32),
             scaling.multipliers[kept].astype(np.int32),
             scaling.shifts[kept].astype(np.int8),
@@ -93,6 +101,7 @@ class _Convolution(RowKernel):
         """Adds one window's products to the sums, and moves `taps` past their weights."""
         (arena, table, *_), (y, x, c), window = code.arguments, place, Taps(code, node)
         (depth, outputs), channels = _group(node), node.inputs[0].shape[3]
+        tap_bytes = self.tile // self.weights_per_byte
         group = c.cast("uint32_t") // outputs * depth if depth < channels and c.number is None else 0
         with code.each("ky", window.size[0]) as ky:
             offset = code.let("offset", table[y * window.stride[0] + ky * window.dilation[0]])
@@ -101,11 +110,11 @@ class _Convolution(RowKernel):
                 for kx, column in window.columns(window.left(x), self.unroll):
                     with code.each("i", depth) as i:
                         values = code.named("values", row + (column * channels + i))
-                        factors = code.named("factors", taps + (kx * depth + i) * self.tile)
+                        factors = code.named("factors", taps + (kx * depth + i) * tap_bytes)
                         for lane, total in enumerate(sums):
-                            weight = factors[lane] - node.inputs[1].zero_point
+                            weight = self._weight(factors, lane) - node.inputs[1].zero_point
                             code.set(total, total + (values[lane // outputs] - zero) * weight)
-            code.set(taps, taps + window.size[1] * depth * self.tile)
+            code.set(taps, taps + window.size[1] * depth * tap_bytes)
 
 
 @dataclass(frozen=True)
@@ -116,6 +125,29 @@ class PortableConv(_Convolution):
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
         if isinstance(node.op, ops.Conv) and has_int8_operands(node):
             yield from cls._choices(node, _group(node)[1])
+
+
+@dataclass(frozen=True)
+class PackedConv(_Convolution):
+    """For weights that fit four bits, where flash counts for more than time."""
+
+    family = "conv_c_int4"
+    keeps_weights_apart = False
+    weights_per_byte: ClassVar = 2
+
+    @classmethod
+    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
+        if isinstance(node.op, ops.Conv) and has_int8_operands(node):
+            weights = node.inputs[1].value
+            if weights.min() >= -8 and weights.max() < 8:
+                yield from (kernel for kernel in cls._choices(node, _group(node)[1]) if kernel.tile > 1)
+
+    def _packed(self, weights: Array) -> Array:
+        return np.asarray(weights[..., 1::2] * 16 | weights[..., ::2] & 15, np.int8)
+
+    def _weight(self, factors: Expr, lane: int) -> Expr:
+        pair = factors[lane // 2]
+        return (pair if lane % 2 else (pair * 16).cast("int8_t")) >> 4
 
 
 @dataclass(frozen=True)
