@@ -1,4 +1,4 @@
-"""Trains a small CNN on handwritten digits, quantises it to int8, and writes digits.tflite and a held-out sample.
+"""Trains a small CNN on handwritten digits, quantises it to int8, and writes it with held-out samples.
 
 The data is scikit-learn's copy of the UCI Optical Recognition of Handwritten Digits set (E. Alpaydin and C. Kaynak,
 CC BY 4.0). A real project would use Keras and its converter; NumPy keeps this example free of both.
@@ -109,6 +109,20 @@ class ModelFile:
         )
         return len(self.tensors) - 1
 
+    def floats(self, name: str, shape: tuple[int, ...], data: Array | None = None) -> int:
+        if data is not None:
+            self.buffers.append(self.table("Buffer", Data=np.float32(data).ravel().view(np.uint8)))
+        buffer = 0 if data is None else len(self.buffers) - 1
+        self.tensors.append(self.table("Tensor", Name=name, Shape=np.int32(shape), Buffer=buffer))
+        return len(self.tensors) - 1
+
+    def layer(self, layer: Layer, inputs: list[int], output: int) -> None:
+        if layer.relu:
+            options = {"Padding": tflite.Padding.VALID, "FusedActivationFunction": tflite.ActivationFunctionType.RELU}
+            self.operator("CONV_2D", inputs, output, "Conv2DOptions", StrideH=1, StrideW=1, **options)
+        else:
+            self.operator("FULLY_CONNECTED", inputs, output, "FullyConnectedOptions")
+
     def operator(self, name: str, inputs: list[int], output: int, options: str, **values: object) -> None:
         code = getattr(tflite.BuiltinOperator, name)
         self.codes.append(self.table("OperatorCode", BuiltinCode=code, DeprecatedBuiltinCode=code))
@@ -139,13 +153,23 @@ def quantize(layers: list[Layer], images: Array, names: list[str]) -> bytes:
         inputs.append(file.tensor(f"{name}/bias", bias.shape, scale * scales, 0, bias))
         scale = np.float32(np.ptp(layer.result) / 255)
         data = file.tensor(name, (1, *shape), scale, round(-128 - layer.result.min() / scale))
-        if layer.relu:
-            options = {"Padding": tflite.Padding.VALID, "FusedActivationFunction": tflite.ActivationFunctionType.RELU}
-            file.operator("CONV_2D", inputs, data, "Conv2DOptions", StrideH=1, StrideW=1, **options)
-        else:
-            file.operator("FULLY_CONNECTED", inputs, data, "FullyConnectedOptions")
+        file.layer(layer, inputs, data)
     scores = file.tensor(names[-1], (1, *shape), np.float32(1 / 256), -128)
     file.operator("SOFTMAX", [data], scores, "SoftmaxOptions", Beta=1)
+    return file.finish()
+
+
+def in_float(layers: list[Layer], images: Array, names: list[str]) -> bytes:
+    logits(layers, images[:1])
+    file = ModelFile()
+    data = file.floats(names[0], (1, *images.shape[1:]))
+    for layer, name in zip(layers, names[1:-1], strict=True):
+        weights = layer.weights if layer.relu else layer.weights.reshape(len(layer.weights), -1)
+        constants = {f"{name}/weights": weights, f"{name}/bias": layer.bias}
+        inputs = [data, *(file.floats(key, values.shape, values) for key, values in constants.items())]
+        data = file.floats(name, shape := layer.result.shape if layer.relu else (1, len(weights)))
+        file.layer(layer, inputs, data)
+    file.operator("SOFTMAX", [data], file.floats(names[-1], shape), "SoftmaxOptions", Beta=1)
     return file.finish()
 
 
@@ -153,7 +177,11 @@ def main() -> None:
     digits = load_digits()
     images, held_out, labels, answers = train_test_split(digits.images[..., None] / 16, digits.target, random_state=0)
     layers = train(images, labels, [(16, 3, 3, 1), (24, 3, 3, 16), (10, 4, 4, 24)], np.linspace(0.1, 0.005, 40))
-    (HERE / "digits.tflite").write_bytes(quantize(layers, images, ["image", "edges", "strokes", "logits", "digit"]))
+    names = ["image", "edges", "strokes", "logits", "digit"]
+    (HERE / "digits.tflite").write_bytes(quantize(layers, images, names))
+    (HERE / "float.tflite").write_bytes(in_float(layers, images, names))
+    rows, header = np.c_[answers, held_out.reshape(-1, 64)], ",".join(["label", *(f"pixel{n}" for n in range(64))])
+    np.savetxt(HERE / "samples.csv", rows, "%g", ",", header=header, comments="")
     samples = np.round(held_out[:, None] * 255 - 128).astype(np.int8)
     np.save(HERE / "seven.npy", samples[answers == 7][0])
     with tvmicro.connect(tvmicro.build(tvmicro.load(HERE / "digits.tflite"), board="host")) as session:

@@ -1,5 +1,6 @@
 import sys
 
+import click
 import numpy as np
 import onnx
 import pytest
@@ -76,6 +77,25 @@ def test_a_channel_with_only_a_bias_keeps_it(kind, tmp_path, capsys):
 def test_without_a_limit_a_large_drop_is_pointed_out(tmp_path, capsys):
     model = as_tflite(tmp_path / "f.tflite", "activation")
     assert "--max-drop 1%" in command(capsys, "quantize", model, "--data", SAMPLES, "-o", tmp_path / "q", *FEW)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("kind", WRITERS)
+def test_int4_weights_go_to_as_few_layers_as_fit_the_flash(kind, tmp_path, capsys):
+    model, output, budget = (
+        WRITERS[kind](tmp_path / f"f.{kind}"),
+        tmp_path / f"q.{kind}",
+        ("--cpu", "generic", "--flash", 8000),
+    )
+    result = command(capsys, "quantize", model, "--data", SAMPLES, "-o", output, *budget, "--json", *FEW)
+    assert [precision for _, precision in exceptions(result)] == ["int4"] and result["after"]["flash"] <= 8000
+    found = command(capsys, "evaluate", output, "--data", SAMPLES, *budget, "--json")
+    assert found["correct"] == np.sum(other_runtimes_answers(output) == LABELS) > 430
+
+
+def test_the_data_is_never_written_over(capsys):
+    with pytest.raises(click.UsageError, match="also an input"):
+        command(capsys, "quantize", DIGITS, "--data", SAMPLES, "-o", SAMPLES)
 
 
 def test_a_budget_that_nothing_meets_writes_nothing(tmp_path, capsys):

@@ -82,7 +82,8 @@ def job_options(command: Command) -> Command:
     )
     @functools.wraps(command)
     def with_job(model: Path, input_shape: Any, records: Path | None, board: str | None, **rest: Any) -> Any:
-        _keep_inputs([model, records, rest["front"], *rest.get("inputs", ())], [rest.get("output"), rest.get("html")])
+        sources = [model, records, *map(rest.get, ("front", "data", "against", "labels")), *rest.get("inputs", ())]
+        _keep_inputs(sources, [rest.get("output"), rest.get("html")])
         options = {field.name: rest.pop(field.name) for field in fields(Options) if field.name in rest}
         options |= {name: rest.pop(name) for name in STREAM_OPTIONS}
         options["chip"] = rest.pop("chip", None)

@@ -18,6 +18,7 @@ with extra("quantize", "quantising an ONNX model"):
     from onnxruntime.quantization.registry import QDQRegistry, QLinearOpsRegistry
 
 _LEAST_OPSET = 13  # with a scale for each channel
+_INT4_OPSET = 21
 _ERRORS_ONLY = 3
 _TYPES = {"int8": QuantType.QInt8, "int16": QuantType.QInt16}
 # Beyond the library's own choice, those for which tvmicro has integer kernels, and less those for which it has none.
@@ -35,13 +36,13 @@ class _Reader(CalibrationDataReader):  # type: ignore[misc]
         return next(self._feeds, None)
 
 
-def _modernised(file: onnx.ModelProto) -> onnx.ModelProto:
+def _modernised(file: onnx.ModelProto, least_opset: int) -> onnx.ModelProto:
     """Old exporters list the weights among the inputs, and such a weight counts as one that may change."""
     weights = {tensor.name for tensor in file.graph.initializer}
     inputs = [value for value in file.graph.input if value.name not in weights]
     opset = max(entry.version for entry in file.opset_import if entry.domain in ("", "ai.onnx"))
-    file = file if opset >= _LEAST_OPSET else onnx.version_converter.convert_version(file, _LEAST_OPSET)
-    file.ir_version = max(file.ir_version, onnx.IR_VERSION_2020_5_8)
+    file = file if opset >= least_opset else onnx.version_converter.convert_version(file, least_opset)
+    file.ir_version = max(file.ir_version, onnx.helper.find_min_ir_version_for(file.opset_import, ignore_unknown=True))
     del file.graph.input[:]
     file.graph.input.extend(inputs)
     return file
@@ -91,7 +92,7 @@ class OnnxQuantizer(Quantizer):
         file = onnx.load_model(path, "protobuf")
         if any("Quantize" in node.op_type or "QLinear" in node.op_type for node in file.graph.node):
             raise UsageError(f"{path} is quantised already. Give the float model.")
-        onnx.save(_modernised(file), self._result)
+        onnx.save(_modernised(file, _LEAST_OPSET), self._result)
         quant_pre_process(self._result, self._float, skip_symbolic_shape=True)  # which folds batch normalisations
         file, taken = onnx.load(self._float), {""}
         for node in file.graph.node:
@@ -99,7 +100,6 @@ class OnnxQuantizer(Quantizer):
                 node.name += node.output[0] or node.op_type
             taken.add(node.name)
         _flatten_biases(file.graph)
-        onnx.save(file, self._float)
         self._graph, self.prepared = file.graph, file.SerializeToString()
 
     def _activation_overrides(self, recipe: Recipe) -> dict[str, list[dict[str, Any]]]:
@@ -139,6 +139,8 @@ class OnnxQuantizer(Quantizer):
         return overrides
 
     def write(self, recipe: Recipe) -> bytes:
+        opset = _INT4_OPSET if "int4" in recipe.exceptions.values() else _LEAST_OPSET
+        onnx.save(_modernised(onnx.load_from_string(self.prepared), opset), self._float)
         quantize_static(
             self._float,
             self._result,

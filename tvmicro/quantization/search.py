@@ -3,7 +3,6 @@
 import bisect
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
@@ -166,7 +165,7 @@ class _Search:
     def _next_steps(self, trial: _Trial) -> Iterator[_Step]:
         """For each layer, worst first: int16 for its output, then float for its weights, then for both."""
         for error in self._rank(trial):
-            names = [layer.name for layer in error.sources] or [error.name]
+            names = [layer.name for layer in error.sources] or [error.tensor.name]
             wide = [*names, *_readers(self._float, error.tensor)]
             steps = [_Step(wide, "int16"), _Step(names, "float32"), _Step(wide, "float32")]
             yield from [step for step in steps if trial.recipe.raised(*step) != trial.recipe][:1]
@@ -194,17 +193,12 @@ class _Search:
         options = replace(self._job.options, flash=flash, ram=ram)
         return replace(self._job, model=model, core=self._job.target, board=None, options=options).compile("model")
 
-    def _flash(self, trial: _Trial, budget: int) -> int:
-        """Within the budget, or else the least."""
+    def _fits(self, trial: _Trial, budget: int) -> bool:
         self._watch("Fitting the flash", 0, 1)
-        with suppress(BudgetError):
-            return self._compile(trial.model, budget).flash
-        lean = replace(self._job.options, optimize="flash", flash=None, ram=None)
-        return (
-            replace(self._job, model=trial.model, core=self._job.target, board=None, options=lean)
-            .compile("model")
-            .flash
-        )
+        try:
+            return self._compile(trial.model, budget).flash <= budget
+        except BudgetError:
+            return False
 
     def _for_flash(self, trial: _Trial, budget: int) -> _Trial:
         """int4 weights go first to the layers where they cost the least for each byte."""
@@ -221,16 +215,14 @@ class _Search:
                 replace(trial.recipe, exceptions={**trial.recipe.exceptions, **dict.fromkeys(names, "int4")})
             )
 
-        if (least := self._flash(smallest := with_int4(list(weights)), budget)) > budget:
+        if not self._fits(smallest := with_int4(list(weights)), budget):
             raise BudgetError(
-                f"even with int4 weights, the model needs about {least:,} bytes of flash, and there are {budget:,}. "
-                "Allow more flash or a larger --max-drop, or train a smaller model."
+                f"even with int4 weights, the model does not fit {budget:,} bytes of flash. "
+                "Allow more flash, ask for fewer layers in more bits, or train a smaller model."
             )
         harm = {layer.name: error.effect**2 for error in reversed(self._rank(smallest)) for layer in error.sources}
         order = sorted(weights, key=lambda name: harm.get(name, 0) / weights[name])
-        count = bisect.bisect(
-            range(len(order)), False, 1, key=lambda n: self._flash(with_int4(order[:n]), budget) <= budget
-        )
+        count = bisect.bisect(range(len(order)), False, 1, key=lambda n: self._fits(with_int4(order[:n]), budget))
         return with_int4(order[:count])
 
     def _outliers(self, trial: _Trial) -> Iterator[Outlier]:
@@ -253,7 +245,7 @@ class _Search:
         budgets = within_board(job.options, job.board) if job.board else job.options
         with on_host(job.model) as original:
             trial, evaluation = self._for_accuracy(original)
-            if budgets.flash is not None and self._flash(trial, budgets.flash) > budgets.flash:
+            if budgets.flash is not None and not self._fits(trial, budgets.flash):
                 trial = self._for_flash(trial, budgets.flash)
                 if not self._holds(evaluation := self._evaluate(trial, original)):
                     raise Error(

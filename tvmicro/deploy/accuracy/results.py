@@ -71,7 +71,8 @@ class LayerError(NamedTuple):
 
     @property
     def name(self) -> str:
-        return self.sources[-1].name if self.sources else self.tensor.name
+        """TFLite joins the names of all that it has fused with semicolons."""
+        return (self.sources[0].name if self.sources else self.tensor.name).partition(";")[0]
 
     @property
     def label(self) -> str:
