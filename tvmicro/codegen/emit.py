@@ -139,6 +139,8 @@ class Emitter:
         purpose = ctext.comment(f"{layers or step.node.op.name}: {step.node.output.name}", 110)
         body = Source(f"{self._name}_step{index}", ["uint8_t *arena", "int32_t first", "int32_t rows"], purpose)
         arguments = self._operands(step, *body.arguments) + [self.constant(values).pointer for values in code.constants]
+        if step.cost.setup_cycles:
+            arguments.append(body.arguments[1])
         if step.cost.scratch:
             arguments.append(body.arguments[0] + self._memory.scratch[index])
         body.call(Function(self._kernels[code.source], tuple(arguments), (), linkage=Linkage.ELSEWHERE), *arguments)

@@ -8,7 +8,7 @@ import numpy as np
 from tvmicro.codegen.aliasing import alignment_of
 from tvmicro.codegen.liveness import CellRun, Liveness
 from tvmicro.codegen.packing import Shape, pack
-from tvmicro.codegen.schedule import CallSchedule
+from tvmicro.codegen.schedule import CallSchedule, scratch_places
 from tvmicro.codegen.steps import row_count
 from tvmicro.graph import Array, Tensor
 
@@ -85,7 +85,11 @@ def plan_memory(liveness: Liveness, schedule: CallSchedule) -> MemoryPlan:
     return MemoryPlan(
         size=max(-(-size // ARENA_ALIGNMENT), 1) * ARENA_ALIGNMENT,
         rows=rows,
-        scratch={step: offsets[shape] for steps, shape in scratches.items() for step in steps},
+        scratch={
+            step: offsets[shape] + place
+            for steps, shape in scratches.items()
+            for step, place in zip(steps, scratch_places([liveness.steps[at].cost for at in steps]), strict=True)
+        },
         regions=tuple(
             Region(tensor, offsets[shape] + start, end - start, born, dies)
             for tensor, shape in owned

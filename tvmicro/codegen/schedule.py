@@ -1,13 +1,16 @@
 """The order of calls. Splitting a step by rows, and interleaving neighbours, lowers the peak for some time."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 
 from tvmicro.codegen.liveness import Liveness
 from tvmicro.codegen.steps import Step, StepCall
+from tvmicro.kernels import Cost
 
+_ALIGNMENT = 16  # of scratch
 _LONGEST_CHAIN = 16
 _DISPATCH_CYCLES = 30  # the driver's part of each call
 _FRONTIER_RATIO = 0.96
@@ -90,6 +93,15 @@ def _interleave(steps: dict[int, Step], rows: int) -> list[StepCall]:
     return calls
 
 
+def scratch_places(costs: Sequence[Cost]) -> list[int]:
+    """In a group's buffer. Steps with a setup each have a part of their own, and the others share the rest."""
+    kept = (-(-cost.scratch // _ALIGNMENT) * _ALIGNMENT if cost.setup_cycles else 0 for cost in costs)
+    *starts, shared = accumulate(kept, initial=0)
+    return [
+        start if cost.setup_cycles else shared if cost.scratch else 0 for start, cost in zip(starts, costs, strict=True)
+    ]
+
+
 class Scheduler:
     """Schedulers may share the `interleavings` that they have tried."""
 
@@ -112,7 +124,8 @@ class Scheduler:
     def _group(self, span: range, rows: int) -> Group:
         if (span, rows) not in self._groups:
             order, costs = self._interleaving(span, rows), [self._steps[index].cost for index in span]
-            scratch = max(cost.scratch for cost in costs)
+            places = scratch_places(costs)
+            scratch = max(place + cost.scratch for place, cost in zip(places, costs, strict=True))
             peak = int(self._liveness.held[span.start]) + order.growth + scratch
             extra = sum(count * (costs[at].call_cycles + _DISPATCH_CYCLES) for at, count in order.further.items())
             self._groups[span, rows] = Group(span, order, scratch, peak, extra * self._steps[span.start].runs)

@@ -52,6 +52,7 @@ class _Choice:
         if not self.step.by_rows:
             return self.whole_ram
         held = max(tensor.size * tensor.dtype.itemsize for tensor in self.step.operands)
+        held = max(held, min(tensor.nbytes for tensor in self.step.operands))  # a chain of such steps ends somewhere
         return min(self._fixed_ram + held + 2 * self._band_size, self.whole_ram)
 
     @property

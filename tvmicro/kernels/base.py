@@ -25,11 +25,12 @@ class Cost:
 
     cycles: float  # for the whole node, in as few calls as possible
     flash: int  # code and constants
-    scratch: int = 0  # aligned to 16; holds nothing from call to call
+    scratch: int = 0  # aligned to 16; holds nothing from call to call, unless there is a setup
     stack: int = 128
     call_cycles: float = 0  # for each further call that the rows are split into
     band: int = 1  # the estimate holds when a call gets a multiple of this many rows
     causes: Cycles | None = None  # of the cycles, where they were not measured
+    setup_cycles: float = 0  # of the cycles, those in which the first call fills scratch for the others
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Built:
     scratch: int = 0
     band: int = 1
     helpers: tuple[str, ...] = ()
+    setup: Function | None = None  # which it calls only for the first row
 
 
 def added(default: int) -> Any:
@@ -139,6 +141,9 @@ class RowKernel(Kernel):
     `out[y]`. Under an operator's window, its tap `k` reads the row at `in[y * stride + k * dilation]`, which may be
     PADDING_ROW; any other activation gives `in[y]`. `rows` is any count from 1 up. A row is aligned to the largest of
     4, 2 and 1 that divides its length. Output rows overlap no input row of the same call, unless `in_place`.
+
+    With a `setup`, it also takes `int32_t first` before `scratch`: the number of the call's first row. Calls then come
+    in order from row 0, and nothing else touches its scratch between them.
     """
 
     def _priced(self, built: Built, node: Node, target: Target) -> Cost:
@@ -146,6 +151,8 @@ class RowKernel(Kernel):
         band = min(built.band, height)
         calls = height / band
         split = calls * price(built.function, target, 1 / calls).cycles.total
-        call_cycles = max(split - image.cycles, 0) / (calls - 1) if calls > 1 else 0
+        setup = price(built.setup, target).cycles.total if built.setup else 0
+        call_cycles = max((split - image.cycles) / (calls - 1) - setup, 0) if calls > 1 else 0
         causes = image.causes and Cycles().plus(image.causes, images)
-        return replace(image, cycles=images * image.cycles, call_cycles=call_cycles, band=band, causes=causes)
+        split_cost = replace(image, call_cycles=call_cycles, band=band, setup_cycles=setup)
+        return replace(split_cost, cycles=images * image.cycles, causes=causes)

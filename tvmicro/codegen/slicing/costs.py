@@ -62,7 +62,7 @@ class Sliced(Estimator):
     def _fitted(self, step: Step) -> tuple[Cost | None, float]:
         assert step.kernel
         cost, caution = step.cost, _caution(step.kernel)
-        fixed = min(cost.call_cycles, cost.cycles / step.images)
+        fixed = min(cost.call_cycles + cost.setup_cycles, cost.cycles / step.images)
         row = math.ceil(caution * (cost.cycles / step.images - fixed) / step.height)
         call, band = math.ceil(caution * fixed) + CALL_CYCLES, min(cost.band, step.height)
         whole = SlicedCost(**vars(cost), most_rows=step.height, most_for_call=call, most_for_row=row)

@@ -68,19 +68,23 @@ class ConvDriver:
 
     def build(self) -> Built:
         patches, staged_size = self.patches, self.block_size if self.staged else 0
+        stage = stager(self.target, self.block_size) if self.staged else None
+        setup = stage if self.block >= self.channels else None
         scratch = ["void *scratch"] if patches.scratch or self.staged else []
+        scratch = ["int32_t first", *scratch] if setup else scratch
         self.code = code = Source("KERNEL", [*ROW_PARAMETERS, "const int32_t *weights", *scratch])
         self.arena, table, out, rows, weights = code.arguments[:5]
         if patches.scratch:
-            self.widened = code.let("patches", code.arguments[5].cast("int16_t *") + staged_size // 2)
+            self.widened = code.let("patches", code.arguments[-1].cast("int16_t *") + staged_size // 2)
         with code.each("block", -(-self.channels // self.block)) as block:
             first = block * self.block
             first = minimum(first, self.channels - self.block) if self.channels % self.block else first
             outputs = code.named("outputs", self.arena + first * patches.node.output.strides[1])
             self.weights = weights + block * (self.block_size // WORD)
-            if self.staged:
-                code.call(stager(self.target, self.block_size), self.weights, code.arguments[5])
-                self.weights = code.arguments[5]
+            if stage:
+                with code.when(code.arguments[5].equals(0) if setup else None, 1):
+                    code.call(stage, self.weights, code.arguments[-1])
+                self.weights = code.arguments[-1]
             if patches.waits:
                 self.waiting = code.let("waiting", 0, "uint8_t *")  # the output of the first patch in scratch
             with code.each("y", rows, trips=self.height, rereads=True, by_rows=True) as y:
@@ -88,9 +92,13 @@ class ConvDriver:
                 self.row = code.let("row", outputs + out[y])
                 self._row()
             if patches.waits:
-                with code.when(self.waiting.differs(0), self.height % 2):
+                # As a loop by rows it adds nothing to the price of a call, since only the last has an odd row.
+                with code.loop(self.waiting.differs(0), self.height % 2, by_rows=True):
                     code.call(self.single, self.widened, self.weights, self.waiting, 1, self.block_size)
-        return Built(code.finish(), (self.stream,), staged_size + patches.scratch, 2 if patches.waits else 1)
+                    code.set(self.waiting, 0)
+        return Built(
+            code.finish(), (self.stream,), staged_size + patches.scratch, 2 if patches.waits else 1, setup=setup
+        )
 
     def _row(self) -> None:
         code, patches, start = self.code, self.patches, expr(0)

@@ -114,13 +114,15 @@ class DspDepthwise(DspKernel):
         padding_size = -(-row_size // _FILLED_AT_ONCE) * _FILLED_AT_ONCE if window.before[0] or window.after[0] else 0
 
         scratch = ["void *scratch"] if staged_size + padding_size else []
+        scratch = ["int32_t first", *scratch] if self.staged else scratch
         code = Source("KERNEL", [*ROW_PARAMETERS, "const int32_t *weights", *scratch])
         arena, table, out, rows, weights = code.arguments[:5]
-        if self.staged:
-            code.call(stager(target, staged_size), weights, code.arguments[5])
-            weights = code.arguments[5]
+        if setup := stager(target, staged_size) if self.staged else None:
+            with code.when(code.arguments[5].equals(0), 1):
+                code.call(setup, weights, code.arguments[-1])
+            weights = code.arguments[-1]
         if padding_size:
-            padding = code.let("padding", code.arguments[5].cast("uint8_t *") + staged_size)
+            padding = code.let("padding", code.arguments[-1].cast("uint8_t *") + staged_size)
             last = table[(rows - 1) * window.stride[0] + window.extent(0) - 1]
             with code.when(select(table[0] < last, table[0], last).equals(PADDING_ROW)):
                 code.call(_filler(target, padding_size, zero_point), padding)
@@ -131,7 +133,7 @@ class DspDepthwise(DspKernel):
                 place = arena + offset
                 code.set(taps[k], select(offset.equals(PADDING_ROW), padding, place) if padding_size else place)
             code.call(row.routine(target, stream.nbytes), taps, weights, arena + out[y])
-        return Built(code.finish(), (stream,), staged_size + padding_size)
+        return Built(code.finish(), (stream,), staged_size + padding_size, setup=setup)
 
 
 @lru_cache(maxsize=256)

@@ -1,0 +1,31 @@
+import re
+
+import pytest
+
+import tvmicro
+from tests.codegen.networks import residual_network
+from tests.conftest import DIGITS
+from tvmicro import reference
+from tvmicro.deploy.samples import random_samples
+
+
+def uses_r9(program):
+    return bool(re.search(r"\br9\b", program.files["model.c"]))
+
+
+@pytest.mark.parametrize("board", ["qemu_m0", "qemu_m3", "qemu_m4", "qemu_m55"])
+def test_r9_can_be_reserved(board):
+    model = residual_network(8, 8, 1)
+    assert uses_r9(tvmicro.compile(model, board=board, name="model"))
+    firmware = tvmicro.build(model, tvmicro.boards.find_board(board).changed(cflags="-ffixed-r9"), reserve_r9=True)
+    assert not uses_r9(firmware.program)
+    assert "__asm__(\n" in firmware.program.files["model.c"]
+    (sample,) = random_samples(model, 1)
+    with tvmicro.connect(firmware) as session:
+        assert session.run(*sample)[0].tolist() == reference.Interpreter(model).run(*sample)[0].tolist()
+
+
+def test_winograd_does_without_r9():
+    program = tvmicro.compile(tvmicro.load(DIGITS), "cortex-m4", name="model", reserve_r9=True)
+    assert "winograd" in program.files["model.c"]
+    assert not uses_r9(program)
