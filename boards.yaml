@@ -23,6 +23,24 @@ boards:
     cflags: [-static]
     emulator: [qemu-aarch64, -cpu, max]
 
+  opencl:
+    description: This computer's GPU through OpenCL, or its processor through PoCL
+    platform: gpu
+    cpu: opencl
+    ram: 2 GiB
+    flash: 1900 MiB
+    stack: 8 MiB # the driver compiles on it
+    frame: 256 KiB
+
+  cuda:
+    description: This computer's NVIDIA GPU
+    platform: gpu
+    cpu: cuda
+    ram: 2 GiB
+    flash: 1900 MiB
+    stack: 8 MiB
+    frame: 256 KiB
+
   qemu_m0:
     description: Cortex-M0 in QEMU (micro:bit, with more memory)
     platform: baremetal

@@ -54,6 +54,9 @@ def as_onnx(graph: Graph) -> bytes:
             ops.Reshape: ("Flatten", {}),
             ops.Dense: ("Gemm", {"transB": 1}),
         }[type(node.op)]
+        if kind == "Flatten":  # in the order of NHWC
+            nodes.append(helper.make_node("Transpose", [names[node.inputs[0]]], [f"turned{index}"], perm=(0, 2, 3, 1)))
+            names[node.inputs[0]] = f"turned{index}"
         if window := getattr(node.op, "window", None):
             attributes = {"kernel_shape": window.size, "strides": window.stride, "pads": window.before + window.after}
         nodes.append(helper.make_node(kind, [names[tensor] for tensor in node.inputs], [f"t{index}"], **attributes))

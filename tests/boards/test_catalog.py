@@ -36,7 +36,7 @@ def test_known_boards():
 
 
 def test_python_names_no_board():
-    names = re.compile("|".join(board.name for board in boards.all_boards() if board.name != "host"))
+    names = re.compile("|".join(board.name for board in boards.all_boards() if board.name not in ("host", board.cpu)))
     assert [path for path in PACKAGE.rglob("*.py") if names.search(path.read_text(encoding="utf-8"))] == []
 
 

@@ -200,7 +200,9 @@ RV32_ZVE32X = replace(
 GENERIC = replace(M4, name="generic", features=Feature.NONE)
 NATIVE, AARCH64 = (replace(M7, name=name, features=Feature.VECTOR) for name in ("native", "aarch64"))
 
-CORES = {
-    c.name: c
-    for c in (GENERIC, M0PLUS, M3, M4, M4_NO_FPU, M7, M33, M33_NO_DSP, M55, M85, RV32IMC, RV32_ZVE32X, NATIVE, AARCH64)
-}
+# These stand for whole kinds of devices, and only rank kernels until they are tuned. Loads are from global memory.
+OPENCL = Core("opencl", Feature.GPU | Feature.OPENCL, {Unit.LOAD: Timing(0.7)}, taken_branch=1, items=4, lanes=8)
+CUDA = Core("cuda", Feature.GPU | Feature.CUDA, {Unit.LOAD: Timing(12)}, taken_branch=2, items=16384)
+
+_MICROCONTROLLERS = M0PLUS, M3, M4, M4_NO_FPU, M7, M33, M33_NO_DSP, M55, M85, RV32IMC, RV32_ZVE32X
+CORES = {core.name: core for core in (GENERIC, *_MICROCONTROLLERS, NATIVE, AARCH64, OPENCL, CUDA)}
