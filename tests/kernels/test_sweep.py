@@ -1,6 +1,5 @@
 """Every family, present and future, over random shapes, quantisation, layouts and placements of rows."""
 
-import re
 import zlib
 from dataclasses import replace
 
@@ -10,6 +9,7 @@ import pytest
 from tests.kernels import cases, other_cases
 from tests.kernels.harness import check_steps, step_for
 from tvmicro import boards, kernels
+from tvmicro.codegen.bench import Bench
 from tvmicro.graph import Layout, ops
 from tvmicro.targets import Feature
 
@@ -67,10 +67,7 @@ def test_random_layers_respond_to_their_input(maker):
 
 def check_declarations(step, target):
     """What the compiler takes a family's word for."""
-    source = step.kernel.generate(step.node, target).source
-    heads = re.findall(r"^(\w.*) KERNEL\w*\(", source, re.MULTILINE)
-    assert heads
-    assert all(re.match("(NAKED |NOINLINE )?static ", head) for head in heads), "--code-section would miss a function"
+    assert "KERNEL" not in Bench([step], target).module.files["bench_steps.c"], "only functions' names are replaced"
     if step.by_rows:
         inputs, outputs = (
             tuple(t if t.is_constant else replace(t, shape=(3 * t.shape[0], *t.shape[1:])) for t in tensors)

@@ -3,6 +3,9 @@ import json
 import numpy as np
 
 from tvmicro.graph import Builder
+from tvmicro.kernels.base import SYMBOL, Built
+from tvmicro.machine.ir import Opaque
+from tvmicro.machine.source import Source
 
 
 def float_conv():
@@ -36,3 +39,9 @@ def write(path, records):
 
 def chosen(program):
     return [step.kernel for step in program.plan.steps if step.kernel]
+
+
+def kernel_in_c(statements):
+    code = Source(SYMBOL, ["const float *x", "float *y"])
+    code.add(Opaque(statements, {}))
+    return Built(code.finish())

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import pytest
 
 import tvmicro
-from tests.tuning.helpers import chosen, lines, trials
+from tests.tuning.helpers import chosen, kernel_in_c, lines, trials
 from tvmicro import boards, kernels
 from tvmicro.graph import Builder, ops
-from tvmicro.kernels import Code, Cost, Kernel
+from tvmicro.kernels import Cost, Kernel
 
 SIZE = 256
 NEGATE = f"for (int i = 0; i < {SIZE}; i++) y[i] = -x[i];"
@@ -55,8 +55,8 @@ def plant(monkeypatch, flaws, shortlisted=None, alone=False):
         def in_place(self, node):
             return self.flaw == "fails in place"
 
-        def generate(self, node, target):
-            return Code(f"static void KERNEL(const float *x, float *y) {{ {BODIES[self.flaw]} }}")
+        def build(self, node, target):
+            return kernel_in_c(BODIES[self.flaw])
 
     families = {} if alone else kernels.families()
     monkeypatch.setattr(kernels, "_families_in", lambda *packages: {"planted": Planted, **families})

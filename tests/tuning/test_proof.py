@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import tvmicro
-from tests.tuning.helpers import chosen, lines, trials
+from tests.tuning.helpers import chosen, kernel_in_c, lines, trials
 from tvmicro import kernels, te
 from tvmicro.deploy import ModelSession
 from tvmicro.graph import Builder, ops
-from tvmicro.kernels import Code, Cost, Kernel
+from tvmicro.kernels import Cost, Kernel
 from tvmicro.rpc import Session
 from tvmicro.rpc.timing import Clock
 
@@ -40,10 +40,10 @@ def plant(monkeypatch, **delays):
         def in_place(self, node):
             return True
 
-        def generate(self, node, target):
+        def build(self, node, target):
             wait = f"for (volatile int n = 2000 * ({delays[node.op.name] if self.is_rival else 10}); n > 0; n--) {{}}"
             work = f"for (int i = 0; i < {SIZE}; i++) y[i] = {VALUES[node.op.name]};"
-            return Code(f"static void KERNEL(const float *x, float *y) {{ {wait} {work} }}")
+            return kernel_in_c(f"{wait} {work}")
 
     monkeypatch.setattr(kernels, "_families_in", lambda *packages: {"delayed": Delayed})
     net = Builder("delays")

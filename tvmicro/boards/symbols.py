@@ -33,7 +33,8 @@ def _lines(elf: Any, sources: Mapping[str, Path]) -> Iterator[_Line]:
         if not name or not find(name.value) or not (program := dwarf.line_program_for_CU(unit)):
             continue
         rows = [entry.state for entry in program.get_entries() if entry.state]
-        paths = [None] * (program["version"] < 5) + [find(entry.name) for entry in program["file_entry"]]
+        unnumbered = [None] if program["version"] < 5 else []  # files then count from 1
+        paths = [*unnumbered, *(find(entry.name) for entry in program["file_entry"])]
         discarded = bool(rows) and rows[0].address == 0  # the linker moves unused code to address 0
         for row, following in pairwise(rows):
             if row.end_sequence:

@@ -12,7 +12,7 @@ def _channels(model: Graph) -> int:
 def flash(model: Graph) -> int:
     """The model's file, and the runtime with the kernels that it needs."""
     tensors = {tensor for node, _ in all_nodes(model) for tensor in (*node.inputs, *node.outputs)}
-    file = sum(100 + tensor.nbytes * tensor.is_constant for tensor in tensors) + 20 * _channels(model)
+    file = sum(100 + (tensor.nbytes if tensor.is_constant else 0) for tensor in tensors) + 20 * _channels(model)
     has_convolutions = any(isinstance(node.op, ops.Conv | ops.Depthwise) for node, _ in all_nodes(model))
     return file + 1024 * (46 if has_convolutions else 24)
 

@@ -32,7 +32,7 @@ def cumulative_sum(graph: Assembler, data: Tensor, axis: int, *, exclusive: bool
     length, rank = data.shape[axis], len(data.shape)
 
     def shifted(values: Tensor, distance: int) -> Tensor:
-        none, some = (0,) * rank, tuple(distance * (other == axis) for other in range(rank))
+        none, some = (0,) * rank, tuple(distance if other == axis else 0 for other in range(rank))
         kept = graph.slice(values, {axis: range(distance, length) if reverse else range(length - distance)})
         return graph.emit(ops.Pad(none, some) if reverse else ops.Pad(some, none), [kept])
 

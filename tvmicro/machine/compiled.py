@@ -197,10 +197,10 @@ class Tally:
         elif op in "/%":
             by_reciprocal = number is not None and not is_wide and not self._is_narrow
             self._add(Unit.LONG_MULTIPLY if by_reciprocal else Unit.DIVIDE, share * (10 if is_wide else 1))
-            self._add(Unit.ALU, share, by_reciprocal + (op == "%"))
+            self._add(Unit.ALU, share, (1 if by_reciprocal else 0) + (1 if op == "%" else 0))
         elif product is not None and not is_wide:
             self._add(Unit.MULTIPLY_ADD, share)
-            self.size += 2 * self._is_narrow
+            self.size += 2 if self._is_narrow else 0
             return operands[1 - product], *operands[product].operands
         elif op in ("<<", ">>"):
             wide_shift = 2.5 if number is not None else 8

@@ -52,7 +52,7 @@ def compiler_of(board: Board) -> str | None:
     except BuildError:
         return None
     mcpu = getattr(board, "mcpu", None)
-    return " ".join([toolchain, *[f"-mcpu={mcpu}"] * bool(mcpu), *board.cflags])
+    return " ".join([toolchain, *([f"-mcpu={mcpu}"] if mcpu else []), *board.cflags])
 
 
 class _Line(pydantic.BaseModel, frozen=True):
@@ -209,4 +209,4 @@ class RecordFile:
     def report_skipped(self, reasons: Mapping[str, int]) -> None:
         for reason, count in reasons.items():
             if count:
-                log.warning("%s: skipped %d record%s %s.", self.path, count, "s" * (count != 1), reason)
+                log.warning("%s: skipped %d record%s %s.", self.path, count, "" if count == 1 else "s", reason)

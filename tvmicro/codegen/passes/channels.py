@@ -50,7 +50,7 @@ def _live_channels(graph: Graph, ranges: Ranges) -> dict[Tensor, Array]:
             mask = live[node.inputs[0]]
             count = mask.sum()
             mask |= _channels_read(node, ranges, live.get(node.output, np.ones(node.output.shape[-1], bool)))
-            spare = max(-mask.sum() % _CHANNEL_MULTIPLE, _CHANNEL_MULTIPLE * (not mask.any()))
+            spare = -mask.sum() % _CHANNEL_MULTIPLE if mask.any() else _CHANNEL_MULTIPLE
             mask[np.flatnonzero(~mask)[:spare]] = True
             changed |= mask.sum() > count
     return live

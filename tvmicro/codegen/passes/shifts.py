@@ -19,7 +19,7 @@ def _joining(graph: Graph, state: State) -> tuple[Node, int] | None:
     if not (join and cut and isinstance(join.op, ops.Concat) and isinstance(cut.op, ops.Slice)):
         return None
     axis, (old, *_), new = join.op.axis, join.inputs, join.inputs[-1]
-    starts = tuple(new.shape[axis] * (other == axis) for other in range(len(old.shape)))
+    starts = tuple(new.shape[axis] if other == axis else 0 for other in range(len(old.shape)))
     is_shift = cut.op == ops.Slice(starts, (1,) * len(starts)) and cut.inputs[0] is join.output
     fits = join.inputs == (state.current, new) and following.shape == old.shape and new.shape[axis] <= old.shape[axis]
     return (join, axis) if is_shift and fits and new is not old and not new.is_constant else None

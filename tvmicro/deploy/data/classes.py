@@ -51,7 +51,7 @@ class Labels:
         names = sorted(self.folders or {plain(name): name for name in reversed(self.given)}.values())
         advice = "List the model's classes in order in a file, and give it as --labels."
         if count is not None and len(names) > count:
-            listing = ", ".join(names[:12]) + ", ..." * (len(names) > 12)
+            listing = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
             raise UsageError(f"{self.source} has {len(names)} classes ({listing}), and the model {count}. Check both.")
         if len(set(map(plain, names))) < len(names):
             raise UsageError(f"{self.source} has two folders for one class. Join them.")
@@ -60,7 +60,7 @@ class Labels:
             problem = f"has {len(names)} classes, and the model {count}, so they may be numbered wrongly"
             log.warning("%s %s. %s", self.source, problem, advice)
         elif self._is_surprising(names):
-            order = ", ".join(names[:12]) + ", ..." * (len(names) > 12)
+            order = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
             log.warning("The classes are numbered in the order %s. Is that wrong? %s", order, advice)
         return names
 

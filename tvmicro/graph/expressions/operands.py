@@ -132,7 +132,7 @@ class Operands:
         rank, accesses = len(self.node.output.shape), []
         for index, tensor in enumerate(self.node.inputs):
             shape = (1,) * (rank - len(tensor.shape)) + tensor.shape
-            strides = [stride * (length != 1) for stride, length in zip(dense_strides(shape), shape, strict=True)]
+            strides = [0 if length == 1 else stride for stride, length in zip(dense_strides(shape), shape, strict=True)]
             accesses.append(Access(index, strides))
         return self.gather(accesses, function, may_overlap)
 

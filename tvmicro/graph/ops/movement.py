@@ -97,7 +97,7 @@ class Slice(Movement):
                 strict=True,
             )
         )
-        strides = [stride * step * (length > 1) for stride, _, step, length in axes]
+        strides = [stride * step if length > 1 else 0 for stride, _, step, length in axes]
         return _copy(operands, strides, sum(stride * start for stride, start, _, _ in axes))
 
 
@@ -146,7 +146,7 @@ class Gather(Movement):
         data = operands.view(0, math.prod(source.shape[: self.axis]), length, -1)
         if chosen.is_constant:
             given = chosen.value.ravel().astype(np.int64)
-            position = compact(np.clip(given + length * (given < 0), 0, length - 1), "indices")
+            position = compact(np.clip(np.where(given < 0, given + length, given), 0, length - 1), "indices")
         else:
             indices = operands.view(1, -1, name="indices")
 

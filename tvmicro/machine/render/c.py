@@ -59,15 +59,21 @@ class Printer:
         listed = parameters(*(self._declaration(p) + (" UNUSED" if p in unused else "") for p in function.parameters))
         if function.isa:
             shown = (line if line.endswith(":") else f"  {line}" for line in assembly_lines(function))
-            storage, body = "NAKED static ", ["__asm__(", *_indented(f'"{line}\\n"' for line in shown)]
+            body = ["__asm__(", *_indented(f'"{line}\\n"' for line in shown)]
             body[-1] += ");"
         else:
-            storage, body = _STORAGE[function.linkage], list(self.lines(function.body))
+            body = list(self.lines(function.body))
         comment = [f"/* {function.purpose} */"] if function.purpose else []
         if function.grid:
             comment.append(f"/* {function.grid.groups} groups of {function.grid.group} items */")
-        head = f"{storage}{_joined(function.returns, function.name)}({listed or 'void'})"
+        head = f"{self._storage(function)}{_joined(function.returns, self._symbol(function))}({listed or 'void'})"
         return "".join(f"{line}\n" for line in [*comment, head, "{", *_indented(body), "}"])
+
+    def _storage(self, function: Function) -> str:
+        return "NAKED static " if function.isa else _STORAGE[function.linkage]
+
+    def _symbol(self, function: Function) -> str:
+        return function.name
 
     def _declaration(self, variable: Expr) -> str:
         return _joined(self._type(variable), str(variable.detail))
@@ -80,7 +86,7 @@ class Printer:
         return "" if variable.region is Region.STACK else "static "
 
     def _call(self, function: Function, arguments: Sequence[Expr]) -> tuple[str, Iterable[str]]:
-        return function.name, map(self.expression, arguments)
+        return self._symbol(function), map(self.expression, arguments)
 
     def _callee(self, name: str) -> str:
         return name
