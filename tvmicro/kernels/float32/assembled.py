@@ -79,7 +79,9 @@ class Assembled(Product):
         code.call(self.function(), sources, targets, weights, 0)
 
     def _build(self, tiles: int) -> Function:
-        code, shape = Assembly(self.target, "KERNEL_multiply", _PARAMETERS, _PURPOSE), self.shape
+        # The FPU's steps are already in the best order for a core that starts one instruction at a time.
+        is_ordered, shape = self.bank is SINGLE and not self.target.core.pairs, self.shape
+        code = Assembly(self.target, "KERNEL_multiply", _PARAMETERS, _PURPOSE, is_ordered)
         table, targets, weights, written = code.arguments
         read = code.take() if shape.groups > 1 else None
         if read:

@@ -21,6 +21,7 @@ from tvmicro.machine.source import Source
 from tvmicro.targets import Feature, Target
 
 _STAGED_BLOCK = 6
+_SHALLOW = 8  # channels, up to which copying the patches may pay
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,9 @@ class _Convolution(Tiled):
     @property
     def _is_small(self) -> bool:
         return self.block == 1
+
+    def _is_promising(self, node: Node) -> bool:
+        return not self.im2col or node.inputs[0].shape[3] <= _SHALLOW
 
     def _problem(self, node: Node, op: ops.Conv) -> tuple[Shape, int]:
         outputs, height, width, depth = node.inputs[1].shape

@@ -61,7 +61,7 @@ class Tiled(RowKernel):
         """For each method and block, the product with the least work. Of the small methods, also the shortest."""
         methods: dict[tuple[Any, ...], list[Self]] = {}
         for kernel in () if cls.product.is_outdone(target) else cls._choices(node, target, cls.product.favourites):
-            if kernel._suits_cache(node, target):
+            if kernel._is_promising(node) and kernel._suits_cache(node, target):
                 methods.setdefault(tuple(vars(kernel).values())[4:], []).append(kernel)
         for kernels in methods.values():
             fastest = min(kernels, key=lambda kernel: kernel._work(node, target) * kernel._band(node) ** _BAND_WORTH)
@@ -71,6 +71,10 @@ class Tiled(RowKernel):
     @abstractmethod
     def _is_small(self) -> bool:
         """Whether its method is one that saves flash."""
+
+    @abstractmethod
+    def _is_promising(self, node: Node) -> bool:
+        """Whether an untuned compile weighs its method."""
 
     def _suits_cache(self, node: Node, target: Target) -> bool:
         """An application processor's cache has no price. Weights that outgrow it should serve many tiles."""

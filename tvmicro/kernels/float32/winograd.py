@@ -60,6 +60,11 @@ class _Winograd(Tiled):
     def _is_small(self) -> bool:
         return self.compact and self.block == 1
 
+    def _is_promising(self, node: Node) -> bool:
+        """The smaller patches need less RAM, so they come with the smallest block."""
+        is_widest = self.width == 4 or node.output.shape[2] < 4
+        return is_widest or (self.height == 2 and (self.block == 1 or not self.compact))
+
     def _transforms(self, node: Node) -> tuple[Transform, Transform]:
         return TRANSFORMS[self.height, node.inputs[1].shape[1]], TRANSFORMS[self.width, node.inputs[1].shape[2]]
 
