@@ -19,9 +19,7 @@ def _named(code: Floats, name: str, values: Sequence[Expr]) -> list[Expr]:
 
 @dataclass(frozen=True)
 class Patches:
-    op: ops.Conv
     data: tuple[int, ...]  # height, width and channels
-    result: tuple[int, ...]
     down: Transform
     across: Transform
     size: tuple[int, int]  # of a patch's outputs
@@ -91,11 +89,11 @@ class Patches:
         return code.finish_unfused()
 
     @lru_cache(maxsize=256)  # noqa: B019
-    def leave(self, panel: int) -> Function:
+    def leave(self, op: ops.Conv, result: tuple[int, ...], panel: int) -> Function:
         purpose = "Turns a patch's products into one panel of the outputs from column x on."
-        tables = ["const int32_t *other", "const int32_t *out"][not self.op.residual :]
+        tables = ["const int32_t *other", "const int32_t *out"][not op.residual :]
         given = "uint8_t *base", *tables, "int32_t rows", "int32_t x", "const float *bias", "const float *points"
-        code, (_, width, channels) = Floats("KERNEL_leave", given, purpose, self.lanes), self.result
+        code, (_, width, channels) = Floats("KERNEL_leave", given, purpose, self.lanes), result
         (base, *offsets, rows, x, bias, points), tall, wide = code.arguments, self.down.points, self.across.points
         # A row that does not exist lands on the first, which is written last.
         lines = [
@@ -117,9 +115,9 @@ class Patches:
                 for j, output in enumerate(self.across.outputs(code, row)):
                     with code.when(x < width - j if j >= (width % self.size[1] or self.size[1]) else None, 0.9):
                         code.set(value, output)
-                        code.clamp(value, self.op.clamp)
-                        if self.op.residual:
+                        code.clamp(value, op.clamp)
+                        if op.residual:
                             code.set(value, value + code.at(added[0], c + j * channels))
-                            code.clamp(value, self.op.residual.clamp)
+                            code.clamp(value, op.residual.clamp)
                         code.set(code.at(line, c + j * channels), value)
         return code.finish_unfused()

@@ -61,9 +61,10 @@ class _Winograd(Tiled):
         return self.compact and self.block == 1
 
     def _is_promising(self, node: Node) -> bool:
-        """The smaller patches need less RAM, so they come with the smallest block."""
+        """No patch of one row where it could have more. Narrow patches save RAM, so they have the least block."""
         is_widest = self.width == 4 or node.output.shape[2] < 4
-        return is_widest or (self.height == 2 and (self.block == 1 or not self.compact))
+        is_flat = self.height == 1 and node.inputs[1].shape[1] > 1 and node.output.shape[1] > 1
+        return not is_flat and (is_widest or self.block == 1 or not self.compact)
 
     def _transforms(self, node: Node) -> tuple[Transform, Transform]:
         return TRANSFORMS[self.height, node.inputs[1].shape[1]], TRANSFORMS[self.width, node.inputs[1].shape[2]]
@@ -94,8 +95,9 @@ class _Winograd(Tiled):
         (product, total), slots = self._product(node, target), self.block * self.pixels
         shape, per_row = product.shape, -(-node.output.shape[2] // self.width)
         lanes = vector_widths(math.gcd(shape.depth, shape.outputs), target)[0] if self.lanes > 1 else 1
-        sizes = node.inputs[0].shape[1:], node.output.shape[1:]
-        patches = Patches(node.op, *sizes, *self._transforms(node), (self.height, self.width), self.compact, lanes)
+        patches = Patches(
+            node.inputs[0].shape[1:], *self._transforms(node), (self.height, self.width), self.compact, lanes
+        )
         pitches = [_pitch(shape.groups * count, target) for count in (shape.depth, shape.outputs)]
         other = ["const int32_t *other"] if node.op.residual else []
         constants = "const float *weights", "const float *bias"
@@ -138,7 +140,13 @@ class _Winograd(Tiled):
                 for slot, y, x in each_patch():
                     tables = (table + y for table in outputs)
                     code.call(
-                        patches.leave(shape.outputs), arena + c * FLOAT, *tables, rows - y, x, bias + c, targets[slot]
+                        patches.leave(node.op, node.output.shape[1:], shape.outputs),
+                        arena + c * FLOAT,
+                        *tables,
+                        rows - y,
+                        x,
+                        bias + c,
+                        targets[slot],
                     )
         words = node.inputs[1].size if self.compact else product.weight_bytes // FLOAT
         stream = Stream(Run(1, weights=Field(words, lambda: self._weights(node, product))), dtype=np.float32)
