@@ -6,7 +6,7 @@ import numpy as np
 
 from tests.kernels import cases
 from tests.kernels.cases import CHANNELS, CLAMPS, activation, pick
-from tvmicro.graph import Node, Quantization, constant, ops
+from tvmicro.graph import Node, Quantization, Tensor, constant, ops
 
 KINDS = ["add", "sub", "mul", "maximum", "minimum", "squared_difference"]
 
@@ -88,4 +88,15 @@ def four_bit_layer(rng, dtype):
     return replace(node, inputs=(data, weights, bias))
 
 
-MAKERS = [four_bit_layer, matrices, row_mean, wide_layer, wide_images, broadcast, flat_function]
+def lstm_cell(rng, dtype):
+    def wide(name, shape, scale):
+        return Tensor(name, shape, np.dtype(np.int16), Quantization((scale,), (0,)))
+
+    batch, units = pick(rng, [1, 1, 2]), pick(rng, [*CHANNELS, 130])
+    sums = [wide(name, (batch, 4 * units), 2.0**-12) for name in ("present", "past")]
+    cell = wide("cell", (batch, units), 2.0 ** -rng.integers(9, 16))
+    hidden = pick(rng, [activation(rng, "hidden", cell.shape, np.int8, 0.007), wide("hidden", cell.shape, 3e-5)])
+    return Node(ops.LstmCell(pick(rng, [0.0, 0.5, 10.0])), (*sums, cell), (hidden, replace(cell, name="next")))
+
+
+MAKERS = [lstm_cell, four_bit_layer, matrices, row_mean, wide_layer, wide_images, broadcast, flat_function]

@@ -7,6 +7,7 @@ import numpy as np
 
 from tvmicro import te
 from tvmicro.graph.expressions.scaling import quantize_multiplier
+from tvmicro.graph.ir import Array
 from tvmicro.te import Expr
 from tvmicro.te.expr import as_expr, call, is_const
 
@@ -155,11 +156,15 @@ def inverse_root(x: Expr) -> tuple[Expr, Expr]:
     return te.select(x <= 1, INT32_MAX, multiplier), te.select(x <= 1, 0, te.minimum(pairs - 11, 0))
 
 
-@cache
-def _sigmoid_table() -> te.Tensor:
+def sigmoid_points() -> Array:
     """sigmoid(i / 24) - 1/2 in Q16. Each entry makes up for half of the sag of the chord that starts there."""
     at, middle, after = (65536 / (1 + np.exp(-(np.arange(255) + part) / 24)) - 32768 for part in (0, 0.5, 1))
-    return te.constant([*np.round(at + (2 * middle - at - after) / 4), 32767], "int16", "sigmoid_table")
+    return np.append(np.round(at + (2 * middle - at - after) / 4), 32767).astype(np.int16)
+
+
+@cache
+def _sigmoid_table() -> te.Tensor:
+    return te.constant(sigmoid_points(), "int16", "sigmoid_table")
 
 
 def _interpolate(x: Expr, bits: int, beyond: int) -> Expr:

@@ -18,7 +18,7 @@ _AFFINE_FROM = 512  # elements, where the search is worth its time
 _HALF = 2**30, 0
 
 
-def _scaling(real: float, zero_point: int, low: int, high: int) -> Requantization:
+def scaling_of(real: float, zero_point: int, low: int, high: int) -> Requantization:
     multiplier, shift = quantize_multiplier(real)
     return Requantization(np.array([multiplier]), np.array([shift]), zero_point, low, high)
 
@@ -43,7 +43,7 @@ class Constants:
 
     def finisher(self, real: float) -> Callable[[list[Holder]], Holder]:
         zero_point = self._node.output.zero_point
-        rescale = Rescale.of(_scaling(real, zero_point, *self._limits), self._bits)
+        rescale = Rescale.of(scaling_of(real, zero_point, *self._limits), self._bits)
         apply, words = self.rescaler(rescale), [self._kept(word) for word in rescale.last_words]
 
         def finish(vectors: list[Holder]) -> Holder:
@@ -126,7 +126,7 @@ class Arithmetic(Constants):
             centre, real = self.centrer(operand, 32), self._node.inputs[operand].scale / unit
             if headroom and quantize_multiplier(real) == _HALF:
                 return lambda values: code.vector("vshl.i32", centre(values), headroom - 1)
-            apply = self.rescaler(Rescale.of(_scaling(real, 0, -1, 1), 32))
+            apply = self.rescaler(Rescale.of(scaling_of(real, 0, -1, 1), 32))
 
             def scale(values: Holder) -> Holder:
                 apply(scaled := code.vector("vshl.i32", centre(values), headroom))
