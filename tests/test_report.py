@@ -35,6 +35,7 @@ def test_the_page_in_a_browser(job, measured, tmp_path):
         assert page.inner_text("h1").startswith(HOSTILE)
         assert page.locator("script, img").count() == 0
         assert page.locator("#layers tr").count() == 1 + 3
+        assert page.locator("#operators tr").count() > 1 and page.locator("#reasons tr").count() > 1
         assert ("emulated instructions" if measured else "estimated cycles") in page.inner_text("dl")
         assert page.locator("#tradeoffs tr").count() == 1 + len(tradeoffs)
         frame, *boxes = (shape.bounding_box() for shape in page.locator("#arena, #arena rect").all())

@@ -113,6 +113,7 @@ def test_an_emulated_profile_is_in_instructions():
     text = tvmicro("profile", DIGITS, "--board", "qemu_m4")
     assert "Emulated instructions" in text
     assert "conv_dsp" in text
+    assert "Steps" in text and "\nLayer " in text.partition("Steps")[2]
     assert " ms" not in text
 
 

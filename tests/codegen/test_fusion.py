@@ -87,6 +87,14 @@ def test_what_no_table_can_stand_for_is_one_loop(tmp_path):
     assert operators(compiled(net, [net.apply(ops.Binary("mul"), first, gate, scale=0.001)], tmp_path)) == ["chain"]
 
 
+def test_a_long_chain_through_bytes(tmp_path):
+    net = Network()
+    stored = net.apply(ops.Convert(), net.input((1, 24, 24, 3)), dtype=np.int8, scale=0.02, zero_point=-3)
+    one = constant("one", np.array(127, np.int8), Quantization((1 / 255,), (-128,)))
+    raised = net.apply(ops.Binary("add"), stored, one, scale=0.031, zero_point=-128)
+    compiled(net, [net.apply(ops.Convert(), raised, dtype=np.float32)], tmp_path)
+
+
 def test_state_is_not_shifted(tmp_path):
     net = Network()
     new, old = net.image(1, 3, 1, 32), net.image(1, 7, 1, 32)

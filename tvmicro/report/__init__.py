@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from tvmicro.codegen import Plan, Program
+from tvmicro.codegen.reasons import reasons, totals
 from tvmicro.codegen.summary import CAUSES, cycles_by_cause, summarize
 from tvmicro.deploy.profile import Profile
 from tvmicro.resources import render
@@ -38,12 +39,15 @@ def _arena_map(plan: Plan) -> list[dict[str, object]]:
 def html_report(program: Program, tradeoffs: Sequence[Plan], profile: Profile | None = None) -> str:
     """Without a profile, times are the compiler's estimates."""
     layers = summarize(program)
+    times = profile.times if profile else [layer.estimated_cycles for layer in layers]
     return render(
         "report/report.html.j2",
         program=program,
         profile=profile,
         layers=layers,
-        times=profile.times if profile else [layer.estimated_cycles for layer in layers],
+        times=times,
+        totals=totals(layers, times),
+        reasons=reasons(program, layers, times),
         arena=_arena_map(program.plan),
         flash={
             "Weights and tables": program.constant_bytes,

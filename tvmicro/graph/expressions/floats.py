@@ -13,37 +13,47 @@ _ROUNDER = 1.5 * 2**23  # adding this leaves a whole number in the low bits
 _ROUNDER_BITS = 0x4B400000
 _LN2_HEAD = 0.693359375  # short enough that its multiples are exact
 _LARGEST_EXPONENT = 87.0
+_LIMIT_BITS, _INFINITY_BITS = 0x42AB0000, 0x7F800000  # the first is 85.5
 _ROOT_HALF_BITS = 0x3F3504F3
 
 
 def _split_exp(x: Expr) -> tuple[Expr, Expr]:
-    """exp(x) = power × (1 + excess), where power is a power of two."""
+    """exp(x) = power × exp(rest), where power is a power of two and rest is small."""
     octaves = reinterpret(x * math.log2(math.e) + _ROUNDER) - _ROUNDER_BITS
-    rest = x - octaves * _LN2_HEAD - octaves * (math.log(2) - _LN2_HEAD)
-    series = te.const(1 / 720, "float32")
-    for order in range(5, 0, -1):
-        series = series * rest + 1 / math.factorial(order)
-    return reinterpret((octaves + 127) << 23), series * rest
+    return reinterpret((octaves + 127) << 23), x - octaves * _LN2_HEAD - octaves * (math.log(2) - _LN2_HEAD)
 
 
 def exp_of_negative(x: Expr) -> Expr:
-    power, excess = _split_exp(te.maximum(x, -_LARGEST_EXPONENT))
-    return power * excess + power
+    power, rest = _split_exp(te.maximum(x, -_LARGEST_EXPONENT))
+    series = te.const(1 / 720, "float32")
+    for order in range(5, 0, -1):
+        series = series * rest + 1 / math.factorial(order)
+    return power * (series * rest) + power
 
 
-def expm1(x: Expr) -> Expr:
-    """Saturates near 1e37."""
-    power, excess = _split_exp(te.clip(x, -_LARGEST_EXPONENT, _LARGEST_EXPONENT - 1))
-    return power * excess + (power - 1)
+def _limited(x: Expr) -> Expr:
+    """To ±85.5, but NaN stays. On bits it takes no branch, so a compiler keeps a loop's constants in registers."""
+    size = reinterpret(x) & 0x7FFFFFFF
+    excess = te.maximum(size - _LIMIT_BITS, 0) & ((size - _INFINITY_BITS - 1) >> 31)
+    return reinterpret(reinterpret(x) - excess)
+
+
+def _exp_as_ratio(x: Expr) -> tuple[Expr, Expr, Expr]:
+    """exp(x) = power × (even + odd) / (even - odd), after Padé: for functions that must divide anyway."""
+    power, rest = _split_exp(_limited(x))
+    square = rest * rest
+    return power, square + 10, (square + 60) * (rest * (1 / 12))
 
 
 def sigmoid(x: Expr) -> Expr:
-    return 1 / (expm1(-x) + 2)
+    power, even, odd = _exp_as_ratio(-x)
+    return (even - odd) / (power * (even + odd) + (even - odd))
 
 
 def tanh(x: Expr) -> Expr:
-    excess = expm1(x + x)
-    return excess / (excess + 2)
+    power, even, odd = _exp_as_ratio(x + x)
+    less, more = power - 1, power + 1
+    return (less * even + more * odd) / (more * even + less * odd)
 
 
 def sqrt(x: Expr) -> Expr:
@@ -76,5 +86,5 @@ def log(x: Expr) -> Expr:
         series = series * (ratio * ratio) + 2 / order
     value = series * ratio + (octaves - te.select(is_tiny, 24, 0)) * math.log(2)
     return te.select(
-        (bits > 0) & (bits < 0x7F800000), value, te.select(x == 0, -math.inf, te.select(x < 0, math.nan, x))
+        (bits > 0) & (bits < _INFINITY_BITS), value, te.select(x == 0, -math.inf, te.select(x < 0, math.nan, x))
     )

@@ -47,9 +47,10 @@ class Chain(Op):
         return [self.links[-1].result]
 
     def _nodes(self, node: Node) -> Iterator[tuple[Node, tuple[int, ...]]]:
+        """Each link as the node for one element, which makes no table of what only the chain knows to be a byte."""
         tensors = list(node.inputs)
         for op, sources, result in self.links:
-            tensors.append(Tensor(node.output.name, node.output.shape, *result))
+            tensors.append(Tensor(node.output.name, (), *result))
             yield Node(op, tuple(tensors[source] for source in sources), (tensors[-1],)), sources
 
     def reference(self, node: Node, *inputs: Array) -> Array:

@@ -39,7 +39,7 @@ def _products(step: Node, target: Target) -> Built:
         centred = replace(source, dtype=np.dtype(np.int16), quantization=Quantization((1,), (0,)))
         product = row_products(lambda n, k: vectors[n, k], batch, centred, weights, False, projector)
         sums = te.compute((batch, units), product, "output")
-    built = Computation([data, zero], [sums], {}).built
+    built = Computation([data, zero], [sums], target, {}).built
     return replace(built, function=replace(built.function, name=f"{SYMBOL}_products", linkage=Linkage.APART))
 
 
