@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.conftest import DIGITS, ROOT
+from tvmicro import cli
 
 FULL = Path("/dev/full")
 needs_full = pytest.mark.skipif(not FULL.exists(), reason="this system has no /dev/full")
@@ -43,3 +44,8 @@ def test_a_failed_write_names_its_file(tmp_path):
     done = run("compile", DIGITS, "-o", tmp_path / "out", preexec_fn=allow_only_small_files)
     assert done.returncode == 2 and f"{tmp_path / 'out' / 'digits.h'}: File too large" in done.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_running_out_of_memory_gets_one_line(monkeypatch, capsys):
+    monkeypatch.setattr(cli, "cli", lambda standalone_mode: bytearray(1 << 60))
+    assert cli._run() == 2 and "ran out of memory" in capsys.readouterr().err

@@ -16,6 +16,8 @@ COMMANDS = {
     "compile": "Turn a model into C.",
     "run": "Run a model on a board.",
     "check": "Compare a board's results with the reference, layer by layer.",
+    "quantize": "Turn a float model into an integer one, calibrated on some data.",
+    "evaluate": "Measure a model's accuracy on labelled data.",
     "profile": "Measure the time of each layer on a board.",
     "tune": "Find the fastest correct kernels for a board. Also named flash-and-tune.",
     "project": "Write a firmware project to keep.",
@@ -72,6 +74,8 @@ def _run() -> int:
         return _fail("interrupted.", 130)
     except Error as error:
         return _fail(str(error), error.exit_status)
+    except MemoryError:
+        return _fail("this computer ran out of memory. Close other programs, or use a smaller model.", 2)
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}" if error.filename else error
         return _fail(f"{cause}. Check the path, its permissions and the free space.", 2)
