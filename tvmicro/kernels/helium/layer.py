@@ -58,11 +58,15 @@ class VectorLayer:
         return code.load_vector(pointer, offset) if self.item == 1 else code.load_widened(pointer, offset)
 
     def blocks(self, weights: Array) -> Array:
-        """The last axis as [block][lane], to match `block_starts`. What two blocks share counts in the second."""
-        first = weights.shape[-1] % self.lanes or self.lanes
-        gap = np.zeros((*weights.shape[:-1], self.lanes - first), weights.dtype)
-        spread = np.concatenate([weights[..., :first], gap, weights[..., first:]], -1)
-        return spread.reshape(*weights.shape[:-1], -1, self.lanes)
+        return in_blocks(weights, self.lanes)
+
+
+def in_blocks(weights: Array, lanes: int) -> Array:
+    """The last axis as [block][lane], to match `block_starts`. What two blocks share counts in the second."""
+    first = weights.shape[-1] % lanes or lanes
+    gap = np.zeros((*weights.shape[:-1], lanes - first), weights.dtype)
+    spread = np.concatenate([weights[..., :first], gap, weights[..., first:]], -1)
+    return spread.reshape(*weights.shape[:-1], -1, lanes)
 
 
 def analysed(node: Node) -> VectorLayer:
