@@ -86,7 +86,7 @@ class Job:
             program = compile_model(self.model, self.target, name, self._budgeted)
         if self.core and self.board:
             _require_fit(program, self.board)
-        return program
+        return program.placed()
 
     def tradeoffs(self) -> list[Plan]:
         estimator = self._replay.estimator if self._replay else Estimator(self.target)

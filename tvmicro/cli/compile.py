@@ -29,7 +29,7 @@ def _package(program: Program, kind: str) -> dict[str, str]:
 def command(job: Job, output: Path, name: str | None, package: str | None, as_json: bool) -> None:
     """Turn MODEL, a .tflite or .onnx file, into C."""
     program = job.compile(name)
-    written = _package(program, package) if package else program.files
+    written: dict[str, str | bytes] = {**(_package(program, package) if package else program.files), **program.binaries}
     write_generated(output, written)
     if as_json:
         files = [str(output / file) for file in written]

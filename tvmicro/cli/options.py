@@ -110,10 +110,10 @@ section_options = _together(
     *(
         click.option(f"--{part}-section", metavar="NAME", help=f"The linker section for the {part}.")
         for part in ("weights", "arena", "code")
-    )
-)
-link_options = _together(
-    click.option("--port", help="The board's serial port or URL, where it is not found by itself."),
-    click.option("--probe-serial", help="The debug probe to use, where several are attached."),
+    ),
+    click.option(
+        "--fast-code", type=parse_size, metavar="SIZE", help="Only this much, the hottest, in --code-section."
+    ),
+    click.option("--fast-data", type=parse_size, metavar="SIZE", help="The same for --weights-section."),
 )
 html_option = click.option("--html", type=NEW_FILE, help="Also write a report to this file.")

@@ -14,6 +14,7 @@ from tvmicro.codegen.estimator import Estimator
 from tvmicro.codegen.flash import content
 from tvmicro.codegen.memory import MemoryPlan
 from tvmicro.codegen.options import Options
+from tvmicro.codegen.placement import WHOLE, Placement
 from tvmicro.codegen.steps import Step, StepCall
 from tvmicro.digest import digest
 from tvmicro.graph import Array, Tensor, ops
@@ -80,9 +81,18 @@ class _RowTable:
 
 
 class Emitter:
-    def __init__(self, steps: Sequence[Step], memory: MemoryPlan, target: Target, name: str, options: Options) -> None:
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        memory: MemoryPlan,
+        target: Target,
+        name: str,
+        options: Options,
+        placement: Placement,
+    ) -> None:
         self._steps, self._memory, self._target, self._name, self._options = steps, memory, target, name, options
-        self._estimator = Estimator(target)
+        self._estimator, self._placement = Estimator(target), placement
+        self._in_sections = set[str]()  # the sources, and the constants' symbols, of the steps that were chosen
         self._constants: dict[Hashable, Constant] = {}
         self._helpers: dict[str, None] = {}
         self._kernels: dict[str, str] = {}
@@ -139,6 +149,10 @@ class Emitter:
         purpose = ctext.comment(f"{layers or step.node.op.name}: {step.node.output.name}", 110)
         body = Source(f"{self._name}_step{index}", ["uint8_t *arena", "int32_t first", "int32_t rows"], purpose)
         arguments = self._operands(step, *body.arguments) + [self.constant(values).pointer for values in code.constants]
+        if index in (self._placement.code or ()):
+            self._in_sections |= {code.source, *code.helpers}
+        if index in (self._placement.weights or ()):
+            self._in_sections |= {self.constant(values).symbol for values in code.constants}
         if step.cost.setup_cycles:
             arguments.append(body.arguments[1])
         if step.cost.scratch:
@@ -165,13 +179,16 @@ class Emitter:
 
     def _kernel_source(self, source: str, name: str) -> str:
         # Out of line, a kernel has a frame of its own, which is what the stack bound counts on.
-        source = re.sub(rf"^static void {SYMBOL}\(", f"NOINLINE static void {SYMBOL}(", source, flags=re.MULTILINE)
-        return self._placed(re.sub(rf"\b{SYMBOL}(?=\b|_)", name, source))
+        text = re.sub(rf"^static void {SYMBOL}\(", f"NOINLINE static void {SYMBOL}(", source, flags=re.MULTILINE)
+        return self._placed(source, re.sub(rf"\b{SYMBOL}(?=\b|_)", name, text))
 
-    def _placed(self, source: str) -> str:
-        if self._options.code_section:
-            source = re.sub(r"^(?=(NAKED |NOINLINE |UNUSED )?static [^=;(]*\()", "HOT ", source, flags=re.MULTILINE)
-        return source.strip()
+    def _placed(self, source: str, text: str) -> str:
+        if self._options.code_section and (self._placement.code is None or source in self._in_sections):
+            text = re.sub(r"^(?=(NAKED |NOINLINE |UNUSED )?static [^=;(]*\()", "HOT ", text, flags=re.MULTILINE)
+        return text.strip()
+
+    def _is_placed(self, constant: Constant) -> bool:
+        return self._placement.weights is None or constant.symbol in self._in_sections
 
     def further_files(self) -> dict[str, str]:
         """Those that have no template."""
@@ -199,7 +216,8 @@ class Emitter:
             has_floats="float" in sources,
             padding_row=PADDING_ROW,
             constants=self._constants.values(),
-            helpers={f"TVMICRO_{digest(source)[:8].upper()}": self._placed(source) for source in self._helpers},
+            is_placed=self._is_placed,
+            helpers={f"TVMICRO_{digest(source)[:8].upper()}": self._placed(source, source) for source in self._helpers},
             kernels=(self._kernel_source(source, name) for source, name in self._kernels.items()),
             tables={name.detail: values for name, values in self._tables.values()},
             driver=c_text(*functions),

@@ -4,7 +4,10 @@ from dataclasses import dataclass, field, fields, replace
 
 from tvmicro.boards import Board, Firmware
 from tvmicro.boards.firmware import ARRAY_OVERHEAD, build_firmware, room
+from tvmicro.boards.zephyr.board import ZephyrBoard
 from tvmicro.codegen import Options, Program
+
+_TCM_SPARE = 1024  # for the arena's guards, and what a board's drivers keep there
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,19 @@ def within_board(options: Options, board: Board) -> Options:
     )
 
 
+def placed_on(program: Program, board: Board) -> Program:
+    """With the tightly coupled memories in use, unless the options say otherwise. The arena has the first claim."""
+    options, changes = program.options, dict[str, object]()
+    if isinstance(board, ZephyrBoard) and options.optimize == "speed":
+        if board.itcm and options.code_section is None and options.fast_code is None:
+            changes |= {"code_section": ".itcm", "fast_code": board.itcm - _TCM_SPARE}
+        if (dtcm := board.memories.get("dtcm")) and options.weights_section is None and options.fast_data is None:
+            left = dtcm - (program.arena if program.arena <= dtcm else 0) - _TCM_SPARE
+            changes |= {"weights_section": ".dtcm_data", "fast_data": max(left, 0)}
+    return program.placed(**changes)
+
+
 def build_model(program: Program, board: Board) -> ModelFirmware:
+    program = placed_on(program, board)
     firmware = build_firmware(program.module, board)
     return ModelFirmware(**{part.name: getattr(firmware, part.name) for part in fields(firmware)}, program=program)

@@ -10,6 +10,7 @@ from tvmicro.boards.platform import Application, find_platform
 from tvmicro.boards.server import Server, server_application
 from tvmicro.boards.zephyr.board import ZephyrBoard
 from tvmicro.codegen import Program
+from tvmicro.deploy.firmware import placed_on
 from tvmicro.deploy.samples import Sample, random_samples
 from tvmicro.digest import digest
 from tvmicro.errors import ModelError, UsageError
@@ -58,7 +59,7 @@ def render_project(
         raise UsageError(f"a stack of {board.stack:,} bytes is too small for the model. Give it at least {needed:,}.")
     if isinstance(board, ZephyrBoard) and kind == "standalone":
         board = board.changed(console=True)
-    application = _application(program, board, kind, sample)
+    application = _application(placed_on(program, board), board, kind, sample)
     files: dict[str, str | bytes] = {**find_platform(board.platform).render(application, board), **application.binaries}
     files["README.md"] = render("projects/README.md.j2", name=program.name, board=board, kind=kind)
     files[".gitignore"] = "/build/\n"

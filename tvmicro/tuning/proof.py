@@ -30,7 +30,7 @@ class Prover:
         self._station, self.flashes = station, 0
         self.cycles_per_second: int | None = None
         self._profiles: dict[Program, Profile] = {}
-        self._checked: set[Program] = set()
+        self._checked: set[Hashable] = set()
         self._on_board: Program | None = None
 
     def _open(self, program: Program) -> ModelSession:
@@ -41,9 +41,9 @@ class Prover:
         return session
 
     def _check(self, session: ModelSession) -> None:
-        if session.program not in self._checked and (difference := session.check().difference):
+        if identity(session.program) not in self._checked and (difference := session.check().difference):
             raise WrongModelError(f"{difference} on {session.board_name}")
-        self._checked.add(session.program)
+        self._checked.add(identity(session.program))
 
     def compare(self, programs: Sequence[Program]) -> dict[Program, Profile]:
         """The last is the newcomer, and is checked first. Where times drift, all run side by side."""
@@ -62,7 +62,8 @@ class Prover:
 
     def install(self, program: Program) -> None:
         """Leaves it on the board, checked."""
-        if program not in self._checked or (self._station.board.physical and program is not self._on_board):
+        is_elsewhere = self._station.board.physical and program is not self._on_board
+        if identity(program) not in self._checked or is_elsewhere:
             with self._open(program) as session:
                 self._check(session)
 

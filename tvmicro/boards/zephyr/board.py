@@ -52,6 +52,7 @@ class ZephyrBoard(FlashableBoard):
     zephyr3_board: Name | None = None  # its name before Zephyr 3.7
     uart: Label
     memories: dict[Label, Size] = pydantic.Field(default_factory=dict)  # devicetree labels, fastest first
+    itcm: Size | None = None  # of the devicetree's `itcm`, if kernels may run there
     selects: tuple[Label, ...] = ()  # Kconfig symbols that have no prompt
     board_kconfig: Kconfig = ()
     board_overlay: str = ""
