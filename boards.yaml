@@ -149,6 +149,7 @@ boards:
     zephyr3_board: mimxrt1050_evk
     aliases: [mimxrt1050_evk/mimxrt1052/hyperflash]
     uart: lpuart1
+    itcm: 128 KiB
     memories: {dtcm: 128 KiB, main: 256 KiB, sdram0: 32 MiB}
     board_kconfig: [CONFIG_CACHE_MANAGEMENT=y, CONFIG_ICACHE=y, CONFIG_DCACHE=y]
     board_overlay: |
@@ -227,6 +228,13 @@ boards:
     description: The i.MX RT1050 EVK's image, in Renode
     emulator: [renode]
     renode: mimxrt1052.repl
+    renode_uart: lpuart1
+
+  renode_nucleo_l4r5zi:
+    extends: nucleo_l4r5zi
+    description: The NUCLEO-L4R5ZI's image, in Renode
+    emulator: [renode]
+    renode: stm32l4r5.repl
     renode_uart: lpuart1
 
   zephyr_qemu_m3:
