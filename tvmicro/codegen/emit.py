@@ -88,7 +88,7 @@ class Emitter:
         target: Target,
         name: str,
         options: Options,
-        placement: Placement,
+        placement: Placement = WHOLE,
     ) -> None:
         self._steps, self._memory, self._target, self._name, self._options = steps, memory, target, name, options
         self._estimator, self._placement = Estimator(target), placement
