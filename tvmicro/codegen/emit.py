@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -22,7 +22,7 @@ from tvmicro.graph.attributes import POINT
 from tvmicro.kernels import PADDING_ROW, SYMBOL, Code
 from tvmicro.machine.expr import Expr, Term, expr, symbol
 from tvmicro.machine.ir import Assign, Block, Call, Function, Linkage, Loop, Opaque, Switch
-from tvmicro.machine.render.c import c_text
+from tvmicro.machine.render.c import Printer, c_text
 from tvmicro.machine.source import Source
 from tvmicro.module import Parameter
 from tvmicro.resources import render
@@ -80,6 +80,22 @@ class _RowTable:
     pitch: int
 
 
+@dataclass(frozen=True)
+class _Kernel(Printer):
+    """Prints a kernel under its name in the model."""
+
+    name: str
+    is_hot: bool
+
+    def _symbol(self, function: Function) -> str:
+        return function.name.replace(SYMBOL, self.name, 1) if function.name.startswith(SYMBOL) else function.name
+
+    def _storage(self, function: Function) -> str:
+        # Out of line, a kernel has a frame of its own, which is what the stack bound counts on.
+        storage = super()._storage(replace(function, linkage=Linkage.APART) if function.name == SYMBOL else function)
+        return f"HOT {storage}" if self.is_hot else storage
+
+
 class Emitter:
     def __init__(
         self,
@@ -95,7 +111,7 @@ class Emitter:
         self._in_sections = set[str]()  # the sources, and the constants' symbols, of the steps that were chosen
         self._constants: dict[Hashable, Constant] = {}
         self._helpers: dict[str, None] = {}
-        self._kernels: dict[str, str] = {}
+        self._kernels: dict[str, tuple[str, Function]] = {}  # the name and the function of each source
         self._kernel_names: Counter[str] = Counter()
         self._tables: dict[Hashable, tuple[Expr, Array]] = {}
         self._row_tables = dict(self._list_rows())
@@ -144,7 +160,8 @@ class Emitter:
         self._helpers |= dict.fromkeys(code.helpers)
         if code.source not in self._kernels:
             self._kernel_names[step.kernel.name] += 1
-            self._kernels[code.source] = f"{self._name}_{step.kernel.name}_k{self._kernel_names[step.kernel.name]}"
+            name = f"{self._name}_{step.kernel.name}_k{self._kernel_names[step.kernel.name]}"
+            self._kernels[code.source] = name, code.function
         layers = ", ".join(f"layer {layer.index}, {layer.operator}" for layer in step.node.layers)
         purpose = ctext.comment(f"{layers or step.node.op.name}: {step.node.output.name}", 110)
         body = Source(f"{self._name}_step{index}", ["uint8_t *arena", "int32_t first", "int32_t rows"], purpose)
@@ -157,7 +174,7 @@ class Emitter:
             arguments.append(body.arguments[1])
         if step.cost.scratch:
             arguments.append(body.arguments[0] + self._memory.scratch[index])
-        body.call(Function(self._kernels[code.source], tuple(arguments), (), linkage=Linkage.ELSEWHERE), *arguments)
+        body.call(Function(self._kernels[code.source][0], tuple(arguments), (), linkage=Linkage.ELSEWHERE), *arguments)
         body.add(Opaque("BARRIER;", {}))
         return body.finish()
 
@@ -176,11 +193,6 @@ class Emitter:
         arena, step, first, rows = code.arguments
         code.add(Switch(step, tuple((index, self.call(index, arena, first, rows)) for index in self.steps)))
         return code.finish(linkage=Linkage.PUBLIC)
-
-    def _kernel_source(self, source: str, name: str) -> str:
-        # Out of line, a kernel has a frame of its own, which is what the stack bound counts on.
-        text = re.sub(rf"^static void {SYMBOL}\(", f"NOINLINE static void {SYMBOL}(", source, flags=re.MULTILINE)
-        return self._placed(source, re.sub(rf"\b{SYMBOL}(?=\b|_)", name, text))
 
     def _placed(self, source: str, text: str) -> str:
         if self._options.code_section and (self._placement.code is None or source in self._in_sections):
@@ -218,7 +230,7 @@ class Emitter:
             constants=self._constants.values(),
             is_placed=self._is_placed,
             helpers={f"TVMICRO_{digest(source)[:8].upper()}": self._placed(source, source) for source in self._helpers},
-            kernels=(self._kernel_source(source, name) for source, name in self._kernels.items()),
+            kernels=(_Kernel(name, "HOT" in macros).text(kernel).strip() for name, kernel in self._kernels.values()),
             tables={name.detail: values for name, values in self._tables.values()},
             driver=c_text(*functions),
             **values,

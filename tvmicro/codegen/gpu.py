@@ -72,9 +72,8 @@ class GpuEmitter(Emitter):
     @cached_property
     def _host(self) -> tuple[Host, str]:
         """With the text of all kernels."""
-        host, codes = Host(dialect(self._target.features)), (self.code_of(s) for s in self._steps if s.kernel)
-        kernels = {self._kernels[code.source]: code.function for code in codes if code.function}
-        return host, host.text(*(_on_host(function, name) for name, function in kernels.items()))
+        host = Host(dialect(self._target.features))
+        return host, host.text(*(_on_host(kernel, name) for name, kernel in self._kernels.values()))
 
     @property
     def launched(self) -> list[str]:

@@ -8,8 +8,6 @@ from typing import NamedTuple
 from tvmicro.graph import Node, Tensor, ops
 from tvmicro.kernels import Code, Cost, Kernel, RowKernel
 from tvmicro.kernels.base import Built
-from tvmicro.kernels.stream import Stream
-from tvmicro.machine.render.c import c_text
 
 
 class StepCall(NamedTuple):
@@ -30,8 +28,7 @@ class Stopping:
 
     @cached_property
     def code(self) -> Code:
-        constants = (c.pack() if isinstance(c, Stream) else c for c in self.built.constants)
-        return Code(c_text(self.built.function), tuple(constants), self.built.helpers, self.built.function)
+        return self.built.packed()
 
 
 @dataclass(frozen=True, kw_only=True)

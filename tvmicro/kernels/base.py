@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from tvmicro.graph import Array, Layout, Node
@@ -35,15 +36,15 @@ class Cost:
 
 @dataclass(frozen=True)
 class Code:
-    """C that defines the static function KERNEL. Equal sources and equal constants are emitted once.
+    """A kernel as it is emitted. Equal sources and equal constants are emitted once."""
 
-    Each function's definition starts its line with `static`, `NAKED static` or `NOINLINE static`.
-    """
+    function: Function
+    constants: tuple[Array, ...]  # each is aligned to 4, and passed as a pointer to its own type
+    helpers: tuple[str, ...]  # static definitions in C, with fixed names, which kernels share
 
-    source: str
-    constants: tuple[Array, ...] = ()  # each is aligned to 4, and passed as a pointer to its own type
-    helpers: tuple[str, ...] = ()  # static definitions with fixed names, which kernels share
-    function: Function | None = None
+    @cached_property
+    def source(self) -> str:
+        return c_text(self.function)
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,10 @@ class Built:
     band: int = 1
     helpers: tuple[str, ...] = ()
     setup: Function | None = None  # which it calls only for the first row
+
+    def packed(self) -> Code:
+        constants = (constant.pack() if isinstance(constant, Stream) else constant for constant in self.constants)
+        return Code(self.function, tuple(constants), self.helpers)
 
 
 def added(default: int) -> Any:
@@ -92,8 +97,9 @@ class Kernel(ABC):
         """The candidates that an untuned compile weighs. Large spaces narrow this, to keep compiling quick."""
         return cls.candidates(node, target)
 
+    @abstractmethod
     def build(self, node: Node, target: Target) -> Built:
-        raise NotImplementedError
+        """Both the cost and the code come from this."""
 
     def cost(self, node: Node, target: Target) -> Cost:
         return self._priced(self.build(node, target), node, target)
@@ -104,12 +110,10 @@ class Kernel(ABC):
         return Cost(cycles.total, flash, built.scratch, stack, causes=cycles)
 
     def generate(self, node: Node, target: Target) -> Code:
-        built = self.build(node, target)
-        constants = (constant.pack() if isinstance(constant, Stream) else constant for constant in built.constants)
-        return Code(c_text(built.function), tuple(constants), built.helpers, built.function)
+        return self.build(node, target).packed()
 
     def reads(self) -> Layout:
-        """The layout that the first input must have. `cost` and `generate` get a node whose tensors carry it."""
+        """The layout that the first input must have. `build` gets a node whose tensors carry it."""
         return Layout()
 
     def writes(self, layout: Layout) -> bool:
