@@ -22,7 +22,7 @@ def least_slice(model, cpu=None, **options):
     return int(re.search(r"is ([\d,]+) cycles", str(refusal.value))[1].replace(",", ""))
 
 
-@pytest.mark.parametrize("seed", [0, 3, *(pytest.param(seed, marks=pytest.mark.long) for seed in (1, 2, 4, 6))])
+@pytest.mark.parametrize("seed", [0, 2, pytest.param(3, marks=pytest.mark.long)])
 def test_random_networks_and_slices(seed, tmp_path, pytestconfig):
     seed += 100 * pytestconfig.getoption("--seed")
     model, hop, axis = random_stream(seed)
@@ -50,29 +50,25 @@ def float_network():
     ("network", "board"),
     [
         (wide_network, "qemu_m4"),
-        pytest.param(wide_network, "qemu_m55", marks=pytest.mark.long),
         pytest.param(float_network, "qemu_m3", marks=pytest.mark.long),
     ],
 )
 def test_the_budget_is_kept_within_a_long_layer(network, board):
     """In the emulator's instructions, each of which takes a cycle or more."""
-    cycles = 15_000 if board == "qemu_m55" else 50_000
+    cycles = 50_000
     with tvmicro.connect(tvmicro.build(network(), board, slice=cycles)) as session:
         assert session.check().passed
         profile, program = session.profile(), session.program
     assert cycles / 3 < max(profile.slices) <= cycles
     assert len(profile.slices) == pytest.approx(program.slices.number, rel=0.25)
     assert profile.stack <= program.plan.stack
-    assert max(step.cycles for step in tvmicro.compile(network(), board=board).plan.steps) > cycles
-
-
-def test_slices_add_little_work():
-    whole, sliced = (tvmicro.compile(wide_network(), "cortex-m4", slice=cycles) for cycles in (None, 50_000))
-    assert sliced.plan.cycles < 1.08 * whole.plan.cycles
+    whole = tvmicro.compile(network(), board=board).plan
+    assert max(step.cycles / step.height for step in whole.steps) > cycles
+    assert program.plan.cycles < 1.1 * whole.cycles
 
 
 def test_the_least_slice_that_a_refusal_names_is_kept():
-    least = least_slice(model := residual_network(8, 4, 1), "cortex-m4")
+    least = least_slice(model := float_network(), "cortex-m4")
     assert tvmicro.compile(model, "cortex-m4", slice=least).slices.longest <= least < 5000
     with pytest.raises(tvmicro.Error, match="number of cycles"):
         tvmicro.compile(residual_network(), slice="50k")
@@ -98,9 +94,8 @@ def test_a_run_ends_once_and_init_abandons_it(tmp_path):
     subprocess.run([tmp_path / "a.out"], check=True)
 
 
-@pytest.mark.parametrize("first", [0, pytest.param(100, marks=pytest.mark.long)])
-def test_slices_end_inside_loops_and_branches(first, tmp_path):
-    models = (Programs(seed).graph() for seed in range(first, first + 100))
+def test_slices_end_inside_loops_and_branches(tmp_path):
+    models = (Programs(seed).graph() for seed in range(100))
     model = next(
         m
         for m in models

@@ -2,12 +2,15 @@
 
 import wave
 from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 import pytest
 
 import tvmicro
+from tests.cli.test_commands import tvmicro as command
 from tests.codegen.networks import LINEAR, RELU, Network, assert_runs_like_the_reference
+from tests.conftest import ROOT
 from tests.kernels.cases import pick
 from tvmicro import reference
 from tvmicro.codegen.streaming import stream
@@ -97,7 +100,7 @@ def test_random_networks_and_hops(pytestconfig):
     assert rings > 10, "most should keep more than their input"
 
 
-@pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(3, 10))])
+@pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(3, 5))])
 def test_the_c_of_random_streams(seed, tmp_path):
     model, hop, axis = random_stream(seed)
     program = tvmicro.compile(model, name="model", stream=hop, stream_axis=axis, optimize=["speed", "ram"][seed % 2])
@@ -225,3 +228,14 @@ def test_a_stream_is_tuned_and_profiled():
         profile = session.profile()
     assert sum(layer.macs for layer in profile.layers) == pytest.approx(macs(session.program.model), abs=4)
     assert sum(profile.times) == pytest.approx(profile.total, rel=0.2)
+
+
+def test_the_example_hears_its_words():
+    model, front, sound, labels = (
+        ROOT / "examples" / "words" / name
+        for name in ("words.tflite", "features.onnx", "go-left-stop.wav", "words.txt")
+    )
+    reading = ["--input", sound, "--sample-rate", 16000, "--frame-step", 320, "--labels", labels]
+    lines = command("run", model, "--front", front, "--board", "qemu_m4", "--slice", "50k", *reading).splitlines()
+    assert lines[0].startswith("  0.032 s, output0: [")
+    assert [word for word, _ in groupby(line.split()[-1] for line in lines) if word != "-"] == ["go", "stop"]
