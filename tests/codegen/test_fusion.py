@@ -106,6 +106,17 @@ def test_state_is_not_shifted(tmp_path):
     assert operators(program) == ["delay", "depthwise"]
 
 
+def test_check_compares_every_step_of_a_split_lstm():
+    net = Network()
+    data, hidden, cell = net.input((1, 6, 16)), net.input((1, 16)), net.input((1, 16))
+    weights = [constant("weights", np.float32(net.rng.normal(size=shape) / 4)) for shape in [(64, 16), (64, 16), (64,)]]
+    model = net.build(net.apply(ops.Lstm(reverse=True), data, *weights, hidden, cell))
+    with tvmicro.connect(tvmicro.build(model, "qemu_m4")) as session:
+        report, steps = session.check(), session.program.plan.steps
+    (cell_step,) = (index for index, step in enumerate(steps) if isinstance(step.node.op, ops.LstmCell))
+    assert report.passed and report.errors[cell_step] is not None
+
+
 def test_split_recurrent_operators_compute_the_same():
     rng, jobs, expected = np.random.default_rng(0), [], []
     for key, types in [(name, option) for name in ("lstm", "svdf") for option in SIGNATURES[name]] * 2:

@@ -142,11 +142,13 @@ class _Check:
             for tensor in step.node.outputs:
                 origin = tensor.origin or Origin(tensor)
                 source, nth = (origin.trips[visit], 0) if origin.trips else (origin.tensor, visit)
+                nth, time = divmod(nth, len(origin.steps or [0]))
                 visits = source.value if source.is_constant else trace.get(source, np.zeros(0))
                 if nth >= visits.size // source.size:
                     self._errors.setdefault(call.step, None)
                     continue
                 want = visits.reshape(-1, *source.shape)[nth]
+                want = want[:, origin.steps[time]] if origin.steps else want
                 want = want[..., origin.channels] if origin.channels else want
                 rows = range(call.first, call.first + call.rows) if step.by_rows else None
                 want = want.reshape(step.images * step.height, -1)[rows] if rows else want

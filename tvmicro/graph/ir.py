@@ -39,12 +39,14 @@ class Quantization:
 class Origin:
     """What a tensor made by a pass holds: the elements of `tensor`, in order, keeping `channels` of its last axis.
 
-    In a loop that a pass rolled up, it holds another of `trips` in each trip.
+    In a loop that a pass rolled up, it holds another of `trips` in each trip. In one that a pass made of a recurrent
+    operator, it holds another of the `steps` along axis 1.
     """
 
     tensor: "Tensor"
     channels: tuple[int, ...] | None = None
     trips: tuple["Tensor", ...] = ()
+    steps: range | None = None
 
 
 @dataclass(frozen=True, eq=False)

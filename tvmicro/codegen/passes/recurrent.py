@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tvmicro.graph import Graph, Node, Quantization, Tensor, constant, ops
+from tvmicro.graph import Graph, Node, Origin, Quantization, Tensor, constant, ops
 from tvmicro.graph.expressions.sums import GATE_SCALE
 from tvmicro.graph.nesting import LoopDraft, like
 from tvmicro.graph.rewrite import rewrite
@@ -34,7 +34,8 @@ def _lstm(node: Node, op: ops.Lstm) -> Iterator[Node]:
     else:
         draft, hidden, cell = LoopDraft(nodes=[Node(ops.Reshape(), (data,), (step,))]), *firsts
     inputs = gates(step, weights, bias), gates(hidden, recurrent, _zeros(bias, bias.size)), cell
-    nexts = tuple(map(like, lasts)) if steps > 1 else tuple(lasts)
+    shown = replace(lasts[0], origin=Origin(sequence, steps=range(steps)[:: -1 if op.reverse else 1]))
+    nexts = (shown, like(lasts[1])) if steps > 1 else tuple(lasts)
     draft.nodes.append(Node(ops.LstmCell(op.cell_clip), inputs, nexts, node.layers))
     if steps == 1:
         yield from (*draft.nodes, Node(ops.Reshape(), nexts[:1], (sequence,)))

@@ -22,7 +22,8 @@ class _Subtraction(Addition):
     """Its second multiplier is negative."""
 
     def scaled(self, operand: int, values: Array) -> Array:
-        positive = Addition(**vars(self) | {"scalings": tuple((abs(m), shift) for m, shift in self.scalings)})
+        first, (multiplier, shift) = self.scalings
+        positive = replace(Addition(**vars(self)), scalings=(first, (-multiplier, shift)))
         return positive.scaled(operand, values) * (-1 if operand else 1)
 
 
@@ -86,8 +87,8 @@ def _sum(steps: tuple[Node, ...]) -> Built:
 def _product(steps: tuple[Node, ...]) -> Built:
     gains = np.array([quantize_multiplier(math.prod(t.scale for t in s.inputs) / s.output.scale) for s in steps])
     zeros, shifts = [[tensor.zero_point for tensor in (*step.inputs, step.output)] for step in steps], gains[:, 1]
-    tables = {"gains": gains[:, :1].astype(np.int32), "zeros": np.column_stack([zeros, shifts]).astype(np.int8)}
-    frame, operands = _begin(steps, tables)
+    small = np.column_stack([zeros, shifts]).astype(np.int8)
+    frame, operands = _begin(steps, {"gains": gains[:, :1].astype(np.int32), "zeros": small})
     code, (gain,) = frame.code, frame.row("gains", "gain")
     first, second, zero, shift = frame.row("zeros", "zero_a zero_b zero shift")
 
