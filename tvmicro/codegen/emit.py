@@ -194,10 +194,13 @@ class Emitter:
         code.add(Switch(step, tuple((index, self.call(index, arena, first, rows)) for index in self.steps)))
         return code.finish(linkage=Linkage.PUBLIC)
 
-    def _placed(self, source: str, text: str) -> str:
-        if self._options.code_section and (self._placement.code is None or source in self._in_sections):
-            text = re.sub(r"^(?=(NAKED |NOINLINE |UNUSED )?static [^=;(]*\()", "HOT ", text, flags=re.MULTILINE)
-        return text.strip()
+    def _is_hot(self, source: str) -> bool:
+        return bool(self._options.code_section) and (self._placement.code is None or source in self._in_sections)
+
+    def _helper(self, source: str) -> str:
+        """A helper is text, and may be a user's own C."""
+        head = r"^(?=(NAKED |NOINLINE |UNUSED )?static [^=;(]*\()"
+        return (re.sub(head, "HOT ", source, flags=re.MULTILINE) if self._is_hot(source) else source).strip()
 
     def _is_placed(self, constant: Constant) -> bool:
         return self._placement.weights is None or constant.symbol in self._in_sections
@@ -229,8 +232,10 @@ class Emitter:
             padding_row=PADDING_ROW,
             constants=self._constants.values(),
             is_placed=self._is_placed,
-            helpers={f"TVMICRO_{digest(source)[:8].upper()}": self._placed(source, source) for source in self._helpers},
-            kernels=(_Kernel(name, "HOT" in macros).text(kernel).strip() for name, kernel in self._kernels.values()),
+            helpers={f"TVMICRO_{digest(source)[:8].upper()}": self._helper(source) for source in self._helpers},
+            kernels=(
+                _Kernel(name, self._is_hot(s)).text(kernel).strip() for s, (name, kernel) in self._kernels.items()
+            ),
             tables={name.detail: values for name, values in self._tables.values()},
             driver=c_text(*functions),
             **values,
