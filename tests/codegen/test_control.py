@@ -139,6 +139,17 @@ def test_input_projections_are_done_for_many_steps_at_once(in_blocks, rows, reve
     np.testing.assert_allclose(run_compiled([(ahead, [inputs])])[0][0], Interpreter(whole).run(*inputs), atol=1e-5)
 
 
+def test_an_inner_loop_works_where_the_outer_one_keeps_its_tensor():
+    def around(op):
+        net = Network()
+        return net.build(net.apply(op, net.input((1, 1024))))
+
+    graph = around(ops.Loop((around(ops.Loop((around(ops.Unary("neg")),), 3)),), 5))
+    assert tvmicro.compile(graph).arena == 2 * graph.inputs[0].nbytes
+    (inputs,) = random_samples(graph, 1)
+    np.testing.assert_array_equal(run_compiled([(graph, [inputs])])[0][0][0], -inputs[0])
+
+
 def test_the_verifier_finds_what_only_a_second_trip_would_miss():
     plan = tvmicro.compile(refinement(3)).plan
     (end,) = (step.node for step in plan.steps if isinstance(step.node.op, End))

@@ -25,19 +25,20 @@ def _overwrite(old: Tensor, value: Tensor, layers: tuple[Layer, ...]) -> Node:
     return Node(ops.Update(0), (old, value, _START), (like(old),), layers)
 
 
-def _may_overwrite(graph: Graph, update: Node) -> bool:
-    """Whether nothing sees the update's data after it, not even through a view."""
-    data, readers = update.inputs[0], graph.consumers[update.inputs[0]]
-    is_last = readers[-1] is update and data not in graph.results and data not in update.inputs[1:]
+def _may_overwrite(graph: Graph, node: Node, data: Tensor) -> bool:
+    """Whether nothing sees one of the node's inputs after it, not even through a view."""
+    readers = graph.consumers[data]
+    is_last = readers[-1] is node and data not in graph.results and node.inputs.count(data) == 1
     return is_last and not any(isinstance(reader.op, _VIEWS) for reader in readers)
 
 
-def _updates_of(body: Graph, current: Tensor, following: Tensor) -> list[Node]:
-    """Those that make a carried tensor's next value where it lies. None if anything else makes it."""
+def _overwritten(body: Graph, current: Tensor, following: Tensor) -> list[Tensor]:
+    """What updates and inner loops turn into a carried tensor's next value, where it lies. None if others make that."""
     chain = []
-    while (node := body.producers.get(following)) and isinstance(node.op, ops.Update) and _may_overwrite(body, node):
-        chain.append(node)
-        following = node.inputs[0]
+    while (node := body.producers.get(following)) and isinstance(node.op, ops.Update | ops.Loop):
+        chain.append(following := node.inputs[node.outputs.index(following)])
+        if not _may_overwrite(body, node, following):
+            return []
     return chain if following is current else []
 
 
@@ -55,14 +56,15 @@ def _inlined(body: Graph, arguments: Sequence[Tensor]) -> Graph:
     return substitute(body, dict(zip(body.inputs[::-1], arguments[::-1], strict=False)))
 
 
-def _loop(node: Node, op: ops.Loop) -> Iterator[Node]:
+def _loop(node: Node, op: ops.Loop, in_place: Sequence[Tensor]) -> Iterator[Node]:
     count, layers = len(node.outputs), node.layers
-    body = _inlined(op.bodies[0], node.inputs[count:])
+    body, firsts = _inlined(op.bodies[0], node.inputs[count:]), node.inputs[:count]
+    body = substitute(body, {own: first for own, first in zip(body.inputs, firsts, strict=False) if first in in_place})
     currents = body.inputs[:count]
-    yield from (_copy(first, current, layers) for first, current in zip(node.inputs, currents, strict=False))
+    yield from (_copy(first, own, layers) for first, own in zip(firsts, currents, strict=True) if first is not own)
     yield Repeat(op.trips).on(currents, layers)
-    chains = {t: _updates_of(body, t, following) for t, following in zip(currents, body.outputs, strict=True)}
-    yield from _flattened(body, [update for chain in chains.values() for update in chain])
+    chains = {t: _overwritten(body, t, following) for t, following in zip(currents, body.outputs, strict=True)}
+    yield from _flattened(body, [tensor for chain in chains.values() for tensor in chain])
     nexts = dict(zip(currents, body.outputs, strict=True))
     stored = [current for current in currents if not chains[current]]
     for current in stored:
@@ -87,16 +89,16 @@ def _branch(node: Node, op: ops.Branch) -> Iterator[Node]:
         yield Node(ops.Reshape(), store.outputs, (result,), layers)
 
 
-def _flattened(graph: Graph, in_place: Sequence[Node] = ()) -> Iterator[Node]:
-    """An update overwrites its data, so all but those `in_place` get a copy."""
+def _flattened(graph: Graph, in_place: Sequence[Tensor] = ()) -> Iterator[Node]:
+    """Updates and loops overwrite what they are given. That is a copy, but for the tensors `in_place`."""
     for node in graph.nodes:
         if isinstance(node.op, ops.Loop):
-            yield from _loop(node, node.op)
+            yield from _loop(node, node.op, in_place)
         elif isinstance(node.op, ops.Branch):
             yield from _branch(node, node.op)
         elif isinstance(node.op, ops.Update):
             data, part, index = node.inputs
-            if node not in in_place:
+            if data not in in_place:
                 yield _copy(data, data := like(data), node.layers)
             if part.is_constant:
                 yield _copy(part, part := like(part), node.layers)
