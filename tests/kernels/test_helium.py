@@ -17,11 +17,12 @@ from tvmicro.codegen.bench import Bench
 from tvmicro.codegen.estimator import Estimator
 from tvmicro.files import write_files
 from tvmicro.graph import Node, Quantization, Tensor, constant, ops
-from tvmicro.kernels.fixed_point import Addition
+from tvmicro.kernels.fixed_point import Addition, Requantization
 from tvmicro.kernels.helium.binary import HeliumAdd
 from tvmicro.kernels.helium.convolution import HeliumConv
 from tvmicro.kernels.helium.dense import HeliumDense
 from tvmicro.kernels.helium.pool import HeliumPool
+from tvmicro.kernels.requantize import fit_scaled_sum
 from tvmicro.machine.isa.arm import R
 from tvmicro.targets import Feature, find_target
 
@@ -53,6 +54,15 @@ def test_ties_round_away_from_zero_in_every_form_of_the_epilogue():
     nodes = [tied_layer(shifts, *end) for shifts in groups for end in [*ends, (ops.Clamp(0), 5)]]
     steps = [step_for(node, kernel, M55) for node in nodes for kernel in (HeliumConv("direct", 0, 4), HeliumDense(0))]
     check(steps, np.random.default_rng(0), [[np.arange(-8, 8, dtype=np.int8).reshape(1, 16, 1, 1)]] * len(steps))
+
+
+@pytest.mark.parametrize("zero_point", [-128, 17])
+def test_a_fitted_epilogue_equals_tflms_for_every_sum(zero_point):
+    rng, sums = np.random.default_rng(8), np.arange(-50_000, 150_000)[:, None]
+    scaling = Requantization(rng.integers(2**30, 2**31, 12), rng.integers(-9, -5, 12), zero_point, zero_point, 127)
+    left, offsets, factors, shift = fit_scaled_sum(scaling, np.full(12, sums.min()), np.full(12, sums.max()))
+    fitted = ((((sums << left) + offsets).astype(np.int32) * factors >> 31) + (1 << shift - 1)) >> shift
+    np.testing.assert_array_equal(np.clip(fitted, zero_point, 127), scaling.apply(sums))
 
 
 def test_add_is_exact_with_and_without_the_affine_form():
