@@ -99,4 +99,11 @@ def lstm_cell(rng, dtype):
     return Node(ops.LstmCell(pick(rng, [0.0, 0.5, 10.0])), (*sums, cell), (hidden, replace(cell, name="next")))
 
 
-MAKERS = [lstm_cell, four_bit_layer, matrices, row_mean, wide_layer, wide_images, broadcast, flat_function]
+def conversion(rng, dtype):
+    stored = activation(rng, "stored", shape_of(rng), np.int8)
+    pair = pick(rng, [stored, stored, widened(stored)]), activation(rng, "real", stored.shape, np.float32)
+    data, result = pick(rng, [pair, pair[::-1]])
+    return Node(ops.Convert(pick(rng, ["away", "even"])), (data,), (result,))
+
+
+MAKERS = [conversion, lstm_cell, four_bit_layer, matrices, row_mean, wide_layer, wide_images, broadcast, flat_function]

@@ -14,7 +14,8 @@ from tvmicro.machine.assembly import Assembly
 from tvmicro.machine.expr import Expr, Term, minimum
 from tvmicro.machine.ir import Fallback, Function
 from tvmicro.machine.isa.arm import LOW_FIRST, SINGLE, VECTOR
-from tvmicro.machine.isa.mve import PREDICATED
+from tvmicro.machine.isa.fpu import bits_of
+from tvmicro.machine.isa.mve import HAS_FLOATS, PREDICATED
 from tvmicro.machine.operands import Address, Bank, Holder, Mode, Register, Shift, Unit, listed
 from tvmicro.machine.source import Source
 from tvmicro.targets import Feature, Target
@@ -26,10 +27,6 @@ _AROUND_LOOP = 500  # bytes of code that share the cache with it
 
 Sums = list[list[Register]]
 """The registers of each pixel."""
-
-
-def _bits(value: float) -> int:
-    return int(np.float32(value).view(np.int32))
 
 
 @dataclass(frozen=True)
@@ -194,7 +191,10 @@ class FpuProduct(Assembled):
         steps = clamp_steps(self.shape.clamp)
         is_relu = steps == [("MAX", 0)]
         for step, bound in () if is_relu else steps:
-            limit, beyond = code("vmov", code.constant(_bits(bound)), into=SINGLE), "mi" if step == "MAX" else "gt"
+            limit, beyond = (
+                code("vmov", code.constant(bits_of(float(np.float32(bound)))), into=SINGLE),
+                "mi" if step == "MAX" else "gt",
+            )
             for total in itertools.chain(*sums):
                 code.do("vcmp.f32", total, limit)
                 code.do("vmrs", "APSR_nzcv", "fpscr")
@@ -213,7 +213,7 @@ class FpuProduct(Assembled):
 class HeliumProduct(Assembled):
     """VFMA multiplies four weights by an input that it takes from a core register."""
 
-    available = "__ARM_FEATURE_MVE & 2"
+    available = HAS_FLOATS
     bank = VECTOR
 
     @classmethod
@@ -237,7 +237,7 @@ class HeliumProduct(Assembled):
 
     def _store(self, code: Assembly, sums: Sums, targets: Iterator[Holder], channels: int) -> None:
         for step, bound in clamp_steps(self.shape.clamp):
-            limit = code("vdup.32", code.constant(_bits(bound)), into=VECTOR)
+            limit = code("vdup.32", code.constant(bits_of(float(np.float32(bound)))), into=VECTOR)
             for total in itertools.chain(*sums):
                 code.do(f"v{step.lower()}nm.f32", total, total, limit)
         if channels % 4:

@@ -1,5 +1,6 @@
 """Arm's single-precision floating-point unit."""
 
+import struct
 from functools import partial
 
 from tvmicro.machine.features import Feature
@@ -12,6 +13,11 @@ from tvmicro.machine.operands import Mode, Operand, Registers, Unit
 TABLE = Table()
 _form = partial(Form, needs=Feature.FPU)
 _to, _source, _stored = written(SINGLE), read(SINGLE), read(SINGLE, Stage.LATE)
+
+
+def bits_of(value: float) -> int:
+    """As a core register holds a float."""
+    return int.from_bytes(struct.pack("<f", value), "little")
 
 
 def are_neighbours(operands: tuple[Operand, ...]) -> bool:

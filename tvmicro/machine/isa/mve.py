@@ -14,6 +14,9 @@ from tvmicro.machine.isa.table import Form, Slot, Table, address, immediate, key
 from tvmicro.machine.isa.thumb import BASES, WRITE_BACK, source, to
 from tvmicro.machine.operands import Address, Lane, Mode, Operand, Shift, Unit
 
+HAS_FLOATS = "__ARM_FEATURE_MVE & 2"
+"""A test for the preprocessor, since a core may be built without them."""
+
 PREDICATED = "vpst;"
 """Starts the name of a predicated instruction, so that nothing can come between the two."""
 

@@ -1,0 +1,84 @@
+"""QUANTIZE and DEQUANTIZE between float32 and 8 or 16 bits."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from tvmicro.graph import Node, ops
+from tvmicro.kernels.base import Built, Kernel
+from tvmicro.kernels.generic.family import Generic
+from tvmicro.kernels.helium.common import VECTORS, Helium
+from tvmicro.kernels.helium.rescale import Rescale
+from tvmicro.kernels.helium.runs import spans
+from tvmicro.machine.assembly import WORD
+from tvmicro.machine.expr import constant
+from tvmicro.machine.ir import Fallback, with_callees
+from tvmicro.machine.isa.fpu import bits_of
+from tvmicro.machine.isa.mve import HAS_FLOATS
+from tvmicro.machine.source import Source
+from tvmicro.targets import Feature, Target
+
+_UNROLL = 4
+_SATURATED = 2.0**17
+_SCALES = 1e-15, 1e15  # between which no step meets a subnormal number, which Helium takes for zero
+
+
+@dataclass(frozen=True)
+class HeliumConvert(Kernel):
+    family = "convert_helium"
+    needs = Feature.HELIUM
+
+    @classmethod
+    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
+        if isinstance(node.op, ops.Convert) and node.activations and node.output.size:
+            stored, real = sorted((*node.inputs, node.output), key=lambda tensor: tensor.dtype.itemsize)
+            is_usual = stored.dtype == np.int8 or (stored.dtype == np.int16 and not stored.zero_point)
+            has_one_scale = stored.quantization and stored.quantization.axis is None
+            if real.dtype == np.float32 and is_usual and has_one_scale and _SCALES[0] < stored.scale < _SCALES[1]:
+                yield cls()
+
+    def build(self, node: Node, target: Target) -> Built:
+        function, plain = (_quantize if node.inputs[0].dtype == np.float32 else _dequantize)(node, target)
+        assert not (plain.constants or plain.scratch or with_callees(plain.function)[1:])
+        made = function.finish()
+        stack, fallback = max(made.stack, plain.function.stack), Fallback(HAS_FLOATS, plain.function)
+        return Built(replace(made, stack=stack, fallback=fallback), helpers=plain.helpers)
+
+
+def _dequantize(node: Node, target: Target) -> tuple[Helium, Built]:
+    (data,), parameters = node.inputs, [f"const {node.inputs[0].dtype}_t *in", "float *out"]
+    code = Helium(target, "KERNEL", parameters, "Dequantises, four elements at a time.")
+    (source, to), zero_point, scale = code.arguments, code.kept(data.zero_point), code.kept(bits_of(data.scale))
+    for span in spans(code, data.size, WORD, _UNROLL):
+        steps = code.vector("vcvt.f32.s32", code.vector("vsub.i32", span.read(source, data.dtype.itemsize), zero_point))
+        span.write(code.vector("vmul.f32", steps, scale), to, WORD)
+    plain = Source("KERNEL", parameters)
+    with plain.each("i", data.size) as i:
+        value = (plain.arguments[0][i] - data.zero_point).cast("float")
+        plain.set(plain.arguments[1][i], value * constant(float(np.float32(data.scale)), "float"))
+    return code, Built(plain.finish())
+
+
+def _quantize(node: Node, target: Target) -> tuple[Helium, Built]:
+    """Helium cannot divide. A product with the reciprocal, corrected by its fused remainder, rounds just the same."""
+    assert isinstance(node.op, ops.Convert)
+    result, scale, limits = node.output, np.float32(node.output.scale), np.iinfo(node.output.dtype.name)
+    code = Helium(
+        target, "KERNEL", ["const float *in", f"{result.dtype}_t *out"], "Quantises, four elements at a time."
+    )
+    (source, to), rescale = code.arguments, Rescale((), result.zero_point, limits.min, limits.max, limits.bits)
+    reciprocal, negated = (code.kept(bits_of(float(factor))) for factor in (1 / scale, -scale))
+    low, high = (code.kept(bits_of(bound), VECTORS) for bound in (-_SATURATED, _SATURATED))
+    words = [code.kept(word) for word in rescale.last_words]
+    for span in spans(code, result.size, WORD, _UNROLL):
+        rest = span.read(source, WORD)
+        steps = code.vector(
+            "vminnm.f32", code.vector("vmaxnm.f32", code.vector("vmul.f32", rest, reciprocal), low), high
+        )
+        code.do("vfma.f32", rest, steps, negated)
+        code.do("vfma.f32", steps, rest, reciprocal)
+        rounded = code.vector("vcvta.s32.f32" if node.op.ties == "away" else "vcvtn.s32.f32", steps)
+        span.write(rescale.narrow(code, [rounded], iter(words)), to, result.dtype.itemsize)
+    return code, Generic().build(node, target)
