@@ -19,7 +19,7 @@ from tvmicro.kernels.scalar.weight_words import ReversedBytes
 from tvmicro.targets import find_target
 
 CONVOLUTIONS = [ThumbChannelLanes, ThumbPixelLanes, ReversedBytes]
-BOARDS = ["qemu_m0", "qemu_m3", "qemu_rv32"]
+BOARDS = ["qemu_m0", "qemu_m3", pytest.param("qemu_rv32", marks=pytest.mark.long)]
 
 
 def family_for(board, kind):
@@ -84,7 +84,7 @@ def test_sums_at_both_ends_of_their_lanes(kind, board):
     check_steps(steps, board, rng, inputs)
 
 
-@pytest.mark.parametrize("board", [*BOARDS, "qemu_rv32v"])
+@pytest.mark.parametrize("board", [*BOARDS, pytest.param("qemu_rv32v", marks=pytest.mark.long)])
 def test_every_accumulator_around_the_steps_and_ties(board):
     """Inputs count through 256 neighbouring accumulators, which the bias puts around zero and around both clamps."""
     board, rng = boards.find_board(board), np.random.default_rng(0)
@@ -167,6 +167,7 @@ def test_the_widest_tiles_leave_a_reserved_register_alone(cpu):
         assert "r8" in source and "r9" not in source
 
 
+@pytest.mark.long
 def test_vector_kernels_are_right_with_longer_vectors():
     board, rng = boards.find_board("qemu_rv32v"), np.random.default_rng(0)
     board = board.changed(emulator=[word.replace("vlen=128", "vlen=512") for word in board.emulator])

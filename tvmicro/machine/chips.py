@@ -109,7 +109,7 @@ CHIPS = {
             data_cache=None,
             estimated=("flash_wait",),
         ),
-        # Espressif's ESP32-C3 manuals: eight ways of 32-byte lines. One takes about 80 clocks of quad SPI at 80 MHz.
+        # Not checked against Espressif's manuals. A line of 32 bytes takes about 80 clocks of quad SPI at 80 MHz.
         Chip(
             "esp32c3",
             "rv32imc",

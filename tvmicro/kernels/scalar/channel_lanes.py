@@ -1,5 +1,6 @@
 """Convolution whose weights are packed at compile time. They take 2 to 3 bytes each, and the input is read as it is."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -11,7 +12,17 @@ from tvmicro.kernels.scalar.direct import DirectKernel, Patch, Sums
 from tvmicro.kernels.scalar.layer import ScalarLayer
 from tvmicro.kernels.scalar.packing import Packing
 from tvmicro.kernels.scalar.staging import Staging
-from tvmicro.kernels.scalar.tiling import PackedProducts, blocks_to_fit, tap_work, tile_shapes, tiles, unrolls, walk
+from tvmicro.kernels.scalar.tiling import (
+    LEAST_BLOCK,
+    PackedProducts,
+    blocks_to_fit,
+    cached_bytes,
+    tap_work,
+    tile_shapes,
+    tiles,
+    unrolls,
+    walk,
+)
 from tvmicro.kernels.stream import Field
 from tvmicro.machine.operands import Register
 from tvmicro.targets import Feature
@@ -44,7 +55,8 @@ class ChannelLanes(DirectKernel):
     def configurations(cls, layer: ScalarLayer) -> Iterator[Self]:
         for lanes, pixels in _shapes(layer):
             for unroll in unrolls(layer.depth, _MAX_UNROLL // pixels):
-                yield from (cls(lanes, unroll, blocks, pixels) for blocks in (1, _blocks(layer, lanes)))
+                for blocks in (1, _blocks(layer, lanes)):
+                    yield from cls(lanes, unroll, blocks, pixels).stagings(layer)
 
     @classmethod
     def favourites(cls, layer: ScalarLayer) -> Iterator[Self]:
@@ -55,14 +67,11 @@ class ChannelLanes(DirectKernel):
                 for _, spans, pixels in tiles(layer.result.shape[2], shape[1])
             )
 
-        if layer.pixels >= _LEAST_REUSE or not layer.target.chip.flash_wait:
+        room = cached_bytes(layer)
+        if room == math.inf or (layer.pixels >= _LEAST_REUSE and room >= LEAST_BLOCK):
             lanes, pixels = min(_shapes(layer), key=work)
-            yield cls(
-                lanes,
-                unrolls(layer.depth, _MAX_UNROLL // (2 * pixels if pixels > 1 else 1))[-1],
-                _blocks(layer, lanes),
-                pixels,
-            )
+            unroll = unrolls(layer.depth, _MAX_UNROLL // (2 * pixels if pixels > 1 else 1))[-1]
+            yield cls(lanes, unroll, _blocks(layer, lanes), pixels).stagings(layer)[-1]
 
     def staging(self, layer: ScalarLayer) -> Staging:
         return Staging(layer)

@@ -2,9 +2,9 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from tvmicro.graph import Array
 from tvmicro.kernels.base import Built, added
@@ -19,6 +19,9 @@ from tvmicro.machine.ir import Function
 from tvmicro.machine.operands import Address, Register
 
 Sums = Sequence[Register]
+
+_TILES_TO_STAGE = 3
+_MOST_STAGED = 1024
 
 
 class Patch(NamedTuple):
@@ -43,6 +46,14 @@ class DirectKernel(ScalarKernel):
     unroll: int
     blocks: int = added(1)
     pixels: int = added(1)  # that share each load of weights
+    staged: int = added(0)  # whether rows are copied even with no window, to make them unsigned
+
+    def stagings(self, layer: ScalarLayer) -> list[Self]:
+        """Itself, and then where that saves cycles for a little scratch, the same on staged rows."""
+        staging = self.staging(layer)
+        pays = layer.channels >= _TILES_TO_STAGE * self.lanes and layer.pixels > 1 and layer.window.stride[1] == 1
+        is_new = replace(staging, is_forced=True).flips and not staging.flips
+        return [self, replace(self, staged=1)] if pays and is_new and staging.length <= _MOST_STAGED else [self]
 
     @abstractmethod
     def staging(self, layer: ScalarLayer) -> Staging: ...
@@ -68,7 +79,7 @@ class DirectKernel(ScalarKernel):
         """Emit the products now. Each pixel's result, as it is read, emits what brings a lane's sum to a register."""
 
     def program(self, layer: ScalarLayer) -> Built:
-        staging = self.staging(layer)
+        staging = replace(self.staging(layer), is_forced=bool(self.staged))
         epilogue = layer.epilogue(self.offset(staging))
         blocks = Blocks.of(layer, epilogue, self.lanes, self.blocks, partial(self.weights, staging))
         return staging.around(partial(self._row, staging, epilogue, blocks), blocks)

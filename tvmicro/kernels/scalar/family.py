@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import lru_cache
 from typing import Self
 
@@ -44,7 +44,10 @@ class ScalarKernel(RowKernel):
 
     @property
     def name(self) -> str:
-        return f"{self.family}_{'x'.join(str(int(value)) for value in self.config.values())}"
+        later = {choice.name for choice in fields(self) if choice.metadata}
+        tile = [str(int(value)) for name, value in self.config.items() if name not in later]
+        added = [f"_{name}{value}" for name, value in self.config.items() if name in later]
+        return f"{self.family}_{'x'.join(tile)}{''.join(added)}"
 
     def build(self, node: Node, target: Target) -> Built:
         layer = scalar_layer(node, target)

@@ -20,9 +20,11 @@ from tvmicro.kernels.scalar.layer import ScalarLayer
 from tvmicro.kernels.scalar.packing import Packing
 from tvmicro.kernels.scalar.staging import row_source
 from tvmicro.kernels.scalar.tiling import (
+    LEAST_BLOCK,
     Blocks,
     PackedProducts,
     blocks_to_fit,
+    cached_bytes,
     split,
     tap_work,
     tile_shapes,
@@ -41,6 +43,7 @@ _MAX_UNROLL = 32
 _MAX_WORDS = 6
 _TAPS_IN_A_TRIP = 4
 _SHALLOW = 64  # taps, whose packed words take little scratch
+_FEW_CHANNELS = 32
 _BAND_WASTE = 1.05  # against computing all rows in one call
 
 
@@ -111,7 +114,9 @@ class PixelLanes(ScalarKernel):
             tile = sum(count * (layer.depth * tap_work(size, n) + 16 * lanes * n + 24) for _, count, n in runs)
             return -(-layer.pixels // lanes) * tile
 
-        if shapes := _shapes(layer):
+        # Few channels do not repay the packing, and their weights are small enough to be packed at compile time.
+        is_outdone = layer.channels <= _FEW_CHANNELS and layer.depth <= _SHALLOW and cached_bytes(layer) >= LEAST_BLOCK
+        if not is_outdone and (shapes := _shapes(layer)):
             best, frugal = min(shapes, key=work), min((shape for shape in shapes if shape[0] <= 4), key=work)
             for lanes, channels in (best, frugal) if layer.depth > _SHALLOW else (best,):
                 yield cls(

@@ -62,11 +62,12 @@ def _copier(idioms: type[Scalar], target: Target, length: int, flips: bool) -> F
 class Staging:
     layer: ScalarLayer
     may_flip: bool = True
+    is_forced: bool = False  # for the sake of flipping
 
     @property
     def is_needed(self) -> bool:
         window = self.layer.window
-        return window.size[0] > 1 or any(window.before + window.after)
+        return self.is_forced or window.size[0] > 1 or any(window.before + window.after)
 
     @property
     def flips(self) -> bool:

@@ -20,7 +20,7 @@ Axis = tuple[int, int]
 Taps = Callable[[Scalar, Register, Sequence[int]], None]
 """Emits the work on the bytes at these offsets from a pointer. Those that are equal must emit the same."""
 
-_LEAST_BLOCK = 3000  # bytes; each block stages or packs the input again
+LEAST_BLOCK = 3000  # bytes; each block stages or packs the input again
 _CACHE_SHARE = 0.85  # the rest is for other data, and for lines that collide
 
 
@@ -105,16 +105,23 @@ def tap_work(words: int, sets: int) -> float:
     return 2 * words * sets + words + 2 * sets + 1
 
 
+def cached_bytes(layer: ScalarLayer, code: int = 4096) -> float:
+    """Of weights that can be read again and again without waiting for flash, beside this much code."""
+    chip = layer.target.chip
+    if not chip.flash_wait:
+        return math.inf
+    if chip.data_cache:
+        return chip.data_cache.size * _CACHE_SHARE
+    # Where lines are replaced at random, weights in more than one of two ways keep evicting the code.
+    return chip.code_cache.size - code if chip.code_cache.is_lru else chip.code_cache.size / 2
+
+
 def blocks_to_fit(layer: ScalarLayer, tile: int, channel_size: float, uses: int, code: int = 4096) -> int:
     """Into how many blocks a stream must be cut for each to stay in the chip's cache, if it has one that could."""
-    chip = layer.target.chip
-    cache = chip.data_cache or chip.code_cache
-    room = cache.size * _CACHE_SHARE
-    if chip.data_cache is None:
-        # Where lines are replaced at random, weights in more than one of two ways keep evicting the code.
-        room = cache.size - code if cache.is_lru else cache.size / 2
+    if uses <= 1 or not LEAST_BLOCK <= (room := cached_bytes(layer, code)) < math.inf:
+        return 1
     count, fitting = -(-layer.channels // tile), int(room / (tile * channel_size))
-    return -(-count // fitting) if uses > 1 and chip.flash_wait and fitting and room >= _LEAST_BLOCK else 1
+    return -(-count // fitting) if fitting else 1
 
 
 def by_tile(layer: ScalarLayer, first: int, count: int, size: int) -> Array:

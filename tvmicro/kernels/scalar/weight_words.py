@@ -24,7 +24,7 @@ from tvmicro.machine.operands import Address, Holder, Register
 from tvmicro.targets import Feature
 
 _PACKING = Packing(lanes=4, bits=24)
-_MAX_UNROLL = 16
+_LEAST_UNROLL, _MAX_UNROLL = 4, 16
 _MAX_LANES = 16
 _DEEP, _FEW_PIXELS = 100, 16
 _MIDDLE = 1 << (_PACKING.bits - 1)
@@ -95,7 +95,8 @@ class WeightWords(DirectKernel):
             most = min(layer.most_sums // _PACKING.size * _PACKING.lanes, layer.channels + 3, _MAX_LANES)
             for lanes in range(_PACKING.lanes, most + 1, _PACKING.lanes):
                 for unroll in unrolls(layer.depth, min(_MAX_UNROLL, 8 * _MAX_UNROLL // lanes)):
-                    yield from (cls(lanes, unroll, blocks) for blocks in (1, _blocks(layer, lanes)))
+                    for blocks in (1, _blocks(layer, lanes)):
+                        yield from cls(lanes, unroll, blocks).stagings(layer)
 
     @classmethod
     def favourites(cls, layer: ScalarLayer) -> Iterator[Self]:
@@ -103,7 +104,7 @@ class WeightWords(DirectKernel):
             # Shallow layers gain more from narrower lanes than they lose by packing.
             if layer.depth >= _DEEP or layer.pixels < _FEW_PIXELS:
                 yield all_of_them[-1]
-            yield all_of_them[0]
+            yield next(kernel for kernel in all_of_them if kernel.unroll >= min(_LEAST_UNROLL, layer.depth))
 
     def staging(self, layer: ScalarLayer) -> Staging:
         return Staging(layer, may_flip=_fits(layer) and layer.numbers.sums(0, 255).reach.max() < _MIDDLE)
