@@ -9,7 +9,7 @@ import numpy as np
 from tvmicro import kernels
 from tvmicro.codegen.sharing import work_of
 from tvmicro.codegen.steps import Step
-from tvmicro.graph import Layout, Node, Tensor
+from tvmicro.graph import Layout, Node, Tensor, ops
 from tvmicro.graph.rewrite import derived
 from tvmicro.kernels import Code, Cost, Kernel
 from tvmicro.machine.registers import OutOfRegistersError
@@ -42,6 +42,16 @@ class Estimator:
             self._shortlists[work] = kernels.shortlist(node, self.target)
         return self._shortlists[work]
 
+    def contenders(self, node: Node) -> Sequence[Kernel]:
+        """Those that may be the fastest. Pricing the others takes time, and waits until memory is short."""
+        offered = self.kernels(node)
+        if not isinstance(node.op, ops.Conv | ops.Depthwise):
+            return offered
+        has_assembly = any(kernel.needs for kernel in offered)
+        likely = [kernel for kernel in offered if not kernel.is_compact and (kernel.needs or not has_assembly)]
+        plain = with_layouts(node, Layout(), Layout())
+        return likely if any(k.reads().is_plain and self.cost(plain, k) for k in likely) else offered
+
     def cost(self, node: Node, kernel: Kernel) -> Cost | None:
         """`node` has the layouts that the kernel would get. None rules the kernel out."""
         if (key := (work_of(node), kernel)) not in self._costs:
@@ -62,5 +72,5 @@ class Estimator:
         return self._codes[key]
 
     def least_cycles(self, node: Node) -> float:
-        costs = (self.cost(with_layouts(node, kernel.reads(), Layout()), kernel) for kernel in self.kernels(node))
+        costs = (self.cost(with_layouts(node, kernel.reads(), Layout()), kernel) for kernel in self.contenders(node))
         return min((cost.cycles for cost in costs if cost), default=math.inf)

@@ -13,7 +13,7 @@ from tvmicro.kernels import Cost
 _ALIGNMENT = 16  # of scratch
 _LONGEST_CHAIN = 16
 _DISPATCH_CYCLES = 30  # the driver's part of each call
-_FRONTIER_RATIO = 0.96
+_FRONTIER_RATIOS = (0.96, 0.99)  # from one peak to the next limit; the second finds the very least
 
 
 @dataclass(frozen=True)
@@ -178,7 +178,8 @@ class Scheduler:
 
     def frontier(self) -> Iterator[CallSchedule]:
         """Ever smaller and slower schedules, starting with one call for each step."""
-        limit = float("inf")
-        while limit > 0 and (schedule := self.fastest(limit)):
-            yield schedule
-            limit = schedule.peak * _FRONTIER_RATIO
+        peak = float("inf")
+        for ratio in _FRONTIER_RATIOS:
+            while peak > 0 and (schedule := self.fastest(peak * ratio)):
+                yield schedule
+                peak = schedule.peak

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import takewhile
 
 from tvmicro.codegen import interpreter
@@ -29,7 +30,7 @@ _NEXT_TO_NOTHING = 1.002
 _ROOM_STEP = 0.84  # from one limit on RAM that kernels are selected for to the next
 _PACKING_MARGIN = 0.95  # a plan this far within a limit is taken to stay there when it is packed
 _LEAST_SCRATCH = 256
-_PACKINGS = 6
+_PACKINGS = 10
 _ROUGHNESS = 1.25  # a budget this far above the rough flash needs no count
 
 Fits = Callable[[Sequence[Step]], bool]
@@ -44,14 +45,27 @@ class _Form:
     """The selections and schedules of one form of the graph."""
 
     def __init__(self, graph: Graph, estimator: Estimator) -> None:
-        self._graph, self._selector = graph, Selector(graph, estimator)
+        self._graph, self._estimator = graph, estimator
+        self._usual = Selector(graph, estimator, estimator.contenders)
         self._interleavings: Interleavings = {}
-        fastest = self._selector.select(Prices())
+        fastest = self._usual.select(Prices())
         self._cycles_per_flash = cycles_of(fastest) / rough_flash(fastest)
-        self.smallest = self._select(Prices(), _DEAR_FLASH)
+        self.fast = self._select(Prices(), _CHEAP_FLASH)
+
+    @cached_property
+    def _thrifty(self) -> Selector:
+        return Selector(self._graph, self._estimator, self._estimator.kernels)
+
+    @cached_property
+    def smallest(self) -> list[Step]:
+        return self._select(Prices(), _DEAR_FLASH)
+
+    def fits(self, flash: Fits) -> bool:
+        return flash(self.fast) or flash(self.smallest)
 
     def _select(self, prices: Prices, flash_price: float) -> list[Step]:
-        return self._selector.select(replace(prices, flash=flash_price * self._cycles_per_flash))
+        selector = self._thrifty if prices.thrifty or flash_price > _CHEAP_FLASH else self._usual
+        return selector.select(replace(prices, flash=flash_price * self._cycles_per_flash))
 
     def bisect(self, prices: Prices, good: float, bad: float, holds: Callable[[list[Step]], bool]) -> list[Step]:
         """The selection at the price of flash nearest to `bad` for which `holds`, or else at `good`."""
@@ -77,20 +91,23 @@ class _Form:
 class Search:
     def __init__(self, forms: Sequence[Graph], estimator: Estimator, options: Options, model: Graph) -> None:
         self._options, self._forms = options, [_Form(form, estimator) for form in forms]
-        smallest = min((form.smallest for form in self._forms), key=rough_flash)
-        self._default_ram = interpreter.ram(model)
-        default_flash = max(interpreter.flash(model), rough_flash(smallest) * _FLASH_HEADROOM[options.optimize])
+        self._default_ram, usual_flash = interpreter.ram(model), _roughly_within(interpreter.flash(model))
         self._budget: Fits = lambda steps: True
         if options.flash is not None:
             self._budget = _counted_within(options.flash, estimator)
-            if not self._budget(smallest):
-                if problem := shortfall(count_flash(smallest, estimator.code), options.flash):
-                    culprit = _culprit(smallest, lambda step: step.cost.flash)
+            if not any(form.fits(self._budget) for form in self._forms):
+                if problem := shortfall(count_flash(self._smallest, estimator.code), options.flash):
+                    culprit = _culprit(self._smallest, lambda step: step.cost.flash)
                     raise BudgetError(
                         f"{problem}. The largest part is {culprit}. Allow more flash, or make that layer smaller."
                     )
-                self._budget = _roughly_within(rough_flash(smallest))
-        self._flash = _roughly_within(default_flash) if options.flash is None else self._budget
+                self._budget = _roughly_within(rough_flash(self._smallest))
+
+        def by_default(steps: Sequence[Step]) -> bool:
+            headroom = _FLASH_HEADROOM[options.optimize]
+            return usual_flash(steps) or rough_flash(steps) <= rough_flash(self._smallest) * headroom
+
+        self._flash: Fits = by_default if options.flash is None else self._budget
         if options.optimize == "flash":
             allowed = min(cycles_of(form.within(self._flash, Prices())) for form in self._forms) * _SLOWDOWN["flash"]
             lean = (
@@ -99,20 +116,24 @@ class Search:
             )
             if sizes := [rough_flash(steps) for steps in lean if cycles_of(steps) <= allowed and self._flash(steps)]:
                 # Prices only approximate what steps share.
-                least = _roughly_within(max(min(sizes), rough_flash(smallest)))
+                least = _roughly_within(max(min(sizes), rough_flash(self._smallest)))
                 self._flash = lambda steps: least(steps) and self._budget(steps)
-        fitting = (form for form in self._forms if self._flash(form.smallest))
+        fitting = (form for form in self._forms if form.fits(self._flash))
         self._fastest = min(
             (next(form.schedules(form.within(self._flash, Prices()))) for form in fitting),
             key=lambda plan: plan.cycles,
         )
+
+    @cached_property
+    def _smallest(self) -> list[Step]:
+        return min((form.smallest for form in self._forms), key=rough_flash)
 
     def _plans(self, flash: Fits, slowdown: float = math.inf, ram: float = math.inf) -> list[Plan]:
         """Plans within this much flash that trade time for RAM: up to `slowdown` times the fastest within `ram`.
 
         Which plans are tried does not depend on `ram`, so that more room never gives a slower one.
         """
-        forms = [form for form in self._forms if flash(form.smallest)]
+        forms = [form for form in self._forms if form.fits(flash)]
         plans: list[Plan] = []
         seen, allowed = [], math.inf
 
@@ -141,11 +162,15 @@ class Search:
                 break
         if not all(step.node.output.layout.is_plain for step in self._fastest.steps):
             explore(Prices(plain=True))
-        scratch = _scratch(min(plans, key=lambda plan: plan.least_ram))
-        while scratch > _LEAST_SCRATCH and explore(Prices(scratch=(scratch := scratch // 2))):
-            pass
+        if allowed <= self._fastest.cycles * _SLOWDOWN["speed"] ** 2:
+            return [plan for plan in plans if flash(plan.steps)]
+        # Large scratch buffers also leave gaps when the arena is packed.
         lean = min(plans, key=lambda plan: plan.least_ram)
-        explore(Prices(ram=_DEAR_RAM * self._fastest.cycles / lean.least_ram, scratch=_scratch(lean)))
+        prices = Prices(ram=self._fastest.cycles / lean.least_ram, free_ram=0.97 * lean.least_ram, thrifty=True)
+        scratch = _scratch(lean)
+        while explore(replace(prices, scratch=scratch)) and scratch > _LEAST_SCRATCH:
+            scratch = scratch * 2 // 3
+        explore(replace(prices, ram=_DEAR_RAM * prices.ram, free_ram=0.8 * lean.least_ram))
         return [plan for plan in plans if flash(plan.steps)]
 
     def _chosen(self, plans: Sequence[Plan], ram: int) -> Plan | None:

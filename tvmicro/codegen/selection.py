@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -12,6 +13,7 @@ from tvmicro.codegen.sharing import bulk_of, work_of
 from tvmicro.codegen.steps import Step
 from tvmicro.errors import UnsupportedError
 from tvmicro.graph import Graph, Layout, Node, Tensor
+from tvmicro.kernels import Kernel
 
 _PLAIN = Layout()
 _PROHIBITIVE = 1e9
@@ -23,7 +25,7 @@ class Prices:
     """In cycles: a byte of flash, and a byte of RAM that one step needs beyond `free_ram`.
 
     A step takes more than `scratch` bytes of scratch only where it has no choice. With `plain`, every tensor keeps the
-    model's layout, which is also the smallest.
+    model's layout, which is also the smallest. With `thrifty`, kernels that only save memory are weighed too.
     """
 
     flash: float = 0
@@ -31,6 +33,7 @@ class Prices:
     free_ram: float = 0
     scratch: float = math.inf
     plain: bool = False
+    thrifty: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +93,7 @@ def _held_beside(graph: Graph) -> dict[Node, int]:
 
 
 class Selector:
-    def __init__(self, graph: Graph, estimator: Estimator) -> None:
+    def __init__(self, graph: Graph, estimator: Estimator, offered: Callable[[Node], Sequence[Kernel]]) -> None:
         self._graph, self._estimator = graph, estimator
         views = Aliasing(graph).views
         nodes = [node for node in graph.nodes if node.output not in views and not isinstance(node.op, Mark)]
@@ -99,7 +102,7 @@ class Selector:
         self._spread = {work: 1 + _PRICE_SPREAD * index / len(self._twins) for index, work in enumerate(self._twins)}
         self._beside = _held_beside(graph)
         self._laid_out = cache(stored_in)
-        by_work = {work: estimator.kernels(node) for work, node in {work_of(node): node for node in nodes}.items()}
+        by_work = {work: offered(node) for work, node in {work_of(node): node for node in nodes}.items()}
         self._kernels = {node: by_work[work_of(node)] for node in nodes}
         # Only a tensor that passes from one kernel to one other may leave the model's layout.
         self._feeder = {

@@ -53,13 +53,9 @@ def candidates(node: Node, target: Target) -> list[Kernel]:
 
 
 def shortlist(node: Node, target: Target) -> list[Kernel]:
-    """A fallback takes long to price, and is left out beside a kernel that is as sparing of flash.
-
-    So are the families for the DSP extension beside a kernel for Helium.
-    """
+    """The families for the DSP extension are left out beside a kernel for Helium."""
     offered: list[Kernel] = []
     for family in sorted(eligible(node, target), key=lambda family: Feature.HELIUM not in family.needs):
         if not (Feature.DSP in family.needs and offered and Feature.HELIUM in offered[0].needs):
             offered += family.shortlist(node, target)
-    tuned = [kernel for kernel in offered if not kernel.is_fallback]
-    return tuned if any(kernel.keeps_weights_apart for kernel in tuned) else offered
+    return offered

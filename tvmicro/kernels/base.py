@@ -83,7 +83,6 @@ class Kernel(ABC):
     family: ClassVar[str]
     version: ClassVar[int] = 1  # raised when old timings no longer describe the code
     needs: ClassVar[Feature] = Feature.NONE
-    is_fallback: ClassVar[bool] = False
     fuses_residual: ClassVar[bool] = False
     keeps_weights_apart: ClassVar[bool] = False  # in a constant of their own, which layers with other scales can share
 
@@ -111,6 +110,11 @@ class Kernel(ABC):
 
     def generate(self, node: Node, target: Target) -> Code:
         return self.build(node, target).packed()
+
+    @property
+    def is_compact(self) -> bool:
+        """Whether it is on the shortlist only for its size."""
+        return False
 
     def reads(self) -> Layout:
         """The layout that the first input must have. `build` gets a node whose tensors carry it."""

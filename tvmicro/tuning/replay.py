@@ -125,6 +125,9 @@ class _Measured(_Screened):
             proven += [members[record.key] for record in front]
         return list(dict.fromkeys([*usual, *proven]))
 
+    def contenders(self, node: Node) -> Sequence[Kernel]:
+        return self.kernels(node) if self._about(node) else super().contenders(node)
+
     def cost(self, node: Node, kernel: Kernel) -> Cost | None:
         cost, evidence = super().cost(node, kernel), self._timed(node)
         return self._corrected(Step(node, kernel, cost), evidence) if cost and evidence else cost

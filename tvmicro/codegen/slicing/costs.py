@@ -43,6 +43,9 @@ class Sliced(Estimator):
     def kernels(self, node: Node) -> Sequence[Kernel]:
         return self.unsliced.kernels(node)
 
+    def contenders(self, node: Node) -> Sequence[Kernel]:
+        return self.kernels(node)
+
     def cost(self, node: Node, kernel: Kernel) -> Cost | None:
         return self._weighed(node, kernel)[0]
 
@@ -81,8 +84,6 @@ class Sliced(Estimator):
     def _programs(self, step: Step) -> Iterator[Built]:
         """A kernel in C may hand its products to one long routine in assembly, and can do without."""
         assert step.kernel
-        if type(step.kernel).generate is not Kernel.generate:  # it has only text
-            return
         yield step.kernel.build(step.node, self.target)
         core = self.target.core
         if not step.kernel.needs and not step.by_rows and (fast := core.features & (Feature.DSP | Feature.HELIUM)):

@@ -113,6 +113,10 @@ class DspConv(DspKernel):
     def name(self) -> str:
         return f"{self.family}_{self.source}_{self.pixels}x{self.channels}{'_staged' if self.staged else ''}"
 
+    @property
+    def is_compact(self) -> bool:
+        return self.unroll <= 4
+
     def reads(self) -> Layout:
         return Layout(wide=self.source == "wide")
 

@@ -79,6 +79,10 @@ class DspDepthwise(DspKernel):
         style, staged = "_planar" if self.planar else "", "_staged" if self.staged else ""
         return f"{self.family}{style}_{self.pixels}x{self.channels}{staged}"
 
+    @property
+    def is_compact(self) -> bool:
+        return self.unroll == _UNROLLS[0]
+
     def reads(self) -> Layout:
         return _PLANAR if self.planar else Layout()
 

@@ -40,12 +40,15 @@ def _computation(op: ops.Op, inputs: tuple[Tensor, ...], outputs: tuple[Tensor, 
 class Generic(Kernel):
     family = "generic"
     keeps_weights_apart = True
-    is_fallback = True
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
         if hasattr(node.op, "kernel"):
             yield cls()
+
+    @property
+    def is_compact(self) -> bool:
+        return True
 
     def build(self, node: Node, target: Target) -> Built:
         return _define(node, target).built
