@@ -77,7 +77,7 @@ class _Surveyor:
         return self._last[1]
 
     def _survey(self) -> Survey:
-        target = self._board.target
+        target = self._board.target  # with every register, so that records hold whichever a later compile reserves
         plan = Replay(self._file, target, self._board, warn=False).hopeful_plan(self._model, self._options)
 
         @cache
@@ -157,7 +157,7 @@ def tune_model(
     search = Search(stations, file, settings, _Surveyor(model, stations[0], options, file).survey, is_current)
     status = search.run(watch)
 
-    replay = Replay(file, board.target, board, warn=False)
+    replay = Replay(file, options.narrowed(board.target), board, warn=False)
     while True:
         contest = _Contest(model, options, replay, prover := Prover(station := search.lab.stations[0]))
         try:
