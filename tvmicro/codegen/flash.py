@@ -57,7 +57,7 @@ def count_flash(steps: Sequence[Step], code_of: Callable[[Step], Code], others: 
         constants |= {content(values): values.nbytes for values in code.constants}
         kernels[code.source] = max(step.cost.flash - sum(values.nbytes for values in code.constants), 0)
         arguments = len(step.operands) + len(code.constants) + bool(step.cost.scratch)
-        driver += (_ROW_CALL if step.by_rows else _CALL) + _ARGUMENT * arguments
+        driver += (_ROW_CALL if step.images * step.height > 1 else _CALL) + _ARGUMENT * arguments
     return Flash(sum(constants.values()), sum(kernels.values()), driver)
 
 
