@@ -25,7 +25,7 @@ def test_the_estimate_is_good_to_a_tenth(cpu, tmp_path):
 
 
 @pytest.mark.long
-def test_what_unequal_layers_share_counts_once(models, tmp_path, caplog):
+def test_an_unrolled_network_is_not_refused_a_budget_that_it_fits(models, tmp_path, caplog):
     model = tvmicro.load(models.parent / "wanted" / "keras_gru_unrolled_int8.tflite")
     program = tvmicro.compile(model, "cortex-m4", flash=200 * 1024, ram=64 * 1024)
     assert not caplog.records

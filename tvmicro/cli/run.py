@@ -28,7 +28,7 @@ def _describe(values: Array, tensor: Tensor, classes: Sequence[str]) -> str:
     listed = " ".join(f"{value:.3g}" for value in shown[:_SHOWN_VALUES])
     listed += " ..." if shown.size > _SHOWN_VALUES else ""
     if len(classes) == shown.size:
-        return f"[{listed}], largest for {classes[shown.argmax()]}"
+        return f"[{listed}], largest for {classes[int(shown.argmax())]}"
     return f"[{listed}]" + (f", largest at index {shown.argmax()}" if shown.size > 1 else "")
 
 
