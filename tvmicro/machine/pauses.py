@@ -137,7 +137,7 @@ class _Marker:
 def with_pauses(function: Function, target: Target, grain: float) -> Function:
     """With stretches of at most `grain` cycles between them, as far as its calls allow."""
     fixed = _fixed_start(function)
-    names = {held.detail for held in (*function.parameters, *(statement.variable for statement in fixed))}
+    names: set[object] = {held.detail for held in (*function.parameters, *(statement.variable for statement in fixed))}
     return replace(function, body=(*fixed, *_Marker(target, grain).marked(function.body[len(fixed) :], names)))
 
 
@@ -194,12 +194,12 @@ class _Resumer:
         self.stops, self.most_saved = self.stops + 1, max(self.most_saved, len(live))
         places = ((held, self._bookmark + SLOT * slot) for slot, held in enumerate(live, 1))
         slots = [(held, at.cast(f"{held.type}{'' if held.is_pointer else ' '}*")[0]) for held, at in places]
-        leave = (
+        leave: Block = (
             *(Assign(slot, held) for held, slot in slots),
             Assign(self.place, expr(self.stops)),
             Return(self._stopped),
         )
-        enter = (Opaque(f"resume{self.stops}:;", {}), *(Assign(held, slot) for held, slot in slots))
+        enter: Block = (Opaque(f"resume{self.stops}:;", {}), *(Assign(held, slot) for held, slot in slots))
         yield If(cycles > _LEFT, 0, leave + enter)
         yield Assign(_LEFT, _LEFT - cycles)
 
