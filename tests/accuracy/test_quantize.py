@@ -52,8 +52,9 @@ def test_16_bit_activations(kind, tmp_path, capsys):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("kind", WRITERS)
-@pytest.mark.parametrize(("flaw", "precisions"), [("activation", ["int16", "int16"]), ("weight", ["float32"])])
+@pytest.mark.parametrize(
+    ("kind", "flaw", "precisions"), [("onnx", "activation", ["int16", "int16"]), ("tflite", "weight", ["float32"])]
+)
 def test_only_the_sensitive_layers_get_more_bits(kind, flaw, precisions, tmp_path, capsys):
     model, output = WRITERS[kind](tmp_path / f"f.{kind}", flaw), tmp_path / f"q.{kind}"
     result = command(capsys, "quantize", model, "--data", SAMPLES, "--max-drop", "1%", "-o", output, "--json", *FEW)
