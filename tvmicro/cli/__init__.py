@@ -28,6 +28,7 @@ COMMANDS = {
     "farm": "Run a board farm of emulators on this computer.",
     "boards": "List the known and the attached boards.",
     "chips": "List the known chips.",
+    "calibrate": "Measure a board's flash and caches, and describe its chip.",
     "doctor": "Say what is missing on this machine, and how to get it.",
 }
 ALIASES = {"flash-and-tune": "tune"}
