@@ -21,7 +21,7 @@ extern "C" {
 /* Bytes of the arena that must last from run to run. With none, other models may use it in between. */
 #define INTERLEAVED_STATE_SIZE 0
 
-/* A run takes no more stack than this on a Cortex-M, interrupts aside. */
+/* A run takes no more stack than this on a Cortex-M or RV32 core, interrupts aside. */
 #define INTERLEAVED_STACK_SIZE 394
 
 #define INTERLEAVED_INPUT_COUNT 1

@@ -36,6 +36,10 @@ _CACHE_LINE = 64
 _REQUIREMENTS = {  # a test for the preprocessor, and what to do where it fails
     Feature.THUMB: ("defined(__thumb__)", "Build it for that core with -mthumb"),
     Feature.THUMB2: ("defined(__thumb2__)", "Build it for that core with -mthumb"),
+    Feature.RISCV: (
+        "defined(__riscv_mul) && __riscv_xlen == 32 && !defined(__riscv_32e)",
+        "Build it with -march=rv32imc or more, and an ilp32 ABI",
+    ),
     Feature.DSP: (
         "defined(__ARM_FEATURE_DSP) && defined(__thumb2__)",
         "Build it for that core with its DSP instructions (no +nodsp; in Zephyr on Armv8-M, CONFIG_ARMV8_M_DSP=y)",
