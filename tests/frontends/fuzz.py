@@ -33,7 +33,6 @@ from tests.frontends.onnx.models import Net
 from tests.frontends.onnx.test_quantized import network
 from tests.frontends.tflite_cases import CASES
 from tvmicro import frontends
-from tvmicro.codegen.summary import macs
 from tvmicro.errors import UsageError
 from tvmicro.graph import limits
 from tvmicro.graph.nesting import all_nodes
@@ -196,7 +195,7 @@ def work(graph):
     nodes = [node for node, _ in all_nodes(graph)]
     tensors = [*graph.inputs, *(tensor for node in nodes for tensor in node.inputs + node.outputs)]
     taps = [node.output.size * math.prod(node.op.window.size) for node in nodes if hasattr(node.op, "window")]
-    return sum(tensor.size for tensor in tensors) + sum(map(macs, graph.nodes)) + sum(taps)
+    return sum(tensor.size for tensor in tensors) + sum(node.op.macs(node) for node in graph.nodes) + sum(taps)
 
 
 def any_inputs(graph, seed):

@@ -4,15 +4,11 @@ from collections import Counter
 from dataclasses import dataclass
 
 from tvmicro.codegen.program import Program
-from tvmicro.graph import Layer, Node
+from tvmicro.graph import Layer
 from tvmicro.graph.nesting import all_nodes, bodies_of
 from tvmicro.machine.price import Cycles
 
 _MOST_LISTED = 5  # layers of one step; a loop that was rolled up has those of all its trips
-
-
-def macs(node: Node) -> int:
-    return node.op.macs(node)
 
 
 @dataclass(frozen=True)
@@ -43,15 +39,16 @@ def summarize(program: Program) -> list[StepSummary]:
     work: dict[Layer, int] = {}
     for node, runs in all_nodes(program.model):
         for layer in () if bodies_of(node) else node.layers[:1]:
-            work[layer] = work.get(layer, 0) + macs(node) * runs
+            work[layer] = work.get(layer, 0) + node.op.macs(node) * runs
     done = Counter[Layer]()  # a stream makes several steps of a layer, which share its MACs
     for step in program.plan.steps:
-        done.update(dict.fromkeys(step.node.layers, macs(step.node)))
+        done.update(dict.fromkeys(step.node.layers, step.node.op.macs(step.node)))
     summaries = []
     for index, step in enumerate(program.plan.steps):
         if step.kernel:
             node, layers = step.node, sorted(set(step.node.layers))
             operators = [layer.operator for layer in layers]
+            own = node.op.macs(node)
             summaries.append(
                 StepSummary(
                     step=index,
@@ -61,7 +58,7 @@ def summarize(program: Program) -> list[StepSummary]:
                     name=layers[-1].name if layers else node.output.name,
                     shape=node.output.origin.tensor.shape if node.output.origin else node.output.shape,
                     kernel=step.kernel.name,
-                    macs=macs(node) and (sum(work.get(at, 0) * macs(node) // done[at] for at in layers) or macs(node)),
+                    macs=own and (sum(work.get(at, 0) * own // done[at] for at in layers) or own),
                     flash=step.cost.flash,
                     estimated_cycles=round(step.cycles),
                 )

@@ -13,7 +13,6 @@ from tvmicro.codegen.estimator import with_layouts
 from tvmicro.codegen.plan import DRIVER_STACK
 from tvmicro.codegen.steps import Step
 from tvmicro.codegen.storage import encode
-from tvmicro.codegen.summary import macs
 from tvmicro.deploy.tolerance import Allowances
 from tvmicro.graph import Array, Graph, Layout, Node, Tensor, ops
 from tvmicro.kernels import Kernel
@@ -52,7 +51,7 @@ class LayerTask(Task):
     def __init__(self, step: Step, target: Target, trace: Callable[[], Mapping[Tensor, Array]], is_fed: bool) -> None:
         self._step, self._trace, self._is_fed, self.target = step, trace, is_fed, target
         self._node = with_layouts(step.node, Layout(), Layout()) if step.node.inputs else step.node
-        self.name, self.macs = task_name(step.node), macs(step.node)
+        self.name, self.macs = task_name(step.node), step.node.op.macs(step.node)
         self.data_bytes = sum(tensor.nbytes for tensor in (*self._node.activations, *self._node.outputs))
 
     @cached_property
