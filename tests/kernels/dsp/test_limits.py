@@ -148,6 +148,24 @@ def test_layers_of_16_bits_in_every_epilogue():
     check_steps(list(steps.values()), boards.find_board("qemu_m4"), rng)
 
 
+def test_weights_of_four_bits_stay_packed_while_their_sums_fit():
+    rng, trials = np.random.default_rng(9), []
+    signs = np.array([-8, 7] * 4)[:, None, None, None]
+    for op, shape, weights in [
+        (ops.Conv(), (1, 1, 510), signs * np.ones(510, int)),
+        (ops.Conv(clamp=ops.Clamp(0)), (3, 3, 22), rng.integers(-8, 8, (10, 1, 1, 22))),
+        (ops.Conv(SAME), (3, 5, 3), rng.integers(-8, 8, (12, 3, 3, 3))),
+    ]:
+        node = layer(op, shape, weights, 2e-4 if shape[2] > 100 else 0.02)
+        packed = [kernel for kernel in DspConv.shortlist(node, M4) if kernel.nibbles]
+        inputs = np.int8(-128) if shape[2] > 100 else rng.integers(-128, 128, (1, *shape))
+        trials += [(node, packed[0], inputs), (node, packed[-1], inputs)]
+    dense, packed, _ = trials[0]
+    assert packed.cost(dense, M4).flash < 0.7 * replace(packed, nibbles=False).cost(dense, M4).flash
+    assert not arithmetic(layer(ops.Conv(), (1, 1, 512), signs * np.ones(512, int), 2e-4)).fits_nibbles
+    check(trials)
+
+
 def test_a_dead_channel_does_not_slow_its_layer():
     weights = np.random.default_rng(2).integers(-127, 128, (4, 1, 1, 8))
     node = layer(ops.Conv(clamp=ops.Clamp(0)), (1, 2, 8), weights, 0.004, [0, 2**30, -(2**30), 5], (0, -128))

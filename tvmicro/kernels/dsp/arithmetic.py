@@ -30,6 +30,13 @@ class Arithmetic:
         """For an output of int16."""
         return replace(self, epilogue=replace(self.epilogue, wide=True))
 
+    @cached_property
+    def fits_nibbles(self) -> bool:
+        """Whether every weight has four bits, and 2^12 × any sum fits an int32."""
+        layer = self.layer
+        is_small = layer.filters.min() >= -8 and layer.filters.max() < 8 and not layer.weight_zero
+        return bool(self.can_stack and is_small and layer.accumulators.reach.max() < 2**19)
+
     def constants(self, scaled: Array | int = 0) -> Array:
         """What `Epilogue.requantize` reads for each channel."""
         factors, epilogue = self.factors.copy(), self.epilogue

@@ -34,6 +34,7 @@ class DspConv(DspKernel):
     single: bool  # the code for a pixel left without a partner is unrolled too
     block: int = added(0)  # channels that are done for all rows before the next ones; 0 for all
     staged: bool = added(False)  # a block's weights are first copied to scratch
+    nibbles: bool = added(False)  # weights of four bits stay packed
 
     @classmethod
     def _sources(cls, node: Node) -> list[PatchSource]:
@@ -79,6 +80,9 @@ class DspConv(DspKernel):
                 small.append(replace(compact, source="direct"))
         if "patches" in sources and width % 2:
             quick.append(replace(fast, source="patches"))
+        if (numbers := arithmetic(node)) and numbers.fits_nibbles and fast.channels % 4 == 0:
+            # The mask takes a register, which bytes widened in the loop would need.
+            quick += [replace(k, nibbles=True, unroll=min(unroll, 8)) for k in quick if k.source != "direct"]
         for kernel in (kernel._canonical(node) for kernel in quick):
             yield kernel
             yield from (kernel._in_blocks(node, *way) for way in kernel._reuses(node, target))
@@ -111,7 +115,8 @@ class DspConv(DspKernel):
 
     @property
     def name(self) -> str:
-        return f"{self.family}_{self.source}_{self.pixels}x{self.channels}{'_staged' if self.staged else ''}"
+        packing, staging = "_int4" if self.nibbles else "", "_staged" if self.staged else ""
+        return f"{self.family}_{self.source}_{self.pixels}x{self.channels}{packing}{staging}"
 
     @property
     def is_compact(self) -> bool:
@@ -129,4 +134,6 @@ class DspConv(DspKernel):
     def build(self, node: Node, target: Target) -> Built:
         lone_unroll = self.unroll if self.single else 2
         patches = self._patches(node)
-        return ConvDriver(patches, target, self.channels, self.unroll, lone_unroll, self.block, self.staged).build()
+        return ConvDriver(
+            patches, target, self.channels, self.unroll, lone_unroll, self.block, self.staged, self.nibbles
+        ).build()

@@ -18,7 +18,15 @@ from tvmicro.targets import Target
 
 class ConvDriver:
     def __init__(
-        self, patches: Patches, target: Target, tile: int, unroll: int, lone_unroll: int, block: int, staged: bool
+        self,
+        patches: Patches,
+        target: Target,
+        tile: int,
+        unroll: int,
+        lone_unroll: int,
+        block: int,
+        staged: bool,
+        nibbles: bool,
     ) -> None:
         self.patches, self.target, self.staged, node = patches, target, staged, patches.node
         _, self.height, self.width, self.channels = node.output.shape
@@ -30,7 +38,8 @@ class ConvDriver:
             channels=self.block,
             depth=patches.depth,
             unroll=unroll,
-            stacked=numbers.can_stack,
+            stacked=numbers.can_stack and not nibbles,
+            nibbles=nibbles,
             weight_zero=numbers.layer.weight_zero,
             narrow=patches.is_narrow,
             patch_stride=patches.stride,

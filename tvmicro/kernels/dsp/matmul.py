@@ -18,6 +18,7 @@ from tvmicro.machine.operands import Address, Holder, Register, Shift
 from tvmicro.targets import Target
 
 _LANE_BITS = 8
+_NIBBLE_SHIFT, _NIBBLE_MASK = 12, 0xF000F000
 _EPILOGUE_STEPS = 3  # about as much code as an epilogue
 
 
@@ -27,6 +28,9 @@ class Matmul:
 
     When `stacked`, each half reads as 256 × the odd channel's weight + the even one's, and is multiplied as it is.
     Taking away the even channel's sum then leaves 256 × the odd one's, which spares every second SXTB16.
+
+    With `nibbles`, a word holds two taps of four channels. Each in turn is masked at the top of its half, which scales
+    all sums by 2^12.
     """
 
     pixels: int
@@ -35,6 +39,7 @@ class Matmul:
     depth: int  # elements in a patch; even
     unroll: int
     stacked: bool
+    nibbles: bool
     weight_zero: int  # the stream keeps it in, and its product with each patch's total is taken away
     narrow: bool  # patches are int8, in whole words
     patch_stride: int
@@ -67,10 +72,13 @@ class Matmul:
             folded = numbers.layer.folded_bias(zero_point)[tiles]
             if self.stacked:
                 folded[:, 1::2] = (folded[:, 1::2] << _LANE_BITS) + folded[:, ::2]
-            return folded
+            return folded << _NIBBLE_SHIFT if self.nibbles else folded
 
         def weights() -> Array:
             stored = filters().astype(np.int32) + self.weight_zero
+            if self.nibbles:
+                fours = np.sum([(stored[tiles[:, n::4]] & 15) << 4 * n for n in range(4)], axis=0).transpose(0, 2, 1)
+                return halves(fours[:, ::2], fours[:, 1::2])
             even, odd = (stored[tiles[:, lane::2]].transpose(0, 2, 1) for lane in (0, 1))
             pairs = (odd << _LANE_BITS) + (even if self.stacked else even & 0xFF)
             return halves(pairs[:, ::2], pairs[:, 1::2])
@@ -85,7 +93,7 @@ class Matmul:
         run = Run(
             len(tiles),
             biases=Field(self.width, biases),
-            weights=Field(self.width * self.depth // WORD, weights),
+            weights=Field(self.width * self.depth // (2 * WORD if self.nibbles else WORD), weights),
             constants=Field(self._lanes * self.epilogue.words, constants),
             step=Field(int(self._overlaps), lambda: steps),
         )
@@ -129,6 +137,8 @@ class Matmul:
         out = code.reserve() if is_looped else pixel
         weights_end = code.spill(code("add", weights, code.fetch(size))) if is_looped else None
         code.release(start, pairs)
+        if mask := code.take() if self.nibbles else None:
+            code.move(mask, _NIBBLE_MASK)
         with code.count_down(count, 1, rereads=True):
             if is_looped:
                 code.spill(code.fetch(pixel), out)
@@ -137,7 +147,7 @@ class Matmul:
             with code.until(weights, weights_end, self._tiles // together):
                 for tile in range(together):
                     sums = [code.read(weights) for _ in range(self.width)] * self.pixels
-                    sums = unrolling.run(code, sums, partial(self._step, code, patch, weights), patch, patch_end)
+                    sums = unrolling.run(code, sums, partial(self._step, code, patch, weights, mask), patch, patch_end)
                     code.advance(patch, -WORD * steps)
                     first = code.fetch(out)
                     self._finish(code, self._separate(code, sums, excess), weights, first, apart, tile * self.width)
@@ -151,7 +161,13 @@ class Matmul:
         return code.finish()
 
     def _step(
-        self, code: Assembly, patch: Register, weights: Register, sums: list[Holder], in_place: bool
+        self,
+        code: Assembly,
+        patch: Register,
+        weights: Register,
+        mask: Register | None,
+        sums: list[Holder],
+        in_place: bool,
     ) -> list[Holder]:
         """Add the products of one word of each patch. `sums` has each pixel's channels in turn."""
         words = [code.load(patch, pixel * self.patch_stride) for pixel in range(self.pixels)]
@@ -165,6 +181,12 @@ class Matmul:
 
         for rotation in ([], [Shift("ror", 8)])[: 1 + self.narrow]:
             inputs = [code("sxtb16", word, *rotation) for word in words] if self.narrow else words
+            if mask:
+                for first in range(0, self.width, 4):
+                    four = code.read(weights)
+                    for lane in range(4):
+                        add(first + lane, code("and", mask, four, Shift("lsl", _NIBBLE_SHIFT - 4 * lane)))
+                continue
             # An even channel's products wait for the next word's, so that a second issue slot can take its SXTB16.
             waiting: list[tuple[int, Holder]] = []
             for even in range(0, self.width, 2):
@@ -203,6 +225,8 @@ class Matmul:
 
     def _separate(self, code: Assembly, sums: list[Holder], excess: list[Address]) -> list[Holder]:
         """Each channel's own sum, which for the odd ones of stacked weights is scaled."""
+        if self.nibbles:
+            return [code("asr", value, _NIBBLE_SHIFT) for value in sums]
         if self.stacked:
             sums = [code("sub", value, sums[at - 1]) if at % 2 else value for at, value in enumerate(sums)]
         if excess:
