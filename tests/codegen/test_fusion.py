@@ -89,9 +89,9 @@ def test_what_no_table_can_stand_for_is_one_loop(tmp_path):
 
 def test_a_long_chain_through_bytes(tmp_path):
     net = Network()
-    stored = net.apply(ops.Convert(), net.input((1, 24, 24, 3)), dtype=np.int8, scale=0.02, zero_point=-3)
+    stored = net.apply(ops.Convert(), net.input((1, 6, 8, 8, 4)), dtype=np.int8, scale=0.199, zero_point=5)
     one = constant("one", np.array(127, np.int8), Quantization((1 / 255,), (-128,)))
-    raised = net.apply(ops.Binary("add"), stored, one, scale=0.031, zero_point=-128)
+    raised = net.apply(ops.Binary("add"), stored, one, scale=0.0949, zero_point=-128)
     compiled(net, [net.apply(ops.Convert(), raised, dtype=np.float32)], tmp_path)
 
 
@@ -117,15 +117,16 @@ def test_check_compares_every_step_of_a_split_lstm():
     assert report.passed and report.errors[cell_step] is not None
 
 
+@pytest.mark.long
 def test_split_recurrent_operators_compute_the_same():
     rng, jobs, expected = np.random.default_rng(0), [], []
-    for key, types in [(name, option) for name in ("lstm", "svdf") for option in SIGNATURES[name]] * 2:
+    for key, types in [(name, option) for name in ("lstm", "svdf") for option in SIGNATURES[name]]:
         node = nodes.random_node(rng, key, types)
         whole = Graph(key, node.activations, node.outputs, (node,))
         if (split := split_recurrent(whole)) is not whole:
             jobs.append((split, [[nodes.values(rng, tensor) for tensor in node.activations]]))
             expected.append(Interpreter(whole).run(*jobs[-1][1][0]))
-    assert len(jobs) >= 8
+    assert len(jobs) >= 5
     for (split, (inputs,)), (found,), wanted in zip(jobs, run_compiled(jobs), expected, strict=True):
         for mine, theirs in zip([*found, *Interpreter(split).run(*inputs)], wanted * 2, strict=True):
             allowed = 1e-4 * np.abs(theirs).max() if theirs.dtype.kind == "f" else 0

@@ -83,7 +83,8 @@ def test_check_names_the_layer_of_the_step(dtype, monkeypatch):
         assert trips(session.program) == [8]
         assert session.check().passed
         steps, make, made = session.program.plan.steps, Arena.make, []
-        product = next(at for at, step in enumerate(steps) if step.runs > 1 and step.node.op.name.startswith("mul"))
+        products = [node.layers[0] for node in model.nodes if node.op.name == "mul"]
+        product = next(at for at, step in enumerate(steps) if step.kernel and products[3] in step.node.layers)
 
         def skip_once(arena, call):
             made.append(call)
@@ -91,9 +92,11 @@ def test_check_names_the_layer_of_the_step(dtype, monkeypatch):
                 make(arena, call)
 
         monkeypatch.setattr(Arena, "make", skip_once)
-        assert session.check().difference.layers == [n for n in model.nodes if n.op.name == "mul"][3].layers
+        (layer,) = session.check().difference.layers
+    assert products[3].index <= layer.index <= products[3].index + 1, "the product, or the layer that is fused with it"
 
 
+@pytest.mark.long
 def test_keras_gru_fits_in_64_kib(models):
     path = models.parent / "wanted" / "keras_gru_unrolled_int8.tflite"
     with tvmicro.connect(tvmicro.build(tvmicro.load(path), "qemu_m4")) as session:

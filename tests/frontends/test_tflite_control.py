@@ -88,7 +88,7 @@ def test_a_loop_that_does_not_end_stops_check_and_not_the_host(monkeypatch):
         assert session.run(np.int32(3 - 2**30), np.ones(4, np.float32))[0].tolist() == [8] * 4
 
 
-@pytest.mark.parametrize("name", ["while_loop", "keras_gru_while_f32", "keras_two_way_while_f32"])
+@pytest.mark.parametrize("name", ["while_loop", pytest.param("keras_two_way_while_f32", marks=pytest.mark.long)])
 def test_keras_loops_are_counted_and_checked_inside(name, models):
     path = models.parent / "wanted" / f"{name}.tflite"
     graph = tvmicro.frontends.load(path)

@@ -63,6 +63,7 @@ class _Stopwatch:
         for call in self._arena.calls():
             self._arena.make(call)
             calls.append(call)
+        self._arena.write_inputs(self._sample)
         return calls
 
     def _time(self, call: StepCall) -> float:
@@ -74,14 +75,14 @@ class _Stopwatch:
         return timing.median
 
     def lap(self, progress: Progress) -> None:
-        arena = self._arena
+        arena, calls = self._arena, self._calls  # first, since finding them tells of a loop that does not end
         self._wholes.append(self._session.time_evaluator("run", timeout=arena.timeout)(arena.array))
         if arena.program.slices:
             arena.write_inputs(self._sample)
             self._slices.append(arena.time_slices())
         times = defaultdict[StepCall, float](float)
-        for index, call in enumerate(self._calls):
-            progress(index, len(self._calls))
+        for index, call in enumerate(calls):
+            progress(index, len(calls))
             times[call] += self._time(call)
         for call, time in times.items():
             self._parts[call].append(time)
