@@ -14,7 +14,7 @@ from tvmicro.kernels.helium.common import ADDRESSES, SCRATCH, Rows, has_near_row
 from tvmicro.kernels.helium.epilogue import PIXELS, Epilogue, Rotation, channel_groups, emit_group
 from tvmicro.kernels.helium.layer import VectorLayer, analysed, interleaved
 from tvmicro.kernels.helium.patches import Patches
-from tvmicro.kernels.helium.products import NOTHING, Filler, loop_split, multiply
+from tvmicro.kernels.helium.products import NOTHING, SUMS, Filler, by_channels, collect, loop_split, multiply
 from tvmicro.kernels.helium.strips import RowPatches, Strips
 from tvmicro.kernels.helium.tiles import AlongRows, InPlace, InRow, Place, Tiles
 from tvmicro.kernels.stream import Field, Run, Stream
@@ -111,11 +111,14 @@ class HeliumConv(RowKernel):
                 code.release(*pointers)
             sums = _Sums(code, tiles, epilogue, self.unroll, pointers, weights, held, carried)
             rotation = Rotation(code, epilogue, weights, addresses) if rotates else None
-            with _each_group(code, run, weights, list(carried)):
+            is_shallow = self.held == PIXELS
+            with code.counted(run.tiles, carried) if is_shallow else _each_group(code, run, weights, list(carried)):
                 if rotation:
                     rotation.emit_group(sums.of_half)
                 else:
-                    emit_group(code, epilogue, sums.of_half, weights, addresses, carried)
+                    emit_group(
+                        code, epilogue, sums.of_held if is_shallow else sums.collected, weights, addresses, carried
+                    )
             if rotation:
                 rotation.finish()
             code.release(weights, *pointers)
@@ -165,7 +168,7 @@ class _Sums:
 
     def of_half(self, half: int, filler: Filler) -> dict[int, Holder]:
         code, tiles, sums = self.code, self.tiles, dict[int, Holder]()
-        if 0 < len(self.held) < PIXELS:  # no register is left to overlap with
+        if self.held:  # no register is left to overlap with
             filler.run()
         head, trips = loop_split(tiles.steps, self.unroll or tiles.steps)
         self._add(sums, range(head), 0, filler)
@@ -179,6 +182,20 @@ class _Sums:
         code.advance(self.weights, self.epilogue.size(half))
         return sums
 
+    def collected(self, half: int, filler: Filler) -> list[Holder]:
+        return collect(self.code, self.of_half(half, filler))
+
+    def of_held(self, half: int, filler: Filler) -> list[Holder]:
+        """One vector of each pixel is the whole input."""
+        code, layer, inputs = self.code, analysed(self.tiles.node), list(self.held.values())
+
+        def load(n: int) -> Holder:
+            return inputs[n] if n >= 0 else layer.load_weights(code, self.weights, ~n * layer.lanes)
+
+        vectors = by_channels(code, [(n, ~(n // PIXELS), n % PIXELS) for n in range(SUMS)], load, layer.product, filler)
+        code.advance(self.weights, 2 * layer.lanes + self.epilogue.size(half))
+        return vectors
+
     def _advance(self, distance: int) -> None:
         for pointer in self.pointers:
             self.code.advance(pointer, distance)
@@ -188,8 +205,7 @@ class _Sums:
         taps = [tap for step in steps for tap in tiles.taps(step)]
         products = []
         for index, places in enumerate(taps):
-            # Two weights stay while the inputs pass, unless those are held.
-            order = range(2 * PIXELS) if len(self.held) == PIXELS else (0, 4, 1, 5, 2, 6, 3, 7)
+            order = 0, 4, 1, 5, 2, 6, 3, 7  # two weights stay while the inputs pass
             products += [(n, (_WEIGHT, 2 * index + n // PIXELS), places[n % PIXELS]) for n in order]
 
         def load(place: Place) -> Holder:

@@ -19,7 +19,7 @@ from tvmicro.kernels.helium.common import ADDRESSES, SCRATCH, VECTOR, VECTORS, R
 from tvmicro.kernels.helium.epilogue import GROUP, PIXELS, Epilogue, channel_groups, emit_group, lead
 from tvmicro.kernels.helium.interleave import Interleaved
 from tvmicro.kernels.helium.layer import VectorLayer, analysed
-from tvmicro.kernels.helium.products import Filler, multiply
+from tvmicro.kernels.helium.products import Filler, by_channels, collect, multiply
 from tvmicro.kernels.nodes import window_of
 from tvmicro.kernels.stream import Field, Run, Stream, as_words
 from tvmicro.machine.assembly import WORD
@@ -267,13 +267,20 @@ def _sweep(code: Rows, plan: _Plan, vectors: Address, start: Address, channel: A
                 code.vector("vadd.i32", code.load_vector(SP, vectors.offset + VECTOR * index), distance, into=vector)
             weights = code.take_weights(start)
             sums = _Sums(code, plan, weights, dict(zip(plan.distinct_bases, bases, strict=True)))
-            with code.borrow(1, ODD) as (counter,):
-                code.fetch(groups, counter)
-                with code.count_down(counter, len(plan.groups) / len(plan.starts)):
-                    emit_group(code, epilogue, sums.of_half, weights, addresses, [])
+            trips = len(plan.groups) / len(plan.starts)
+            with code.counted(trips, count=groups) if len(bases) < _MAX_BASES else _count_down(code, groups, trips):
+                emit_group(code, epilogue, sums.of_half, weights, addresses, [])
         if len(plan.starts) > 1:
             code.spill(weights, start)
         code.release(weights)
+
+
+@contextmanager
+def _count_down(code: Rows, count: Address, trips: float) -> Iterator[None]:
+    with code.borrow(1, ODD) as (counter,):
+        code.fetch(count, counter)
+        with code.count_down(counter, trips):
+            yield
 
 
 class _Sums(NamedTuple):
@@ -282,7 +289,7 @@ class _Sums(NamedTuple):
     weights: Register
     bases: dict[Gather, Register]
 
-    def of_half(self, half: int, filler: Filler) -> dict[int, Holder]:
+    def of_half(self, half: int, filler: Filler) -> list[Holder]:
         """An operand is a gather for a lane of the group, or the offset of some weights."""
         code, plan, weights, bases = self
         epilogue, (before, each), behind = plan.epilogue, plan.spacing, set() if half else set(bases)
@@ -303,7 +310,11 @@ class _Sums(NamedTuple):
         ]
         if len(bases) > _MAX_OVERLAPPED_BASES:
             filler.run()
-        sums: dict[int, Holder] = {}
-        multiply(code, sums, products, load, filler=filler)
+        if len(bases) < _MAX_BASES:
+            vectors = by_channels(code, products, load, filler=filler)
+        else:  # no vector is left to wait in
+            sums: dict[int, Holder] = {}
+            multiply(code, sums, products, load)
+            vectors = collect(code, sums)
         code.advance(weights, before + 2 * each + epilogue.size(half))
-        return sums
+        return vectors

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -92,19 +93,25 @@ class Epilogue:
         return Filler(steps, 2 * len(self.rescale.steps) + 6)
 
 
-Half = Callable[[int, Filler], dict[int, Holder]]
+Sums = TypeVar("Sums")
+Half = Callable[[int, Filler], Sums]
 """Emits the sums of a half with a filler among them, and moves the weights' pointer past them and their parameters."""
 
 
 def emit_group(
-    code: Helium, epilogue: Epilogue, summed: Half, weights: Holder, addresses: Holder, carried: list[Holder]
+    code: Helium,
+    epilogue: Epilogue,
+    summed: Half[list[Holder]],
+    weights: Holder,
+    addresses: Holder,
+    carried: list[Holder],
 ) -> None:
-    """`carried` gains the value that `summed` must keep."""
+    """`summed` gives a vector for each channel. `carried` gains the value that it must keep."""
     result = code.value(VECTORS)
-    first = epilogue.steps(code, 0, collect(code, summed(0, NOTHING)), weights, addresses, result)
+    first = epilogue.steps(code, 0, summed(0, NOTHING), weights, addresses, result)
     if epilogue.stores_words and epilogue.node.output.dtype.itemsize == 1:
         carried.append(result)
-    second = collect(code, summed(1, epilogue.filler(first)))
+    second = summed(1, epilogue.filler(first))
     list(epilogue.steps(code, 1, second, weights, addresses, result))
 
 
@@ -123,7 +130,7 @@ class Rotation:
         vectors = [code.load_vector(at.base, at.offset + VECTOR * n) for n in (0, 1)]
         return self._epilogue.steps(code, 1, vectors, self._weights, self._addresses, self._result)
 
-    def emit_group(self, summed: Half) -> None:
+    def emit_group(self, summed: Half[dict[int, Holder]]) -> None:
         code, epilogue, at = self._code, self._epilogue, self._sums
         vectors = collect(code, summed(0, epilogue.filler(self._second_half())))
         sums = summed(

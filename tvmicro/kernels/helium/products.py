@@ -1,5 +1,6 @@
 """Sums of products by VMLADAV, with other work in the cycles that the multiplier leaves free."""
 
+import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -53,6 +54,22 @@ def collect(code: Helium, sums: dict[int, Holder]) -> list[Holder]:
         for first, vector in vectors.items():
             code.do("vmov", Lane(vector, low + 2), Lane(vector, low), sums[first + low], sums[first + low + 2])
     return list(vectors.values())
+
+
+def by_channels(
+    code: Helium,
+    products: Sequence[tuple[int, Key, Key]],
+    load: Callable[[Key], Holder],
+    kind: str = "s8",
+    filler: Filler = NOTHING,
+) -> list[Holder]:
+    """Each four sums in turn, as a vector. So few are live that lr can count a loop."""
+    vectors = []
+    for channel, own in itertools.groupby(products, lambda product: product[0] // 4):
+        sums: dict[int, Holder] = {}
+        multiply(code, sums, [(total % 4, a, b) for total, a, b in own], load, kind, NOTHING if channel else filler)
+        vectors += collect(code, sums)
+    return vectors
 
 
 def scalars(code: Helium, table: Holder, offset: int, count: int) -> Iterator[Holder]:
