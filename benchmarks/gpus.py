@@ -108,7 +108,7 @@ def tune_with_a_break(graph: Graph, board: str, records: Path, trials: int) -> N
 def runner(session: ModelSession, image: Array) -> Callable[[], float]:
     """Gives the time by the device's events."""
     arena, plan = session.zeros(session.program.arena, np.uint8), session.program.plan
-    arena.write(image, plan.memory.offset(plan.graph.inputs[0]))
+    arena.write(image.reshape(-1).view(np.uint8), plan.memory.offset(plan.graph.inputs[0]))
     return lambda: session.function("run", timeout=60)(arena).time
 
 
