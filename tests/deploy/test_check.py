@@ -86,7 +86,10 @@ def test_a_check_on_inputs_that_give_nan_says_where(caplog):
 
 
 def layer_norm(bias=0.0, gain=1.0):
-    """As Keras 3 writes it: the variance is corrected by the square of a mean that is zero but for rounding."""
+    """As Keras 3 writes it: the variance is corrected by the square of a mean that is zero but for rounding.
+
+    That mean is also an output, so that no fusing hides it.
+    """
     net = Builder("norm")
 
     def binary(kind, x, y):
@@ -99,7 +102,7 @@ def layer_norm(bias=0.0, gain=1.0):
     centred = binary("sub", x, mean(x))
     zero = binary("add", mean(centred), bias)
     variance = binary("sub", mean(binary("mul", centred, centred)), binary("mul", zero, zero))
-    return net.build(binary("mul", centred, binary("mul", net.apply(ops.Unary("rsqrt"), variance), gain)))
+    return net.build(binary("mul", centred, binary("mul", net.apply(ops.Unary("rsqrt"), variance), gain)), zero)
 
 
 def checked(model, built_from, board):
@@ -118,8 +121,7 @@ def test_a_mean_of_nothing_but_rounding_passes():
 
 @pytest.mark.parametrize(("flaw", "operator"), [({"bias": 3e-5}, "ADD"), ({"gain": 1.0002}, "MUL")])
 def test_small_errors_in_and_after_it_are_caught(flaw, operator):
-    (layer,) = checked(layer_norm(), layer_norm(**flaw), "host").difference.layers
-    assert layer.operator == operator
+    assert checked(layer_norm(), layer_norm(**flaw), "host").difference.layers[-1].operator == operator
 
 
 def test_a_staircase_excuses_no_step():

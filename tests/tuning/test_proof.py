@@ -28,11 +28,11 @@ def plant(monkeypatch, **delays):
 
         @classmethod
         def candidates(cls, node, target):
-            return map(cls, (False, True))
+            return map(cls, (False, True) if node.op.name in delays else ())
 
         @classmethod
         def shortlist(cls, node, target):
-            return [cls(False)]
+            return list(cls.candidates(node, target))[:1]
 
         def cost(self, node, target):
             return Cost(cycles=900, flash=64, stack=64)
