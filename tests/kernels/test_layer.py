@@ -34,6 +34,6 @@ def test_dead_channels_become_ordinary_and_give_the_same():
 
 
 def test_a_channel_that_may_wrap_is_not_called_dead():
-    found = analysed([0, 0, 2**31 - 100, 0])
-    assert found.wraps().tolist() == [False, False, True, False]
-    assert not found.dead[2]
+    found = analysed([0, 0, 2**31 - 100, -(2**31)])
+    assert found.wraps().tolist() == [False, False, True, True]
+    assert not found.dead.any()
