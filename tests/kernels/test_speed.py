@@ -5,10 +5,12 @@ import pytest
 
 import tvmicro
 from tests.codegen.networks import LINEAR, Network
+from tvmicro import kernels
 from tvmicro.codegen.summary import summarize
 from tvmicro.machine.chips import CHIPS
 from tvmicro.machine.ir import Instr, Loop, with_callees
 from tvmicro.machine.size import code_size
+from tvmicro.targets import TARGETS
 
 # A little above what each takes, and far below portable C.
 MOST_INSTRUCTIONS_FOR_A_MAC = {"qemu_m0": 3.0, "qemu_m3": 1.8, "qemu_m4": 1.1, "qemu_m7": 1.1, "qemu_m55": 0.22}
@@ -27,6 +29,17 @@ def test_a_core_keeps_its_speed(board, most):
     with tvmicro.connect(firmware) as session:
         arena = session.zeros(firmware.program.arena, np.uint8)
         assert most / 2 < session.function("run")(arena).time / macs < most
+
+
+@pytest.mark.parametrize("cpu", ["cortex-m0plus", "cortex-m4", "cortex-m55"])
+def test_the_code_that_is_weighed_grows_no_faster_than_a_window(cpu):
+    def weighed(width):
+        net = Network()
+        (node,) = net.build(net.filter(net.image(1, 2, 300, 4), (1, width))).nodes
+        offered = [kernel for kernel in kernels.shortlist(node, TARGETS[cpu]) if kernel.reads().is_plain]
+        return sum(kernel.cost(node, TARGETS[cpu]).flash for kernel in offered)
+
+    assert weighed(87) < 87 / 15 * weighed(15)
 
 
 def test_hot_loops_fit_the_code_cache_and_reused_weights_leave_flash_once():

@@ -52,7 +52,7 @@ def _library_flags(board: BareMetalBoard) -> list[str]:
 
 
 def _riscv_flags(board: BareMetalBoard) -> list[str]:
-    if not (board.riscv and (board.target.has(Feature.RISCV) or board.cpu == "generic")):
+    if not (board.riscv and (board.target.has(Feature.RISCV) or not board.target.features)):
         raise UsageError(
             f"{board.name} has `cpu: {board.cpu}`. A board has the key `riscv` if its core is a RISC-V, and only then."
         )
@@ -65,7 +65,7 @@ def _core_flags(board: BareMetalBoard) -> list[str]:
         return _riscv_flags(board)
     if board.target.has(Feature.THUMB):
         flags = [f"-mcpu={board.cpu}", "-mthumb"]
-    elif board.cpu == "generic" and any(flag.startswith(("-mcpu=", "-march=")) for flag in board.cflags):
+    elif not board.target.features and any(flag.startswith(("-mcpu=", "-march=")) for flag in board.cflags):
         flags = ["-mthumb"]
     else:
         raise UsageError(

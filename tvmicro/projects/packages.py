@@ -3,6 +3,7 @@
 from tvmicro.codegen import Program
 from tvmicro.errors import UsageError
 from tvmicro.resources import render
+from tvmicro.targets import Feature
 
 _VERSION = "1.0.0"
 _EXAMPLE = {"examples/Run/Run.ino": "sketch.ino"}
@@ -19,7 +20,7 @@ def package_files(program: Program, kind: str) -> dict[str, str]:
     name, cpu = program.name, program.target.cpu
     if kind not in PACKAGES:
         raise UsageError(f"unknown package {kind!r}. Choose one of {', '.join(PACKAGES)}.")
-    if cpu in ("opencl", "cuda") or (kind == "esp-idf" and cpu.startswith("cortex")):
+    if program.target.has(Feature.GPU) or (kind == "esp-idf" and program.target.has(Feature.THUMB)):
         raise UsageError(f"no chip that takes a package for {kind} runs code for {cpu}. Choose another --cpu.")
     if kind in ("arduino", "platformio") and name.lower() in ("arduino", "string", "math", "stdint"):
         raise UsageError(f"a sketch has its own header named like {name!r}. Choose another --name.")
