@@ -21,13 +21,6 @@ def rescale(values: Array, multiplier: Array | int, shift: Array | int) -> Array
     return np.asarray(np.sign(product) * ((np.abs(product) + ((1 << right) >> 1)) >> right))
 
 
-def sum_range(filters: Array, lowest: int, highest: int) -> tuple[Array, Array]:
-    """The least and the greatest sum of products of each filter with inputs from `lowest` to `highest`."""
-    flat = filters.reshape(len(filters), -1)
-    positive, negative = (part(flat, 0).sum(axis=1, dtype=np.int64) for part in (np.maximum, np.minimum))
-    return positive * lowest + negative * highest, positive * highest + negative * lowest
-
-
 @dataclass(frozen=True)
 class Requantization:
     """output = clip(rescale(accumulator, multiplier, shift) + zero_point, low, high), for each output channel."""
