@@ -237,6 +237,13 @@ boards:
     renode: stm32l4r5.repl
     renode_uart: lpuart1
 
+  renode_nrf5340dk:
+    extends: nrf5340dk
+    description: The nRF5340 DK's image, in Renode
+    emulator: [renode]
+    renode: nrf5340.repl
+    renode_uart: uart0
+
   zephyr_qemu_m3:
     description: Zephyr on a Cortex-M3 in QEMU (MPS2 AN385)
     platform: zephyr

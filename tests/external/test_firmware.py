@@ -81,6 +81,7 @@ def steps(status):
     return {check["name"].removeprefix("mine: "): check for check in checks if check["name"].startswith("mine: ")}
 
 
+@pytest.mark.long
 def test_doctor_tries_a_port_and_finds_a_wrong_clock(project):
     assert list(steps(0)) == ["build", "flash", "echo", "clock", "memory"]
     main = project / "main.c"
@@ -104,5 +105,7 @@ def test_port_writes_a_skeleton_that_compiles_and_keeps_what_is_there(tmp_path, 
     (tmp_path / "a: b" / "tvmicro_callbacks.c").write_text("mine")
     assert len(cli("port", "a: b", "--name", "node")["kept"]) == 2
     assert (tmp_path / "a: b" / "tvmicro_callbacks.c").read_text() == "mine"
+    cli("port", "pico", "--name", "pico", "--chip", "rp2040")
+    assert find_board("pico").target.chip.name == "rp2040"
     assert "unknown CPU" in cli("port", "new", "--cpu", "z80", status=2)["error"]
     assert not (tmp_path / "new").exists()

@@ -30,9 +30,11 @@ class ExternalBoard(FlashableBoard):
     link: Literal["serial", "probe"] = "serial"
 
     @pydantic.model_validator(mode="after")
-    def _has_no_flags(self) -> Self:
+    def _can_be_served(self) -> Self:
         if self.cflags:
             raise ValueError("cflags: your own build compiles this firmware, so give the flags there")
+        if self.link == "probe" and self.emulated and self.renode:
+            raise ValueError("link: in Renode, the link is a serial port")
         return self
 
     @property
