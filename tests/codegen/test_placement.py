@@ -1,6 +1,8 @@
 """Budgets for fast memories."""
 
 import subprocess
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,8 +10,12 @@ import pytest
 import tvmicro
 from tests.conftest import DIGITS
 from tvmicro.boards import find_board
+from tvmicro.codegen import Options
+from tvmicro.codegen.placement import choose
 from tvmicro.codegen.summary import cycles_by_cause
 from tvmicro.errors import UsageError
+from tvmicro.kernels import Cost
+from tvmicro.machine.price import Cycles
 from tvmicro.projects.generate import render_project
 
 SECTIONS = {"code_section": ".itcm", "weights_section": ".dtcm"}
@@ -50,15 +56,14 @@ def test_ample_memory_removes_every_wait_and_none_changes_nothing(plain):
     assert "\nHOT " not in none.files["m.c"] and " M_PLACED(4) =" not in none.files["m_constants.c"]
 
 
-def test_weights_that_are_read_often_come_first():
-    net, rng = tvmicro.graph.Builder("two"), np.random.default_rng(0)
-    x = net.conv(net.input((1, 1, 1, 64), "int8", scale=0.1), rng.normal(size=(64, 1, 1, 64)), scale=0.1)
-    y = net.conv(net.input((1, 16, 16, 64), "int8", scale=0.1), rng.normal(size=(64, 1, 1, 64)), scale=0.1)
-    plain = tvmicro.compile(net.build(x, y), chip="stm32l4r5")
-    size = {i: step.cost.flash for i, step in enumerate(plain.plan.steps) if step.kernel}
-    waits = {i: plain.plan.steps[i].cost.causes.flash_data for i in size}
-    placed = plain.placed(weights_section=".dtcm", fast_data=plain.flash_parts.constants - 100)
-    assert placed.placement.weights == {max(waits, key=waits.get)}
+def test_the_longest_wait_for_each_byte_comes_first(plain):
+    step = next(step for step in plain.plan.steps if step.kernel)
+    layers = [(1000, 100), (1000, 900), (2000, 1000), (1000, 700)]  # bytes of weights, and cycles of waiting
+    steps = [replace(step, cost=Cost(wait + 10, size, causes=Cycles(10, flash_data=wait))) for size, wait in layers]
+    weights = (np.full(size, n, np.int8) for n, (size, _) in enumerate(layers))
+    codes = {s: SimpleNamespace(source="", constants=[w]) for s, w in zip(steps, weights, strict=True)}
+    for budget, expected in (1100, {1}), (2100, {1, 3}), (3100, {0, 1, 3}), (4100, {1, 2, 3}):
+        assert choose(steps, codes.get, Options(weights_section=".dtcm", fast_data=budget)).weights == expected
 
 
 def test_a_budget_needs_its_section(plain):
