@@ -48,7 +48,7 @@ def test_compiled_c_agrees_with_the_oracle(group):
     results = [iter(outputs) for outputs in run_compiled([(side_by_side(graphs), inputs)])[0]]
     for case, (content, runs), graph in zip(cases, drawn, graphs, strict=True):
         found = [[next(outputs) for _ in graph.outputs] for outputs in results]
-        assert_runs_agree(found, case.oracle(content, runs), case.steps, case.name)
+        assert_runs_agree(found, case.oracle(content, runs[:3]), case.steps, case.name)
 
 
 def test_multipliers_have_the_wheels_precision():

@@ -39,9 +39,9 @@ class ChipSettings(Settings):
 
     @property
     def chip(self) -> Chip:
-        is_lru, values = self.replacement == "lru", self.model_dump(exclude={"replacement"})
+        is_lru, values = self.replacement == "lru", self.model_dump(exclude={"replacement", "code_cache", "data_cache"})
         data_cache = None if self.data_cache == "shared" else Cache(self.data_cache, is_lru)
-        return Chip(**values | {"code_cache": Cache(self.code_cache, is_lru), "data_cache": data_cache})
+        return Chip(**values, code_cache=Cache(self.code_cache, is_lru), data_cache=data_cache)
 
 
 def shipped_chips() -> dict[str, dict[str, Any]]:

@@ -113,7 +113,7 @@ def _define_bits() -> None:
     TABLE.define("sxtb sxth uxtb uxth rev rev16 revsh rbit clz", wide((to, shifted), Unit.BITS))
     TABLE.define("sxtb sxth uxtb uxth", wide((to, shifted, shift(ror=range(8, 25, 8))), Unit.BITS))
     field = immediate(range(32)), immediate(range(1, 33))
-    within = partial(wide, unit=Unit.BITS, rule=lambda operands: sum(operands[-2:]) <= 32)  # type: ignore[arg-type]
+    within = partial(wide, unit=Unit.BITS, rule=lambda operands: sum(operands[-2:]) <= 32)
     TABLE.define("ubfx sbfx", within((to, shifted, *field)))
     TABLE.define("bfi", within((both, shifted, *field)))
     for name, bits in (("ssat", immediate(range(1, 33))), ("usat", immediate(range(32)))):
