@@ -70,6 +70,8 @@ class DspConv(DspKernel):
         quick = [[fast, *(k for k in spans if k._patches(node).scratch <= most)][-1] for most in _USUAL_SCRATCH]
         compact = replace(fast, channels=min(4 // pixels, fast.channels), unroll=4, single=False)
         small = [fast, replace(quick[0], unroll=4, single=False), compact]
+        if tile == (1, 8) and unroll < _UNROLLS[-2]:
+            quick.append(replace(quick[0], unroll=6))  # eight epilogues may leave less of the cache
         if "wide" in sources:
             quick.append(replace(fast, source="wide", span=4))
         if "direct" in sources:

@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
-
-from tvmicro.graph import Array, Node, ops
-from tvmicro.graph.expressions.fixed import sigmoid_points
+from tvmicro.graph import Node, ops
 from tvmicro.kernels.base import Built, Kernel
+from tvmicro.kernels.gates import LAST_ENTRY, activation_tables, cell_parameters, is_integer_cell
 from tvmicro.kernels.helium.arithmetic import scaling_of
 from tvmicro.kernels.helium.common import VECTORS, Helium, bounds
 from tvmicro.kernels.helium.rescale import Rescale
@@ -20,14 +18,6 @@ from tvmicro.machine.operands import Holder, Region
 from tvmicro.targets import Feature, Target
 
 _ITEM = 2
-_LAST = 255  # the entry of a table that stands for all beyond it
-
-
-def _tables() -> Array:
-    """For the sigmoid, and then for tanh: how far each point lies above a half, and under that the rise to the next."""
-    points = sigmoid_points().astype(np.int32)
-    entries = points[:-1] << 16 | np.diff(points)
-    return np.concatenate([entries, [0x7FFE << 16], entries, [0x7FFF << 16]]).astype(np.int32)
 
 
 @dataclass(frozen=True)
@@ -37,22 +27,19 @@ class HeliumLstmCell(Kernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        if isinstance(node.op, ops.LstmCell) and node.output.size:
-            wide = (*node.inputs, *node.outputs[node.output.dtype == np.int8 :])
-            if all(tensor.dtype == np.int16 and not (tensor.zero_point or tensor.is_constant) for tensor in wide):
-                yield cls()
+        if is_integer_cell(node):
+            yield cls()
 
     def build(self, node: Node, target: Target) -> Built:
-        given = [f"const int16_t *{name}" for name in ("present", "past", "cell")]
-        given += [f"{node.output.dtype}_t *hidden", "int16_t *next", "const int32_t *weights"]
-        code, (batch, units) = _Cell(target, "KERNEL", given, "An LSTM's step after its products."), node.output.shape
+        code = _Cell(target, "KERNEL", cell_parameters(node), "An LSTM's step after its products.")
+        batch, units = node.output.shape
         code.begin()
         with code.repeat(batch):
             for span in spans(code, units, WORD, 1):
                 code.step(node, span)
             for sums in code.arguments[:2]:
                 code.advance(sums, 3 * _ITEM * units)
-        return Built(code.finish(), (_tables(),))
+        return Built(code.finish(), (activation_tables(),))
 
 
 class _Cell(Helium):
@@ -61,8 +48,8 @@ class _Cell(Helium):
     def begin(self) -> None:
         self._next, self._sigmoid = (self.fetch(self.stacked_argument(n), self.take(LOW)) for n in (4, 5))
         self.points(self._sigmoid, Region.WEIGHTS)
-        self._tanh = self.add(self._sigmoid, WORD * (_LAST + 1), into=self.take(LOW))
-        self._last = self.kept(_LAST, VECTORS)
+        self._tanh = self.add(self._sigmoid, WORD * (LAST_ENTRY + 1), into=self.take(LOW))
+        self._last = self.kept(LAST_ENTRY, VECTORS)
 
     def _number(self, number: int) -> Holder:
         self.move(value := self.value(), number)
