@@ -60,7 +60,7 @@ def test_a_refused_compile_writes_nothing(tmp_path):
         (["inspect", "absent.tflite"], "Check the path"),
         (["inspect", "\x1b]0;title\x07.tflite"], r"\x1b]0;title\x07"),
         (["inspect", DIGITS, "--cpu", "m4"], "cortex-m4"),
-        (["inspect", DIGITS, "--cpu", "Cortex-M85"], "runs the code for cortex-m55"),
+        (["inspect", DIGITS, "--cpu", "Cortex-M52"], "runs the code for cortex-m55"),
         (["debug", sys.executable, "--board", "qemu_m4", "--port", "COM3"], "has no port"),
         (["inspect", DIGITS, "--ram", "lots"], "64K"),
         (["check", DIGITS, "--board", "qemu-m4"], "qemu_m4"),

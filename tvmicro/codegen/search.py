@@ -170,7 +170,9 @@ class Search:
         scratch = _scratch(lean)
         while explore(replace(prices, scratch=scratch)) and scratch > _LEAST_SCRATCH:
             scratch = scratch * 2 // 3
-        explore(replace(prices, ram=_DEAR_RAM * prices.ram, free_ram=0.8 * lean.least_ram))
+        dear = replace(prices, ram=_DEAR_RAM * prices.ram)
+        explore(replace(dear, plain=True))
+        explore(replace(dear, free_ram=0.8 * lean.least_ram))
         return [plan for plan in plans if flash(plan.steps)]
 
     def _chosen(self, plans: Sequence[Plan], ram: int) -> Plan | None:
