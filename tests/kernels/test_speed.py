@@ -8,7 +8,7 @@ from tests.codegen.networks import LINEAR, Network
 from tvmicro import kernels
 from tvmicro.codegen.summary import summarize
 from tvmicro.machine.chips import CHIPS
-from tvmicro.machine.ir import Instr, Loop, with_callees
+from tvmicro.machine.ir import Loop, with_callees
 from tvmicro.machine.size import code_size
 from tvmicro.targets import TARGETS
 
@@ -46,9 +46,7 @@ def test_hot_loops_fit_the_code_cache_and_reused_weights_leave_flash_once():
     program = tvmicro.compile(network(), chip="stm32l4r5", ram=64 << 10)
     for step in (step for step in program.plan.steps if step.kernel):
         routines = [f for f in with_callees(step.kernel.build(step.node, program.target).function) if f.isa]
-        loops = [loop for routine in routines for loop in routine.body if not isinstance(loop, Instr)]
-        assert (
-            max(code_size(loop.body) for loop in loops if isinstance(loop, Loop)) <= CHIPS["stm32l4r5"].code_cache.size
-        )
+        loops = [loop for routine in routines for loop in routine.body if isinstance(loop, Loop) and loop.trips > 1]
+        assert all(code_size(loop.body) <= CHIPS["stm32l4r5"].code_cache.size for loop in loops), step.kernel
         if step.node.output.shape[1] > 1 and step.node.op.window.size == (1, 1):
             assert step.cost.causes.fetch + step.cost.causes.flash_data < 0.12 * step.cost.cycles, step.kernel

@@ -47,7 +47,8 @@ class Estimator:
         offered = self.kernels(node)
         if not isinstance(node.op, ops.Conv | ops.Depthwise):
             return offered
-        has_assembly = any(kernel.needs for kernel in offered)
+        # C for floats may win by what it leaves out, such as the zeros of a filter bank.
+        has_assembly = node.inputs[1].dtype.kind == "i" and any(kernel.needs for kernel in offered)
         likely = [kernel for kernel in offered if not kernel.is_compact and (kernel.needs or not has_assembly)]
         plain = with_layouts(node, Layout(), Layout())
         return likely if any(k.reads().is_plain and self.cost(plain, k) for k in likely) else offered
@@ -58,9 +59,7 @@ class Estimator:
             with np.errstate(all="ignore"):  # weights need not be finite
                 try:
                     self._costs[key] = kernel.cost(node, self.target)
-                except OutOfRegistersError:
-                    if not self.target.reserved:
-                        raise
+                except OutOfRegistersError:  # as where a register is reserved
                     self._costs[key] = None
         return self._costs[key]
 

@@ -192,7 +192,7 @@ class Matmul:
             for even in range(0, self.width, 2):
                 both = code.read(weights)
                 add(even + 1, both if self.stacked else code("sxtb16", both, Shift("ror", 8)))
-                if self.stacked and code.target.core.pairs and not waiting:
+                if self.stacked and code.target.core.pairs and not (waiting or self.narrow):
                     waiting.append((even, code("sxtb16", both)))
                     continue
                 for product in [*waiting, (even, code("sxtb16", both))]:
