@@ -16,7 +16,7 @@ from tvmicro.machine.operands import Region, Unit
 from tvmicro.machine.pipeline import Pipeline
 from tvmicro.machine.target import Target
 
-_ALIGNMENT_LOSS = 40  # bytes of cache that a function or a loop wastes at its two ends
+_ALIGNMENT_LOSS = 32  # bytes of cache that a function wastes at its two ends
 _LAUNCH = 4000  # cycles, for a kernel on a GPU
 _COMPILED_ENTRY = 12  # cycles, and bytes, that a compiled function spends on saving and restoring registers
 _USUAL = 0.25  # a call in at least this share of a loop's trips keeps its function in the cache
@@ -187,7 +187,7 @@ class _Walker(NamedTuple):
     def _loop(self, loop: Loop) -> _Work:
         core, chip, trips = self.target.core, self.target.chip, loop.trips
         work = self._tested(loop.body + loop.steps, loop.test)
-        code = work.code + (sum(work.callees.values()) or _ALIGNMENT_LOSS)
+        code = work.code + sum(work.callees.values())
         if chip.data_cache is None:
             code_misses = data_misses = chip.code_cache.misses(code + work.weights)
         else:
