@@ -13,7 +13,7 @@ from tests.conftest import DIGITS, ROOT
 from tests.kernels.harness import STRICT
 from tvmicro import boards, ctext, projects, rpc, te
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):

@@ -1,4 +1,4 @@
-"""What every kernel family declares. docs/architecture.md shows how to add one."""
+"""What every kernel family declares. docs/internals/architecture.md shows how to add one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Frames of docs/wire-format.md: a message and its CRC-32, COBS-encoded, between zero bytes. No I/O."""
+"""Frames of docs/internals/wire-format.md: a message and its CRC-32, COBS-encoded, between zero bytes. No I/O."""
 
 import zlib
 from dataclasses import dataclass

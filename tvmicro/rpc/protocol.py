@@ -1,4 +1,4 @@
-"""The messages of docs/wire-format.md."""
+"""The messages of docs/internals/wire-format.md."""
 
 import enum
 import json

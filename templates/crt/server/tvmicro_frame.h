@@ -1,4 +1,4 @@
-/* Frames of docs/wire-format.md: a message and its CRC-32, COBS-encoded, between zero bytes. No I/O, no globals. */
+/* Frames of docs/internals/wire-format.md: a message and its CRC-32, COBS-encoded, between zero bytes. No I/O. */
 #ifndef TVMICRO_FRAME_H
 #define TVMICRO_FRAME_H
 

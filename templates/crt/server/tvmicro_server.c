@@ -1,4 +1,4 @@
-/* The RPC server. docs/wire-format.md specifies the messages, all of whose fields are 32-bit words. */
+/* The RPC server. docs/internals/wire-format.md specifies the messages, all of whose fields are 32-bit words. */
 #include "tvmicro_server.h"
 
 #include <string.h>

@@ -1,4 +1,4 @@
-"""A link through the target's memory, for a board with no serial port. docs/wire-format.md has its layout."""
+"""A link through the target's memory, for a board with no serial port. docs/internals/wire-format.md has its layout."""
 
 import struct
 import tempfile

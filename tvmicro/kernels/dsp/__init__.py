@@ -1,4 +1,4 @@
-"""Int8 and 16x8 kernels for the DSP extension of the Cortex-M4, M7 and M33. docs/dsp-kernels.md explains them."""
+"""Int8 and 16x8 kernels for the DSP extension of the Cortex-M4, M7 and M33. See docs/internals/dsp-kernels.md."""
 
 from tvmicro.graph import Node
 from tvmicro.targets import Feature, Target

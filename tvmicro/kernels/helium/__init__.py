@@ -1,4 +1,4 @@
-"""Int8 kernels for Helium, the vector extension of the Cortex-M55. docs/helium-kernels.md explains them."""
+"""Int8 kernels for Helium, the vector extension of the Cortex-M55. See docs/internals/helium-kernels.md."""
 
 from tvmicro.graph import Node
 from tvmicro.targets import Feature, Target

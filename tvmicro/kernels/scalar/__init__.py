@@ -1,4 +1,4 @@
-"""Generated assembly for cores that multiply one pair of words at a time. See docs/scalar-kernels.md."""
+"""Generated assembly for cores that multiply one pair of words at a time. See docs/internals/scalar-kernels.md."""
 
 from tvmicro.graph import Node
 from tvmicro.targets import Feature, Target
