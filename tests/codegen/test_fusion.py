@@ -12,7 +12,8 @@ from tests.kernels.generic import nodes
 from tvmicro.codegen.passes.recurrent import split_recurrent
 from tvmicro.graph import Graph, Quantization, State, constant, ops
 from tvmicro.graph.signatures import SIGNATURES
-from tvmicro.reference import Interpreter
+from tvmicro.reference import Interpreter, evaluate
+from tvmicro.tuning.workloads import task_name
 
 
 def compiled(net, outputs, folder, **options):
@@ -56,6 +57,19 @@ def test_a_chain_is_one_table_that_runs_by_rows(chain, tmp_path):
     program = compiled(net, [net.convolve(wide, 2)], tmp_path, optimize="ram")
     assert operators(program) == ["conv", "lookup", "conv"]
     assert program.arena < wide.nbytes / 2
+
+
+def test_a_table_is_the_last_stage_of_a_dsp_convolution_and_keeps_its_records():
+    net = Network()
+    wide = silu(net, net.convolve(net.image(1, 4, 4, 4), 4, (1, 1), LINEAR))
+    shared = net.filter(wide)
+    program = tvmicro.compile(net.build(shared, silu(net, shared)), "cortex-m4")
+    assert operators(program) == ["conv", "depthwise", "lookup"]
+    fused = program.plan.steps[0].node
+    assert [layer.operator for layer in fused.layers] == [node.layers[0].operator for node in program.model.nodes[:3]]
+    assert task_name(fused) == task_name(program.model.nodes[0])
+    data, model = net.rng.integers(-128, 128, fused.inputs[0].shape, np.int8), net.build(wide)
+    assert np.array_equal(evaluate(fused, [data, *(t.value for t in fused.inputs[1:])]), Interpreter(model).run(data))
 
 
 def test_what_is_read_from_the_middle_of_a_chain_is_still_written(tmp_path):

@@ -132,6 +132,12 @@ def residual_convolution(rng, dtype):
     return Node(replace(conv.op, residual=residual), (*conv.inputs, other), (result,))
 
 
+def layer_with_table(rng, dtype):
+    node = pick(rng, [convolution, pointwise, dense, depthwise])(rng, np.int8)
+    table = ops.Table(node.output.scale, node.output.zero_point, rng.bytes(256))
+    return Node(replace(node.op, table=table), node.inputs, (activation(rng, "found", node.output.shape, np.int8),))
+
+
 def dense(rng, dtype):
     batch, depth, units = pick(rng, [1, 1, 1, 3]), pick(rng, DEPTHS), pick(rng, CHANNELS)
     data = activation(rng, "data", (1, batch, 1, depth), dtype)
@@ -283,6 +289,7 @@ MAKERS = [
     convolution,
     pointwise,
     residual_convolution,
+    layer_with_table,
     dense,
     depthwise,
     pool,

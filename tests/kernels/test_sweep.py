@@ -42,8 +42,7 @@ def random_steps(family, target, rng, count):
         # Makers that never suit the family are given up on.
         maker = cases.pick(rng, [maker for maker, misses in makers.items() if misses < 300] or MAKERS)
         node = maker(rng, cases.pick(rng, [np.int8, np.float32]))
-        is_allowed = family.fuses_residual or getattr(node.op, "residual", None) is None
-        if not (choices := list(family.candidates(node, target)) if is_allowed else []):
+        if not (choices := list(family.candidates(node, target)) if family.knows(node.op) else []):
             makers[maker] += 1
             continue
         if isinstance(node.op, ops.Conv | ops.Depthwise) and not cases.responds(rng, node):

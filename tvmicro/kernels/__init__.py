@@ -38,12 +38,10 @@ def families() -> dict[str, type[Kernel]]:
 
 def eligible(node: Node, target: Target) -> Iterator[type[Kernel]]:
     """The families that are asked for candidates."""
-    has_residual = getattr(node.op, "residual", None) is not None
     is_tall = any(len(t.shape) == 4 and t.shape[0] * t.shape[1] > _MOST_ROWS for t in (*node.activations, node.output))
     needs_whole = is_tall or target.has(Feature.GPU)
     for family in _families_in(*(package for package in _packages() if package.may_suit(node, target))).values():
-        is_excluded = (has_residual and not family.fuses_residual) or (needs_whole and issubclass(family, RowKernel))
-        if target.has(family.needs) and not is_excluded:
+        if target.has(family.needs) and family.knows(node.op) and not (needs_whole and issubclass(family, RowKernel)):
             yield family
 
 

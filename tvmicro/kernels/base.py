@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
-from tvmicro.graph import Array, Layout, Node
+from tvmicro.graph import Array, Layout, Node, ops
 from tvmicro.kernels.stream import Stream
 from tvmicro.machine.ir import Function
 from tvmicro.machine.price import Cycles, price
@@ -84,7 +84,14 @@ class Kernel(ABC):
     version: ClassVar[int] = 1  # raised when old timings no longer describe the code
     needs: ClassVar[Feature] = Feature.NONE
     fuses_residual: ClassVar[bool] = False
+    fuses_table: ClassVar[bool] = False
     keeps_weights_apart: ClassVar[bool] = False  # in a constant of their own, which layers with other scales can share
+
+    @classmethod
+    def knows(cls, op: ops.Op) -> bool:
+        """Whether it does what was fused into a convolution. Only then is it asked for candidates."""
+        residual, table = (getattr(op, name, None) for name in ("residual", "table"))
+        return (cls.fuses_residual or not residual) and (cls.fuses_table or not isinstance(table, ops.Table))
 
     @classmethod
     @abstractmethod

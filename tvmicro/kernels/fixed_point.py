@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from tvmicro.graph import Array, Node, Tensor, ops
+from tvmicro.graph import Array, Node, ops
 from tvmicro.graph.expressions.scaling import mean_scaling as mean_scaling
 from tvmicro.graph.expressions.scaling import quantize_multiplier as quantize_multiplier
 from tvmicro.graph.expressions.scaling import stored_range as stored_range
@@ -33,10 +33,10 @@ class Requantization:
 
     @classmethod
     def of(cls, node: Node) -> Self:
-        """For a convolution, depthwise or dense node; with a residual, up to the addition."""
+        """For a convolution, depthwise or dense node, up to any layer that was fused in."""
         assert isinstance(node.op, ops.Conv | ops.Depthwise | ops.Dense)
         data, weights = node.inputs[:2]
-        result = getattr(node.op, "residual", None) or node.output
+        result = node.op.own_result(node)
         scales = np.broadcast_to(weights.quantization.scales if weights.quantization else 1.0, node.output.shape[-1])
         pairs = np.array(list(map(quantize_multiplier, (data.scale * scales / result.scale).tolist())))
         low, high = stored_range(node.op.clamp, node.output.dtype, result.scale, result.zero_point)
@@ -82,10 +82,9 @@ class Addition:
     @classmethod
     def of(cls, node: Node) -> Self:
         """For an add; or for a convolution with a residual, whose own result is the first operand."""
-        first: ops.Residual | Tensor
         if isinstance(node.op, ops.Conv):
             assert node.op.residual
-            first, second, clamp = node.op.residual, node.inputs[3], node.op.residual.clamp
+            first, second, clamp = node.op.own_result(node), node.inputs[3], node.op.residual.clamp
         else:
             assert isinstance(node.op, ops.Binary)
             (first, second), clamp = node.inputs, node.op.clamp

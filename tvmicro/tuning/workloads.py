@@ -5,16 +5,18 @@ from dataclasses import asdict, fields
 
 from tvmicro.codegen.steps import Step
 from tvmicro.digest import digest
-from tvmicro.graph import Layout, Node
+from tvmicro.graph import Layout, Node, ops
 from tvmicro.kernels import Kernel
 from tvmicro.tuning.records import Config, config_key
 
 
 def task_name(node: Node) -> str:
-    """Layers that differ only in their weights, scales and layouts have one name."""
+    """Layers that differ only in their weights, scales, layouts and fused table have one name."""
     op, data = node.op, (*node.inputs, node.output)[0]
     # Defaults are left out, so that a new attribute does not orphan the records that users have.
     attributes = {f.name: getattr(op, f.name) for f in fields(op) if getattr(op, f.name) != f.default}
+    if isinstance(op, ops.Conv | ops.Depthwise):
+        attributes.pop("table", None)
     operands = [[(t.dtype.name, t.shape, t.is_constant) for t in tensors] for tensors in (node.inputs, node.outputs)]
     window = "x".join(map(str, op.window.size)) if hasattr(op, "window") else ""
     shapes = "_to_".join("x".join(map(str, t.shape[t.shape[:1] == (1,) :])) or "1" for t in (data, node.output))

@@ -18,7 +18,7 @@ from tvmicro.codegen.passes.rolling import roll_up
 from tvmicro.codegen.passes.sequences import HEIGHT, WIDTH, turn_sequences
 from tvmicro.codegen.passes.shifts import ring_states
 from tvmicro.codegen.passes.spectra import fuse_spectra
-from tvmicro.codegen.passes.tables import pool_before_tables, tabulate
+from tvmicro.codegen.passes.tables import fuse_tables, pool_before_tables, tabulate
 from tvmicro.codegen.passes.transposed import expand_transposed
 from tvmicro.graph import Graph
 from tvmicro.graph.nesting import everywhere
@@ -51,6 +51,7 @@ def lower(graph: Graph, estimator: Estimator, split: Callable[[Graph], Graph] = 
         [pool_before_tables],
         [split],
         [partial(fuse_residuals, estimator=estimator)],
+        [partial(fuse_tables, estimator=estimator)],
         [partial(fuse_chains, estimator=estimator)],
         [order_for_memory],
     ]

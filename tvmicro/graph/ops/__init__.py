@@ -11,7 +11,7 @@ from tvmicro.graph.ops.channels import FilterBank, Pcan, ScaledLog, SubtractNois
 from tvmicro.graph.ops.conditions import Compare, Select
 from tvmicro.graph.ops.control import Branch, Control, Loop, Update
 from tvmicro.graph.ops.conversions import Cast, Convert
-from tvmicro.graph.ops.convolutions import Conv, Depthwise, Residual, TransposedConv
+from tvmicro.graph.ops.convolutions import Conv, Depthwise, Residual, Table, TransposedConv
 from tvmicro.graph.ops.custom import Custom
 from tvmicro.graph.ops.delay import Delay
 from tvmicro.graph.ops.detections import Suppress, SuppressQueued, TopK
@@ -77,6 +77,7 @@ __all__ = [
     "Suppress",
     "SuppressQueued",
     "Svdf",
+    "Table",
     "Taper",
     "TimeFilter",
     "TopK",

@@ -124,7 +124,8 @@ class Op(ABC):
         return results + [state.shape for state in self.states(inputs)]
 
     def _settings(self) -> str:
-        shown = [f"{k} {value}" for k, value in vars(self).items() if k not in ("kind", "clamp", "alpha", "residual")]
+        hidden = "kind", "clamp", "alpha", "residual", "table"
+        shown = [f"{name} {value}" for name, value in vars(self).items() if name not in hidden]
         return f" with {', '.join(shown)}" if shown else ""
 
 

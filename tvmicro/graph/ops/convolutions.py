@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 import numpy as np
@@ -13,8 +13,8 @@ from tvmicro.graph.arrays.sums import factors, finish_sums, windows
 from tvmicro.graph.attributes import NO_CLAMP, POINT, Clamp, Window
 from tvmicro.graph.expressions.operands import Operands, tiled
 from tvmicro.graph.expressions.sums import under_window, window_taps
-from tvmicro.graph.ir import Array, Node, Quantization
-from tvmicro.graph.ops.base import Ratio, largest_scale, most_gain
+from tvmicro.graph.ir import Array, Node, Quantization, Tensor
+from tvmicro.graph.ops.base import Ratio
 from tvmicro.graph.ops.binary import Binary
 from tvmicro.graph.ops.products import WEIGHTED, Weighted
 from tvmicro.graph.shapes import Shape, check_window, slide
@@ -33,13 +33,32 @@ class Residual:
 
 
 @dataclass(frozen=True)
+class Table:
+    """A function of one int8 fused into a convolution, whose own result has this quantisation before it."""
+
+    scale: float
+    zero_point: int
+    entries: bytes = field(repr=False)  # as `Lookup` orders them
+
+    def apply(self, values: Array) -> Array:
+        return np.asarray(np.frombuffer(self.entries, np.int8)[values.astype(np.uint8)])
+
+
+def _before(fused: Residual | Table | None, result: Tensor) -> Tensor:
+    if not (fused and result.quantization):
+        return result
+    return replace(result, quantization=Quantization((fused.scale,), (fused.zero_point,)))
+
+
+@dataclass(frozen=True)
 class Conv(Weighted):
-    """Inputs: NHWC data, OHWI weights, a bias and, with `residual`, the tensor to add."""
+    """Inputs: NHWC data, OHWI weights, a bias and, with `residual`, the tensor to add. It then has no `table`."""
 
     window: Window = POINT
     clamp: Clamp = NO_CLAMP
     groups: int = 1
     residual: Residual | None = None
+    table: Table | None = None
 
     types: ClassVar = {"conv": WEIGHTED}
     is_folded = False
@@ -57,26 +76,25 @@ class Conv(Weighted):
         types = super().signature(node)
         return types[:3] + types[4:] if self.residual and types[3] == types[0] else types
 
+    def own_result(self, node: Node) -> Tensor:
+        return _before(self.residual or self.table, node.output)
+
     def ratios(self, node: Node) -> Iterator[Ratio]:
-        if not self.residual:
-            yield from super().ratios(node)
-            return
-        source, weights, _, addend = node.inputs
-        yield Ratio(source.scale * largest_scale(weights) / self.residual.scale, 0, most_gain(node))
-        most = 2**14 if source.dtype == np.int16 else 2**19
-        yield Ratio(max(self.residual.scale, addend.scale) / node.output.scale, 0, most)
+        yield from super().ratios(node)
+        if self.residual:
+            most = 2**14 if node.inputs[0].dtype == np.int16 else 2**19
+            yield Ratio(max(self.residual.scale, node.inputs[3].scale) / node.output.scale, 0, most)
 
     def reference(self, node: Node, data: Array, weights: Array, bias: Array, addend: Array | None = None) -> Array:
         data, weights = factors(node, data, weights)
         patches, sums = windows(data, self.window, 0), np.zeros(node.output.shape)
         for row, column in np.ndindex(self.window.size):
             sums += _mix_channels(patches[..., row, column], np.ascontiguousarray(weights[:, row, column]), self.groups)
+        own = self.own_result(node)
+        convolved = finish_sums(node, sums, bias, own, self.clamp)
         if self.residual is None or addend is None:
-            return finish_sums(node, sums, bias, node.output, self.clamp)
-        own = node.output
-        if own.quantization:
-            own = replace(own, quantization=Quantization((self.residual.scale,), (self.residual.zero_point,)))
-        add, convolved = Binary("add", self.residual.clamp), finish_sums(node, sums, bias, own, self.clamp)
+            return self.table.apply(convolved) if self.table else convolved
+        add = Binary("add", self.residual.clamp)
         return add.reference(Node(add, (own, node.inputs[3]), node.outputs), convolved, addend)
 
     def kernel(self, operands: Operands) -> te.Tensor:
@@ -91,6 +109,7 @@ class Depthwise(Weighted):
 
     window: Window = POINT
     clamp: Clamp = NO_CLAMP
+    table: Table | None = None
 
     types: ClassVar = {"depthwise": WEIGHTED}
     channel_axis = 3
@@ -101,10 +120,15 @@ class Depthwise(Weighted):
         slid = slide(self.window, inputs[0]) if channels else None
         return [(*slid[:3], channels)] if slid else []
 
+    def own_result(self, node: Node) -> Tensor:
+        return _before(self.table, node.output)
+
     def reference(self, node: Node, data: Array, weights: Array, bias: Array) -> Array:
         data, weights = factors(node, data, weights)
         patches = windows(np.repeat(data, weights.shape[3] // data.shape[3], axis=3), self.window, 0)
-        return finish_sums(node, np.einsum("nhwcyx,yxc->nhwc", patches, weights[0]), bias, node.output, self.clamp)
+        sums = np.einsum("nhwcyx,yxc->nhwc", patches, weights[0])
+        convolved = finish_sums(node, sums, bias, self.own_result(node), self.clamp)
+        return self.table.apply(convolved) if self.table else convolved
 
     def kernel(self, operands: Operands) -> te.Tensor:
         return _convolve(self, operands)

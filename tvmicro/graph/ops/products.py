@@ -11,7 +11,7 @@ from tvmicro.graph.arrays.sums import factors, finish_sums
 from tvmicro.graph.attributes import NO_CLAMP, Clamp
 from tvmicro.graph.expressions.operands import Operands, tiled
 from tvmicro.graph.expressions.sums import Accumulator
-from tvmicro.graph.ir import Array, Node
+from tvmicro.graph.ir import Array, Node, Tensor
 from tvmicro.graph.ops.base import Op, Ratio, largest_scale, most_gain
 from tvmicro.graph.shapes import Shape, broadcast
 from tvmicro.graph.types import NUMBERS, Signature, alike
@@ -33,8 +33,12 @@ class Weighted(Op):
     parameters = range(1, 3)
     channel_axis: ClassVar[int] = 0
 
+    def own_result(self, node: Node) -> Tensor:
+        """What the sums are requantised to, before any layer that was fused in."""
+        return node.output
+
     def ratios(self, node: Node) -> Iterator[Ratio]:
-        yield _gain(node)
+        yield _gain(node, self.own_result(node))
 
     def macs(self, node: Node) -> int:
         return node.output.size * node.inputs[1].size // node.output.shape[-1]
@@ -86,7 +90,7 @@ class MatMul(Op):
         return [(*batch, left[-2], right[-1])]
 
     def ratios(self, node: Node) -> Iterator[Ratio]:
-        yield _gain(node)
+        yield _gain(node, node.output)
 
     def macs(self, node: Node) -> int:
         return node.output.size * node.inputs[0].shape[-1]
@@ -118,5 +122,5 @@ class MatMul(Op):
         return tiled(te.compute(shape, element, "output"))
 
 
-def _gain(node: Node) -> Ratio:
-    return Ratio(node.inputs[0].scale / node.output.scale * largest_scale(node.inputs[1]), 0, most_gain(node))
+def _gain(node: Node, result: Tensor) -> Ratio:
+    return Ratio(node.inputs[0].scale / result.scale * largest_scale(node.inputs[1]), 0, most_gain(node))

@@ -24,6 +24,7 @@ class Arithmetic:
     epilogue: Epilogue
     is_uniform: bool  # all channels have the same factors
     can_stack: bool = False  # 256 × one weight + another fits an int16, and 256 × any sum an int32
+    tables: tuple[Array, ...] = ()  # the one in which the epilogue looks up, if it does
 
     @cached_property
     def widened(self) -> "Arithmetic":
@@ -64,7 +65,15 @@ def _analyse(node: Node) -> Arithmetic | None:
     layer = given if is_tame and _is_uniform(given.scaling) and given.scaling.multipliers.all() else given.tamed
     found = _with_epilogue(layer, layer.accumulators, bits)
     stacks = layer.filters.min() + layer.weight_zero > -128 and found.layer.accumulators.reach.max() < _STACKED_REACH
-    return replace(found, can_stack=bool(stacks))
+    found = replace(found, can_stack=bool(stacks))
+    assert isinstance(node.op, ops.Conv | ops.Depthwise)
+    return _with_table(found, node.op.table, node.output.zero_point) if node.op.table else found
+
+
+def _with_table(numbers: Arithmetic, table: ops.Table, zero_point: int) -> Arithmetic:
+    epilogue = replace(numbers.epilogue, looked_up=True, entry_zero=zero_point)
+    entries = table.apply(np.clip(np.arange(-128, 128), epilogue.low, epilogue.high))
+    return replace(numbers, epilogue=epilogue, tables=(entries,))
 
 
 def _of_halves(layer: QuantizedLayer, bits: int, is_long: bool) -> Arithmetic | None:

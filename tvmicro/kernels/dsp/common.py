@@ -32,9 +32,10 @@ class DspKernel(RowKernel):
         return islice(dict.fromkeys(cls._favourites(node, target)), 1 if target.has(Feature.HELIUM) else None)
 
     def cost(self, node: Node, target: Target) -> Cost:
-        """Under a ReLU the output's layout changes little but offsets, so one program is priced for all layouts."""
+        """Under a ReLU or a table the layout changes little but offsets, so one program is priced for all layouts."""
         numbers = arithmetic(node)
-        if not numbers or numbers.epilogue.low != numbers.epilogue.zero_point or numbers.epilogue.bits > 8:
+        is_rectified = numbers and numbers.epilogue.low == numbers.epilogue.zero_point and numbers.epilogue.bits == 8
+        if not (is_rectified or (numbers and numbers.tables)):
             return super().cost(node, target)
         result = node.output
         return self._plain_cost(node.op, node.inputs, result.shape, result.quantization, target)

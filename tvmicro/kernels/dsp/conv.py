@@ -25,6 +25,7 @@ _BYTES_FOR_EACH_UNROLL = 100  # of the code cache: a step's own, and its share o
 @dataclass(frozen=True)
 class DspConv(DspKernel):
     family = "conv_dsp"
+    fuses_table = True
 
     source: PatchSource
     pixels: int

@@ -32,6 +32,7 @@ class ConvDriver:
         _, self.height, self.width, self.channels = node.output.shape
         numbers, self.block = arithmetic(node), block or self.channels
         assert numbers
+        self.numbers = numbers
         matmul = Matmul(
             pixels=patches.pixels,
             width=tile,
@@ -81,7 +82,9 @@ class ConvDriver:
         setup = stage if self.block >= self.channels else None
         scratch = ["void *scratch"] if patches.scratch or self.staged else []
         scratch = ["int32_t first", *scratch] if setup else scratch
-        self.code = code = Source("KERNEL", [*ROW_PARAMETERS, "const int32_t *weights", *scratch])
+        constants = ["const int32_t *weights", *self.numbers.epilogue.parameters]
+        self.code = code = Source("KERNEL", [*ROW_PARAMETERS, *constants, *scratch])
+        self.sized = self.block_size, *code.arguments[5 : 4 + len(constants)]  # for each routine that multiplies
         self.arena, table, out, rows, weights = code.arguments[:5]
         if patches.scratch:
             self.widened = code.let("patches", code.arguments[-1].cast("int16_t *") + staged_size // 2)
@@ -91,7 +94,7 @@ class ConvDriver:
             outputs = code.named("outputs", self.arena + first * patches.node.output.strides[1])
             self.weights = weights + block * (self.block_size // WORD)
             if stage:
-                with code.when(code.arguments[5].equals(0) if setup else None, 1):
+                with code.when(code.arguments[-2].equals(0) if setup else None, 1):
                     code.call(stage, self.weights, code.arguments[-1])
                 self.weights = code.arguments[-1]
             if patches.waits:
@@ -103,11 +106,10 @@ class ConvDriver:
             if patches.waits:
                 # As a loop by rows it adds nothing to the price of a call, since only the last has an odd row.
                 with code.loop(self.waiting.differs(0), self.height % 2, by_rows=True):
-                    code.call(self.single, self.widened, self.weights, self.waiting, 1, self.block_size)
+                    code.call(self.single, self.widened, self.weights, self.waiting, 1, *self.sized)
                     code.set(self.waiting, 0)
-        return Built(
-            code.finish(), (self.stream,), staged_size + patches.scratch, 2 if patches.waits else 1, setup=setup
-        )
+        stored, band = (self.stream, *self.numbers.tables), 2 if patches.waits else 1
+        return Built(code.finish(), stored, staged_size + patches.scratch, band, setup=setup)
 
     def _row(self) -> None:
         code, patches, start = self.code, self.patches, expr(0)
@@ -119,7 +121,7 @@ class ConvDriver:
             with code.when(self.waiting.differs(0)):
                 self._gather(self.widened + patches.stride // 2, 0, 1)
                 apart = (self.row - self.waiting).cast("int32_t")
-                code.call(self.multiply, self.widened, self.weights, self.waiting, 1, self.block_size, apart)
+                code.call(self.multiply, self.widened, self.weights, self.waiting, 1, *self.sized, apart)
                 code.set(self.waiting, 0)
                 code.set(start, 1)
         with code.each("x", self.width, patches.span, start=start, trips=self.spans, rereads=True) as x:
@@ -150,7 +152,7 @@ class ConvDriver:
                     self.weights,
                     self.row + x * pixel,
                     count // patches.pixels,
-                    self.block_size,
+                    *self.sized,
                     *apart,
                 )
         if not self.is_odd:
@@ -166,7 +168,7 @@ class ConvDriver:
                     self._gather(source, self.width - 1, 1)
             else:
                 step = patches.stride // 2 if patches.is_widened else patches.stride
-                code.call(self.single, source + (count - 1) * step, self.weights, last, 1, self.block_size)
+                code.call(self.single, source + (count - 1) * step, self.weights, last, 1, *self.sized)
 
     def _pair_with_last_row(self, patch: Expr, output: Expr) -> None:
         code, patches = self.code, self.patches
@@ -175,7 +177,7 @@ class ConvDriver:
         code.call(copy, patch.cast("const void *"), (self.widened + is_second * (patches.stride // 2)).cast("void *"))
         with code.when(is_second, self.height // 2 / self.height):
             apart = (output - self.waiting).cast("int32_t")
-            code.call(self.multiply, self.widened, self.weights, self.waiting, 1, self.block_size, apart)
+            code.call(self.multiply, self.widened, self.weights, self.waiting, 1, *self.sized, apart)
             code.set(self.waiting, 0)
         with code.otherwise():
             code.set(self.waiting, output)

@@ -32,6 +32,7 @@ _FILLED_AT_ONCE = 16  # bytes
 @dataclass(frozen=True)
 class DspDepthwise(DspKernel):
     family = "depthwise_dsp"
+    fuses_table = True
 
     planar: bool  # the input has each channel's pixels together, as int16, so that one load gives two taps
     packed: bool  # weights are bytes: less flash, and no SMLAD
@@ -119,10 +120,10 @@ class DspDepthwise(DspKernel):
 
         scratch = ["void *scratch"] if staged_size + padding_size else []
         scratch = ["int32_t first", *scratch] if self.staged else scratch
-        code = Source("KERNEL", [*ROW_PARAMETERS, "const int32_t *weights", *scratch])
-        arena, table, out, rows, weights = code.arguments[:5]
+        code = Source("KERNEL", [*ROW_PARAMETERS, "const int32_t *weights", *numbers.epilogue.parameters, *scratch])
+        arena, table, out, rows, weights, *entries = code.arguments[: 5 + len(numbers.tables)]
         if setup := stager(target, staged_size) if self.staged else None:
-            with code.when(code.arguments[5].equals(0), 1):
+            with code.when(code.arguments[-2].equals(0), 1):
                 code.call(setup, weights, code.arguments[-1])
             weights = code.arguments[-1]
         if padding_size:
@@ -136,8 +137,8 @@ class DspDepthwise(DspKernel):
                 offset = code.let("offset", table[y * window.stride[0] + k * window.dilation[0]])
                 place = arena + offset
                 code.set(taps[k], select(offset.equals(PADDING_ROW), padding, place) if padding_size else place)
-            code.call(row.routine(target, stream.nbytes), taps, weights, arena + out[y])
-        return Built(code.finish(), (stream,), staged_size + padding_size, setup=setup)
+            code.call(row.routine(target, stream.nbytes), taps, weights, arena + out[y], *entries)
+        return Built(code.finish(), (stream, *numbers.tables), staged_size + padding_size, setup=setup)
 
 
 @lru_cache(maxsize=256)

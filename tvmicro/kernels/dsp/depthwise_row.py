@@ -125,9 +125,11 @@ class DepthwiseRow:
     @lru_cache(maxsize=1024)  # noqa: B019
     def routine(self, target: Target, size: int) -> Function:
         """For a stream of `size` bytes."""
-        parameters = ["const void *const *taps", "const int32_t *weights", "uint8_t *out"]
+        parameters = ["const void *const *taps", "const int32_t *weights", "uint8_t *out", *self.epilogue.parameters]
         code = Assembly(target, "KERNEL_row", parameters, "One row of the output, from the rows under its windows.")
-        table, weights, out = code.arguments
+        table, weights, out, *given = code.arguments
+        entries = code.spill(given[0]) if given else None
+        code.release(*given)
         unrolling, together = self._loops()
         trips, (pixel_stride, channel_stride) = self.shape[1] // self.channels // together, self.data_strides
         weights_end = code.spill(code.add(weights, size))
@@ -154,7 +156,7 @@ class DepthwiseRow:
                 with code.until(weights, weights_end, trips):
                     for first in range(0, together * self.channels, self.channels):
                         sums, to = self._sum(code, tile, rows, weights, unrolling), output()
-                        self._finish(code, sums, weights, to, first)
+                        self._finish(code, sums, weights, to, first, entries and code.fetch(entries))
                         rows.move(self.channels * self.data_shape[1] // self.shape[1] * channel_stride)
                     move_output(to, together * self.channels * self.strides[1])
                 code.advance(weights, -size)
@@ -177,12 +179,15 @@ class DepthwiseRow:
         code.advance(weights, -self._weight_bytes * self.window.size[0] % 4)
         return sums
 
-    def _finish(self, code: Assembly, sums: list[Holder], weights: Register, to: Holder, first: int) -> None:
+    def _finish(
+        self, code: Assembly, sums: list[Holder], weights: Register, to: Holder, first: int, entries: Holder | None
+    ) -> None:
         pixels = len(sums) // self.channels
         for channel in range(self.channels):
             values = self.epilogue.requantize(code, sums[channel * pixels : (channel + 1) * pixels], weights)
             for pixel, value in enumerate(values):
-                self.epilogue.store(code, value, to, pixel * self.strides[0] + (first + channel) * self.strides[1])
+                place = pixel * self.strides[0] + (first + channel) * self.strides[1]
+                self.epilogue.store(code, value, to, place, entries)
 
     def _add_row(
         self, code: Assembly, tile: Tile, row: Holder, weights: Register, sums: list[Holder], in_place: bool

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tvmicro.machine.assembly import Assembly
-from tvmicro.machine.operands import Holder, Register, Shift
+from tvmicro.machine.operands import Address, Holder, Register, Shift
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ class Epilogue:
     shift: int = 0
     wide: bool = False  # int8 values are stored as int16, less their zero point
     bits: int = 8  # of the output's type
+    looked_up: bool = False  # what is stored comes from a table, which has all int8 values in turn and also clamps
+    entry_zero: int = 0  # the zero point of its entries
 
     @property
     def words(self) -> int:
@@ -32,14 +34,19 @@ class Epilogue:
         return 3 if self.method == "general" else 2
 
     @property
+    def parameters(self) -> list[str]:
+        """That a kernel and its routines take for it."""
+        return ["const int8_t *entries"] if self.looked_up else []
+
+    @property
     def _bounds(self) -> tuple[int, int]:
-        """Of what is stored."""
+        """Of what `saturate` gives."""
         return self.low - self.wide * self.zero_point, self.high - self.wide * self.zero_point
 
     @property
     def lowered_by(self) -> int:
         """How far below the output `saturate` wants a value. Bounds other than its type's go through unsigned ones."""
-        return 0 if self._is_unclamped else self.low
+        return -128 if self.looked_up else 0 if self._is_unclamped else self.low
 
     @property
     def _is_unclamped(self) -> bool:
@@ -73,6 +80,8 @@ class Epilogue:
 
     def saturate(self, code: Assembly, value: Holder, shift: int = 0) -> Holder:
         shifted = [Shift("asr", shift)] if shift else []
+        if self.looked_up:
+            return code("usat", 8, value, *shifted)
         if self._is_unclamped:
             return code("ssat", self.bits, value, *shifted)
         low, high = self._bounds
@@ -82,5 +91,8 @@ class Epilogue:
             raised = code("usat", bits, code.add(raised, headroom))
         return code.add(raised, high - 2**bits + 1)
 
-    def store(self, code: Assembly, value: Holder, base: Holder, offset: int) -> None:
+    def store(self, code: Assembly, value: Holder, base: Holder, offset: int, table: Holder | None = None) -> None:
+        if table:
+            value = code("ldrsb", Address(table, by=value), into=code.isa.for_loads)
+            value = code.add(value, -self.entry_zero) if self.wide else value
         code.store(value, base, offset, "strh" if self.wide or self.bits == 16 else "strb")

@@ -122,6 +122,7 @@ class Matmul:
     @lru_cache(maxsize=1024)  # noqa: B019
     def _routine(self, name: str, target: Target, together: int) -> Function:
         parameters = ["const void *patches", "const int32_t *weights", "uint8_t *out", "int32_t count", "int32_t size"]
+        parameters += self.epilogue.parameters
         if self.scattered:
             parameters.append("int32_t apart")
         purpose = (
@@ -132,7 +133,8 @@ class Matmul:
         code.trail(patch, WORD)
         code.trail(weights, WORD)
         steps, unrolling = self._steps, self._unrolling
-        size, apart = code.stacked_argument(4), code.stacked_argument(5) if self.scattered else None
+        size, apart = code.stacked_argument(4), code.stacked_argument(len(parameters) - 1) if self.scattered else None
+        table = code.spill(code.fetch(code.stacked_argument(5))) if self.epilogue.looked_up else None
         pixel, count, is_looped = code.spill(start), code.spill(pairs), self._tiles > together
         out = code.reserve() if is_looped else pixel
         weights_end = code.spill(code("add", weights, code.fetch(size))) if is_looped else None
@@ -150,7 +152,8 @@ class Matmul:
                     sums = unrolling.run(code, sums, partial(self._step, code, patch, weights, mask), patch, patch_end)
                     code.advance(patch, -WORD * steps)
                     first = code.fetch(out)
-                    self._finish(code, self._separate(code, sums, excess), weights, first, apart, tile * self.width)
+                    sums = self._separate(code, sums, excess)
+                    self._finish(code, sums, weights, first, apart, tile * self.width, table and code.fetch(table))
                 if self._overlaps:
                     code.spill(code("add", first, code.read(weights)), out)
                 elif is_looped:
@@ -235,7 +238,14 @@ class Matmul:
         return sums
 
     def _finish(
-        self, code: Assembly, sums: list[Holder], weights: Register, out: Holder, apart: Address | None, first: int
+        self,
+        code: Assembly,
+        sums: list[Holder],
+        weights: Register,
+        out: Holder,
+        apart: Address | None,
+        first: int,
+        table: Holder | None,
     ) -> None:
         """Requantise and store a tile whose first channel is `first` after the one at `out`."""
         places: list[tuple[Holder, int]] = [(out, pixel * self.strides[0]) for pixel in range(self.pixels)]
@@ -246,4 +256,5 @@ class Matmul:
                 places[1] = code("add", out, code.fetch(apart)), 0
             outputs = itertools.product(places, range(first + lane, first + self.width, self._lanes))
             for value, ((base, offset), channel) in zip(values, outputs, strict=True):
-                self.epilogue.store(code, value, base, offset + min(channel, self.channels - 1) * self.strides[1])
+                place = offset + min(channel, self.channels - 1) * self.strides[1]
+                self.epilogue.store(code, value, base, place, table)

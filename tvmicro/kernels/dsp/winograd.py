@@ -33,6 +33,7 @@ class DspWinograd(DspKernel):
     """Transformed filters are 3.6 to 8 times as large, so they cost either flash, or scratch and time."""
 
     family = "conv_winograd_dsp"
+    fuses_table = True
 
     rows: int  # of outputs in a tile
     columns: int
@@ -103,8 +104,10 @@ class DspWinograd(DspKernel):
         gather = widening.gatherer(target, window, data, self.columns + 2 - beside, beside)
         stream, batches = tiles.stream(numbers, widening.order), -(-down * across // held)
 
-        code = Source("KERNEL", [*ROW_PARAMETERS, "const int32_t *weights", "void *scratch"])
-        arena, table, out, rows, weights, scratch = code.arguments
+        code = Source(
+            "KERNEL", [*ROW_PARAMETERS, "const int32_t *weights", *tiles.epilogue.parameters, "void *scratch"]
+        )
+        arena, table, out, rows, weights, *entries, scratch = code.arguments
         inputs = code.let("inputs", scratch, "int32_t *")
         columns = code.let("columns", inputs + held * tiles.tile_words, "void *")
         targets, count = code.array("targets", "uint8_t *", held * self.rows), code.let("count", 0)
@@ -125,16 +128,17 @@ class DspWinograd(DspKernel):
                 is_last = condition("&&", step + self.columns >= width, y + self.rows >= rows)
                 with code.when(condition("||", count.equals(held), is_last), batches / (down * across)):
                     batch = self._batch(tiles, stream.runs[0], target, down * across / batches)
-                    code.call(batch, inputs, weights, targets, count)
+                    code.call(batch, inputs, weights, targets, count, *entries)
                     code.set(count, 0)
         # A call of fewer rows than fill whole batches would leave the core partly idle.
         bands = min(held // math.gcd(held, across), down)
-        return Built(code.finish(), (stream,), self._scratch(tiles), bands * self.rows)
+        return Built(code.finish(), (stream, *numbers.tables), self._scratch(tiles), bands * self.rows)
 
     def _batch(self, tiles: WinogradTiles, groups: Run, target: Target, usual_count: float) -> Function:
         parameters = ["int32_t *inputs", "const int32_t *weights", "uint8_t **targets", "int32_t count"]
+        parameters += tiles.epilogue.parameters
         code = Source("KERNEL_batch", parameters, "All output channels of `count` tiles whose inputs are transformed.")
-        (inputs, weights, targets, count), routines = code.arguments, tiles.routines(target)
+        (inputs, weights, targets, count, *entries), routines = code.arguments, tiles.routines(target)
         products = code.let("products", inputs + self._held(tiles) * tiles.tile_words)
         with code.each("group", groups.tiles) as group:
             filters = code.named("filters", weights + group * (groups.stride // WORD))
@@ -146,6 +150,6 @@ class DspWinograd(DspKernel):
             with code.each("tile", count, tiles.tiles, trips=trips, rereads=True) as at:
                 code.call(routines["multiply"], inputs + at * tiles.tile_words, filters, products + at * words)
             with code.each("tile", count, tiles.tiles, trips=trips, rereads=True) as at:
-                filled = minimum(count - at, tiles.tiles)
-                code.call(routines["finish"], products + at * words, constants, targets + at * self.rows, filled)
+                filled, places = minimum(count - at, tiles.tiles), targets + at * self.rows
+                code.call(routines["finish"], products + at * words, constants, places, filled, *entries)
         return code.finish()

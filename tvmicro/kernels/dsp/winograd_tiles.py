@@ -19,7 +19,7 @@ from tvmicro.kernels.stream import Field, Run, Stream, as_words, halves
 from tvmicro.machine.assembly import WORD, Assembly
 from tvmicro.machine.ir import Function
 from tvmicro.machine.isa.arm import LOW
-from tvmicro.machine.operands import Holder, Region, Register, Shift
+from tvmicro.machine.operands import Address, Holder, Region, Register, Shift
 from tvmicro.targets import Target
 
 SUMS = 8  # tiles × output channels in the core
@@ -106,7 +106,9 @@ class WinogradTiles:
             writers["filters"] = self._transform_filters
         routines = {}
         for name, write in writers.items():
-            write(code := Assembly(target, f"KERNEL_{name}", *_FUNCTIONS[name]))
+            parameters, purpose = _FUNCTIONS[name]
+            parameters = parameters + self.epilogue.parameters if name == "finish" else parameters
+            write(code := Assembly(target, f"KERNEL_{name}", parameters, purpose))
             routines[name] = code.finish()
         return routines
 
@@ -204,17 +206,20 @@ class WinogradTiles:
     def _finish(self, code: Assembly) -> None:
         products, constants, out, tiles = code.arguments
         counter = code.spill(tiles)
+        entries = code.spill(code.fetch(code.stacked_argument(4))) if self.epilogue.looked_up else None
         code.release(tiles)
         code.points(constants, Region.WEIGHTS)
         with code.count_down(counter, self.tiles, rereads=True):
             with code.repeat(self.channels):
-                self._finish_channel(code, products, constants, out)
+                self._finish_channel(code, products, constants, out, entries)
                 code.advance(products, 4)
                 code.advance(constants, 4 + 4 * self.epilogue.words)
             code.advance(constants, -4 * self._constant_words)
             code.advance(out, 4 * self.rows)
 
-    def _finish_channel(self, code: Assembly, products: Register, constants: Register, out: Register) -> None:
+    def _finish_channel(
+        self, code: Assembly, products: Register, constants: Register, out: Register, entries: Address | None
+    ) -> None:
         (bits, odd), height, width = self.scale, self.rows + 2, self.columns + 2
         places = [[WORD * SUMS * (row * width + column) for row in range(height)] for column in range(width)]
 
@@ -233,7 +238,7 @@ class WinogradTiles:
             code.advance(products, -WORD * SUMS * width)
             code.flush()
             columns = [[code.load(products, offset) for offset in offsets] for offsets in places]
-        bias = code.read(constants)
+        bias, table = code.read(constants), entries and code.fetch(entries)
         # Bottom first: rows beyond the call's last share its pointer, and are overwritten.
         for row in reversed(range(self.rows)):
             values = [column[row] for column in columns]
@@ -244,7 +249,7 @@ class WinogradTiles:
                 sums = [code("mla", value, code.constant(pow(odd, -1, 2**32)), bias) for value in sums]
             to = code.load(out, 4 * row)
             for column, result in enumerate(self.epilogue.requantize(code, sums, constants, bits)):
-                self.epilogue.store(code, result, to, column * self.strides[0])
+                self.epilogue.store(code, result, to, column * self.strides[0], table)
             code.advance(to, self.strides[1])
             code.store(to, out, 4 * row)
             code.advance(constants, -4 * self.epilogue.words)
