@@ -9,10 +9,9 @@ from tvmicro.boards.calibration import calibrate
 from tvmicro.boards.catalog import VERSION
 from tvmicro.cli.display import progress
 from tvmicro.cli.options import NEW_FILE, board_option
-from tvmicro.cli.output import json_option, note, print_json, say
+from tvmicro.cli.output import json_option, note, print_json, save, say
 from tvmicro.cli.routes import route_options
 from tvmicro.errors import UsageError
-from tvmicro.files import write_file
 
 
 @click.command("calibrate")
@@ -33,8 +32,7 @@ def command(board: str, name: str, mhz: float | None, output: Path | None, route
     if not chip.flash_wait:
         note(f"On {board}, no read of the firmware's own memory ever waited, so no cache shows either.")
     if output:
-        write_file(output, text)
-        note(f"Wrote {output}")
+        save(output, text)
     if as_json:
         print_json({"board": board, "chip": chip.model_dump(mode="json")})
     else:

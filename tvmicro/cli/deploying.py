@@ -4,10 +4,9 @@ from pathlib import Path
 
 from tvmicro.boards.access import Route
 from tvmicro.cli.display import progress
-from tvmicro.cli.output import note
+from tvmicro.cli.output import save
 from tvmicro.codegen import Program
 from tvmicro.deploy import ModelSession, Profile, open_model
-from tvmicro.files import write_file
 from tvmicro.job import Job
 from tvmicro.report import html_report
 
@@ -18,5 +17,4 @@ def start(job: Job, route: Route) -> ModelSession:
 
 
 def write_report(path: Path, job: Job, program: Program, profile: Profile | None = None) -> None:
-    write_file(path, html_report(program, job.tradeoffs(), profile))
-    note(f"Wrote {path}")
+    save(path, html_report(program, job.tradeoffs(), profile))

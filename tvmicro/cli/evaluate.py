@@ -10,14 +10,13 @@ from tvmicro.boards.access import Route
 from tvmicro.cli.data import data_option, judging_options, reading_options
 from tvmicro.cli.deploying import start
 from tvmicro.cli.display import console, progress, table
-from tvmicro.cli.options import EXISTING_FILE, html_option, job_options
-from tvmicro.cli.output import json_option, note, print_json, say
+from tvmicro.cli.options import EXISTING_FILE, core_options, html_option, job_options
+from tvmicro.cli.output import json_option, note, print_json, save, say
 from tvmicro.cli.routes import route_options
 from tvmicro.deploy.accuracy import Evaluation, Judging, Tally
 from tvmicro.deploy.accuracy.results import Deviation
 from tvmicro.deploy.data import Reading, open_data
 from tvmicro.errors import UsageError
-from tvmicro.files import write_file
 from tvmicro.job import Job
 from tvmicro.report.evaluation import evaluation_report
 from tvmicro.sizes import parse_share
@@ -110,7 +109,7 @@ def _show(result: Evaluation, against: Path | None) -> None:
 @click.command("evaluate")
 @data_option
 @click.option("--board", default="host", show_default=True, help="One that `tvmicro boards` lists.")
-@click.option("--cpu", help="Use the code that `compile --cpu` writes, not what suits the board's memory.")
+@core_options
 @click.option("--against", type=EXISTING_FILE, help="The float model, to compare with layer by layer. It runs on host.")
 @click.option("--min-accuracy", type=parse_share, metavar="SHARE", help="Exit with 1 below this, such as 0.95 or 95%.")
 @job_options
@@ -138,8 +137,7 @@ def command(
     with start(job, route) as session, progress("Evaluating") as advance:
         result = session.evaluate(tally, other, advance)
     if html:
-        write_file(html, evaluation_report(job.model, result, other))
-        note(f"Wrote {html}")
+        save(html, evaluation_report(job.model, result, other))
     shortfall = None if min_accuracy is None else result.shortfall(min_accuracy)
     if as_json:
         print_json({**_as_json(result, bool(other)), "passed": not shortfall})

@@ -83,7 +83,7 @@ def job_options(command: Command) -> Command:
     @functools.wraps(command)
     def with_job(model: Path, input_shape: Any, records: Path | None, board: str | None, **rest: Any) -> Any:
         sources = [model, records, *map(rest.get, ("front", "data", "against", "labels")), *rest.get("inputs", ())]
-        _keep_inputs(sources, [rest.get("output"), rest.get("html")])
+        _keep_inputs(sources, list(map(rest.get, ("output", "html", "timings"))))
         options = {field.name: rest.pop(field.name) for field in fields(Options) if field.name in rest}
         options |= {name: rest.pop(name) for name in STREAM_OPTIONS}
         options["chip"] = rest.pop("chip", None)
@@ -96,11 +96,11 @@ def job_options(command: Command) -> Command:
 
 _BOARD_HELP = "One that `tvmicro boards` lists."
 board_option = click.option("--board", required=True, help=_BOARD_HELP)
-deploy_options = _together(
-    board_option,
+core_options = _together(
     click.option("--cpu", help="Use the code that `compile --cpu` writes, not what suits the board's memory."),
     click.option("--chip", help="The same for `compile --chip`."),
 )
+deploy_options = _together(board_option, core_options)
 target_options = _together(
     click.option("--cpu", help=f"One of {', '.join(TARGETS)}. The default is generic."),
     click.option("--chip", help=f"A core with its memories: {', '.join(CHIPS)}, or one from your boards.yaml."),

@@ -6,10 +6,11 @@ import logging
 import os
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 
 import click
 
-from tvmicro.files import writing
+from tvmicro.files import write_file, writing
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
@@ -52,6 +53,12 @@ def note(text: str) -> None:
 
 def print_json(result: Mapping[str, object]) -> None:
     print(json.dumps(result), flush=True)
+
+
+def save(path: Path, content: str) -> None:
+    """A file beside the command's result."""
+    write_file(path, content)
+    note(f"Wrote {path}")
 
 
 class NoteHandler(logging.Handler):
