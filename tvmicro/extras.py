@@ -6,6 +6,10 @@ from contextlib import contextmanager
 from tvmicro.errors import UsageError
 
 
+def how_to_install(name: str) -> str:
+    return f'In tvmicro\'s folder, run `pip install ".[{name}]"`.'
+
+
 @contextmanager
 def extra(name: str, purpose: str) -> Iterator[None]:
     """Around the imports of an optional dependency."""
@@ -14,5 +18,5 @@ def extra(name: str, purpose: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         raise UsageError(
             f"{purpose} needs the package {str(error.name).partition('.')[0]}, which is not installed. "
-            f'In tvmicro\'s folder, run `pip install ".[{name}]"`.'
+            + how_to_install(name)
         ) from None

@@ -9,7 +9,7 @@ import pytest
 from tests.conftest import DIGITS, ROOT
 from tvmicro.cli import COMMANDS
 
-SEVEN = DIGITS.with_name("seven.npy")
+SEVEN, FLOAT = DIGITS.with_name("seven.npy"), DIGITS.with_name("float.tflite")
 
 
 def tvmicro(*arguments, status=0):
@@ -66,6 +66,9 @@ def test_a_refused_compile_writes_nothing(tmp_path):
         (["check", DIGITS, "--board", "qemu-m4"], "qemu_m4"),
         (["check", DIGITS, "--board", "qemu_m3", "--cpu", "cortex-m4"], "cannot run code for cortex-m4"),
         (["run", DIGITS, "--board", "host", "--input", SEVEN, "-o", SEVEN], "also an input"),
+        (["check", DIGITS, "--board", "stm32l4r5"], "with it: nucleo_l4r5zi"),
+        (["quantize", FLOAT, "--data", SEVEN, "-o", "small.onnx"], "Name it small.tflite"),
+        (["profile", DIGITS, "--board", "host", "--timings", "t.json", "--records", "r"], "Leave out --records"),
     ],
 )
 def test_bad_usage_gets_one_line(arguments, message):
@@ -77,7 +80,9 @@ def test_inspect_counts_macs_and_says_whether_it_fits():
     result = tvmicro("inspect", DIGITS, "--board", "qemu_m4", "--json")
     assert [layer["macs"] for layer in result["layers"]] == [36 * 16 * 9, 16 * 24 * 144, 3840, 0]
     assert result["fits"]
-    assert "It does not fit: the model needs at least" in tvmicro("inspect", DIGITS, "--flash", "2K")
+    text = tvmicro("inspect", DIGITS, "--flash", "2K")
+    assert "It does not fit: the model needs at least" in text
+    assert "Give --cpu or --chip" in text
 
 
 def test_run_reads_the_digit_from_floats(tmp_path):
@@ -90,7 +95,9 @@ def test_run_reads_the_digit_from_floats(tmp_path):
 
 def test_a_raw_file_that_could_hold_floats_says_how_it_was_read(tmp_path):
     np.load(SEVEN).astype(np.float32).tofile(tmp_path / "x.bin")
-    text = tvmicro("run", DIGITS, "--board", "host", "--input", tmp_path / "x.bin")
+    (labels := tmp_path / "labels.txt").write_text("no\nyes\n")
+    text = tvmicro("run", DIGITS, "--board", "host", "--input", tmp_path / "x.bin", "--labels", labels)
+    assert "lists 2 classes, and no output has as many" in text
     assert "as 4 samples of int8. If it holds floats" in text
 
 
@@ -115,6 +122,31 @@ def test_an_emulated_profile_is_in_instructions():
     assert "conv_dsp" in text
     assert "Steps" in text and "\nLayer " in text.partition("Steps")[2]
     assert " ms" not in text
+
+
+def test_timings_hold_measured_and_modelled_times_and_none_of_the_models_names(tmp_path):
+    path = tmp_path / "timings.json"
+    shown = tvmicro("profile", DIGITS, "--board", "qemu_m4", "--chip", "stm32l4r5", "--timings", path, "--json")
+    file = json.loads(path.read_text())
+    assert (file["version"], file["passed"], file["unit"], file["chip"]["mhz"]) == (1, True, "instructions", 120)
+    assert "arm-none-eabi-gcc" in file["compiler"]
+    assert (file["measured"], file["estimated_cycles"]) == (shown["total"], shown["estimated_cycles"])
+    assert [(x["measured"], x["estimated_cycles"]) for x in file["layers"]] == [
+        (x["time"], x["estimated_cycles"]) for x in shown["layers"]
+    ]
+    assert all(abs(sum(x["cycles_by_cause"].values()) - x["estimated_cycles"]) < 5 for x in file["layers"])
+    assert not [layer["name"] for layer in shown["layers"] if layer["name"] in path.read_text()]
+    manual = (ROOT / "docs" / "chips.md").read_text()
+    assert not [key for key in [*file, *file["layers"][0]] if f"`{key}`" not in manual]
+
+
+def test_timings_of_wrong_results_say_so(tmp_path, monkeypatch):
+    (header := tmp_path / "bent.h").write_text("#define _GNU_SOURCE\n#include <stdint.h>\n#define int8_t uint8_t\n")
+    board = {"extends": "host", "cflags": ["-include", str(header)]}
+    (boards := tmp_path / "boards.yaml").write_text(json.dumps({"boards": {"bent": board}}))
+    monkeypatch.setenv("TVMICRO_BOARDS", str(boards))
+    assert "differs" in tvmicro("profile", DIGITS, "--board", "bent", "--timings", tmp_path / "t.json", status=1)
+    assert not json.loads((tmp_path / "t.json").read_text())["passed"]
 
 
 def test_a_report_never_replaces_the_model(tmp_path):

@@ -100,7 +100,7 @@ def _chip(name: object, chips: Mapping[str, _Entry], where: str = "") -> ChipSet
     try:
         return ChipSettings.parse(*chip_named(name, chips))
     except ValueError as error:
-        raise UsageError(f"{where}{error} `tvmicro chips` lists them.") from None
+        raise UsageError(f"{where}{error} `tvmicro chips` lists them. For another, name only its CPU.") from None
 
 
 def all_chips() -> list[ChipSettings]:
@@ -156,4 +156,6 @@ def find_board(name: str | Board) -> Board:
     for board in all_boards():
         if wanted in map(str.lower, board.aliases):
             return board
+    if carriers := [board.name for board in all_boards() if board.chip and board.chip.name == wanted]:
+        raise UsageError(f"{name} is a chip. Give it with --chip, or choose a board with it: {', '.join(carriers)}.")
     raise UsageError(f"unknown board {name!r}.{suggestion(wanted, entries)} `tvmicro boards` lists them.")

@@ -13,6 +13,7 @@ from pathlib import Path
 from tvmicro.boards.board import Board
 from tvmicro.boards.platform import BuildError, DiskFullError, Finding, TooLargeError
 from tvmicro.errors import Error
+from tvmicro.extras import how_to_install
 from tvmicro.files import writing
 
 _BUILD_SECONDS = 1800
@@ -65,7 +66,7 @@ def find_command(words: Sequence[str], folder: Path) -> Finding:
 
 def find_package(name: str, extra: str) -> Finding:
     found = importlib.util.find_spec(name) is not None
-    return Finding(name, found, "installed" if found else f'Install it with: pip install "tvmicro[{extra}]"')
+    return Finding(name, found, "installed" if found else how_to_install(extra))
 
 
 def require(finding: Finding) -> None:

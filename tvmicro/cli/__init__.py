@@ -47,7 +47,12 @@ class _Commands(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
 
-@click.group(cls=_Commands, name="tvmicro", context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    name="tvmicro",
+    commands=[click.Command(name) for name in COMMANDS],  # among which click looks for a misspelt one
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(package_name="tvmicro")
 def cli() -> None:
     """Compile neural networks for microcontrollers, and check, time and tune them on the board."""

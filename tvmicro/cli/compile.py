@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from tvmicro.cli.model import program_json, sizes
+from tvmicro.cli.model import advise_a_core, program_json, sizes
 from tvmicro.cli.options import FOLDER, job_options, section_options, target_options
 from tvmicro.cli.output import json_option, print_json, say
 from tvmicro.codegen import Program
@@ -38,5 +38,6 @@ def command(job: Job, output: Path, name: str | None, package: str | None, as_js
         header = next(file for file in written if file.endswith(".h"))
         say(f"Wrote {output / header} and its sources, for {program.target.cpu}.")
         say(f"{sizes(program)}.")
+        advise_a_core(job)
         if job.records:
             say(f"Tuning records used: {job.records_used:,}.")

@@ -5,7 +5,7 @@ import click
 
 from tvmicro.cli.deploying import write_report
 from tvmicro.cli.display import console, table
-from tvmicro.cli.model import LAYER_HEADERS, layer_cells, program_json, sizes, time_on_chip
+from tvmicro.cli.model import LAYER_HEADERS, advise_a_core, layer_cells, program_json, sizes, time_on_chip
 from tvmicro.cli.options import html_option, job_options, target_options
 from tvmicro.cli.output import json_option, print_json, say
 from tvmicro.codegen import BudgetError, Options, Program
@@ -61,17 +61,17 @@ def _show(program: Program) -> None:
 @json_option
 def command(job: Job, html: Path | None, as_json: bool) -> None:
     """Show MODEL's layers, MACs, RAM and flash, and whether it fits a board or a budget."""
-    board, misfit = job.board, None
+    board, misfit, shown = job.board, None, job
     try:
         program = job.compile()
         spare = (within_board(job.options, board) if board else job.options).flash
         if spare is not None and program.flash > spare:
             misfit = f"by estimate, the model takes {program.flash:,} bytes of flash, and there are {spare:,}."
     except BudgetError as error:
-        misfit, job = str(error), replace(job, core=job.target, board=None, options=Options(job.options.optimize))
-        program = job.compile()
+        misfit, shown = str(error), replace(job, core=job.target, board=None, options=Options(job.options.optimize))
+        program = shown.compile()
     if html:
-        write_report(html, job, program)
+        write_report(html, shown, program)
     if as_json:
         ends = {key: list(map(_tensor_json, getattr(job.model, key))) for key in ("inputs", "outputs")}
         stream = {"stream": _stream_json(job.model)} if isinstance(job.model, Streamed) else {}
@@ -91,3 +91,4 @@ def command(job: Job, html: Path | None, as_json: bool) -> None:
             say(f"It does not fit{f' {board.name}' if board else ''}: {misfit}")
         elif board:
             say(f"It fits {board.name}, which has {board.ram:,} bytes of RAM and {board.flash:,} of flash.")
+        advise_a_core(job)

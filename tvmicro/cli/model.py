@@ -2,8 +2,10 @@
 
 from dataclasses import asdict
 
+from tvmicro.cli.output import say
 from tvmicro.codegen import Program
 from tvmicro.codegen.summary import CAUSES, StepSummary, cycles_by_cause, summarize
+from tvmicro.job import Job
 
 LAYER_HEADERS = (">Layer", "Operator", "Kernel")
 
@@ -39,6 +41,11 @@ def time_on_chip(program: Program) -> str:
     shares = ((count / (cycles or 1), CAUSES[cause]) for cause, count in cycles_by_cause(program).items())
     causes = ", ".join(f"{share:.0%} {cause}" for share, cause in shares if share >= 0.005)
     return f"That is {chip.milliseconds(cycles):,.2f} ms on {chip.name} at {chip.mhz:g} MHz: {causes or 'no work'}"
+
+
+def advise_a_core(job: Job) -> None:
+    if not (job.core or job.board):
+        say("This is portable C. Give --cpu or --chip for kernels that are several times as fast.")
 
 
 def sizes(program: Program) -> str:

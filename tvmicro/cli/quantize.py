@@ -12,6 +12,7 @@ from tvmicro.cli.output import json_option, note, print_json, say
 from tvmicro.codegen import Program
 from tvmicro.deploy.accuracy import Judging
 from tvmicro.deploy.data import Reading, open_data
+from tvmicro.errors import UsageError
 from tvmicro.files import write_file
 from tvmicro.graph import Tensor
 from tvmicro.job import Job
@@ -95,6 +96,8 @@ def command(
     Time, RAM and flash are given for --cpu, --chip or --board, or else for a Cortex-M4.
     """
     goals, path = Goals(**given), click.get_current_context().params["model"]
+    if {path.suffix.lower(), output.suffix.lower()} == {".tflite", ".onnx"}:
+        raise UsageError(f"the result has the format of {path}. Name it {output.with_suffix(path.suffix)}.")
     job = job if job.core or job.board else replace(job, core=find_target("cortex-m4"))
     with stages() as watch:
         result = quantize(path, job, open_data([data], job.model, reading), judging, goals, watch)

@@ -56,6 +56,8 @@ def command(
     if data.labels:
         note(f"`run` does not use the labels in {data.path}. `tvmicro evaluate` gives the accuracy.")
     classes = listed_classes(Path(reading.labels)) if reading.labels else []
+    if classes and all(tensor.size != len(classes) for tensor in job.model.outputs):
+        note(f"{reading.labels} lists {len(classes)} classes, and no output has as many scores. Check the file.")
     with start(job, route) as session, progress("Running") as advance:
         for example in data:
             advance(len(runs), len(data))

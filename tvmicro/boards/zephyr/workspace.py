@@ -52,6 +52,7 @@ def _base() -> Path:
     except WestNotFound:
         raise BuildError(
             f"Zephyr was not found. Set ZEPHYR_BASE, or work inside a west workspace. To get it, see {GETTING_STARTED}"
+            "\nTo use your own SDK instead, see docs/porting.md."
         ) from None
     return Path(top, Configuration(top).get("zephyr.base") or "zephyr")
 
