@@ -23,7 +23,7 @@ def load(
 ) -> Graph:
     """Reads a .tflite or .onnx file, whatever its name. `input_shapes` gives inputs, by name, other shapes.
 
-    `match` is the build of TFLite Micro whose integer results a TFLite model gives: see docs/tflite.md.
+    `match` is the build of TFLite Micro whose integer results a TFLite model gives: see docs/models.md.
     """
     if match not in get_args(Match):
         raise UsageError(f"there is no build {match!r} to match. Give 'wheel' or 'firmware'.")

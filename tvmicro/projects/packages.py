@@ -1,4 +1,4 @@
-"""A compiled model as a library of another ecosystem. See docs/packages.md."""
+"""A compiled model as a library of another ecosystem. See docs/firmware.md."""
 
 from tvmicro.codegen import Program
 from tvmicro.errors import UsageError
