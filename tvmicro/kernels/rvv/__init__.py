@@ -1,4 +1,4 @@
-"""Generated assembly for RISC-V's integer vectors, which run along the channels. See docs/riscv.md."""
+"""Assembly for RISC-V's integer vectors, which run along the channels. See docs/internals/riscv-kernels.md."""
 
 from tvmicro.graph import Node
 from tvmicro.targets import Feature, Target
