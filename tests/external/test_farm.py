@@ -8,28 +8,20 @@ import socket
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 import tvmicro
 from tests.conftest import DIGITS
-from tests.external.helpers import FUNCTIONS, checks_and_tunes, each_once, works
+from tests.external.helpers import FUNCTIONS, checks_and_tunes, each_once, linux_place, started, works
 from tests.projects.helpers import cli
 from tvmicro import rpc
-from tvmicro.boards import find_board
 from tvmicro.boards.access import Place, Route, farm
 from tvmicro.boards.connection import open_session
-from tvmicro.boards.local_farm import LocalFarm
 from tvmicro.errors import UsageError
 from tvmicro.tuning import lab
-
-
-def started(monkeypatch, count):
-    running = LocalFarm([find_board("qemu_m4")] * count)
-    monkeypatch.setenv("LG_COORDINATOR", running.address)
-    return closing(running)
 
 
 def listeners(farm):
@@ -116,17 +108,12 @@ def test_tuning_on_three_places_records_each_trial_once_though_one_is_killed(mon
 
 @pytest.mark.long
 def test_a_linux_board_is_reached_by_ssh(monkeypatch, tmp_path):
-    """Its ssh is a script that runs the command here."""
-    (tmp_path / "ssh").write_text('#!/bin/sh\necho "$1 $2 $3 $4 $5" >"$0.call"\nshift 5\nexec sh -c "$1"\n')
-    (tmp_path / "ssh").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    with started(monkeypatch, 0) as running:
-        running.export("pi", {"NetworkService": {"address": "127.0.0.1", "username": "pi", "port": 2222}})
-        for words in ["create"], ["add-match", "pi/*/*"]:
-            subprocess.run([sys.executable, "-m", "labgrid.remote.client", "-p", "pi", *words], check=True)
-        with tvmicro.connect(tvmicro.build(FUNCTIONS, "host"), place="pi", wait=60) as session:
-            assert works(session)
-    assert (tmp_path / "ssh.call").read_text() == "-oBatchMode=yes -p2222 -lpi -- 127.0.0.1\n"
+    with (
+        linux_place("pi", monkeypatch, tmp_path) as calls,
+        tvmicro.connect(tvmicro.build(FUNCTIONS, "host"), place="pi", wait=60) as session,
+    ):
+        assert works(session)
+    assert set(calls.read_text().splitlines()) == {"-oBatchMode=yes -p2222 -lpi -- 127.0.0.1"}
 
 
 def test_what_a_place_lacks_is_named(monkeypatch):

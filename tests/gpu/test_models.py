@@ -8,14 +8,21 @@ import numpy as np
 import pytest
 
 import tvmicro
+from tests.codegen.test_control import Programs
+from tests.external.helpers import linux_place
 from tests.kernels.harness import STRICT
+from tests.projects.helpers import cli
 from tvmicro import reference, rpc, te
 from tvmicro.boards.connection import examine
+from tvmicro.boards.firmware import build_firmware
 from tvmicro.errors import UnsupportedError
-from tvmicro.graph import Builder
+from tvmicro.graph import Builder, ops
+from tvmicro.graph.nesting import all_nodes
 from tvmicro.kernels.gpu.convolution import GpuConv
 from tvmicro.machine.gpu import Item
 from tvmicro.machine.ir import Opaque
+from tvmicro.module import Function, Module
+from tvmicro.projects import write_project
 
 RNG = np.random.default_rng(0)
 MAIN = r"""
@@ -76,6 +83,59 @@ def test_state_lasts_from_run_to_run(oclgrind, models):
     vectors = np.load(models / "tflm_mnist_lstm_f32.npz")
     with tvmicro.connect(firmware) as session:
         np.testing.assert_allclose(session.run(vectors["input0"][:2])[0], vectors["output0"][:2], atol=1e-4)
+
+
+def test_loops_and_branches_follow_conditions_on_the_device(oclgrind):
+    model = Programs(13).graph()
+    kinds = {(type(node.op), getattr(node.op, "trips", 0) is None) for node, _ in all_nodes(model)}
+    assert {(ops.Loop, True), (ops.Loop, False), (ops.Branch, False)} <= kinds
+    with tvmicro.connect(tvmicro.build(model, oclgrind)) as session:
+        assert session.check().passed
+
+
+def test_a_project_builds_with_make_and_runs(oclgrind, tmp_path):
+    model, image = one_layer(), RNG.standard_normal((1, 4, 8, 4), np.float32)
+    write_project(tvmicro.compile(model, board=oclgrind), oclgrind, tmp_path / "my app", "standalone", [image])
+    subprocess.run(["make"], cwd=tmp_path / "my app", check=True)
+    assert (
+        f"largest: {reference.Interpreter(model).run(image)[0].argmax()}" in cli("flash", tmp_path / "my app")["output"]
+    )
+
+
+def test_a_drivers_failure_on_another_computer_comes_with_its_cause(pocl):
+    """ssh carries standard error apart, and so maybe later."""
+    far = pocl.changed(remote=["sh", "-c", 'exec sh -c "$0" 2>/dev/null'], device="Mali-G999")
+    with (
+        tvmicro.connect(tvmicro.build(one_layer(), far)) as session,
+        pytest.raises(rpc.FaultError, match='No OpenCL device is "Mali-G999"'),
+    ):
+        session.check()
+
+
+SLOW_DRIVER = """
+#include <unistd.h>
+void tvmicro_gpu_preparing(int), tvmicro_gpu_launching(void);
+void build(void) { tvmicro_gpu_preparing(1); usleep(300000); tvmicro_gpu_preparing(0); }
+void launch(void) { tvmicro_gpu_launching(); for (int i = 0; i < 10; i++) usleep(100000); }
+"""
+
+
+def test_only_a_first_launch_may_take_longer_than_the_timeout(pocl):
+    module = Module({"driver.c": SLOW_DRIVER}, tuple(Function(name, name, ()) for name in ("build", "launch")))
+    with tvmicro.connect(build_firmware(module, pocl)) as session:
+        session.function("build", timeout=0.1)()
+        session.function("launch", timeout=0.1)()
+        with pytest.raises(rpc.HangError):
+            session.function("launch", timeout=0.1)()
+
+
+@pytest.mark.long
+def test_it_is_tuned_at_a_place_and_replayed(pocl, monkeypatch, tmp_path):
+    model, records = one_layer(), tmp_path / "records.jsonl"
+    with linux_place("rock", monkeypatch, tmp_path) as calls:
+        result = tvmicro.tune(model, pocl, place="rock", wait=60, records=records, trials=2)
+    assert result.search.outcomes == {"ok": 2} and len(calls.read_text().splitlines()) >= 4
+    assert tvmicro.compile(model, board=pocl, name="model", records=records).files == result.program.files
 
 
 def test_a_users_function_runs_in_parallel(oclgrind):

@@ -59,9 +59,9 @@ class Device:
             except errors.LinkError as error:
                 self._after_silence(error, call())
             if reply.kind == Kind.FAULT:
-                self.link.note(self.link.transport.diagnostics())
                 locate = self.symbols.at if self.symbols else lambda _: Location()
                 fault = faults.fault_error(reply.body, call(), locate, self.link.log[-1] if self.link.log else "")
+                self.link.note(self.link.transport.diagnostics())
                 try:
                     self.reset()
                 except errors.LinkError as error:

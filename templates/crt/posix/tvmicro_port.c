@@ -125,7 +125,9 @@ void tvmicro_port_watchdog(uint32_t milliseconds)
 }
 
 #ifdef TVMICRO_GPU_BOARD
-static uint64_t began;
+#define BUILDS_IN_A_LAUNCH 10 /* how many times longer than its build a first launch may take */
+
+static uint64_t began, building;
 
 /* Between these two, the clock advances only by what the device's own events measured. */
 void tvmicro_gpu_begin(void)
@@ -138,7 +140,7 @@ void tvmicro_gpu_end(uint64_t nanoseconds)
     lag += tvmicro_port_ticks() - began - nanoseconds;
 }
 
-/* The watchdog waits while a kernel is built. Some drivers finish that at its first launch, so it then allows more. */
+/* The watchdog waits while a kernel is built. */
 void tvmicro_gpu_preparing(int is_preparing)
 {
     static struct itimerval paused;
@@ -146,15 +148,27 @@ void tvmicro_gpu_preparing(int is_preparing)
     if (is_preparing) {
         setitimer(WATCHDOG_TIMER, &(struct itimerval){0}, &paused);
         since = tvmicro_port_ticks();
-    } else if (timerisset(&paused.it_value)) {
-        paused.it_value.tv_sec += (time_t)((tvmicro_port_ticks() - since) / 100000000);
+    } else {
+        building += tvmicro_port_ticks() - since;
         setitimer(WATCHDOG_TIMER, &paused, NULL);
     }
 }
 
+/* Some drivers finish a build at the kernel's first launch, which may be in a later call. */
+void tvmicro_gpu_launching(void)
+{
+    struct itimerval timer;
+    if (building != 0 && getitimer(WATCHDOG_TIMER, &timer) == 0 && timerisset(&timer.it_value)) {
+        timer.it_value.tv_sec += (time_t)(BUILDS_IN_A_LAUNCH * building / tvmicro_port_ticks_per_second());
+        setitimer(WATCHDOG_TIMER, &timer, NULL);
+    }
+    building = 0;
+}
+
+/* On the link, so that it comes before the report even through ssh. */
 void tvmicro_gpu_fail(const char *message)
 {
-    fprintf(stderr, "%s\n", message);
+    printf("%s\n", message);
     tvmicro_fault(&(tvmicro_fault_report){.kind = TVMICRO_FAULT_DRIVER});
 }
 #endif
