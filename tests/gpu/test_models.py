@@ -13,6 +13,7 @@ from tests.external.helpers import linux_place
 from tests.kernels.harness import STRICT
 from tests.projects.helpers import cli
 from tvmicro import reference, rpc, te
+from tvmicro.boards.access import Route
 from tvmicro.boards.connection import examine
 from tvmicro.boards.firmware import build_firmware
 from tvmicro.errors import UnsupportedError
@@ -97,9 +98,8 @@ def test_a_project_builds_with_make_and_runs(oclgrind, tmp_path):
     model, image = one_layer(), RNG.standard_normal((1, 4, 8, 4), np.float32)
     write_project(tvmicro.compile(model, board=oclgrind), oclgrind, tmp_path / "my app", "standalone", [image])
     subprocess.run(["make"], cwd=tmp_path / "my app", check=True)
-    assert (
-        f"largest: {reference.Interpreter(model).run(image)[0].argmax()}" in cli("flash", tmp_path / "my app")["output"]
-    )
+    (wanted,) = reference.Interpreter(model).run(image)
+    assert f"largest: {wanted.argmax()}" in cli("flash", tmp_path / "my app")["output"]
 
 
 def test_a_drivers_failure_on_another_computer_comes_with_its_cause(pocl):
@@ -133,6 +133,7 @@ def test_only_a_first_launch_may_take_longer_than_the_timeout(pocl):
 def test_it_is_tuned_at_a_place_and_replayed(pocl, monkeypatch, tmp_path):
     model, records = one_layer(), tmp_path / "records.jsonl"
     with linux_place("rock", monkeypatch, tmp_path) as calls:
+        assert examine(pocl, Route(place="rock", wait=60))[-1].detail.startswith("0: ") and calls.exists()
         result = tvmicro.tune(model, pocl, place="rock", wait=60, records=records, trials=2)
     assert result.search.outcomes == {"ok": 2} and len(calls.read_text().splitlines()) >= 4
     assert tvmicro.compile(model, board=pocl, name="model", records=records).files == result.program.files

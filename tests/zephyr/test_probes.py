@@ -44,7 +44,11 @@ def test_a_missing_probe_lists_the_attached_ones(bus):
         choose_probe(["ST-LINK"], "12")
 
 
-def test_libusb_is_missed_only_when_nothing_is_found_without_it(bus):
+def test_libusb_is_missed_only_when_nothing_is_found_without_it(bus, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "usb", None)
+        with pytest.raises(ProbeError, match=r'pyusb.*pip install "\.\[probe\]"'):
+            choose_probe(["ST-LINK"])
     bus.libusb = False
     with pytest.raises(ProbeError, match=r"libusb.*is missing"):
         choose_probe(["ST-LINK"])

@@ -42,8 +42,10 @@ def debug(firmware: Firmware, route: Route = ANY) -> AbstractContextManager[Debu
 
 
 def examine(board: Board, route: Route = ANY) -> list[Finding]:
-    """Everything that the board needs of this computer."""
-    return [*find_platform(board.platform).examine(board), *_access(board, route).examine(board)]
+    """Everything that the board needs of this computer, and what it says of itself."""
+    platform = find_platform(board.platform)
+    findings = [*platform.examine(board), *_access(board, route).examine(board)]
+    return [*findings, *platform.inquire(board, route)] if all(finding.ok for finding in findings) else findings
 
 
 def start_session(transport: Transport, firmware: Firmware | None) -> Session:

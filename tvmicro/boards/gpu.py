@@ -6,6 +6,7 @@ from typing import Self
 
 import pydantic
 
+from tvmicro.boards.access import Route
 from tvmicro.boards.connection import open_session
 from tvmicro.boards.firmware import build_firmware
 from tvmicro.boards.platform import Finding
@@ -67,20 +68,20 @@ class Gpu(Posix):
         return compiling + more_compiling, linking + more_linking
 
     def examine(self, board: PosixBoard) -> Iterator[Finding]:
-        """The devices are those that a program finds where the board runs."""
         assert isinstance(board, GpuBoard)
-        findings = [*super().examine(board), _headers(board)]
-        yield from findings
-        if all(finding.ok for finding in findings):
-            runtime = Host(dialect(board.target.features)).runtime(arena_bytes=16)
-            module = Module({"devices.c": runtime + _LISTING}, (Function("list_devices", "list_devices", ()),))
-            name = f"devices of {board.name}"
-            try:
-                with open_session(build_firmware(module, board)) as session:
-                    session.function("list_devices", timeout=60)()
-                    yield Finding(name, True, session.log[-1])
-            except Error as error:
-                yield Finding(name, False, str(error))
+        yield from super().examine(board)
+        yield _headers(board)
+
+    def inquire(self, board: PosixBoard, route: Route) -> Iterator[Finding]:
+        runtime = Host(dialect(board.target.features)).runtime(arena_bytes=16)
+        module = Module({"devices.c": runtime + _LISTING}, (Function("list_devices", "list_devices", ()),))
+        name = f"devices of {board.name}"
+        try:
+            with open_session(build_firmware(module, board), route) as session:
+                session.function("list_devices", timeout=60)()
+                yield Finding(name, True, session.log[-1])
+        except Error as error:
+            yield Finding(name, False, str(error))
 
 
 PLATFORM = Gpu()

@@ -13,7 +13,7 @@ from tvmicro.errors import Error, UsageError
 from tvmicro.resources import TEMPLATES
 
 if TYPE_CHECKING:
-    from tvmicro.boards.access import Access
+    from tvmicro.boards.access import Access, Route
 
 _PLATFORMS = ("posix", "gpu", "baremetal", "zephyr", "external")
 B = TypeVar("B", bound=Board)
@@ -99,6 +99,10 @@ class Platform(ABC, Generic[B]):
     @abstractmethod
     def examine(self, board: B) -> Iterator[Finding]:
         """Look for what a build needs."""
+
+    def inquire(self, board: B, route: "Route") -> Iterator[Finding]:
+        """Ask the board itself, once nothing is missing here."""
+        return iter(())
 
     @abstractmethod
     def access(self, board: B) -> "Access":

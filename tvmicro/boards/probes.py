@@ -6,16 +6,16 @@ import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
 import filelock
 import platformdirs
 import serial.tools.list_ports
-import usb.core
-import usb.util
 
 from tvmicro.errors import UsageError
+from tvmicro.extras import how_to_install
 from tvmicro.rpc.errors import LinkError
 
 ProbeKind = Literal["ST-LINK", "J-Link", "DAPLink"]
@@ -73,6 +73,9 @@ def _accessible(node: Path) -> bool:
 
 
 def _usb_probe(device: Any, kind: ProbeKind) -> Probe:
+    import usb.core
+    import usb.util
+
     permitted = _accessible(USB_NODES / f"{device.bus or 0:03}" / f"{device.address or 0:03}")
     try:
         number = device.serial_number or ""
@@ -86,7 +89,11 @@ def _usb_probe(device: Any, kind: ProbeKind) -> Probe:
 
 
 def _usb_probes() -> list[Probe] | None:
-    """None without libusb."""
+    """None without pyusb or libusb."""
+    if not find_spec("usb"):
+        return None
+    import usb.core
+
     try:
         devices = list(usb.core.find(find_all=True))
     except usb.core.NoBackendError:
@@ -130,6 +137,11 @@ def choose_probe(kinds: Collection[ProbeKind], number: str | None = None, port: 
         raise UsageError(f"several probes could be this board's. Pick one with --probe-serial:{_listed(candidates)}")
     if not candidates:
         wanted = f"no {' or '.join(kinds)} probe" + (f" with serial number {number}" if number else "")
+        if not find_spec("usb"):
+            raise ProbeError(
+                f"{wanted} has a serial port. Plug the board's debug USB port in, with a data cable. "
+                f"To find a probe without a port, tvmicro needs the package pyusb. {how_to_install('probe')}"
+            )
         if _usb_probes() is None:
             raise ProbeError(
                 f"{wanted} has a serial port, and libusb, which finds the others, is missing. "

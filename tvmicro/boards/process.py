@@ -107,6 +107,7 @@ class ProcessTransport(Transport):
     A terminal drops its unread bytes when its far end closes, so that end is held here and outlasts the program.
     """
 
+    starts_board = True
     patience = 30.0
     resets = "a call of exit() or a reset"
     advice = "Run `tvmicro doctor`, and check that the board's entry describes the machine that it starts."
@@ -133,11 +134,6 @@ class ProcessTransport(Transport):
     def write(self, data: bytes) -> None:
         if self.process.running:  # otherwise `read` reports it, after the program's last bytes
             super().write(data)
-
-    def restart(self) -> bool:
-        self.shut()
-        self.open(self.name)
-        return True
 
     def diagnostics(self) -> str:
         return self.process.errors()

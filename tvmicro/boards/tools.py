@@ -38,6 +38,8 @@ _REAL_ERROR = re.compile(r"\berror\b[: ]|undefined reference|multiple definition
 
 
 def how_to_get(tool: str) -> str:
+    if tool == "west":
+        return how_to_install("zephyr")
     package = _PACKAGES.get(tool)
     return f"On Debian or Ubuntu: sudo apt install {package}" if package else "Install it, or put it on the PATH."
 

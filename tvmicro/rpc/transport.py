@@ -22,8 +22,9 @@ _ADVICE = {
 
 
 class Transport:
-    """A serial port or a pyserial URL. A subclass that controls the board also knows how to restart it."""
+    """A serial port or a pyserial URL."""
 
+    starts_board = False  # whether `open` flashes or starts it, and so can bring back one that no longer listens
     patience = 5.0  # seconds without an answer, after which the device counts as silent
     resets = "a call of exit() or a reset, a watchdog, or a weak power supply"  # what can restart this device
     silences = "as it does in a loop with interrupts off"  # what stops this device without a report
@@ -76,8 +77,11 @@ class Transport:
             raise self._lost(error) from None
 
     def restart(self) -> bool:
-        """Restart a board that no longer listens. False if there is no way to."""
-        return False
+        """False if there is no way to."""
+        if self.starts_board:
+            self.shut()
+            self.open(self.name)
+        return self.starts_board
 
     def diagnostics(self) -> str:
         """What the emulator or the process has said beside the link since the last call."""

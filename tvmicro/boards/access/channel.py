@@ -43,6 +43,7 @@ def _spans(position: int, count: int) -> list[tuple[int, int]]:
 class ChannelTransport(Transport):
     """`start` flashes or starts the firmware. No count is kept here, so the device may restart at any time."""
 
+    starts_board = True
     advice = "Check that the firmware calls tvmicro_begin and tvmicro_poll, and that no cache hides tvmicro_channel."
 
     def __init__(self, firmware: Firmware, start: Callable[[], AbstractContextManager[Memory]]) -> None:
@@ -91,11 +92,6 @@ class ChannelTransport(Transport):
 
     def write(self, data: bytes) -> None:
         self._outgoing, self._pause = self._outgoing + data, 0
-
-    def restart(self) -> bool:
-        self.shut()
-        self.open(self.name)
-        return True
 
     def shut(self) -> None:
         self._opened.close()

@@ -60,6 +60,8 @@ def hold(wanted: Sequence[str], wait: float = 0, every: bool = False, coordinato
 class _LoadedTransport(SettlingTransport):
     """A GDB server flashes it. The port opens first, so that what the firmware says at boot is heard."""
 
+    starts_board = True
+
     def __init__(self, firmware: Firmware, place: Place, url: str) -> None:
         self._firmware, self._place = firmware, place
         super().__init__(url, firmware.board.baud)
@@ -73,11 +75,6 @@ class _LoadedTransport(SettlingTransport):
             opened.callback(self.shut)
             run_flasher([*command, "-batch", "-nx"], self._firmware, f"the place {self._place.name}")
             opened.pop_all()
-
-    def restart(self) -> bool:
-        self.shut()
-        self.open(self.name)
-        return True
 
 
 def _linux(firmware: Firmware, place: Place) -> Transport:

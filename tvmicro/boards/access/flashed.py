@@ -65,17 +65,15 @@ class SettlingTransport(Transport):
 
 
 class FlashedTransport(SettlingTransport):
-    """Flashes, then asks for the port, whose name may have changed."""
+    """Flashes, which is the only reset that every flasher has. The port's name may have changed by then."""
+
+    starts_board = True
 
     def __init__(self, flash: Callable[[], None], port: Callable[[], str], baud: int) -> None:
         self._flash, self._port = flash, port
-        flash()
-        super().__init__(port(), baud)
+        super().__init__("", baud)
 
-    def restart(self) -> bool:
-        """Flashing is the only reset that every flasher has."""
-        self.shut()
+    def open(self, port: str) -> None:
         self._flash()
         self.name = self._port()
-        self.open(self.name)
-        return True
+        super().open(self.name)

@@ -9,7 +9,7 @@ from tvmicro.boards.access.command import Command
 from tvmicro.boards.access.qemu import Qemu
 from tvmicro.boards.access.renode import Renode
 from tvmicro.boards.platform import Application, BuildError, Finding, Footprint, Platform
-from tvmicro.boards.tools import find_tool
+from tvmicro.boards.tools import find_tool, how_to_get
 from tvmicro.boards.zephyr import building
 from tvmicro.boards.zephyr.application import render_application
 from tvmicro.boards.zephyr.board import ZephyrBoard
@@ -48,7 +48,8 @@ class Zephyr(Platform[ZephyrBoard]):
         yield _finding("toolchain for Zephyr", lambda: find_toolchain()[0])
         west = west_command(board)
         found = bool(shutil.which(west[0]))
-        yield Finding("west", found, " ".join(west) if found else f"{west[0]} is missing. Correct the board's `west`.")
+        advice = f"{west[0]} is missing. Correct the board's `west`." if board.west else how_to_get("west")
+        yield Finding("west", found, " ".join(west) if found else advice)
         yield from map(find_tool, ("cmake", "ninja"))
 
 

@@ -5,13 +5,12 @@ import re
 import shutil
 import sys
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
-
-from west.configuration import Configuration
-from west.util import WestNotFound, west_topdir
 
 from tvmicro.boards.platform import BuildError
 from tvmicro.boards.zephyr.board import ZephyrBoard
+from tvmicro.extras import how_to_install
 
 GETTING_STARTED = "https://docs.zephyrproject.org/latest/develop/getting_started"
 OLDEST = (3, 4)
@@ -44,16 +43,25 @@ class Workspace:
         return {"ZEPHYR_BASE": str(self.base), **find_toolchain()[1]}
 
 
+def _not_found(advice: str) -> BuildError:
+    return BuildError(
+        f"Zephyr was not found. To get it, see {GETTING_STARTED}\n{advice}\n"
+        "To use your own SDK instead, see docs/porting.md."
+    )
+
+
 def _base() -> Path:
     if base := os.environ.get("ZEPHYR_BASE"):
         return Path(base).expanduser().absolute()
+    if not find_spec("west"):
+        raise _not_found(f"Set ZEPHYR_BASE, or let the package west find a workspace. {how_to_install('zephyr')}")
+    from west.configuration import Configuration
+    from west.util import WestNotFound, west_topdir
+
     try:
         top = west_topdir(fall_back=False)
     except WestNotFound:
-        raise BuildError(
-            f"Zephyr was not found. Set ZEPHYR_BASE, or work inside a west workspace. To get it, see {GETTING_STARTED}"
-            "\nTo use your own SDK instead, see docs/porting.md."
-        ) from None
+        raise _not_found("Set ZEPHYR_BASE, or work inside a west workspace.") from None
     return Path(top, Configuration(top).get("zephyr.base") or "zephyr")
 
 
@@ -97,4 +105,4 @@ def west_command(board: ZephyrBoard) -> list[str]:
     """The west on PATH comes first, because its Python is the one that has Zephyr's requirements."""
     if board.west:
         return [os.path.expanduser(word) for word in board.west]  # noqa: PTH111
-    return ["west"] if shutil.which("west") else [sys.executable, "-m", "west"]
+    return ["west"] if shutil.which("west") or not find_spec("west") else [sys.executable, "-m", "west"]
