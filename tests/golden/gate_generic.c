@@ -19,16 +19,28 @@
 #define TVMICRO_PUSHED_OPTIONS
 #endif
 
+/* On this core, a fused multiply-add takes longer than its two halves. */
+#if defined(__ARM_FP) && __ARM_ARCH_PROFILE == 'M' && !defined(__clang__)
+#ifndef TVMICRO_PUSHED_OPTIONS
+#pragma GCC push_options
+#define TVMICRO_PUSHED_OPTIONS
+#endif
+#pragma GCC optimize("fp-contract=off")
+#endif
+
 #pragma push_macro("NOINLINE")
 #undef NOINLINE
 #pragma push_macro("BARRIER")
 #undef BARRIER
+#pragma push_macro("FORGET")
+#undef FORGET
 #pragma push_macro("UNUSED")
 #undef UNUSED
 #pragma push_macro("PADDING_ROW")
 #undef PADDING_ROW
 #define NOINLINE __attribute__((noinline))
 #define BARRIER __asm__ volatile("" ::: "memory") /* the next step may see these bytes as another type */
+#define FORGET(pointer) __asm__ volatile("" : "+r"(pointer)) /* keeping addresses for later steps takes stack */
 #define UNUSED __attribute__((unused))
 #define PADDING_ROW (-1)
 
@@ -70,6 +82,7 @@ float *gate_output0(void *arena)
 /* What follows in this translation unit finds things as they were. */
 #pragma pop_macro("NOINLINE")
 #pragma pop_macro("BARRIER")
+#pragma pop_macro("FORGET")
 #pragma pop_macro("UNUSED")
 #pragma pop_macro("PADDING_ROW")
 #ifdef TVMICRO_PUSHED_OPTIONS

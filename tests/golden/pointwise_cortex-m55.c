@@ -16,6 +16,8 @@
 #undef NOINLINE
 #pragma push_macro("BARRIER")
 #undef BARRIER
+#pragma push_macro("FORGET")
+#undef FORGET
 #pragma push_macro("UNUSED")
 #undef UNUSED
 #pragma push_macro("PADDING_ROW")
@@ -24,6 +26,7 @@
 #undef NAKED
 #define NOINLINE __attribute__((noinline))
 #define BARRIER __asm__ volatile("" ::: "memory") /* the next step may see these bytes as another type */
+#define FORGET(pointer) __asm__ volatile("" : "+r"(pointer)) /* keeping addresses for later steps takes stack */
 #define UNUSED __attribute__((unused))
 #define PADDING_ROW (-1)
 
@@ -195,6 +198,7 @@ int8_t *pointwise_output0(void *arena)
 /* What follows in this translation unit finds things as they were. */
 #pragma pop_macro("NOINLINE")
 #pragma pop_macro("BARRIER")
+#pragma pop_macro("FORGET")
 #pragma pop_macro("UNUSED")
 #pragma pop_macro("PADDING_ROW")
 #pragma pop_macro("NAKED")

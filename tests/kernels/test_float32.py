@@ -58,7 +58,7 @@ def test_every_winograd_method_over_ragged_blocks_with_a_residual(board, family)
     check_steps([step_for(node, kernel, board.target) for kernel in methods.values()], board, np.random.default_rng(1))
 
 
-@pytest.mark.parametrize("family", ["conv_f32_fpu", "winograd_f32_fpu", "conv_f32_helium"])
+@pytest.mark.parametrize("family", ["conv_f32_fpu", "dense_f32_fpu", "winograd_f32_fpu", "conv_f32_helium"])
 def test_assembled_products_also_run_in_a_build_without_float_instructions(family):
     board = boards.find_board("qemu_m55") if "helium" in family else boards.find_board("qemu_m4").changed(fpu=None)
     flags = ["-O0", *["-mcpu=cortex-m55+nomve.fp"] * ("helium" in family)]

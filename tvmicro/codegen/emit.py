@@ -178,6 +178,8 @@ class Emitter:
             arguments.append(body.arguments[1])
         if step.cost.scratch:
             arguments.append(body.arguments[0] + self._memory.scratch[index])
+        if code.function.isa and not step.by_rows:
+            body.add(Opaque("FORGET(arena);", {}))
         body.call(Function(self._kernels[code.source][0], tuple(arguments), (), linkage=Linkage.ELSEWHERE), *arguments)
         body.add(Opaque("BARRIER;", {}))
         return body.finish()
@@ -219,7 +221,7 @@ class Emitter:
     def render(self, template: str, functions: Sequence[Function] = (), **values: object) -> str:
         needs = [step.kernel.needs for step in self._steps if step.kernel]
         sources = "".join([*self._helpers, *self._kernels])
-        macros = ["NOINLINE", "BARRIER", "UNUSED", "PADDING_ROW"]
+        macros = ["NOINLINE", "BARRIER", "FORGET", "UNUSED", "PADDING_ROW"]
         if self._options.code_section:
             macros.append("HOT")
         if "NAKED" in sources:

@@ -50,6 +50,14 @@ def filters_of(node: Node) -> Array:
     return weights if isinstance(node.op, ops.Conv) else weights.transpose(3, 1, 2, 0)
 
 
+def is_one_product(node: Node) -> bool:
+    """Whether it is a convolution whose one window is its whole input: a matrix times a vector."""
+    if not (isinstance(node.op, ops.Conv) and node.op.groups == 1 and node.output.shape[:3] == (1, 1, 1)):
+        return False
+    window = node.op.window
+    return window.size == node.inputs[0].shape[1:3] and not any(window.before + window.after)
+
+
 def is_all_int8(node: Node) -> bool:
     """Whether every operand is int8, and known only at run time."""
     return all(tensor.dtype == np.int8 and not tensor.is_constant for tensor in (*node.inputs, *node.outputs))

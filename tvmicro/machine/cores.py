@@ -47,6 +47,11 @@ class Core:
         return {unit: min(self.between.get((unit, other), 0) for other in Unit) for unit in Unit}
 
     @property
+    def fuses_floats(self) -> bool:
+        """Whether a fused multiply-add takes no longer than its two halves."""
+        return self.timing[Unit.FLOAT_MULTIPLY_ADD].cycles <= 2 * self.timing[Unit.FLOAT].cycles
+
+    @property
     def rewards_order(self) -> bool:
         return bool(self.between or self.pairs or any(t.latency > t.cycles or t.pipe for t in self.timings.values()))
 

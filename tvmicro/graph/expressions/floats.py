@@ -11,6 +11,7 @@ from tvmicro.te.expr import reinterpret
 
 _ROUNDER = 1.5 * 2**23  # adding this leaves a whole number in the low bits
 _ROUNDER_BITS = 0x4B400000
+_BIAS = 127  # of a float's exponent
 _LN2_HEAD = 0.693359375  # short enough that its multiples are exact
 _LARGEST_EXPONENT = 87.0
 _LIMIT_BITS, _INFINITY_BITS = 0x42AB0000, 0x7F800000  # the first is 85.5
@@ -19,8 +20,9 @@ _ROOT_HALF_BITS = 0x3F3504F3
 
 def _split_exp(x: Expr) -> tuple[Expr, Expr]:
     """exp(x) = power × exp(rest), where power is a power of two and rest is small."""
-    octaves = reinterpret(x * math.log2(math.e) + _ROUNDER) - _ROUNDER_BITS
-    return reinterpret((octaves + 127) << 23), x - octaves * _LN2_HEAD - octaves * (math.log(2) - _LN2_HEAD)
+    rounded = x * math.log2(math.e) + (_ROUNDER + _BIAS)
+    power, octaves = (reinterpret(rounded).astype("uint32") << 23).astype("int32"), rounded - (_ROUNDER + _BIAS)
+    return reinterpret(power), x - octaves * _LN2_HEAD - octaves * (math.log(2) - _LN2_HEAD)
 
 
 def exp_of_negative(x: Expr) -> Expr:
@@ -33,9 +35,9 @@ def exp_of_negative(x: Expr) -> Expr:
 
 def _limited(x: Expr) -> Expr:
     """To ±85.5, but NaN stays. On bits it takes no branch, so a compiler keeps a loop's constants in registers."""
-    size = reinterpret(x) & 0x7FFFFFFF
-    excess = te.maximum(size - _LIMIT_BITS, 0) & ((size - _INFINITY_BITS - 1) >> 31)
-    return reinterpret(reinterpret(x) - excess)
+    excess = (reinterpret(x) & 0x7FFFFFFF) - _LIMIT_BITS
+    is_beyond = excess.astype("uint32") <= _INFINITY_BITS - _LIMIT_BITS
+    return reinterpret(te.select(is_beyond, reinterpret(x) - excess, reinterpret(x)))
 
 
 def _exp_as_ratio(x: Expr) -> tuple[Expr, Expr, Expr]:
@@ -46,8 +48,9 @@ def _exp_as_ratio(x: Expr) -> tuple[Expr, Expr, Expr]:
 
 
 def sigmoid(x: Expr) -> Expr:
-    power, even, odd = _exp_as_ratio(-x)
-    return (even - odd) / (power * (even + odd) + (even - odd))
+    power, even, odd = _exp_as_ratio(x)
+    above = power * (even + odd)
+    return above / (above + (even - odd))
 
 
 def tanh(x: Expr) -> Expr:

@@ -12,7 +12,7 @@ from tvmicro.kernels.base import Cost, RowKernel
 from tvmicro.kernels.dsp.arithmetic import arithmetic
 from tvmicro.machine.assembly import Assembly
 from tvmicro.machine.ir import Block, Function, Loop
-from tvmicro.machine.operands import Address, Holder, Register
+from tvmicro.machine.operands import Address, Holder, Register, Shift
 from tvmicro.targets import Feature, Target
 
 
@@ -98,3 +98,8 @@ class Unrolling(NamedTuple):
 
 def largest_divisor(number: int, at_most: int) -> int:
     return next(n for n in range(max(min(at_most, number), 1), 0, -1) if number % n == 0)
+
+
+def widened(code: Assembly, word: Holder) -> tuple[Holder, Holder]:
+    """A word's even bytes, and its odd ones, as pairs of halves."""
+    return code("sxtb16", word), code("sxtb16", word, Shift("ror", 8))

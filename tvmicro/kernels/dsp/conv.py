@@ -10,6 +10,7 @@ from tvmicro.kernels.base import Built, added
 from tvmicro.kernels.dsp.arithmetic import arithmetic
 from tvmicro.kernels.dsp.common import DspKernel
 from tvmicro.kernels.dsp.conv_driver import ConvDriver
+from tvmicro.kernels.dsp.dense import DspDense
 from tvmicro.kernels.dsp.patches import Patches, PatchSource
 from tvmicro.kernels.staging import pays_to_stage
 from tvmicro.targets import Target
@@ -57,6 +58,12 @@ class DspConv(DspKernel):
         plain = dict.fromkeys(cls(s, *tile, n, span, one)._canonical(node) for s, tile, n, span, one in choices)
         reusing = (k._in_blocks(node, *way) for k in plain if k.unroll >= 8 for way in k._reuses(node, target))
         return iter(dict.fromkeys([*cls._favourites(node, target), *plain, *reusing]))
+
+    @classmethod
+    def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
+        """A dense layer has a family of its own, which only packed weights can beat."""
+        is_outdone = node.inputs[0].shape[1:2] == (1,) and DspDense.suits(node)
+        return (kernel for kernel in super().shortlist(node, target) if kernel.nibbles or not is_outdone)
 
     @classmethod
     def _favourites(cls, node: Node, target: Target) -> Iterator[Self]:

@@ -8,6 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from tvmicro.graph import ops
 from tvmicro.kernels.float32.common import FLOAT, Floats, clamp_steps, real
 from tvmicro.kernels.float32.product import PARAMETERS, Product, Shape, Tile, unrolls
 from tvmicro.machine.assembly import Assembly
@@ -16,7 +17,7 @@ from tvmicro.machine.ir import Fallback, Function
 from tvmicro.machine.isa.arm import LOW_FIRST, SINGLE, VECTOR
 from tvmicro.machine.isa.fpu import bits_of
 from tvmicro.machine.isa.mve import HAS_FLOATS, PREDICATED
-from tvmicro.machine.operands import Address, Bank, Holder, Mode, Register, Shift, Unit, listed
+from tvmicro.machine.operands import Address, Bank, Holder, Mode, Register, Shift, listed
 from tvmicro.machine.source import Source
 from tvmicro.targets import Feature, Target
 
@@ -176,9 +177,9 @@ class FpuProduct(Assembled):
             code.advance(pointer, FLOAT)
             return value
 
-        inputs, factors, timing = list(map(read, sources)), [read(weights) for _ in sums[0]], self.target.core.timing
+        inputs, factors = list(map(read, sources)), [read(weights) for _ in sums[0]]
         terms = [(row[n], x, w) for row, x in zip(sums, inputs, strict=True) for n, w in enumerate(factors)]
-        if fresh or timing[Unit.FLOAT_MULTIPLY_ADD].cycles < 2 * timing[Unit.FLOAT].cycles:
+        if fresh or self.target.core.fuses_floats:
             for term in terms:
                 code.do("vmul.f32" if fresh else "vfma.f32", *term)
             return
@@ -188,25 +189,30 @@ class FpuProduct(Assembled):
                 code.do("vadd.f32", total, total, product)
 
     def _store(self, code: Assembly, sums: Sums, targets: Iterator[Holder], channels: int) -> None:
-        steps = clamp_steps(self.shape.clamp)
-        is_relu = steps == [("MAX", 0)]
-        for step, bound in () if is_relu else steps:
-            limit, beyond = (
-                code("vmov", code.constant(bits_of(float(np.float32(bound)))), into=SINGLE),
-                "mi" if step == "MAX" else "gt",
-            )
-            for total in itertools.chain(*sums):
-                code.do("vcmp.f32", total, limit)
-                code.do("vmrs", "APSR_nzcv", "fpscr")
-                code.do("it", beyond)
-                code.do(f"vmov{beyond}.f32", total, limit)
-        for row, to in zip(sums, targets, strict=True):
-            for n, total in enumerate(row):
-                if is_relu:
-                    bits = code("vmov", total)
-                    code.store(code("bic", bits, bits, Shift("asr", 31), into=LOW_FIRST), to, FLOAT * n)
-                else:
-                    code.store(total, to, FLOAT * n, "vstr")
+        store_clamped(code, self.shape.clamp, sums, targets)
+
+
+def store_clamped(code: Assembly, clamp: ops.Clamp, sums: Sums, targets: Iterator[Holder]) -> None:
+    """From registers of the scalar FPU."""
+    steps = clamp_steps(clamp)
+    is_relu = steps == [("MAX", 0)]
+    for step, bound in () if is_relu else steps:
+        limit, beyond = (
+            code("vmov", code.constant(bits_of(float(np.float32(bound)))), into=SINGLE),
+            "mi" if step == "MAX" else "gt",
+        )
+        for total in itertools.chain(*sums):
+            code.do("vcmp.f32", total, limit)
+            code.do("vmrs", "APSR_nzcv", "fpscr")
+            code.do("it", beyond)
+            code.do(f"vmov{beyond}.f32", total, limit)
+    for row, to in zip(sums, targets, strict=True):
+        for n, total in enumerate(row):
+            if is_relu:
+                bits = code("vmov", total)
+                code.store(code("bic", bits, bits, Shift("asr", 31), into=LOW_FIRST), to, FLOAT * n)
+            else:
+                code.store(total, to, FLOAT * n, "vstr")
 
 
 @dataclass(frozen=True)

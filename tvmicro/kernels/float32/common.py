@@ -21,12 +21,6 @@ FLOAT = 4
 _SCALAR = """\
 #define F32_MAX(a, b) ((a) < (b) ? (b) : (a))
 #define F32_MIN(a, b) ((a) > (b) ? (b) : (a))
-/* On a Cortex-M, a fused multiply-add takes longer than its two halves. */
-#if defined(__GNUC__) && !defined(__clang__) && defined(__ARM_ARCH_PROFILE) && __ARM_ARCH_PROFILE == 'M'
-#define F32_UNFUSED __attribute__((optimize("fp-contract=off")))
-#else
-#define F32_UNFUSED
-#endif
 """
 _VECTOR = """\
 typedef float f32x{0} __attribute__((vector_size({1}), aligned(4), may_alias));
@@ -35,7 +29,6 @@ typedef int32_t i32x{0} __attribute__((vector_size({1})));
 #define F32X{0}_PICK(mask, a, b) ((f32x{0})(((i32x{0})(a) & (mask)) | ((i32x{0})(b) & ~(mask))))
 #define F32X{0}_MAX(a, b) F32X{0}_PICK((a) < (b), b, a)
 #define F32X{0}_MIN(a, b) F32X{0}_PICK((a) > (b), b, a)
-#define F32X{0}_UNFUSED
 """
 _CHOICE = (Unit.FLOAT, 1), (Unit.ALU, 3)
 
@@ -121,6 +114,3 @@ class Floats(Source):
     def finish(self, returns: str = "void", linkage: Linkage = Linkage.PRIVATE) -> Function:
         function = super().finish(returns, linkage)
         return replace(function, stack=function.stack * self.lanes)
-
-    def finish_unfused(self) -> Function:
-        return self.finish(f"{self._prefix}_UNFUSED void")

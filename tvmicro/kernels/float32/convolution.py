@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from tvmicro.graph import Node, ops
 from tvmicro.kernels.base import PADDING_ROW, Built
 from tvmicro.kernels.float32.assembled import Assembled, FpuProduct, HeliumProduct
 from tvmicro.kernels.float32.common import FLOAT, floats_at, pointer_size
+from tvmicro.kernels.float32.dense import FpuDense
 from tvmicro.kernels.float32.product import ScalarProduct, Shape, VectorProduct
 from tvmicro.kernels.float32.tiled import Tiled
 from tvmicro.kernels.nodes import padding_rows, window_of
@@ -211,6 +213,11 @@ class FpuConv(_Convolution):
     version = 2
     needs = Feature.FPU
     product = FpuProduct
+
+    @classmethod
+    def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
+        """A dense layer has a family of its own."""
+        return iter(()) if FpuDense.suits(node) and node.inputs[0].shape[1] == 1 else super().shortlist(node, target)
 
 
 @dataclass(frozen=True)

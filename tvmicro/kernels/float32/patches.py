@@ -51,7 +51,7 @@ class Patches:
                         code.at(points, c + (i * wide + j) * depth),
                         point if divisor == 1 else point * real(1 / divisor),
                     )
-        return code.finish_unfused()
+        return code.finish()
 
     def _lines(self, code: Floats) -> list[Expr]:
         """Where each row of the patch starts: in the input, or in a padded copy."""
@@ -86,7 +86,7 @@ class Patches:
                         code.set(code.at(points, n + (i * self.across.points + j) * depth * panel), point)
             code.set(weights, weights + 9 * panel)
             code.set(points, points + panel)
-        return code.finish_unfused()
+        return code.finish()
 
     @lru_cache(maxsize=256)  # noqa: B019
     def leave(self, op: ops.Conv, result: tuple[int, ...], panel: int) -> Function:
@@ -120,4 +120,4 @@ class Patches:
                             code.set(value, value + code.at(added[0], c + j * channels))
                             code.clamp(value, op.residual.clamp)
                         code.set(code.at(line, c + j * channels), value)
-        return code.finish_unfused()
+        return code.finish()
