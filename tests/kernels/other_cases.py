@@ -79,6 +79,11 @@ def row_mean(rng, dtype):
     return Node(ops.Reduce("mean", (len(data.shape) - 1,)), (data,), (result,))
 
 
+def attention(rng, dtype):
+    node, shape = cases.softmax(rng, np.int8), (pick(rng, [1, 5, 16]), pick(rng, [*CHANNELS, 130, 511, 512]))
+    return Node(node.op, (replace(node.inputs[0], shape=shape),), (replace(node.output, shape=shape),))
+
+
 def four_bit_layer(rng, dtype):
     node = pick(rng, [cases.convolution, cases.dense])(rng, np.int8)
     data, weights, bias = node.inputs
@@ -106,4 +111,15 @@ def conversion(rng, dtype):
     return Node(ops.Convert(pick(rng, ["away", "even"])), (data,), (result,))
 
 
-MAKERS = [conversion, lstm_cell, four_bit_layer, matrices, row_mean, wide_layer, wide_images, broadcast, flat_function]
+MAKERS = [
+    attention,
+    conversion,
+    lstm_cell,
+    four_bit_layer,
+    matrices,
+    row_mean,
+    wide_layer,
+    wide_images,
+    broadcast,
+    flat_function,
+]

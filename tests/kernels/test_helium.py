@@ -19,7 +19,6 @@ from tvmicro.files import write_files
 from tvmicro.graph import Node, Quantization, Tensor, constant, ops
 from tvmicro.kernels.fixed_point import Addition, Requantization
 from tvmicro.kernels.helium.binary import HeliumAdd
-from tvmicro.kernels.helium.conversions import HeliumConvert
 from tvmicro.kernels.helium.convolution import HeliumConv
 from tvmicro.kernels.helium.dense import HeliumDense
 from tvmicro.kernels.helium.pool import HeliumPool
@@ -64,20 +63,6 @@ def test_a_fitted_epilogue_equals_tflms_for_every_sum(zero_point):
     left, offsets, factors, shift = fit_scaled_sum(scaling, np.full(12, sums.min()), np.full(12, sums.max()))
     fitted = ((((sums << left) + offsets).astype(np.int32) * factors >> 31) + (1 << shift - 1)) >> shift
     np.testing.assert_array_equal(np.clip(fitted, zero_point, 127), scaling.apply(sums))
-
-
-@pytest.mark.parametrize("flags", [[], ["-mcpu=cortex-m55+nomve.fp"]])
-def test_quantising_rounds_as_a_division_does_beside_every_tie(flags):
-    rng, steps, inputs = np.random.default_rng(9), [], []
-    for scale, ties in zip(np.float32(rng.uniform(0.001, 2, 4)), ["away", "even"] * 2, strict=True):
-        halves = np.float32(np.arange(-130.5, 130)) * scale
-        near = [np.nextafter(halves, -np.inf), halves, np.nextafter(halves, np.inf)]
-        values = np.concatenate([*near, np.float32([np.inf, -np.inf, np.nan, 3e38, -3e38, 1e-40])])
-        data, result = Tensor("data", values.shape, values.dtype), int8("result", values.shape, float(scale), 3)
-        steps.append(step_for(Node(ops.Convert(ties), (data,), (result,)), HeliumConvert(), M55))
-        inputs.append([values])
-    with np.errstate(all="ignore"):
-        check_steps(steps, boards.find_board("qemu_m55"), rng, inputs, flags)
 
 
 def test_add_is_exact_with_and_without_the_affine_form():

@@ -1,7 +1,10 @@
-"""What the vector families ask about an elementwise node."""
+"""What the families in assembly share for elementwise nodes."""
 
 import itertools
 import math
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +12,15 @@ import numpy as np
 from tvmicro.graph import Array, Node, ops
 from tvmicro.graph.expressions.operands import Format
 from tvmicro.graph.ops.unary import byte_table
+from tvmicro.kernels.base import Built
 from tvmicro.kernels.nodes import is_all_int8
 from tvmicro.kernels.stream import WORD, Field, Run, Stream, as_words
+from tvmicro.machine.assembly import Assembly
+from tvmicro.machine.ir import Fallback, Function, with_callees
+from tvmicro.machine.operands import Region, Register
 
 _ENTRIES = 256
+_SCALES = 1e-15, 1e15  # between which no step meets a subnormal number, which Helium takes for zero
 
 
 def is_byte_function(node: Node) -> bool:
@@ -39,6 +47,23 @@ def is_quantized(node: Node) -> bool:
     )
 
 
+def converts_floats(node: Node) -> bool:
+    """Whether it is a QUANTIZE or DEQUANTIZE between float32 and int8 or symmetric int16, with one ordinary scale."""
+    if not (isinstance(node.op, ops.Convert) and node.activations and node.output.size):
+        return False
+    stored, real = sorted((*node.inputs, node.output), key=lambda tensor: tensor.dtype.itemsize)
+    is_usual = stored.dtype == np.int8 or (stored.dtype == np.int16 and not stored.zero_point)
+    has_one_scale = stored.quantization and stored.quantization.axis is None
+    return bool(real.dtype == np.float32 and is_usual and has_one_scale and _SCALES[0] < stored.scale < _SCALES[1])
+
+
+def with_fallback(function: Function, unless: str, plain: Built) -> Built:
+    """Assembly, and the C that stands in for it in a build for which a test of the preprocessor fails."""
+    assert not (plain.constants or plain.scratch or with_callees(plain.function)[1:])
+    stack, fallback = max(function.stack, plain.function.stack), Fallback(unless, plain.function)
+    return Built(replace(function, stack=stack, fallback=fallback), helpers=plain.helpers)
+
+
 class Level(NamedTuple):
     """Neighbouring axes along which the same operands vary."""
 
@@ -53,3 +78,49 @@ def levels(node: Node) -> list[Level]:
     axes = [axis for axis, length in enumerate(shape) if length > 1]
     runs = itertools.groupby(axes, lambda axis: tuple(own[axis] > 1 for own in shapes))
     return [Level(math.prod(shape[axis] for axis in run), varies) for varies, run in runs] or [Level(1, (True, True))]
+
+
+class Broadcast:
+    """The frame of a kernel for two operands that broadcast, of which one may be a constant."""
+
+    def __init__(self, node: Node) -> None:
+        self._node, self.item = node, node.output.dtype.itemsize
+        self._order = sorted((0, 1), key=lambda n: node.inputs[n].is_constant)
+        self.parameters = [f"const int{8 * self.item}_t *{('first', 'second')[n]}" for n in self._order]
+        self.parameters.insert(len(node.activations), f"int{8 * self.item}_t *out")
+        self.constants = tuple(tensor.value.ravel() for tensor in node.inputs if tensor.is_constant)
+
+    def pointers(self, code: Assembly) -> tuple[list[Register], Register]:
+        """To the operands, and to the output."""
+        given = list(code.arguments)
+        to = given.pop(len(self._node.activations))
+        if self.constants:
+            code.points(given[1], Region.WEIGHTS)
+        return [given[self._order.index(n)] for n in (0, 1)], to
+
+    def nest(
+        self,
+        code: Assembly,
+        loop: Callable[[int, bool], AbstractContextManager[None]],
+        innermost: Callable[[Level], None],
+    ) -> None:
+        """`loop` gets trips, and whether they reread a constant. `innermost` moves each pointer past what it read."""
+        pointers = self.pointers(code)[0]
+
+        def run(level: Level, *inner: Level) -> None:
+            if not inner:
+                innermost(level)
+                return
+            repeated = {n: self.item * _elements(inner, n) for n in (0, 1) if not level.varies[n]}
+            with loop(level.length, any(self._node.inputs[n].is_constant for n in repeated)):
+                run(*inner)
+                for n, size in repeated.items():
+                    code.advance(pointers[n], -size)
+            for n, size in repeated.items():
+                code.advance(pointers[n], size)
+
+        run(*levels(self._node))
+
+
+def _elements(within: Sequence[Level], operand: int) -> int:
+    return math.prod(level.length for level in within if level.varies[operand])

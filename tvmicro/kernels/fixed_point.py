@@ -67,7 +67,7 @@ class AffineSum(NamedTuple):
 
 @dataclass(frozen=True)
 class Addition:
-    """An 8-bit ADD: each operand is scaled up and brought to a common scale, then their sum is requantised."""
+    """An 8-bit ADD or SUB: each operand is scaled up and brought to a common scale, then their sum is requantised."""
 
     LEFT_SHIFT: ClassVar[int] = 20
 
@@ -78,10 +78,11 @@ class Addition:
     zero_point: int
     low: int
     high: int
+    sign: int = 1  # of the second operand
 
     @classmethod
     def of(cls, node: Node) -> Self:
-        """For an add; or for a convolution with a residual, whose own result is the first operand."""
+        """Also for a convolution with a residual, whose own result is the first operand."""
         if isinstance(node.op, ops.Conv):
             assert node.op.residual
             first, second, clamp = node.op.own_result(node), node.inputs[3], node.op.residual.clamp
@@ -95,6 +96,7 @@ class Addition:
             *quantize_multiplier(common / (2**cls.LEFT_SHIFT * result.scale)),
             result.zero_point,
             *stored_range(clamp, result.dtype, result.scale, result.zero_point),
+            -1 if node.op.name == "sub" else 1,
         )
 
     def scaled(self, operand: int, values: Array) -> Array:
@@ -103,7 +105,7 @@ class Addition:
         return rescale(centred << self.LEFT_SHIFT, *self.scalings[operand])
 
     def apply(self, first: Array, second: Array) -> Array:
-        total = rescale(self.scaled(0, first) + self.scaled(1, second), self.multiplier, self.shift)
+        total = rescale(self.scaled(0, first) + self.sign * self.scaled(1, second), self.multiplier, self.shift)
         return np.asarray(np.clip(total + self.zero_point, self.low, self.high))
 
     def affine(self) -> AffineSum | None:
@@ -118,9 +120,10 @@ def _affine_sum(addition: Addition) -> AffineSum | None:
     slopes = [
         math.ldexp(m * addition.multiplier, s + addition.shift + Addition.LEFT_SHIFT - 62) for m, s in addition.scalings
     ]
+    slopes[1] *= addition.sign
     real = sum(slope * (x - zero) for slope, x, zero in zip(slopes, (a, b), addition.zero_points, strict=True))
     real = np.asarray(real + addition.zero_point + 0.5)
-    widest = 30 - math.floor(math.log2(max(np.abs(real).max(), 128 * sum(slopes)) + 1))
+    widest = 30 - math.floor(math.log2(max(np.abs(real).max(), 128 * sum(map(abs, slopes))) + 1))
     # Only pairs that come close to a step can decide, so the search looks at those and the last check at all.
     distances = np.abs(real - np.round(real)) + (real < addition.low + 0.5) + (real > addition.high + 0.5)
     near = np.argpartition(distances, 512)[:512]

@@ -17,6 +17,6 @@ def test_ties_round_as_in_tflm():
         row = net.input((1, 48), dtype, scale=0.25, zero_point=-zero_point)
         operators = [*map(ops.Binary, ("add", "sub", "mul")), *([ops.MatMul()] if dtype == "int8" else [])]
         for node in net.build(*(net.apply(op, column, row, scale=2, zero_point=zero_point) for op in operators)).nodes:
-            steps.append(step_for(node, DspMatMul(2) if node.op == ops.MatMul() else DspBinary(4), board.target))
+            steps.append(step_for(node, DspMatMul(2, 4) if node.op == ops.MatMul() else DspBinary(4), board.target))
     inputs = [[values.astype(tensor.dtype).reshape(tensor.shape) for tensor in step.node.inputs] for step in steps]
     check_steps(steps, board, np.random.default_rng(0), inputs)

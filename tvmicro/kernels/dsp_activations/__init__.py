@@ -5,4 +5,4 @@ from tvmicro.targets import Feature, Target
 
 
 def may_suit(node: Node, target: Target) -> bool:
-    return target.has(Feature.DSP) and isinstance(node.op, ops.Binary | ops.MatMul | ops.Pool)
+    return target.has(Feature.DSP) and isinstance(node.op, ops.Binary | ops.MatMul | ops.Convert | ops.Softmax)

@@ -1,7 +1,6 @@
-"""ADD, SUB, MUL and SQUARED_DIFFERENCE of int8 or int16, in any shapes that broadcast."""
+"""ADD, SUB, MUL, SQUARED_DIFFERENCE, MAXIMUM and MINIMUM of int8 or int16, in any shapes that broadcast."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -9,25 +8,64 @@ from tvmicro.graph import Node, Tensor, ops
 from tvmicro.kernels.base import Built, Kernel
 from tvmicro.kernels.dsp.add import DspAdd
 from tvmicro.kernels.dsp.epilogue import Epilogue
+from tvmicro.kernels.dsp_activations.loops import runs
 from tvmicro.kernels.dsp_activations.rescale import Finish, Held, Rescale, Step, reach
-from tvmicro.kernels.elementwise import Level, is_quantized, levels
+from tvmicro.kernels.elementwise import Broadcast, Level, is_quantized, levels
 from tvmicro.kernels.fixed_point import Addition
-from tvmicro.machine.assembly import Assembly
-from tvmicro.machine.operands import Holder, Region, Shift
+from tvmicro.machine.assembly import WORD, Assembly
+from tvmicro.machine.operands import Holder, Shift
 from tvmicro.targets import Feature, Target
 
 _AFFINE_FROM = 256  # elements, where the search is worth its time
+_MOST_STORES = 16  # in a loop
+_LOADS, _STORES = {1: "ldrsb", 2: "ldrsh", WORD: "ldr"}, {1: "strb", 2: "strh", WORD: "str"}
+
+
+Parts = Sequence[Holder]
+_Single = tuple[Step, Step, Callable[[Holder, Holder], Holder]]
 
 
 class _Steps(NamedTuple):
-    """What is done to each operand alone, which a loop does once for one that it does not move along, and to both."""
+    """What is done to each operand alone, which a loop does once for one that it does not move along, and to both.
 
-    first: Step
-    second: Step
-    combine: Callable[[Holder, Holder], Holder]
+    `combine` gives what to store, each with its offset.
+    """
+
+    prepare: Sequence[Callable[[Holder], Parts]]
+    combine: Callable[[Parts, Parts], Iterable[tuple[Holder, int]]]
 
 
-_Plan = Callable[[Held], _Steps]
+class _Plan(NamedTuple):
+    begin: Callable[[Held], _Steps]
+    read: int  # bytes that one load takes
+    written: int  # and one store
+
+
+def _one_by_one(node: Node, begin: Callable[[Held], _Single]) -> _Plan:
+    def steps(held: Held) -> _Steps:
+        first, second, combine = begin(held)
+        return _Steps([lambda x: [first(x)], lambda y: [second(y)]], lambda x, y: [(combine(x[0], y[0]), 0)])
+
+    return _Plan(steps, node.output.dtype.itemsize, node.output.dtype.itemsize)
+
+
+def _has_whole_words(node: Node) -> bool:
+    return levels(node)[-1].length * node.output.dtype.itemsize % WORD == 0
+
+
+def _extreme(node: Node, op: ops.Binary) -> _Plan | None:
+    if op.clamp != ops.Clamp() or len({tensor.quantization for tensor in (*node.inputs, node.output)}) > 1:
+        return None
+
+    def steps(held: Held) -> _Steps:
+        def choose(x: Parts, y: Parts) -> Iterator[tuple[Holder, int]]:
+            held.code(f"ssub{8 * node.output.dtype.itemsize}", *x, *y)
+            yield held.code("sel", *x, *y) if op.kind == "maximum" else held.code("sel", *y, *x), 0
+
+        return _Steps([lambda x: [x]] * 2, choose)
+
+    size = WORD if _has_whole_words(node) else node.output.dtype.itemsize
+    return _Plan(steps, size, size)
 
 
 def _centring(held: Held, tensor: Tensor, bits: int) -> Step:
@@ -46,17 +84,36 @@ def _product(node: Node, op: ops.Binary) -> _Plan | None:
     if not (finish := Finish.of(a.scale * b.scale / result.scale, reach(a) * reach(b), result, op.clamp)):
         return None
 
-    def plan(held: Held) -> _Steps:
+    def singly(held: Held) -> _Single:
         last = finish.step(held)
         centrings = _centring(held, a, 0), _centring(held, b, finish.rescale.raised_by)
-        return _Steps(*centrings, lambda x, y: last(held.code("mul", x, y)))
+        return *centrings, lambda x, y: last(held.code("mul", x, y))
 
-    return plan
+    def by_fours(held: Held) -> _Steps:
+        code, last, doubled = held.code, finish.step(held), int(levels(node)[-1].varies[0])
+
+        def halves(operand: int) -> Callable[[Holder], Parts]:
+            zero = held.constant((-node.inputs[operand].zero_point & 0xFFFF) * 0x10001)
+
+            def split(word: Holder) -> Parts:
+                pairs = [code("sxtab16", zero, word), code("sxtab16", zero, word, Shift("ror", 8))]
+                return [code("sadd16", pair, pair) for pair in pairs] if operand == doubled else pairs
+
+            return split
+
+        def multiply(x: Parts, y: Parts) -> Iterator[tuple[Holder, int]]:
+            for lane in (0, 2, 1, 3):
+                yield last(code("smultt" if lane > 1 else "smulbb", x[lane % 2], y[lane % 2])), lane
+
+        return _Steps([halves(0), halves(1)], multiply)
+
+    is_usual = result.dtype.itemsize == 1 and finish.rescale.raised_by == 1
+    return _Plan(by_fours, WORD, 1) if is_usual and _has_whole_words(node) else _one_by_one(node, singly)
 
 
 def _affine(node: Node, op: ops.Binary) -> _Plan | None:
     """Two products and a shift, where that is proven for all pairs."""
-    if op.kind != "add" or node.output.dtype.itemsize > 1 or node.output.size < _AFFINE_FROM:
+    if op.kind == "squared_difference" or node.output.dtype.itemsize > 1 or node.output.size < _AFFINE_FROM:
         return None
     if not (form := (addition := Addition.of(node)).affine()):
         return None
@@ -65,15 +122,15 @@ def _affine(node: Node, op: ops.Binary) -> _Plan | None:
     if abs(offset) + 128 * (abs(form.first) + abs(form.second)) >= 2**31 and epilogue.lowered_by:
         return None
 
-    def plan(held: Held) -> _Steps:
+    def plan(held: Held) -> _Single:
         code, (first, second, start) = held.code, map(held.constant, (form.first, form.second, offset))
-        return _Steps(
+        return (
             lambda x: code("mla", x, first, start),
             lambda y: y,
             lambda x, y: epilogue.saturate(code, code("mla", y, second, x), form.shift),
         )
 
-    return plan
+    return _one_by_one(node, plan)
 
 
 def _stepwise(node: Node, op: ops.Binary) -> _Plan | None:
@@ -94,7 +151,7 @@ def _stepwise(node: Node, op: ops.Binary) -> _Plan | None:
         centre, apply = _centring(held, tensor, headroom + rescale.raised_by), rescale.step(held)
         return lambda x: held.code("asr", apply(centre(x)), rescale.right)
 
-    def plan(held: Held) -> _Steps:
+    def plan(held: Held) -> _Single:
         code, last, raised_by = held.code, finish.step(held), finish.rescale.raised_by
 
         def combine(x: Holder, y: Holder) -> Holder:
@@ -102,15 +159,17 @@ def _stepwise(node: Node, op: ops.Binary) -> _Plan | None:
             total = code("mul", total, total) if squares else total
             return last(code("lsl", total, raised_by) if raised_by else total)
 
-        return _Steps(scaling(held, node.inputs[0]), scaling(held, node.inputs[1]), combine)
+        return scaling(held, node.inputs[0]), scaling(held, node.inputs[1]), combine
 
-    return plan
+    return _one_by_one(node, plan)
 
 
 def _plan(node: Node) -> _Plan | None:
     op = node.op
     if not (isinstance(op, ops.Binary) and is_quantized(node) and node.activations):
         return None
+    if op.kind in ("maximum", "minimum"):
+        return _extreme(node, op)
     if op.kind == "mul":
         return _product(node, op)
     return _affine(node, op) or _stepwise(node, op) if op.kind in ("add", "sub", "squared_difference") else None
@@ -121,12 +180,13 @@ class DspBinary(Kernel):
     family = "binary_dsp"
     needs = Feature.DSP
 
-    unroll: int
+    unroll: int  # loads of each operand
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        if _plan(node):
-            yield from (cls(unroll) for unroll in (1, 2, 4, 8) if unroll <= levels(node)[-1].length)
+        if plan := _plan(node):
+            loads = levels(node)[-1].length * node.output.dtype.itemsize // plan.read
+            yield from (cls(n) for n in (1, 2, 4, 8) if n <= loads and n * plan.read // plan.written <= _MOST_STORES)
 
     @classmethod
     def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
@@ -142,46 +202,31 @@ class DspBinary(Kernel):
         return True
 
     def build(self, node: Node, target: Target) -> Built:
-        item, order = node.output.dtype.itemsize, sorted((0, 1), key=lambda n: node.inputs[n].is_constant)
-        parameters = [f"const int{8 * item}_t *{('first', 'second')[n]}" for n in order]
-        parameters.insert(place := len(node.activations), f"int{8 * item}_t *out")
-        code = Assembly(target, "KERNEL", parameters, f"Computes {node.op.name}, an element at a time.")
-        to, given = code.arguments[place], code.arguments[:place] + code.arguments[place + 1 :]
-        pointers, load = [given[order.index(n)] for n in (0, 1)], "ldrsb" if item == 1 else "ldrsh"
-        if place == 1:
-            code.points(given[1], Region.WEIGHTS)
-        plan, held = _plan(node), Held(code)
+        frame, plan = Broadcast(node), _plan(node)
         assert plan
-        steps = plan(held)
+        code = Assembly(target, "KERNEL", frame.parameters, f"Computes {node.op.name}.")
+        (pointers, to), held, item = frame.pointers(code), Held(code), frame.item
+        steps = plan.begin(held)
+
+        def repeated(pointer: Holder) -> Holder:
+            """One element, in every lane of a load."""
+            if plan.read == item:
+                return code.read(pointer, _LOADS[item])
+            value = code.read(pointer, "ldrb" if item == 1 else "ldrh")
+            for bits in (8, 16)[item - 1 :]:
+                value = code("orr", value, value, Shift("lsl", bits))
+            return value
 
         def innermost(level: Level) -> None:
-            steady = {n: steps[:2][n](code.read(pointers[n], load)) for n in (0, 1) if not level.varies[n]}
-
-            def compute(count: int) -> None:
+            steady = {n: steps.prepare[n](repeated(pointers[n])) for n in (0, 1) if not level.varies[n]}
+            carried = [*held, *(part for parts in steady.values() for part in parts)]
+            for count in runs(code, level.length * item // plan.read, self.unroll, carried):
                 for _ in range(count):
-                    loaded = {n: code.read(pointers[n], load) for n in (0, 1) if n not in steady}
-                    operands = steady | {n: steps[:2][n](value) for n, value in loaded.items()}
-                    code.store(steps.combine(operands[0], operands[1]), to, 0, "strb" if item == 1 else "strh")
-                    code.advance(to, item)
+                    loaded = {n: code.read(pointers[n], _LOADS[plan.read]) for n in (0, 1) if n not in steady}
+                    operands = steady | {n: steps.prepare[n](value) for n, value in loaded.items()}
+                    for value, offset in steps.combine(operands[0], operands[1]):
+                        code.store(value, to, offset, _STORES[plan.written])
+                    code.advance(to, plan.read)
 
-            trips, rest = divmod(level.length, self.unroll)
-            compute(rest)
-            with code.repeat(trips, [*held, *steady.values()]):
-                compute(self.unroll)
-
-        def nest(level: Level, *inner: Level) -> None:
-            """Moves each pointer past the elements that it read."""
-            if not inner:
-                innermost(level)
-                return
-            sizes = [item * math.prod(below.length for below in inner if below.varies[n]) for n in (0, 1)]
-            repeated = [n for n in (0, 1) if not level.varies[n]]
-            with code.repeat(level.length, held, rereads=any(node.inputs[n].is_constant for n in repeated)):
-                nest(*inner)
-                for n in repeated:
-                    code.advance(pointers[n], -sizes[n])
-            for n in repeated:
-                code.advance(pointers[n], sizes[n])
-
-        nest(*levels(node))
-        return Built(code.finish(), tuple(tensor.value.ravel() for tensor in node.inputs if tensor.is_constant))
+        frame.nest(code, lambda trips, rereads: code.repeat(trips, held, rereads=rereads), innermost)
+        return Built(code.finish(), frame.constants)

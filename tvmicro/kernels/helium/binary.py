@@ -9,7 +9,7 @@ import numpy as np
 
 from tvmicro.graph import Node, ops
 from tvmicro.kernels.base import Built, Kernel, RowKernel
-from tvmicro.kernels.elementwise import Level, is_quantized, levels
+from tvmicro.kernels.elementwise import Broadcast, Level, is_quantized
 from tvmicro.kernels.helium.arithmetic import KINDS, Arithmetic
 from tvmicro.kernels.helium.common import VECTOR, Helium
 from tvmicro.kernels.helium.runs import spans
@@ -17,7 +17,7 @@ from tvmicro.kernels.nodes import adds_images
 from tvmicro.kernels.source import ADD_PARAMETERS
 from tvmicro.machine.assembly import WORD
 from tvmicro.machine.isa.arm import LOW
-from tvmicro.machine.operands import Holder, Region
+from tvmicro.machine.operands import Holder
 from tvmicro.targets import Feature, Target
 
 _USUAL_UNROLL = 4
@@ -89,14 +89,9 @@ class HeliumBinary(Kernel):
         return True
 
     def build(self, node: Node, target: Target) -> Built:
-        item, order = node.output.dtype.itemsize, sorted((0, 1), key=lambda n: node.inputs[n].is_constant)
-        parameters = [f"const int{8 * item}_t *{('first', 'second')[n]}" for n in order]
-        parameters.insert(place := len(node.activations), f"int{8 * item}_t *out")
-        code = Helium(target, "KERNEL", parameters, f"Computes {node.op.name}, a vector at a time.")
-        to, given = code.arguments[place], code.arguments[:place] + code.arguments[place + 1 :]
-        pointers = [given[order.index(n)] for n in (0, 1)]
-        if place == 1:
-            code.points(given[1], Region.WEIGHTS)
+        frame = Broadcast(node)
+        code = Helium(target, "KERNEL", frame.parameters, f"Computes {node.op.name}, a vector at a time.")
+        (pointers, to), item = frame.pointers(code), frame.item
         arithmetic = Arithmetic(code, node)
 
         def innermost(level: Level) -> None:
@@ -114,26 +109,8 @@ class HeliumBinary(Kernel):
             for unmoved in steady:
                 code.advance(unmoved, item)
 
-        def nest(level: Level, *inner: Level) -> None:
-            """Moves each pointer past the elements that it read."""
-            if not inner:
-                innermost(level)
-                return
-            sizes = [item * math.prod(below.length for below in inner if below.varies[n]) for n in (0, 1)]
-            repeated = [
-                (pointer, size)
-                for pointer, size, varies in zip(pointers, sizes, level.varies, strict=True)
-                if not varies
-            ]
-            with code.repeat(level.length, counter=LOW if code.free(LOW) > 1 else None):
-                nest(*inner)
-                for pointer, size in repeated:
-                    code.advance(pointer, -size)
-            for pointer, size in repeated:
-                code.advance(pointer, size)
-
-        nest(*levels(node))
-        return Built(code.finish(), tuple(tensor.value.ravel() for tensor in node.inputs if tensor.is_constant))
+        frame.nest(code, lambda trips, _: code.repeat(trips, counter=LOW if code.free(LOW) > 1 else None), innermost)
+        return Built(code.finish(), frame.constants)
 
 
 @dataclass(frozen=True)

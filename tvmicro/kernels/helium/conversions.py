@@ -1,20 +1,20 @@
 """QUANTIZE and DEQUANTIZE between float32 and 8 or 16 bits."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from tvmicro.graph import Node, ops
 from tvmicro.kernels.base import Built, Kernel
+from tvmicro.kernels.elementwise import converts_floats, with_fallback
 from tvmicro.kernels.generic.family import Generic
 from tvmicro.kernels.helium.common import VECTORS, Helium
 from tvmicro.kernels.helium.rescale import Rescale
 from tvmicro.kernels.helium.runs import spans
 from tvmicro.machine.assembly import WORD
 from tvmicro.machine.expr import constant
-from tvmicro.machine.ir import Fallback, with_callees
 from tvmicro.machine.isa.fpu import bits_of
 from tvmicro.machine.isa.mve import HAS_FLOATS
 from tvmicro.machine.source import Source
@@ -22,7 +22,6 @@ from tvmicro.targets import Feature, Target
 
 _UNROLL = 4
 _SATURATED = 2.0**17
-_SCALES = 1e-15, 1e15  # between which no step meets a subnormal number, which Helium takes for zero
 
 
 @dataclass(frozen=True)
@@ -32,19 +31,12 @@ class HeliumConvert(Kernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        if isinstance(node.op, ops.Convert) and node.activations and node.output.size:
-            stored, real = sorted((*node.inputs, node.output), key=lambda tensor: tensor.dtype.itemsize)
-            is_usual = stored.dtype == np.int8 or (stored.dtype == np.int16 and not stored.zero_point)
-            has_one_scale = stored.quantization and stored.quantization.axis is None
-            if real.dtype == np.float32 and is_usual and has_one_scale and _SCALES[0] < stored.scale < _SCALES[1]:
-                yield cls()
+        if converts_floats(node):
+            yield cls()
 
     def build(self, node: Node, target: Target) -> Built:
         function, plain = (_quantize if node.inputs[0].dtype == np.float32 else _dequantize)(node, target)
-        assert not (plain.constants or plain.scratch or with_callees(plain.function)[1:])
-        made = function.finish()
-        stack, fallback = max(made.stack, plain.function.stack), Fallback(HAS_FLOATS, plain.function)
-        return Built(replace(made, stack=stack, fallback=fallback), helpers=plain.helpers)
+        return with_fallback(function.finish(), HAS_FLOATS, plain)
 
 
 def _dequantize(node: Node, target: Target) -> tuple[Helium, Built]:

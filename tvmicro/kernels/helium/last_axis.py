@@ -12,7 +12,7 @@ from tvmicro.kernels.helium.common import VECTOR, VECTORS, Helium, predicated
 from tvmicro.kernels.helium.pool import mean_rescale
 from tvmicro.kernels.helium.rescale import Rescale
 from tvmicro.kernels.helium.runs import Span, load_name, spans
-from tvmicro.kernels.int8_c.softmax import PortableSoftmax, exponentials_of
+from tvmicro.kernels.int8_c.softmax import NEWTON_START, PortableSoftmax, exponentials_of
 from tvmicro.kernels.nodes import mean_shape
 from tvmicro.machine.assembly import WORD
 from tvmicro.machine.isa.arm import LOW, R
@@ -81,8 +81,8 @@ def _largest(code: Helium, source: Holder, depth: int, result: Holder) -> None:
 
 def _inverse(code: Helium, half: Holder) -> Holder:
     """Of a fraction between 1/2 and 1, by three steps of Newton's method from 48/17 - 32/17 × half, in every lane."""
-    inverse, one = code.vector("vqrdmulh.s32", code.splat(-1010580540), half), code.vector("vmov.i32", 1 << 29)
-    code.update("vadd.i32", inverse, code.constant(1515870810))
+    inverse, one = code.vector("vqrdmulh.s32", code.splat(NEWTON_START[0]), half), code.vector("vmov.i32", 1 << 29)
+    code.update("vadd.i32", inverse, code.constant(NEWTON_START[1]))
     for _ in range(3):
         error = code.vector("vsub.i32", one, code.vector("vqrdmulh.s32", inverse, half))
         code.update("vadd.i32", inverse, code.vector("vshl.i32", code.vector("vqrdmulh.s32", inverse, error), 2))

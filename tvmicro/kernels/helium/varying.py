@@ -16,7 +16,7 @@ from tvmicro.kernels.helium.products import collect, multiply
 from tvmicro.kernels.helium.rescale import Rescale
 from tvmicro.kernels.helium.runs import Span, spans
 from tvmicro.kernels.stream import Field, Run, Stream
-from tvmicro.kernels.varying.common import steps_of
+from tvmicro.kernels.varying.common import biases_of, steps_of
 from tvmicro.machine.assembly import WORD
 from tvmicro.machine.isa.arm import LOW, ODD
 from tvmicro.machine.operands import Bank, Holder, Region, Register, Shift
@@ -169,9 +169,7 @@ class HeliumVaryingDense(Kernel):
         steps, gains = steps_of(node), _gains(steps_of(node))
         assert gains
         (batch, depth), units = steps[0].inputs[0].shape, steps[0].output.shape[1]
-        biases = np.array([step.inputs[2].value for step in steps])
-        biases = biases[:1] if (biases == biases[0]).all() else biases
-        biases = biases.astype(np.int16 if np.abs(np.int64(biases)).max() < 2**15 else np.int32)
+        biases = biases_of(steps)
         constants = "const int32_t *weights", "const int8_t *corrections", f"const {biases.dtype}_t *biases"
         code, run = _Stepped(target, steps, "A dense layer with a step's scales.", *constants), _run(steps[0], gains)
         (source,), item = code.sources, biases.itemsize

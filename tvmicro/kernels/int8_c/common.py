@@ -52,21 +52,28 @@ def lanes_helper() -> tuple[str]:
 
 
 def lanes_at(address: Expr) -> Expr:
-    """Four int8 values, at an address that is a multiple of four."""
+    """A word of values, at an address that is a multiple of four."""
     qualifier = "const " if address.type.startswith("const") else ""
     return address.cast(f"{qualifier}void *").cast(f"{qualifier}lanes_t *")[0]
 
 
-def in_every_lane(value: int) -> Expr:
-    return constant(value % 256 * 0x01010101, "uint32_t")
+def in_every_lane(value: int, bits: int = 8) -> Expr:
+    return constant(value % 2**bits * (0x01010101 if bits == 8 else 0x00010001), "uint32_t")
 
 
-def larger_lanes(a: Expr, b: Expr, target: Target) -> Expr:
-    return call(External("lanes_max", ((Unit.ALU, 2 if target.has(Feature.DSP) else 10),)), "uint32_t", a, b)
+def larger_lanes(a: Expr, b: Expr, bits: int, target: Target) -> Expr:
+    return call(
+        External("lanes_max" if bits == 8 else "halves_max", ((Unit.ALU, 2 if target.has(Feature.DSP) else 10),)),
+        "uint32_t",
+        a,
+        b,
+    )
 
 
 def packed(values: list[Expr]) -> Expr:
-    return reduce(or_, (value.cast("uint8_t").cast("uint32_t") << 8 * lane for lane, value in enumerate(values)))
+    bits = 32 // len(values)
+    lanes = (value.cast(f"uint{bits}_t").cast("uint32_t") << bits * lane for lane, value in enumerate(values))
+    return reduce(or_, lanes)
 
 
 class LaneSums:

@@ -18,3 +18,14 @@ UNUSED static inline uint32_t lanes_max(uint32_t a, uint32_t b)
     return b ^ (differ & ((larger << 1) - (larger >> 7)));
 #endif
 }
+
+UNUSED static inline uint32_t halves_max(uint32_t a, uint32_t b)
+{
+#if defined(__GNUC__) && defined(__ARM_FEATURE_SIMD32)
+    uint32_t larger;
+    __asm__("ssub16 %0, %1, %2\n\tsel %0, %1, %2" : "=&r"(larger) : "r"(a), "r"(b) : "cc");
+    return larger;
+#else
+    return (((int16_t)a > (int16_t)b ? a : b) & 0xFFFFu) | (((int32_t)a > (int32_t)b ? a : b) & 0xFFFF0000u);
+#endif
+}

@@ -18,14 +18,16 @@ from tvmicro.targets import Target
 class PortableMean(Kernel):
     family = "mean_c"
 
-    lanes: int
+    lanes: int  # channels in a word or, if there is only one, its elements
     unroll: int
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
         if shape := mean_shape(node):
-            for lanes in (1, LANES) if shape[2] % LANES == 0 else (1,):
-                yield from (cls(lanes, unroll) for unroll in range(1, 9) if shape[1] % unroll == 0)
+            _, count, channels = shape
+            for lanes in (1, LANES) if (count if channels == 1 else channels) % LANES == 0 else (1,):
+                loads = count // lanes if channels == 1 else count
+                yield from (cls(lanes, unroll) for unroll in range(1, 9) if loads % unroll == 0)
 
     @property
     def name(self) -> str:
@@ -39,14 +41,18 @@ class PortableMean(Kernel):
         code = Source(SYMBOL, ["const int8_t *in", "int8_t *out"])
         data, out = code.arguments
         with code.each("batch", batches) as batch, code.each("c", channels, self.lanes) as c:
-            sums = [code.let(f"sum{lane}", start) for lane in range(self.lanes)]
-            self._add_up(code, sums, data + (batch * (count * channels) + c), count, channels)
+            sums = [code.let(f"sum{lane}", start) for lane in range(min(self.lanes, channels))]
+            first = data + (batch * (count * channels) + c)
+            if channels < self.lanes:
+                self._add_up(code, sums * LANES, first, count // LANES, LANES)
+            else:
+                self._add_up(code, sums, first, count, channels)
             for total in sums:
                 rescale(code, total, multiplier, shift, shift)
                 code.set(total, total + node.output.zero_point)
                 clamp(code, total, -128, 127)
-            code.set(*((lanes_at(out), packed(sums)) if is_packed else (out[0], sums[0].cast("int8_t"))))
-            code.set(out, out + self.lanes)
+            code.set(*((lanes_at(out), packed(sums)) if len(sums) > 1 else (out[0], sums[0].cast("int8_t"))))
+            code.set(out, out + len(sums))
         return Built(code.finish(), helpers=lanes_helper() if is_packed else ())
 
     def _add_up(self, code: Source, sums: list[Expr], data: Expr, count: int, pitch: int) -> None:

@@ -1,4 +1,4 @@
-"""Maximum and average pooling, four channels to a word where they allow it."""
+"""Maximum and average pooling, of int8 or int16, a word of channels at a time where they allow it."""
 
 import math
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from typing import Self
 
 from tvmicro.graph import Node, ops
 from tvmicro.kernels.base import PADDING_ROW, SYMBOL, Built, RowKernel
+from tvmicro.kernels.elementwise import is_quantized
 from tvmicro.kernels.fixed_point import stored_range
 from tvmicro.kernels.int8_c import common
 from tvmicro.kernels.int8_c.common import LANES, LaneSums, clamp, in_every_lane, lanes_at, larger_lanes
@@ -29,10 +30,10 @@ class PortablePool(RowKernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        if isinstance(node.op, ops.Pool) and is_all_int8(node):
-            size = node.op.window.size
-            fits = node.op.kind == "max_pool" or math.prod(size) <= LaneSums.CAPACITY
-            for lanes in (1, LANES) if fits and node.output.shape[3] % LANES == 0 else (1,):
+        if isinstance(node.op, ops.Pool) and node.activations and (is_all_int8(node) or is_quantized(node)):
+            size, most, is_max = node.op.window.size, LANES // node.output.dtype.itemsize, node.op.kind == "max_pool"
+            fits = is_max or most < LANES or math.prod(size) <= LaneSums.CAPACITY
+            for lanes in (1, most) if fits and node.output.shape[3] % most == 0 else (1,):
                 yield from (cls(lanes, unroll) for unroll in (False, True) if not unroll or size[1] <= _MAX_UNROLLED)
 
     @property
@@ -45,54 +46,71 @@ class PortablePool(RowKernel):
         (arena, table, out, rows), (_, height, width, channels), taps = code.arguments, output.shape, Taps(code, node)
         limits = stored_range(node.op.clamp, output.dtype, output.scale, output.zero_point)
         holds_rows = self.unroll and math.prod(taps.size) <= _MAX_UNROLLED and not taps.pads_rows
-        base = code.let("base", arena.cast("const int8_t *"))
+        bits = 8 * output.dtype.itemsize
+
+        def row_at(offset: Expr, qualifier: str = "const ") -> Expr:
+            start = arena + offset
+            return (start.cast("void *") if bits > 8 else start).cast(f"{qualifier}int{bits}_t *")
 
         def addresses() -> Iterator[Expr]:
             for ky in taps.steps("ky", 0, holds_rows):
                 offset = expr(0) if held else code.let("offset", offsets[ky * taps.dilation[0]])
                 with taps.unless_padding(offset):
-                    row = held[ky.number or 0] if held else base + offset
+                    row = held[ky.number or 0] if held else row_at(offset)
                     for kx, _ in taps.columns(left, self.unroll):
                         yield row + (at + kx * (taps.dilation[1] * channels))
 
         with code.each("y", rows, trips=height, by_rows=True) as y:
             offsets = code.let("offsets", table + y * taps.stride[0])
-            result = code.let("result", arena.cast("int8_t *") + out[y])
-            held = [code.let("row", base + offsets[k * taps.dilation[0]]) for k in range(taps.size[0]) if holds_rows]
+            result = code.let("result", row_at(out[y], ""))
+            held = [code.let("row", row_at(offsets[k * taps.dilation[0]])) for k in range(taps.size[0]) if holds_rows]
             with code.each("x", width) as x:
                 left = code.named("left", taps.left(x))
                 count = 1 if is_max else _count(code, taps, offsets, left)
                 start, stop = left * channels, (left + 1) * channels
                 with code.each("at", stop, self.lanes, start=start, trips=channels // self.lanes) as at:
                     if is_max:
-                        value = self._largest(code, addresses(), holds_rows and not taps.pads_columns, limits, target)
+                        is_straight = holds_rows and not taps.pads_columns
+                        value = self._largest(code, addresses(), is_straight, limits, bits, target)
                     else:
-                        value = self._mean(code, addresses(), count, limits)
+                        value = self._mean(code, addresses(), count, limits, bits)
                     code.set(lanes_at(result) if self.lanes > 1 else result[0], value)
                     code.set(result, result + self.lanes)
         return Built(code.finish(), helpers=common.lanes_helper() if self.lanes > 1 else ())
 
     def _largest(
-        self, code: Source, addresses: Iterator[Expr], is_straight: bool, limits: tuple[int, int], target: Target
+        self,
+        code: Source,
+        addresses: Iterator[Expr],
+        is_straight: bool,
+        limits: tuple[int, int],
+        bits: int,
+        target: Target,
     ) -> Expr:
         """Where no loop or test surrounds the first tap, the search starts from it."""
-        low, high = limits
-        starts_at_tap = is_straight and low == -128
+        (low, high), end = limits, 1 << bits - 1
+        starts_at_tap, is_capped = is_straight and low == -end, high < end - 1
         if self.lanes == 1:
             best = code.let("best", next(addresses)[0] if starts_at_tap else low, "int32_t")
             for address in addresses:
                 code.set(best, maximum(best, code.let("value", address[0], "int32_t")))
-            return (select(best > high, high, best) if high < 127 else best).cast("int8_t")
-        best = code.let("best", lanes_at(next(addresses)) if starts_at_tap else in_every_lane(low), "uint32_t")
+            return (select(best > high, high, best) if is_capped else best).cast(f"int{bits}_t")
+        best = code.let("best", lanes_at(next(addresses)) if starts_at_tap else in_every_lane(low, bits), "uint32_t")
         for address in addresses:
-            code.set(best, larger_lanes(best, lanes_at(address), target))
-        return ~larger_lanes(~best, in_every_lane(~high), target) if high < 127 else best
+            code.set(best, larger_lanes(best, lanes_at(address), bits, target))
+        return ~larger_lanes(~best, in_every_lane(~high, bits), bits, target) if is_capped else best
 
-    def _mean(self, code: Source, addresses: Iterator[Expr], count: Term, limits: tuple[int, int]) -> Expr:
+    def _mean(self, code: Source, addresses: Iterator[Expr], count: Term, limits: tuple[int, int], bits: int) -> Expr:
         if self.lanes == 1:
             means = [total := code.let("mean", 0)]
             for address in addresses:
                 code.set(total, total + address[0])
+        elif bits == 16:
+            means = [code.let("mean", 0) for _ in range(2)]
+            for address in addresses:
+                pair = code.let("pair", lanes_at(address).cast("int32_t"))
+                code.set(means[0], means[0] + pair.cast("int16_t"))
+                code.set(means[1], means[1] + (pair >> 16))
         else:
             sums = LaneSums(code)
             for address in addresses:
@@ -100,9 +118,9 @@ class PortablePool(RowKernel):
             means = [code.let("mean", sums[lane] - count * 128) for lane in range(LANES)]
         for mean in means:
             code.set(mean, binary("/", select(mean > 0, mean + count // 2, mean - count // 2), count))
-            if limits != (-128, 127):
+            if limits != (-1 << bits - 1, (1 << bits - 1) - 1):
                 clamp(code, mean, *limits)
-        return common.packed(means) if self.lanes > 1 else means[0].cast("int8_t")
+        return common.packed(means) if self.lanes > 1 else means[0].cast(f"int{bits}_t")
 
 
 def _count(code: Source, taps: Taps, offsets: Expr, left: Expr) -> Term:

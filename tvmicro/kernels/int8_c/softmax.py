@@ -18,6 +18,7 @@ from tvmicro.targets import Target
 
 _NEGLIGIBLE = 2**11  # a smaller exponential adds nothing to the sum, and its own share rounds to zero
 _USUALLY = 0.8
+NEWTON_START = -1010580540, 1515870810  # -32/17 and 48/17, in Q29
 _MAX_DEPTH = 2**13 - 1  # the sum fits 32 bits
 
 
@@ -77,7 +78,7 @@ def _invert(code: Source, total: Expr) -> tuple[Expr, Expr]:
     with code.loop(above.differs(0), 1, (shift, 1)):
         code.set(above, above >> 1)
     half = code.let("half", ((total << (34 - shift)) >> 1).cast("int32_t"))
-    inverse = code.let("inverse", multiply(half, -1010580540) + 1515870810)  # 48/17 - 32/17 × half
+    inverse = code.let("inverse", multiply(half, NEWTON_START[0]) + NEWTON_START[1])
     with code.each("step", 3):
         code.set(inverse, inverse + multiply(inverse, 2**29 - multiply(half, inverse)) * 4)
     code.set(inverse, select(inverse >= 2**30, 2**31 - 1, inverse * 2))

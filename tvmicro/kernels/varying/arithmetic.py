@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Self
 
@@ -10,29 +10,16 @@ import numpy as np
 
 from tvmicro.graph import Array, Node, ops
 from tvmicro.graph.expressions.scaling import quantize_multiplier
-from tvmicro.kernels.base import Built, Kernel
+from tvmicro.kernels.base import Built
 from tvmicro.kernels.fixed_point import Addition
 from tvmicro.kernels.int8_c.common import rescale
-from tvmicro.kernels.varying.common import Frame, steps_of
+from tvmicro.kernels.varying import dsp
+from tvmicro.kernels.varying.common import Frame, VaryingKernel, clamps, steps_of
 from tvmicro.machine.expr import INDEX, Expr, Term, expr
-from tvmicro.targets import Target
+from tvmicro.machine.ir import Function
+from tvmicro.targets import Feature, Target
 
-
-class _Subtraction(Addition):
-    """Its second multiplier is negative."""
-
-    def scaled(self, operand: int, values: Array) -> Array:
-        first, (multiplier, shift) = self.scalings
-        positive = replace(Addition(**vars(self)), scalings=(first, (-multiplier, shift)))
-        return positive.scaled(operand, values) * (-1 if operand else 1)
-
-
-def _addition(step: Node) -> Addition:
-    addition = Addition.of(step)
-    first, (multiplier, shift) = addition.scalings
-    if step.op.name == "add":
-        return addition
-    return replace(_Subtraction(**vars(addition)), scalings=(first, (-multiplier, shift)))
+_TIE_SAFE = range(2, 13)  # right shifts
 
 
 def _begin(steps: Sequence[Node], constants: dict[str, Array]) -> tuple[Frame, list[Expr]]:
@@ -47,24 +34,24 @@ def _begin(steps: Sequence[Node], constants: dict[str, Array]) -> tuple[Frame, l
 def _sum_tables(steps: tuple[Node, ...]) -> tuple[Array, Array]:
     """Each step's short form. One that has none has a negative shift, and the index of its row in the second table."""
     short, full = [], list[tuple[int, ...]]()
-    for addition in map(_addition, steps):
+    for addition in map(Addition.of, steps):
         if form := addition.affine():
             short.append((form.first, form.second, form.offset, form.shift))
             continue
         short.append((len(full), 0, 0, -1))
-        (first, first_shift), (second, second_shift) = addition.scalings
-        scalings = first, first_shift, abs(second), second_shift, addition.multiplier, addition.shift
+        scalings = *addition.scalings[0], *addition.scalings[1], addition.multiplier, addition.shift
         full.append((*addition.zero_points, addition.zero_point, *scalings))
     return np.array(short, np.int32), np.array(full, np.int32)
 
 
-def _sum(steps: tuple[Node, ...]) -> Built:
+def _sum(steps: tuple[Node, ...], routine: Function | None = None) -> Built:
     short, full = _sum_tables(steps)
     frame, operands = _begin(steps, {"forms": short} | ({"rest": full} if len(full) else {}))
-    code, (first, second, offset, shift) = frame.code, frame.row("forms", "p q offset shift")
+    code, own_form = frame.code, frame.start("forms")
 
     def at_once(index: Term, a: Expr, b: Expr) -> None:
-        code.set(a, (a * first + offset + b * second) >> shift)
+        p, q, offset, shift = form
+        code.set(a, (a * p + offset + b * q) >> shift)
         frame.store(index, a)
 
     def in_full(index: Term, a: Expr, b: Expr) -> None:
@@ -75,18 +62,28 @@ def _sum(steps: tuple[Node, ...]) -> Built:
         rescale(code, a, row[7], row[8], full[:, 8])
         frame.store(index, a, row[2])
 
-    with code.when(shift >= 0 if len(full) else None, 1 - len(full) / len(short)):
-        frame.elements(operands, at_once, 2)
+    with code.when(own_form[3] >= 0 if len(full) else None, 1 - len(full) / len(short)):
+        if routine:
+            code.call(routine, *operands, frame.tables["output"], own_form)
+        else:
+            form = frame.row("forms", "p q offset shift")
+            frame.elements(operands, at_once, 2)
     if len(full):
         with code.otherwise():
-            row = frame.row("rest", "zero_a zero_b zero gain_a shift_a gain_b shift_b gain down", first)
+            row = frame.row("rest", "zero_a zero_b zero gain_a shift_a gain_b shift_b gain down", own_form[0])
             frame.elements(operands, in_full, 1)
     return frame.finish()
 
 
+def _product_numbers(steps: tuple[Node, ...]) -> tuple[Array, Array]:
+    """Each step's three zero points, and its multiplier and shift."""
+    gains = [quantize_multiplier(math.prod(t.scale for t in s.inputs) / s.output.scale) for s in steps]
+    return np.array([[tensor.zero_point for tensor in (*s.inputs, s.output)] for s in steps]), np.array(gains)
+
+
 def _product(steps: tuple[Node, ...]) -> Built:
-    gains = np.array([quantize_multiplier(math.prod(t.scale for t in s.inputs) / s.output.scale) for s in steps])
-    zeros, shifts = [[tensor.zero_point for tensor in (*step.inputs, step.output)] for step in steps], gains[:, 1]
+    zeros, gains = _product_numbers(steps)
+    shifts = gains[:, 1]
     small = np.column_stack([zeros, shifts]).astype(np.int8)
     frame, operands = _begin(steps, {"gains": gains[:, :1].astype(np.int32), "zeros": small})
     code, (gain,) = frame.code, frame.row("gains", "gain")
@@ -113,7 +110,7 @@ def _product(steps: tuple[Node, ...]) -> Built:
 
 
 @dataclass(frozen=True)
-class VaryingArithmetic(Kernel):
+class VaryingArithmetic(VaryingKernel):
     family = "arithmetic_varying"
 
     @classmethod
@@ -129,3 +126,37 @@ class VaryingArithmetic(Kernel):
     def build(self, node: Node, target: Target) -> Built:
         steps = steps_of(node)
         return (_product if steps[0].op.name == "mul" else _sum)(steps)
+
+
+@dataclass(frozen=True)
+class ThumbVaryingSum(VaryingArithmetic):
+    family = "sum_varying_thumb2"
+    needs = Feature.THUMB2
+
+    @classmethod
+    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
+        steps = steps_of(node)
+        return (k for k in super().candidates(node, target) if steps[0].op.name != "mul" and not clamps(steps))
+
+    def build(self, node: Node, target: Target) -> Built:
+        return _sum(steps_of(node), dsp.sum_routine(target, node.output.size))
+
+
+@dataclass(frozen=True)
+class DspVaryingProduct(VaryingArithmetic):
+    family = "product_varying_dsp"
+    needs = Feature.DSP
+
+    @classmethod
+    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
+        steps = steps_of(node)
+        is_product = any(super().candidates(node, target)) and steps[0].op.name == "mul" and not clamps(steps)
+        if is_product and np.isin(-_product_numbers(steps)[1][:, 1], _TIE_SAFE).all():
+            yield cls()
+
+    def build(self, node: Node, target: Target) -> Built:
+        zeros, gains = _product_numbers(steps := steps_of(node))
+        frame, operands = _begin(steps, {"forms": dsp.product_form(zeros, *gains.T)})
+        routine = dsp.product_routine(target, node.output.size)
+        frame.code.call(routine, *operands, frame.tables["output"], frame.start("forms"))
+        return frame.finish()

@@ -1,16 +1,19 @@
 """What the families share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from tvmicro.graph import Array, Node, ops
 from tvmicro.graph.expressions.scaling import stored_range
-from tvmicro.kernels.base import SYMBOL, Built
+from tvmicro.kernels.base import SYMBOL, Built, Kernel
 from tvmicro.kernels.int8_c.common import clamp
 from tvmicro.machine.expr import INDEX, Expr, Term, maximum, minimum, variable
 from tvmicro.machine.operands import Region
 from tvmicro.machine.source import Source
+from tvmicro.targets import Target
 
 _UNROLL = 4
 
@@ -29,12 +32,34 @@ def _range(step: Node) -> tuple[int, int]:
     return stored_range(own, result.dtype, result.scale, result.zero_point)
 
 
+def clamps(steps: Sequence[Node]) -> bool:
+    """Whether any step's results have narrower bounds than their type."""
+    return any(_range(step) != (-128, 127) for step in steps)
+
+
+def biases_of(steps: Sequence[Node]) -> Array:
+    """Of dense layers: a row for each step, or one for all, in the narrowest type."""
+    biases = np.array([step.inputs[2].value for step in steps], np.int64)
+    biases = biases[:1] if (biases == biases[0]).all() else biases
+    return biases.astype(np.int16 if np.abs(biases).max() < 2**15 else np.int32)
+
+
+@dataclass(frozen=True)
+class VaryingKernel(Kernel):
+    """A family in C is not weighed where a subclass of it, with assembly for the core, takes the node."""
+
+    @classmethod
+    def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
+        faster = (family for family in cls.__subclasses__() if target.has(family.needs))
+        return iter(()) if any(any(f.candidates(node, target)) for f in faster) else cls.candidates(node, target)
+
+
 class Frame:
     """A kernel in the making. `tables` has its arguments by name, and `step` is the number of the step."""
 
     def __init__(self, steps: Sequence[Node], constants: dict[str, Array], has_scratch: bool = False) -> None:
-        ranges, self._size = np.array([*map(_range, steps)], np.int8), steps[0].output.size
-        self._constants = constants | ({"ranges": ranges} if (ranges != (-128, 127)).any() else {})
+        self._size = steps[0].output.size
+        self._constants = constants | ({"ranges": np.array([*map(_range, steps)], np.int8)} if clamps(steps) else {})
         parameters: list[str | Expr] = [f"const int8_t *{n}" for n in ("first", "second")[: len(steps[0].activations)]]
         parameters += ["const int32_t *trip", "int8_t *output"]
         parameters += [variable(n, f"const {table.dtype}_t *", Region.WEIGHTS) for n, table in self._constants.items()]
@@ -43,9 +68,13 @@ class Frame:
         self.step = self.code.let("step", maximum(minimum(self.tables["trip"][0], len(steps) - 1), 0), INDEX)
         self._ends = self.row("ranges", "lowest highest") if "ranges" in self._constants else None
 
+    def start(self, table: str, index: Expr | None = None) -> Expr:
+        """Of the step's row."""
+        return self.tables[table] + (self.step if index is None else index) * self._constants[table].shape[1]
+
     def row(self, table: str, names: str, index: Expr | None = None) -> list[Expr]:
         """The first columns of the step's row, as variables."""
-        start = self.tables[table] + (self.step if index is None else index) * self._constants[table].shape[1]
+        start = self.start(table, index)
         type_ = "uint32_t" if self._constants[table].dtype == np.uint32 else INDEX
         return [self.code.let(name, start[column], type_) for column, name in enumerate(names.split())]
 

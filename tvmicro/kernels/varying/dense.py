@@ -8,17 +8,19 @@ from typing import Self
 import numpy as np
 
 from tvmicro import te
-from tvmicro.graph import Node, Quantization, constant, ops
+from tvmicro.graph import Array, Node, Quantization, constant, ops
 from tvmicro.graph.expressions.operands import widen
 from tvmicro.graph.expressions.sums import row_products
-from tvmicro.kernels.base import SYMBOL, Built, Kernel
+from tvmicro.kernels.base import SYMBOL, Built
 from tvmicro.kernels.generic.computation import Computation
 from tvmicro.kernels.generic.projection import Projection
-from tvmicro.kernels.varying.common import Frame, steps_of
+from tvmicro.kernels.stream import WORD
+from tvmicro.kernels.varying import dsp
+from tvmicro.kernels.varying.common import Frame, VaryingKernel, biases_of, clamps, steps_of
 from tvmicro.kernels.varying.gains import Gains
-from tvmicro.machine.expr import INDEX
+from tvmicro.machine.expr import INDEX, expr, minimum
 from tvmicro.machine.ir import Linkage
-from tvmicro.targets import Target
+from tvmicro.targets import Feature, Target
 
 _PADDED_FROM, _PADDED_TO = 7, 16  # depths for which the projection pays, though it then multiplies zeros too
 
@@ -43,14 +45,51 @@ def _products(step: Node, target: Target) -> Built:
     return replace(built, function=replace(built.function, name=f"{SYMBOL}_products", linkage=Linkage.APART))
 
 
+def _zeros(steps: tuple[Node, ...]) -> Array:
+    return np.array([(step.inputs[0].zero_point, step.output.zero_point) for step in steps], np.int8)
+
+
 @lru_cache(64)
-def _built(steps: tuple[Node, ...], target: Target) -> Built:
-    (batch, units), products, gains = steps[0].output.shape, _products(steps[0], target), Gains(steps)
-    biases = np.array([step.inputs[2].value for step in steps], np.int64)
-    biases = biases[:1] if (biases == biases[0]).all() else biases
-    constants = {"zeros": np.array([(s.inputs[0].zero_point, s.output.zero_point) for s in steps], np.int8)}
-    if biases.any():
-        constants["biases"] = biases.astype(np.int16 if np.abs(biases).max() < 2**15 else np.int32)
+def _gains_with_shortcut(steps: tuple[Node, ...]) -> Gains:
+    return Gains(steps, wants_shortcut=True)
+
+
+def _with_dsp(steps: tuple[Node, ...], gains: Gains, target: Target) -> Built:
+    """Assembly takes the shortcut for all units, and C goes back to the few that are in doubt."""
+    assert gains.shortcut
+    (batch, units), depth, biases = steps[0].output.shape, steps[0].inputs[0].shape[1], biases_of(steps)
+    constants = {"zeros": _zeros(steps), "biases": biases, "weights": dsp.stacked(steps[0].inputs[1].value)}
+    frame = Frame(steps, constants | gains.tables, has_scratch=True)
+    code, tables, room, words = frame.code, frame.tables, units + -units % dsp.TILE, -(-units // dsp.MARKS)
+    sums = code.let("sums", tables["scratch"].cast("int32_t *"))
+    marks, (input_zero, zero) = code.let("marks", (sums + room).cast("uint32_t *")), frame.row("zeros", "from zero")
+    bias, begun = (
+        code.named("bias", frame.start("biases", None if len(biases) > 1 else expr(0))),
+        gains.begin(frame, zero),
+    )
+    requantize = dsp.shortcut_routine(target, units, gains.shortcut, 8 * biases.itemsize)
+    with code.each("n", batch) as n:
+        code.call(
+            dsp.products_routine(target, units, depth), tables["first"] + n * depth, input_zero, tables["weights"], sums
+        )
+        code.call(requantize, sums, bias, tables["by_unit"], tables["output"] + n * units, *begun, marks)
+        with code.each("word", words) as word:
+            left, unit = code.let("left", marks[word]), code.let("unit", minimum((word + 1) * dsp.MARKS, units) - 1)
+            share = gains.shortcut.doubt
+            with code.loop(left.differs(0), min(share * dsp.MARKS, 1) * dsp.MARKS / 2, (unit, -1)):
+                with code.when((left & 1).differs(0), 2 / dsp.MARKS):
+                    total = code.let("total", (sums[unit] >> (unit & 1) * 8) + bias[unit])
+                    gains.apply_exactly(frame, total, unit, zero)
+                    frame.store(n * units + unit, total)
+                code.set(left, left >> 1)
+    return replace(frame.finish(), scratch=WORD * (room + max(words, (depth + 1) // 2)))
+
+
+@lru_cache(64)
+def _portable(steps: tuple[Node, ...], target: Target) -> Built:
+    gains = Gains(steps)
+    (batch, units), products, biases = steps[0].output.shape, _products(steps[0], target), biases_of(steps)
+    constants = {"zeros": _zeros(steps)} | ({"biases": biases} if biases.any() else {})
     weights = {f"weights{number}": np.asarray(values) for number, values in enumerate(products.constants)}
     frame = Frame(steps, constants | gains.tables | weights, has_scratch=True)
     code, step, tables, room = frame.code, frame.step, frame.tables, -(-batch * units // 4) * 16
@@ -68,7 +107,7 @@ def _built(steps: tuple[Node, ...], target: Target) -> Built:
 
 
 @dataclass(frozen=True)
-class VaryingDense(Kernel):
+class VaryingDense(VaryingKernel):
     family = "dense_varying"
 
     @classmethod
@@ -78,4 +117,20 @@ class VaryingDense(Kernel):
             yield cls()
 
     def build(self, node: Node, target: Target) -> Built:
-        return _built(steps_of(node), target)
+        return _portable(steps_of(node), target)
+
+
+@dataclass(frozen=True)
+class DspVaryingDense(VaryingDense):
+    family = "dense_varying_dsp"
+    needs = Feature.DSP
+
+    @classmethod
+    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
+        if any(super().candidates(node, target)) and not clamps(steps := steps_of(node)):
+            weights = steps[0].inputs[1]
+            if not weights.zero_point and dsp.stacks(weights.value) and _gains_with_shortcut(steps).shortcut:
+                yield cls()
+
+    def build(self, node: Node, target: Target) -> Built:
+        return _with_dsp(steps := steps_of(node), _gains_with_shortcut(steps), target)

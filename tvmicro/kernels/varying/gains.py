@@ -15,12 +15,17 @@ _MOST_LISTED = 512  # multipliers
 _MOST_DOUBT = 1 / 16  # of the results
 
 
-class _Shortcut(NamedTuple):
+class Shortcut(NamedTuple):
     """Two plain products give a result with `bits` after the point, which is right unless within `margin` of a half."""
 
     headroom: int  # by which every sum can be shifted left
     bits: int
     margin: int
+
+    @property
+    def doubt(self) -> float:
+        """The share of results that lie within it."""
+        return 2 * self.margin / 2.0**self.bits
 
 
 def _high_word(first: Expr, second: Expr) -> Expr:
@@ -30,7 +35,8 @@ def _high_word(first: Expr, second: Expr) -> Expr:
 class Gains:
     """Each is the product of its step's ratio and its unit's scale."""
 
-    def __init__(self, steps: Sequence[Node]) -> None:
+    def __init__(self, steps: Sequence[Node], wants_shortcut: bool = False) -> None:
+        """Where all units have one scale, there is a shortcut only if one is wanted."""
         weights = steps[0].inputs[1]
         assert weights.quantization
         self._scales = np.array(weights.quantization.scales)
@@ -39,9 +45,8 @@ class Gains:
         self._listed = np.array([[quantize_multiplier(gain) for gain in row] for row in gains], np.int32)
         self.tables = self._factors() or {"gains": self._listed.reshape(len(steps), -1)}
         products = np.abs(weights.value.astype(np.int64) - weights.zero_point).sum(1) * 255
-        self._shortcut = self._find_shortcut(
-            max(int((products + np.abs(np.int64(s.inputs[2].value))).max()) for s in steps)
-        )
+        largest = max(int((products + np.abs(np.int64(step.inputs[2].value))).max()) for step in steps)
+        self.shortcut = self._find_shortcut(largest, len(products)) if wants_shortcut or len(self._scales) > 1 else None
 
     def _factors(self) -> dict[str, Array] | None:
         """Each ratio as two words and a shift, and each scale as 24 bits above a shift, if they give all exactly."""
@@ -60,9 +65,9 @@ class Gains:
         by_step = np.column_stack([part.astype(np.uint32) for part in (high, low, ratio_shifts - 1)])
         return {"ratios": by_step, "scales": mantissas.astype(np.uint32) | scale_shifts.astype(np.uint8)}
 
-    def _find_shortcut(self, largest_sum: int) -> _Shortcut | None:
+    def _find_shortcut(self, largest_sum: int, units: int) -> Shortcut | None:
         largest, headroom = self._ratios.max() * self._scales.max(), 31 - largest_sum.bit_length()
-        if len(self._scales) == 1 or headroom < 0 or not largest:
+        if headroom < 0 or not largest:
             return None
         bits = min(headroom - 3 - int(np.frexp(largest)[1]), 22)
         # The exact way first rounds to less than the gain, and the shortcut loses at most four units.
@@ -72,13 +77,14 @@ class Gains:
         self.tables["by_step"] = np.rint(np.ldexp(self._ratios * self._scales.max(), bits + 33 - headroom)).astype(
             np.int32
         )[:, None]
-        self.tables["by_unit"] = np.rint(self._scales / self._scales.max() * (2**31 - 1)).astype(np.int32)
-        return _Shortcut(headroom, bits, margin)
+        shares = np.broadcast_to(self._scales / self._scales.max(), units)
+        self.tables["by_unit"] = np.rint(shares * (2**31 - 1)).astype(np.int32)
+        return Shortcut(headroom, bits, margin)
 
     def begin(self, frame: Frame, zero: Expr) -> list[Expr]:
         """What `apply` needs that is the same for all units."""
-        if self._shortcut:
-            _, bits, margin = self._shortcut
+        if self.shortcut:
+            _, bits, margin = self.shortcut
             return [
                 *frame.row("by_step", "ratio"),
                 frame.code.let("offset", zero * 2**bits + (2 ** (bits - 1) + margin)),
@@ -88,17 +94,21 @@ class Gains:
     def apply(self, frame: Frame, total: Expr, unit: Expr, zero: Expr, begun: list[Expr]) -> None:
         """Requantises a variable, and adds the zero point."""
         code = frame.code
-        if not self._shortcut:
+        if not self.shortcut:
             self._exactly(frame, total, zero, *begun or self._multiplier(frame, unit))
             return
-        (headroom, bits, margin), (ratio, offset) = self._shortcut, begun
+        (headroom, bits, margin), (ratio, offset) = self.shortcut, begun
         near = code.let(
             "near", _high_word(total * 2**headroom, _high_word(frame.tables["by_unit"][unit], ratio)) + offset
         )
-        with code.when((near & 2**bits - 1) >= 2 * margin, 1 - 2 * margin / 2**bits):
+        with code.when((near & 2**bits - 1) >= 2 * margin, 1 - self.shortcut.doubt):
             code.set(total, near >> bits)
         with code.otherwise():
-            self._exactly(frame, total, zero, *self._multiplier(frame, unit))
+            self.apply_exactly(frame, total, unit, zero)
+
+    def apply_exactly(self, frame: Frame, total: Expr, unit: Expr, zero: Expr) -> None:
+        gain = frame.row("gains", "gain shift") if len(self._scales) == 1 else self._multiplier(frame, unit)
+        self._exactly(frame, total, zero, *gain)
 
     def _exactly(self, frame: Frame, total: Expr, zero: Expr, *gain: Expr) -> None:
         rescale(frame.code, total, gain[0], gain[1], self._listed[..., 1])

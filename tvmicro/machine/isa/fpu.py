@@ -40,7 +40,7 @@ for _many, _stacked, _unit, _slot in (
 TABLE.define("vmov", _form((_to, source), Unit.ALU), _form((to, _source), Unit.ALU))
 TABLE.define("vmov.f32 vabs.f32 vneg.f32", _form((_to, _source), Unit.ALU))
 TABLE.define("vadd.f32 vsub.f32 vmul.f32", _form((_to, _source, _source), Unit.FLOAT))
-TABLE.define("vcvt.f32.s32 vcvt.s32.f32", _form((_to, _source), Unit.FLOAT))
+TABLE.define("vcvt.f32.s32 vcvt.s32.f32 vcvtr.s32.f32", _form((_to, _source), Unit.FLOAT))
 TABLE.define("vfma.f32", _form((updated(SINGLE, Stage.LATE), _source, _source), Unit.FLOAT_MULTIPLY_ADD))
 TABLE.define("vdiv.f32", _form((_to, _source, _source), Unit.FLOAT_DIVIDE))
 TABLE.define("vcmp.f32", _form((_source, _source), Unit.ALU, sets_flags=True))
