@@ -13,6 +13,7 @@ from tests.codegen.networks import LINEAR, Network, assert_runs_like_the_referen
 from tests.codegen.test_c_interface import clang, cross_compile
 from tests.kernels.harness import STRICT
 from tvmicro import reference
+from tvmicro.graph import ops
 
 INSTRUMENTING = [
     "-fstack-protector-all",
@@ -47,6 +48,15 @@ def test_instrumented_assembly_is_right(flags, tmp_path):
     # A Cortex-A has the same Thumb instructions, and QEMU runs its programs without a board.
     flags = ["-mcpu=cortex-a7", "-mthumb", "--specs=rdimon.specs", *flags.split()]
     assert_runs_like_the_reference(small_program("cortex-m4"), tmp_path, flags, "arm-none-eabi-gcc", ["qemu-arm"])
+
+
+def test_gcc_drops_no_call_of_a_kernel(tmp_path):
+    """For this loop GCC 12 makes an address with a base of 0, and then takes the function to have no effect."""
+    net = Network()
+    model = net.build(net.apply(ops.Slice((0,) * 4, (1,) * 4), net.image(1, 10, 4, 8), shape=(1, 10, 4, 4)))
+    tvmicro.compile(model, "cortex-m55", name="model").write(tmp_path)
+    command = ["arm-none-eabi-gcc", "-O2", "-mcpu=cortex-m55", "-mfloat-abi=hard", "-S", "-o-", tmp_path / "model.c"]
+    assert re.search(r"\bbl?\s+model_copy_rows", subprocess.check_output(command, text=True))
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])

@@ -39,7 +39,7 @@
 #pragma push_macro("PADDING_ROW")
 #undef PADDING_ROW
 #define NOINLINE __attribute__((noinline))
-#define BARRIER __asm__ volatile("" ::: "memory") /* the next step may see these bytes as another type */
+#define BARRIER __asm__ volatile("" ::: "memory") /* the optimiser assumes nothing of memory across it */
 #define FORGET(pointer) __asm__ volatile("" : "+r"(pointer)) /* keeping addresses for later steps takes stack */
 #define UNUSED __attribute__((unused))
 #define PADDING_ROW (-1)
@@ -47,6 +47,7 @@
 
 NOINLINE static void gate_generic_k1(const float *input, float *output)
 {
+    BARRIER;
     for (int32_t i0 = 0; i0 < 8; i0++) {
         float t = input[i0];
         output[i0] = t * (t < 0.0f ? 0.0f : t);

@@ -20,7 +20,7 @@
 #pragma push_macro("PADDING_ROW")
 #undef PADDING_ROW
 #define NOINLINE __attribute__((noinline))
-#define BARRIER __asm__ volatile("" ::: "memory") /* the next step may see these bytes as another type */
+#define BARRIER __asm__ volatile("" ::: "memory") /* the optimiser assumes nothing of memory across it */
 #define FORGET(pointer) __asm__ volatile("" : "+r"(pointer)) /* keeping addresses for later steps takes stack */
 #define UNUSED __attribute__((unused))
 #define PADDING_ROW (-1)
@@ -30,8 +30,8 @@ extern const int32_t interleaved_constant1[32] __attribute__((aligned(4)));
 extern const int32_t interleaved_constant2[32] __attribute__((aligned(4)));
 extern const int8_t interleaved_constant3[32] __attribute__((aligned(4)));
 
-#ifndef TVMICRO_1D4CD62B
-#define TVMICRO_1D4CD62B
+#ifndef TVMICRO_A6870FBD
+#define TVMICRO_A6870FBD
 /* Four int8 values, at an address that is a multiple of four. */
 #if defined(__GNUC__)
 typedef uint32_t __attribute__((may_alias)) lanes_t;
@@ -52,12 +52,24 @@ UNUSED static inline uint32_t lanes_max(uint32_t a, uint32_t b)
     return b ^ (differ & ((larger << 1) - (larger >> 7)));
 #endif
 }
+
+UNUSED static inline uint32_t halves_max(uint32_t a, uint32_t b)
+{
+#if defined(__GNUC__) && defined(__ARM_FEATURE_SIMD32)
+    uint32_t larger;
+    __asm__("ssub16 %0, %1, %2\n\tsel %0, %1, %2" : "=&r"(larger) : "r"(a), "r"(b) : "cc");
+    return larger;
+#else
+    return (((int16_t)a > (int16_t)b ? a : b) & 0xFFFFu) | (((int32_t)a > (int32_t)b ? a : b) & 0xFFFF0000u);
+#endif
+}
 #endif
 
 NOINLINE static void interleaved_conv_c_1_k1(
     uint8_t *arena, const int32_t *in, const int32_t *out, int32_t rows, const int8_t *weights, const int32_t *bias,
     const int32_t *multipliers, const int8_t *shifts)
 {
+    BARRIER;
     for (int32_t y = 0; y < rows; y++) {
         int8_t *result = (int8_t *)arena + out[y];
         for (int32_t x = 0; x < 8; x++) {
@@ -83,12 +95,12 @@ NOINLINE static void interleaved_conv_c_1_k1(
 
 NOINLINE static void interleaved_pool_c_4_unrolled_k1(uint8_t *arena, const int32_t *in, const int32_t *out, int32_t rows)
 {
-    const int8_t *base = (const int8_t *)arena;
+    BARRIER;
     for (int32_t y = 0; y < rows; y++) {
         const int32_t *offsets = in + y * 2;
-        int8_t *result = (int8_t *)arena + out[y];
-        const int8_t *row = base + offsets[0];
-        const int8_t *row_2 = base + offsets[1];
+        int8_t *result = (int8_t *)(arena + out[y]);
+        const int8_t *row = (const int8_t *)(arena + offsets[0]);
+        const int8_t *row_2 = (const int8_t *)(arena + offsets[1]);
         for (int32_t x = 0; x < 4; x++) {
             int32_t left = x * 2;
             for (int32_t at = left * 32; at < (left + 1) * 32; at += 4) {

@@ -20,7 +20,7 @@
 #pragma push_macro("PADDING_ROW")
 #undef PADDING_ROW
 #define NOINLINE __attribute__((noinline))
-#define BARRIER __asm__ volatile("" ::: "memory") /* the next step may see these bytes as another type */
+#define BARRIER __asm__ volatile("" ::: "memory") /* the optimiser assumes nothing of memory across it */
 #define FORGET(pointer) __asm__ volatile("" : "+r"(pointer)) /* keeping addresses for later steps takes stack */
 #define UNUSED __attribute__((unused))
 #define PADDING_ROW (-1)
@@ -34,6 +34,7 @@ NOINLINE static void pointwise_conv_c_1_k1(
     uint8_t *arena, const int32_t *in, const int32_t *out, int32_t rows, const int8_t *weights, const int32_t *bias,
     const int32_t *multipliers, const int8_t *shifts)
 {
+    BARRIER;
     for (int32_t y = 0; y < rows; y++) {
         int8_t *result = (int8_t *)arena + out[y];
         for (int32_t x = 0; x < 4; x++) {

@@ -25,7 +25,7 @@
 #pragma push_macro("NAKED")
 #undef NAKED
 #define NOINLINE __attribute__((noinline))
-#define BARRIER __asm__ volatile("" ::: "memory") /* the next step may see these bytes as another type */
+#define BARRIER __asm__ volatile("" ::: "memory") /* the optimiser assumes nothing of memory across it */
 #define FORGET(pointer) __asm__ volatile("" : "+r"(pointer)) /* keeping addresses for later steps takes stack */
 #define UNUSED __attribute__((unused))
 #define PADDING_ROW (-1)
@@ -182,6 +182,7 @@ NAKED static void pointwise_conv_dsp_direct_2x4_k1_multiply(
 NOINLINE static void pointwise_conv_dsp_direct_2x4_k1(
     uint8_t *arena, const int32_t *in, const int32_t *out, int32_t rows, const int32_t *weights)
 {
+    BARRIER;
     for (int32_t y = 0; y < rows; y++) {
         const int32_t *taps = in + y;
         uint8_t *row = arena + out[y];

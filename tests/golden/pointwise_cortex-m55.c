@@ -25,7 +25,7 @@
 #pragma push_macro("NAKED")
 #undef NAKED
 #define NOINLINE __attribute__((noinline))
-#define BARRIER __asm__ volatile("" ::: "memory") /* the next step may see these bytes as another type */
+#define BARRIER __asm__ volatile("" ::: "memory") /* the optimiser assumes nothing of memory across it */
 #define FORGET(pointer) __asm__ volatile("" : "+r"(pointer)) /* keeping addresses for later steps takes stack */
 #define UNUSED __attribute__((unused))
 #define PADDING_ROW (-1)

@@ -21,7 +21,7 @@ from tvmicro.graph import Array, Tensor, ops
 from tvmicro.graph.attributes import POINT
 from tvmicro.kernels import PADDING_ROW, SYMBOL, Code
 from tvmicro.machine.expr import Expr, Term, expr, symbol
-from tvmicro.machine.ir import Assign, Block, Call, Function, Linkage, Loop, Opaque, Switch
+from tvmicro.machine.ir import Assign, Block, Call, Function, Linkage, Loop, Opaque, Switch, walk
 from tvmicro.machine.render.c import Printer, c_text
 from tvmicro.machine.source import Source
 from tvmicro.module import Parameter
@@ -33,6 +33,7 @@ CALL_PARAMETERS = tuple(Parameter(name, np.dtype(np.int32), None) for name in St
 # Compilers take minutes and gigabytes over millions of numbers, and seconds over the same bytes as a string.
 _LARGEST_INITIALIZER = 1 << 18
 _CACHE_LINE = 64
+_BARRIER = Opaque("BARRIER;", {})
 _REQUIREMENTS = {  # a test for the preprocessor, and what to do where it fails
     Feature.THUMB: ("defined(__thumb__)", "Build it for that core with -mthumb"),
     Feature.THUMB2: ("defined(__thumb2__)", "Build it for that core with -mthumb"),
@@ -90,6 +91,13 @@ class _Kernel(Printer):
 
     name: str
     is_hot: bool
+
+    def definition(self, function: Function) -> str:
+        # GCC's loop optimiser may leave an address with a base of 0. Its later analysis takes that for a crash, finds
+        # that the function writes nothing, and drops the calls. A barrier before any loop ends that analysis.
+        if not function.isa and not function.fallback and any(isinstance(s, Loop) for s in walk(function.body)):
+            function = replace(function, body=(_BARRIER, *function.body))
+        return super().definition(function)
 
     def _symbol(self, function: Function) -> str:
         return function.name.replace(SYMBOL, self.name, 1) if function.name.startswith(SYMBOL) else function.name
@@ -181,7 +189,7 @@ class Emitter:
         if code.function.isa and not step.by_rows:
             body.add(Opaque("FORGET(arena);", {}))
         body.call(Function(self._kernels[code.source][0], tuple(arguments), (), linkage=Linkage.ELSEWHERE), *arguments)
-        body.add(Opaque("BARRIER;", {}))
+        body.add(_BARRIER)  # the next step may see these bytes as another type
         return body.finish()
 
     def call(self, index: int, arena: Expr, first: Term, rows: Term, before: Block = ()) -> Block:
