@@ -3,6 +3,11 @@
 from collections.abc import Iterable
 
 
+def printable(text: object) -> str:
+    """Names come from files, and must not break a line or drive the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
 class Error(Exception):
     """A check, a build or the device failed."""
 

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
-from tvmicro.cli.output import printable
+from tvmicro.errors import printable
 
 # Without markup, a name from a model cannot style the terminal.
 console = Console(markup=False, emoji=False, highlight=False)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import click
 
+from tvmicro.errors import printable
 from tvmicro.files import write_file, writing
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
@@ -36,11 +37,6 @@ def guard_streams() -> None:
     for name in ("stdout", "stderr"):
         if isinstance(stream := getattr(sys, name), io.TextIOWrapper):
             setattr(sys, name, _Stream(stream.buffer, stream.encoding, "backslashreplace"))
-
-
-def printable(text: object) -> str:
-    """Names come from files, and must not be able to drive the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
 def say(text: str) -> None:

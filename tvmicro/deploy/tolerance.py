@@ -30,7 +30,7 @@ class Tolerance(pydantic.BaseModel, extra="forbid", frozen=True):
         return self.atol + self.rtol_of_peak * peak(expected)
 
 
-EXACT, FLOAT_TOLERANCE = Tolerance(), Tolerance(rtol_of_peak=1e-4)
+FLOAT_TOLERANCE = Tolerance(rtol_of_peak=1e-4)
 
 
 class Shake:

@@ -8,7 +8,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from tvmicro.errors import ModelError, UnsupportedError, UsageError
+from tvmicro.errors import ModelError, UnsupportedError, UsageError, printable
 from tvmicro.frontends.formats import identify
 from tvmicro.graph import Graph, limits
 
@@ -34,7 +34,7 @@ def load(
         file_format = identify(content, path.suffix)
         if match == "firmware" and file_format != "tflite":
             raise UsageError(
-                f"TFLite Micro does not run {_one_line(path)}, so no firmware can be matched. Leave that option out."
+                f"TFLite Micro does not run {printable(path)}, so no firmware can be matched. Leave that option out."
             )
         frontend = import_module(f"{__name__}.{file_format}")
         with np.errstate(all="ignore"):  # constants may hold infinities and NaNs
@@ -44,12 +44,8 @@ def load(
     except ModelError as error:
         has_advice = str(error).endswith(".")  # a broken rule of the graph is only a clause
         advice = "" if has_advice else ". Check any input shapes that you gave, or export the model again."
-        raise ModelError(f"{_one_line(path)}: {error}{advice}") from None
+        raise ModelError(f"{printable(path)}: {error}{advice}") from None
     return frontend.match_firmware(graph) if match == "firmware" else graph
-
-
-def _one_line(path: Path) -> str:
-    return str(path).replace("\n", "\\n")
 
 
 def _read(path: Path) -> bytes:
@@ -64,6 +60,6 @@ def _read(path: Path) -> bytes:
         with path.open("rb") as file:
             content = file.read(path.stat().st_size or limits.FILE_BYTES + 1)  # a pipe has no size
     except OSError as error:
-        raise UsageError(f"cannot read {_one_line(path)}: {error.strerror}. Check the path.") from None
+        raise UsageError(f"cannot read {printable(path)}: {error.strerror}. Check the path.") from None
     limits.require_within(len(content), limits.FILE_BYTES, "the file's size in bytes")
     return content

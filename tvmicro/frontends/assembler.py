@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from tvmicro import reference
 from tvmicro.errors import ModelError, UnsupportedError
-from tvmicro.graph import Array, Graph, Layer, Node, Quantization, State, Tensor, limits, ops
+from tvmicro.graph import Array, Graph, Layer, Node, Quantization, State, Tensor, constant, limits, ops
 from tvmicro.graph.make import make_node
 from tvmicro.graph.rewrite import prune
 from tvmicro.graph.shapes import broadcast, fill_in
@@ -86,6 +86,12 @@ class Assembler:
     ) -> Tensor:
         """The first output of `make_node`. It is a constant if the inputs are."""
         return self.append(make_node(op, inputs, self.layer, shape, dtype, quantization, name))[0]
+
+    def emit_all(self, op: ops.Op, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return self.append(make_node(op, inputs, self.layer))
+
+    def constant(self, values: ArrayLike, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+        return constant(self.layer.name if name is None else name, np.asarray(values, dtype))
 
     def append(self, node: Node) -> tuple[Tensor, ...]:
         """Adds a node as it is, and returns all its outputs."""

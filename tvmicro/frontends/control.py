@@ -9,14 +9,14 @@ from tvmicro import reference
 from tvmicro.frontends.assembler import Assembler, Refusal, is_supported
 from tvmicro.graph import Array, Tensor
 from tvmicro.graph.nesting import LoopDraft, like, make_branch, needed_for
+from tvmicro.graph.ops.control import require_flag
 from tvmicro.graph.shapes import require
 
 _SMALL = 64  # elements of a tensor that is followed through the trips on loading
 
 
 def flag(graph: Assembler, condition: Tensor) -> Tensor:
-    is_flag = condition.size == 1 and condition.dtype == bool
-    require(is_flag, f"its condition is {condition.dtype} {condition.shape}, not one bool")
+    require_flag(condition)
     return graph.reshape(condition, ())
 
 
@@ -85,7 +85,7 @@ def foresee(graph: Assembler, draft: LoopDraft) -> tuple[int | None, dict[Tensor
         if graph.foresight < 0:
             return None, {}
         for node in nodes:
-            values.update(zip(node.outputs, reference.evaluate(node, [*map(value, node.inputs)]), strict=True))
+            values.update(zip(node.outputs, reference.evaluate(node, node.arguments(values)), strict=True))
         values |= {carried.current: value(carried.following) for carried in known}
         trips += 1
     return trips, {carried.last: replace(carried.last, data=np.asarray(values[carried.current])) for carried in known}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tvmicro.frontends.assembler import Assembler
-from tvmicro.graph import Array, Tensor, constant, limits, ops
+from tvmicro.graph import Tensor, limits, ops
 from tvmicro.graph.ops.spectra import has_quick_transform
 from tvmicro.graph.shapes import require
 
@@ -50,9 +50,9 @@ def half_spectrum(graph: Assembler, signal: Tensor, length: int) -> Complex:
     limits.check_tensor(f"the matrix of a transform of length {length}", (2 * bins, size), np.float32)
     graph.charge(32 * bins * size)
     angles = np.outer(np.arange(bins), np.arange(size)) * (-2 * np.pi / length)
-    matrix = _floats(graph, np.stack([np.cos(angles), np.sin(angles)], 1).reshape(-1, size))
+    matrix = graph.constant(np.stack([np.cos(angles), np.sin(angles)], 1).reshape(-1, size), np.float32)
     flat = graph.reshape(graph.slice(signal, {len(rows): range(size)}), (-1, size))
-    pairs = graph.emit(ops.Dense(), [flat, matrix, _floats(graph, np.zeros(2 * bins))])
+    pairs = graph.emit(ops.Dense(), [flat, matrix, graph.constant(np.zeros(2 * bins), np.float32)])
     return split(graph, graph.reshape(pairs, (*rows, bins, 2)))
 
 
@@ -83,13 +83,9 @@ def real_signal(graph: Assembler, half: Complex, length: int) -> Tensor:
 def _mirrored(graph: Assembler, half: Complex, length: int, inverse: bool) -> Complex:
     graph.charge(32 * length)
     bins, last = np.arange(length), len(half.real.shape) - 1
-    sources = constant(graph.layer.name, np.minimum(bins, length - bins).astype(np.int32))
+    sources = graph.constant(np.minimum(bins, length - bins), np.int32)
     real, imaginary = (graph.emit(ops.Gather(last), [part, sources]) for part in half)
     signs = np.where(2 * bins > length, -1, 1)
     if inverse:
-        real, signs = graph.emit(ops.Binary("mul"), [real, _floats(graph, np.array(1 / length))]), -signs / length
-    return Complex(real, graph.emit(ops.Binary("mul"), [imaginary, _floats(graph, signs)]))
-
-
-def _floats(graph: Assembler, values: Array) -> Tensor:
-    return constant(graph.layer.name, values.astype(np.float32))
+        real, signs = graph.emit(ops.Binary("mul"), [real, graph.constant(1 / length, np.float32)]), -signs / length
+    return Complex(real, graph.emit(ops.Binary("mul"), [imaginary, graph.constant(signs, np.float32)]))

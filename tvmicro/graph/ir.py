@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tvmicro.errors import printable
 from tvmicro.graph.layout import Layout
 
 if TYPE_CHECKING:
@@ -105,7 +106,7 @@ class Layer:
     name: str
 
     def __str__(self) -> str:
-        return f"layer {self.index} ({repr(self.operator)[1:-1]}, {self.name!r})"
+        return f"layer {self.index} ({printable(self.operator)}, {self.name!r})"
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,6 +129,10 @@ class Node:
     def activations(self) -> tuple[Tensor, ...]:
         """The inputs that are known only at run time."""
         return tuple(tensor for tensor in self.inputs if not tensor.is_constant)
+
+    def arguments(self, values: Mapping[Tensor, Array]) -> list[Array]:
+        """An array for each input, given those of the activations."""
+        return [tensor.value if tensor.is_constant else values[tensor] for tensor in self.inputs]
 
 
 @dataclass(frozen=True)

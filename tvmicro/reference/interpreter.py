@@ -33,8 +33,7 @@ class _Run:
 
     def nodes(self, graph: Graph, values: dict[Tensor, Array]) -> dict[Tensor, Array]:
         for node in graph.nodes:
-            arguments = [tensor.value if tensor.is_constant else values[tensor] for tensor in node.inputs]
-            values.update(zip(node.outputs, self.evaluate(node, arguments), strict=True))
+            values.update(zip(node.outputs, self.evaluate(node, node.arguments(values)), strict=True))
         return values
 
     def evaluate(self, node: Node, inputs: Sequence[Array]) -> list[Array]:

@@ -49,7 +49,7 @@ def _stored(values: Array, tensor: Tensor) -> Array:
 
 
 def _apply(node: Node, trace: Mapping[Tensor, Array]) -> list[Array]:
-    return reference.evaluate(node, [tensor.value if tensor.is_constant else trace[tensor] for tensor in node.inputs])
+    return reference.evaluate(node, node.arguments(trace))
 
 
 def _is_real(tensor: Tensor) -> bool:

@@ -10,8 +10,7 @@ import numpy as np
 
 from tvmicro.errors import UnsupportedError
 from tvmicro.frontends.assembler import Assembler
-from tvmicro.graph import Array, Node, Quantization, Tensor, constant, limits, ops
-from tvmicro.graph.make import make_node
+from tvmicro.graph import Array, Node, Quantization, Tensor, limits, ops
 from tvmicro.graph.shapes import axis_of, require
 
 FLOAT32 = np.dtype(np.float32)
@@ -62,11 +61,8 @@ class OnnxAssembler(Assembler):
         limits.check_tensor(self.layer.name, (count,), np.int64)
         self.charge(16 * count)
 
-    def constant(self, value: Array, name: str | None = None) -> Tensor:
-        return constant(self.layer.name if name is None else name, np.asarray(value))
-
     def scalar(self, value: float, like: Tensor) -> Tensor:
-        return self.constant(np.array(value, like.dtype))
+        return self.constant(value, like.dtype)
 
     def apply(
         self, op: ops.Op, *inputs: Tensor, shape: Sequence[int] | None = None, dtype: np.dtype[Any] | None = None
@@ -75,9 +71,6 @@ class OnnxAssembler(Assembler):
         if not isinstance(op, ops.Movement) or isinstance(op, ops.Select):
             inputs = tuple(self.relabel(tensor, None) for tensor in inputs)
         return self.emit(op, inputs, shape, dtype=dtype)
-
-    def apply_all(self, op: ops.Op, *inputs: Tensor) -> Sequence[Tensor]:
-        return self.append(make_node(op, inputs, self.layer))
 
     def add(self, a: Tensor, b: Tensor | float) -> Tensor:
         return self.apply(ops.Binary("add"), a, self._operand(b, a))

@@ -7,7 +7,6 @@ import numpy as np
 
 from tvmicro.graph import Array, Graph, Node, Tensor, ops
 
-WEIGHTED = ops.Conv | ops.Depthwise | ops.Dense | ops.TransposedConv
 _ARITHMETIC = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
 
 
@@ -48,7 +47,7 @@ def _followers(graph: Graph, node: Node) -> Iterator[Node]:
 
 def _absorb(node: Node, channels: tuple[int, ...], follower: Node, constant_scales: dict[str, Array]) -> Node | None:
     op = node.op
-    is_weighted = isinstance(op, WEIGHTED)
+    is_weighted = isinstance(op, ops.Weighted)
     if getattr(op, "clamp", None) != ops.Clamp():
         return None
     match follower.op:
@@ -74,14 +73,9 @@ def _with_arithmetic(node: Node, kind: str, operands: Array, constant_scales: di
     data, weights, bias = node.inputs
     if kind in ("mul", "div"):
         scales = constant_scales.get(weights.name)
-        weights = changed(weights, channel_axis(node.op))
+        weights = changed(weights, node.op.channel_axis or 0)
         if scales is not None:
             weights = replace(weights, name=f"{weights.name}/{len(constant_scales)}")
             magnitudes = np.where(operands, abs(operands), 1)
             constant_scales[weights.name] = _ARITHMETIC[kind](np.resize(scales, len(operands)), magnitudes)
     return replace(node, inputs=(data, weights, changed(bias, 0)))
-
-
-def channel_axis(op: ops.Op) -> int:
-    """Of the weights: the axis that runs over the output's channels."""
-    return 3 if isinstance(op, ops.Depthwise) else 0

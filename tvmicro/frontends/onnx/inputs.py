@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import onnx
 
-from tvmicro.errors import UsageError
+from tvmicro.errors import UsageError, printable
 from tvmicro.frontends.input_shapes import by_name
 from tvmicro.graph.shapes import Shape
 
@@ -63,12 +63,8 @@ def _fill(name: str, declared: Declared | None, lengths: Mapping[str, int]) -> S
 
 
 def _option(name: str, shape: str) -> str:
-    return f"--input-shape {shlex.quote(f'{_escaped(name)}={shape}')}"
+    return f"--input-shape {shlex.quote(f'{printable(name)}={shape}')}"
 
 
 def _text(shape: Sequence[int | str]) -> str:
-    return f"({', '.join(_escaped(str(axis)) or '?' for axis in shape)})"
-
-
-def _escaped(name: str) -> str:
-    return repr(name)[1:-1]
+    return f"({', '.join(printable(axis) or '?' for axis in shape)})"

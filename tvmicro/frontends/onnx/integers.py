@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tvmicro.errors import ModelError
-from tvmicro.frontends.onnx.fusion import WEIGHTED, channel_axis
 from tvmicro.graph import Array, Graph, Layer, Node, Quantization, Tensor, constant, ops
 from tvmicro.graph.rewrite import prune, substitute
 from tvmicro.graph.verify import check_node
@@ -93,7 +92,7 @@ def _positive_factor(node: Node) -> float | None:
 
 
 def _data_inputs(node: Node) -> tuple[Tensor, ...]:
-    return node.inputs[:1] if isinstance(node.op, WEIGHTED | ops.Gather) else node.inputs
+    return node.inputs[:1] if isinstance(node.op, ops.Weighted | ops.Gather) else node.inputs
 
 
 class _Lowering:
@@ -175,7 +174,7 @@ class _Lowering:
             return self.emit(node, ops.Reshape(), data[:1], _Grid(kept.dtype, rescaled))
         if not grid or node.output.dtype.kind != "f":
             return None
-        if isinstance(op, WEIGHTED):
+        if isinstance(op, ops.Weighted):
             parameters = self.parameters(node, data[0])
             return self.emit(node, op, [*data, *parameters], grid) if parameters else None
         if isinstance(op, ops.Pool) and op.kind == "average_pool" and grid != kept:
@@ -184,7 +183,7 @@ class _Lowering:
 
     def parameters(self, node: Node, data: Tensor) -> list[Tensor] | None:
         _, real_weights, bias = node.inputs
-        weights = _on_grid(real_weights, self.constant_scales.get(real_weights.name), channel_axis(node.op), _INT8)
+        weights = _on_grid(real_weights, self.constant_scales.get(real_weights.name), node.op.channel_axis, _INT8)
         if not weights or not weights.quantization:
             return None
         steps = np.rint(bias.value / (data.scale * np.array(weights.quantization.scales)))

@@ -81,6 +81,11 @@ class OperatorCall:
         output = self.output
         return self.graph.emit(op, inputs, shape, dtype=output.dtype, quantization=output.quantization)
 
+    def activated(self, tensor: Tensor) -> Tensor:
+        """With the fused activation as a node of its own."""
+        is_plain = self.activation == ops.Clamp()
+        return tensor if is_plain else self.emit(ops.Unary("clamp", clamp=self.activation), [tensor])
+
     def as_output(self, tensor: Tensor) -> Tensor:
         """For operators whose TFLM kernels take stored values as they are, whatever the input's scale."""
         return self.graph.relabel(tensor, self.output.quantization) if tensor.dtype == self.output.dtype else tensor

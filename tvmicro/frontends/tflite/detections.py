@@ -7,17 +7,8 @@ import numpy as np
 from tvmicro.frontends.assembler import Assembler
 from tvmicro.frontends.tflite.attributes import setting
 from tvmicro.frontends.tflite.call import OperatorCall, converts
-from tvmicro.graph import Array, Tensor, constant, ops
-from tvmicro.graph.make import make_node
+from tvmicro.graph import Tensor, ops
 from tvmicro.graph.shapes import require
-
-
-def _apply(graph: Assembler, op: ops.Op, *inputs: Tensor) -> tuple[Tensor, ...]:
-    return graph.append(make_node(op, inputs, graph.layer))
-
-
-def _constant(graph: Assembler, values: Array) -> Tensor:
-    return constant(graph.layer.name, values)
 
 
 def _real(graph: Assembler, tensor: Tensor) -> Tensor:
@@ -32,7 +23,7 @@ def _just_below(threshold: float) -> float:
 
 @converts("TOPK_V2", "topk", "a constant k")
 def _top(call: OperatorCall) -> Sequence[Tensor]:
-    values, indices = _apply(call.graph, ops.TopK(call.integers(1, 1)[0]), call.input(0))
+    values, indices = call.graph.emit_all(ops.TopK(call.integers(1, 1)[0]), call.input(0))
     wanted = call.outputs[-1].dtype if call.outputs else indices.dtype
     return values, indices if wanted == indices.dtype else call.graph.emit(ops.Cast(), [indices], dtype=wanted)
 
@@ -44,7 +35,7 @@ def _suppress(call: OperatorCall) -> Sequence[Tensor]:
     require(all(limit.size == 1 for limit in limits), "a threshold is not a single number")
     overlap, least, *sigma = (float(limit.value.item()) for limit in limits)
     op = ops.SuppressQueued(count, overlap, least, 0.5 / sigma[0] if any(sigma) else 0)
-    picked, best, found = _apply(graph, op, call.input(0), call.input(1))
+    picked, best, found = graph.emit_all(op, call.input(0), call.input(1))
     return (picked, best, found) if has_scores else (picked, found)
 
 
@@ -69,7 +60,7 @@ def _detect(call: OperatorCall) -> list[Tensor]:
     def suppress(rows: Tensor, per_row: int) -> tuple[Tensor, ...]:
         least = _just_below(setting(call, "nms_score_threshold", float))
         op = ops.Suppress(count, per_row, setting(call, "nms_iou_threshold", float), least)
-        return _apply(graph, op, graph.reshape(boxes, (1, -1, 4)), graph.reshape(_real(graph, rows), (1, *rows.shape)))
+        return graph.emit_all(op, graph.reshape(boxes, (1, -1, 4)), graph.reshape(_real(graph, rows), (1, *rows.shape)))
 
     if setting(call, "use_regular_nms", bool, False):
         per_class = setting(call, "detections_per_class", int, 100)
@@ -78,14 +69,14 @@ def _detect(call: OperatorCall) -> list[Tensor]:
     else:
         picked, _, _, found = suppress(graph.reshape(graph.emit(ops.Reduce("max", (1,)), [scores]), (1, -1)), count)
         shown, width = min(each, classes), each
-        best, labels = _apply(graph, ops.TopK(shown), graph.emit(ops.Gather(0), [scores, picked]))
-    places = _constant(graph, np.arange(count, dtype=np.int32).reshape(-1, 1, 1))
+        best, labels = graph.emit_all(ops.TopK(shown), graph.emit(ops.Gather(0), [scores, picked]))
+    places = graph.constant(np.arange(count, dtype=np.int32).reshape(-1, 1, 1))
     is_found = graph.emit(ops.Compare("less"), [places, found])
 
     def listed(values: Tensor, depth: int) -> Tensor:
         """As (1, count × each, depth)."""
         spread = graph.broadcast(graph.reshape(values, (count, -1, depth)), (count, shown, depth))
-        rows = graph.emit(ops.Select(), [is_found, spread, _constant(graph, np.zeros((), np.float32))])
+        rows = graph.emit(ops.Select(), [is_found, spread, graph.constant(0, np.float32)])
         if each > shown:
             rows = graph.emit(ops.Pad((0, 0, 0), (count * (each // width - 1), width - shown, 0)), [rows])
         return graph.reshape(rows, (1, -1, 4) if depth == 4 else (1, -1))
@@ -104,10 +95,10 @@ def _decoded(call: OperatorCall, encodings: Tensor, anchors: Tensor) -> Tensor:
 
     def encoded(columns: range, names: str) -> Tensor:
         scales = np.array([setting(call, f"{name}_scale", float) for name in names], np.float32)
-        return times(_real(graph, graph.slice(encodings, {1: columns})), _constant(graph, 1 / scales))
+        return times(_real(graph, graph.slice(encodings, {1: columns})), graph.constant(1 / scales))
 
     centres, sizes = (graph.slice(anchors, {1: columns}) for columns in (range(2), range(2, 4)))
     middle = graph.emit(ops.Binary("add"), [times(encoded(range(2), "yx"), sizes), centres])
     extent = times(graph.emit(ops.Unary("exp"), [encoded(range(2, 4), "hw")]), sizes)
-    half = times(extent, _constant(graph, np.array(0.5, np.float32)))
+    half = times(extent, graph.constant(0.5, np.float32))
     return graph.concat([graph.emit(op, [middle, half]) for op in (ops.Binary("sub"), ops.Binary("add"))], 1)

@@ -10,7 +10,7 @@ from tvmicro.frontends import composites
 from tvmicro.frontends.assembler import Refusal
 from tvmicro.frontends.tflite import tensors
 from tvmicro.frontends.tflite.call import OperatorCall, converts
-from tvmicro.graph import Quantization, Tensor, constant, ops
+from tvmicro.graph import Quantization, Tensor, ops
 from tvmicro.graph.shapes import axis_of
 
 
@@ -82,7 +82,7 @@ def _sum_of(call: OperatorCall, inputs: list[Tensor], add_up: Callable[[list[Ten
         raise Refusal("its quantised inputs must be int8, all with one scale and zero point", "Keep it in float32.")
 
     def with_number(kind: Literal["sub", "mul"], tensor: Tensor, number: int) -> Tensor:
-        return graph.emit(ops.Binary(kind), [tensor, constant(graph.layer.name, np.array(number, np.int32))])
+        return graph.emit(ops.Binary(kind), [tensor, graph.constant(number, np.int32)])
 
     steps = [with_number("sub", graph.emit(ops.Cast(), [t], dtype=np.int32), data.zero_point) for t in inputs]
     total = with_number("mul", with_number("sub", add_up(steps), data.zero_point), _SUM_FINENESS)

@@ -123,6 +123,7 @@ class _Parser:
             limits.check_tensor(self.text(table.Name()), shape, dtype, len(self.content))
             total += math.prod(shape) * dtype.itemsize
             limits.require_within(total, limits.ACTIVATION_BYTES, "the size of the activations so far")
+        self.described = 0  # these names and shapes are charged when they are read again
 
     def subgraph(self, table: Any) -> Subgraph:
         tensors = tuple(self.tensor(table.Tensors(index), index) for index in range(table.TensorsLength()))

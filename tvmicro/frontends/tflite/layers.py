@@ -134,10 +134,7 @@ def _dense(call: OperatorCall) -> Tensor:
         result = call.emit(ops.Dense(call.activation), [rows, weights, bias])
     else:
         result = call.emit(ops.MatMul(), [rows, graph.transpose(weights, (1, 0))])
-        if has_bias:
-            result = call.emit(ops.Binary("add", call.activation), [result, bias])
-        elif call.activation != ops.Clamp():
-            result = call.emit(ops.Unary("clamp", clamp=call.activation), [result])
+        result = call.emit(ops.Binary("add", call.activation), [result, bias]) if has_bias else call.activated(result)
     return graph.reshape(result, (*data.shape[:-1], units)) if call.options["KeepNumDims"] else result
 
 
@@ -181,8 +178,7 @@ def _l2_pool(call: OperatorCall) -> Tensor:
     if data.dtype != np.float32:
         raise Refusal("it runs only in float32", "Keep this layer in float32, or use another pooling.")
     mean = graph.emit(ops.Pool("average_pool", _pool_window(call)), [graph.emit(ops.Binary("mul"), [data, data])])
-    root = graph.emit(ops.Unary("sqrt"), [mean])
-    return root if call.activation == ops.Clamp() else graph.emit(ops.Unary("clamp", clamp=call.activation), [root])
+    return call.activated(graph.emit(ops.Unary("sqrt"), [mean]))
 
 
 def _resized_shape(call: OperatorCall) -> tuple[int, ...]:

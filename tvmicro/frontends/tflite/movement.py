@@ -113,8 +113,7 @@ def _concatenation(call: OperatorCall) -> Tensor:
     parts = [
         call.as_output(part) if is_wide else tensors.convert(call.graph, part, call.output) for part in call.inputs
     ]
-    joined = call.graph.concat(parts, axis_of(call.options["Axis"], len(parts[0].shape)))
-    return joined if call.activation == ops.Clamp() else call.emit(ops.Unary("clamp", clamp=call.activation), [joined])
+    return call.activated(call.graph.concat(parts, axis_of(call.options["Axis"], len(parts[0].shape))))
 
 
 @converts("PACK", "concat")

@@ -8,8 +8,7 @@ from numpy.typing import DTypeLike
 
 from tvmicro.frontends.tflite.attributes import setting
 from tvmicro.frontends.tflite.call import OperatorCall, converts
-from tvmicro.graph import Array, Tensor, constant, limits, ops
-from tvmicro.graph.make import make_node
+from tvmicro.graph import Array, Tensor, limits, ops
 from tvmicro.graph.shapes import require
 
 _STATE = "kept from run to run"
@@ -22,7 +21,7 @@ def _stored(call: OperatorCall, position: int = 0, least_rank: int = 0) -> Tenso
 
 
 def _constant(call: OperatorCall, values: Array | int, dtype: DTypeLike = np.int32) -> Tensor:
-    return constant(call.graph.layer.name, np.asarray(values, dtype))
+    return call.graph.constant(values, dtype)
 
 
 def _state(call: OperatorCall, role: str, shape: Sequence[int], dtype: DTypeLike) -> Tensor:
@@ -37,9 +36,8 @@ def _keep(call: OperatorCall, state: Tensor, following: Tensor) -> None:
 
 def _apply(call: OperatorCall, op: ops.Op, *inputs: Tensor) -> tuple[Tensor, ...]:
     """All the outputs, of which the next states are kept."""
-    node = make_node(op, inputs, call.graph.layer)
-    outputs = call.graph.append(node)
-    for state, following in zip(op.states(inputs), outputs[len(node.results) :], strict=True):
+    outputs = call.graph.emit_all(op, *inputs)
+    for state, following in zip(op.states(inputs), outputs[len(outputs) - op.state_count :], strict=True):
         _keep(call, state, following)
     return outputs
 

@@ -109,7 +109,7 @@ def _lstm(call: OperatorCall) -> Tensor:
     shape = (data.shape[0], weights.shape[0] // 4)
     bias = _stack_gates(call, [bias_for(call, 12 + gate, data, shape[1]) for gate in range(4)])
     inputs = [data, weights, recurrent, bias, _state(call, 18, shape), _state(call, 19, shape)]
-    sequence, hidden, cell = graph.append(make_node(ops.Lstm(max(call.options["CellClip"], 0)), inputs, graph.layer))
+    sequence, hidden, cell = graph.emit_all(ops.Lstm(max(call.options["CellClip"], 0)), *inputs)
     _keep(call, 18, hidden)
     _keep(call, 19, cell)
     return graph.transpose(sequence, order)

@@ -19,7 +19,7 @@ from tvmicro.graph.ops.gru import Gru
 from tvmicro.graph.ops.lookup import Lookup
 from tvmicro.graph.ops.lstm import Lstm, LstmCell
 from tvmicro.graph.ops.movement import Broadcast, Concat, Gather, Movement, Pad, Reshape, Slice, Transpose
-from tvmicro.graph.ops.products import Dense, MatMul
+from tvmicro.graph.ops.products import Dense, MatMul, Weighted
 from tvmicro.graph.ops.reduce import Reduce
 from tvmicro.graph.ops.rows import Normalize, Softmax
 from tvmicro.graph.ops.samples import AutoScale, Energy, OverlapAdd, Stack, Taper
@@ -86,6 +86,7 @@ __all__ = [
     "Unary",
     "Update",
     "Varying",
+    "Weighted",
     "WholeRoot",
     "Window",
 ]

@@ -24,7 +24,7 @@ def _require_alike(first: Sequence[Tensor], second: Sequence[Tensor]) -> None:
     require([*map(form_of, first)] == [*map(form_of, second)], "its tensors differ from those of its body")
 
 
-def _require_flag(tensor: Tensor) -> None:
+def require_flag(tensor: Tensor) -> None:
     require(tensor.size == 1 and tensor.dtype == bool, f"its condition is {tensor.dtype} {tensor.shape}, not one bool")
 
 
@@ -75,7 +75,7 @@ class Loop(Control):
         _require_alike(node.inputs, body.inputs)
         _require_alike(node.inputs[: len(body.outputs)], body.outputs)
         if self.trips is None:
-            _require_flag(node.inputs[0])
+            require_flag(node.inputs[0])
 
     def follow(self, run: Run, *inputs: Array) -> Sequence[Array]:
         (body,), trip = self.bodies, 0
@@ -90,7 +90,7 @@ class Branch(Control):
     """Inputs: a bool, and what both bodies take. Outputs: those of the first body if it is true, else the second's."""
 
     def check(self, node: Node) -> None:
-        _require_flag(node.inputs[0])
+        require_flag(node.inputs[0])
         for body in self.bodies:
             _require_alike(node.inputs[1:], body.inputs)
             _require_alike(node.outputs, body.outputs)

@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -33,7 +32,7 @@ class Reduce(Op):
         **alike("sum", 2, *NUMBERS, *INDICES),
         **alike("prod", 2, "float32", *INDICES),
         **alike("max min", 2, *NUMBERS, *INDICES, *NARROW, "bool"),
-        **{name: list(product((*NUMBERS, *INDICES, *NARROW), INDICES)) for name in ("argmax", "argmin")},
+        **{name: list(itertools.product((*NUMBERS, *INDICES, *NARROW), INDICES)) for name in ("argmax", "argmin")},
     }
 
     def shapes(self, inputs: Sequence[Shape], wanted: Shape | None) -> list[Shape]:

@@ -104,7 +104,7 @@ class Softmax(Op):
             if source.dtype != FLOAT32:
                 scaled = _softmax8 if source.dtype == np.int8 else _softmax16
                 return scaled(self, below, k, c, source.scale * self.beta, result)
-            exp = floats.exp_of_negative if self.beta >= 0 else te.exp
+            exp = floats.exp_of_negative
             total, exponent = te.sum(exp(below(k) * float(self.beta)), k), below(c) * float(self.beta)
             return exponent - te.log(total) if self.log else exp(exponent) * (1 / total)
 

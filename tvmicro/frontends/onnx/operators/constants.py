@@ -36,12 +36,12 @@ def constant_of_shape(g: OnnxAssembler, shape: Tensor, *, value: Array | None = 
 
 @converts("Shape")
 def shape(g: OnnxAssembler, x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
-    return g.constant(np.array(x.shape[start:end], np.int64))
+    return g.constant(x.shape[start:end], np.int64)
 
 
 @converts("Size")
 def size(g: OnnxAssembler, x: Tensor) -> Tensor:
-    return g.constant(np.array(x.size, np.int64))
+    return g.constant(x.size, np.int64)
 
 
 @converts("Range", remark="constant bounds")

@@ -51,7 +51,7 @@ def _position(draft: LoopDraft, trips: int, is_reversed: bool) -> Tensor:
 def _rolled(
     g: OnnxAssembler, count: Tensor | None, condition: Tensor | None, carried: Sequence[Tensor], body: Subgraph
 ) -> Sequence[Tensor]:
-    true, scanned = g.constant(np.array(True)), list[Tensor]()
+    true, scanned = g.constant(True), list[Tensor]()
 
     def goes_on(number: Tensor, going: Tensor) -> Tensor:
         going = control.flag(g, going if condition else true)
@@ -65,7 +65,7 @@ def _rolled(
         number = g.add(values[1], 1)
         return [goes_on(number, going), number, *results[: len(carried)]]
 
-    zero = g.constant(np.array(0, np.int64))
+    zero = g.constant(0, np.int64)
     draft = control.draft_loop(g, [goes_on(zero, condition or true), zero, *carried], trip)
     trips, constants = control.foresee(g, draft)
     if scanned and not trips:
@@ -85,10 +85,10 @@ def _unrolled(
 ) -> Sequence[Tensor]:
     """Each trip's number is a constant here, so shapes may depend on it."""
     most = known(count, "trip count").item() if count else math.inf
-    going = condition or g.constant(np.array(True))
+    going = condition or g.constant(True)
     scanned: list[Sequence[Tensor]] = []
     while len(scanned) < most and (not condition or known(going, "condition").item()):
-        going, *results = body(g.constant(np.array(len(scanned), np.int64)), going, *carried)
+        going, *results = body(g.constant(len(scanned), np.int64), going, *carried)
         scanned.append(results[len(carried) :])
         carried = tuple(results[: len(carried)])
     stacks = [[g.reshape(step, (1, *step.shape)) for step in steps] for steps in zip(*scanned, strict=True)]

@@ -25,7 +25,7 @@ def top(
 ) -> Sequence[Tensor]:
     """Unsorted results may stand in any order, so they are sorted too."""
     op = ops.TopK((integers(count, "k") or [k])[0], bool(largest))
-    values, indices = g.apply_all(op, g.move_axis(x, axis, -1))
+    values, indices = g.emit_all(op, g.move_axis(x, axis, -1))
     return [g.move_axis(result, -1, axis) for result in (values, g.cast(indices, _INT64))]
 
 
@@ -52,7 +52,7 @@ def suppress(
     limits = [
         settings(given, "thresholds")[0] if given else usual for given, usual in ((overlap, 0.0), (least, -math.inf))
     ]
-    picked, rows, _, found = g.apply_all(
+    picked, rows, _, found = g.emit_all(
         ops.Suppress(total, per_class, limits[0], limits[1], by_row=True), boxes, scores
     )
     g.counts.append(g.emit(ops.Reshape(), [found], (1,), name=f"{g.layer.name}/count"))

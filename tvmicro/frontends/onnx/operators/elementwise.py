@@ -207,7 +207,7 @@ def dropout(
     """The rate and the seed matter only in training."""
     if training_mode and known(training_mode, "training mode").item():
         raise Refusal("it is in training mode", "Call model.eval() before the export.")
-    return [x, g.broadcast(g.constant(np.array(True)), x.shape)] if g.output_count > 1 else [x]
+    return [x, g.broadcast(g.constant(True), x.shape)] if g.output_count > 1 else [x]
 
 
 @converts("Cast")

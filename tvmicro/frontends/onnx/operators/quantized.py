@@ -41,7 +41,7 @@ def quantize(
     if x.is_constant:
         scales, zeros = _spread(g, x, scale, zero_point, axis, block_size)
         stored = np.clip(np.rint(x.value / scales) + zeros, np.iinfo(dtype).min, np.iinfo(dtype).max)
-        return g.constant(stored.astype(dtype), x.name)
+        return g.constant(stored.astype(dtype), name=x.name)
     return g.convert(g.cast(x, FLOAT32), dtype, _whole(scale, zero_point))
 
 
@@ -61,7 +61,7 @@ def dequantize(
         scales, zeros = _spread(g, x, scale, zero_point, axis, block_size)
         g.constant_scales[x.name] = scale.value.ravel()
         exact = x.value.astype(np.float64 if x.dtype.itemsize > 2 else np.float32)
-        return g.constant(((exact - zeros) * scales).astype(np.float32, copy=False), x.name)
+        return g.constant(((exact - zeros) * scales).astype(np.float32, copy=False), name=x.name)
     _check_storage(x.dtype, (*_STORED, "int32"))
     return g.convert(g.relabel(x, _whole(scale, zero_point)), FLOAT32)
 

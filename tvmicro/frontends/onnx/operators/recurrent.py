@@ -57,7 +57,7 @@ def lstm(
 
     def sweep(way: _Direction) -> Sequence[Tensor]:
         parameters = map(reordered, (way.weights, way.recurrent_weights, g.add(way.bias, way.recurrent_bias)))
-        return g.apply_all(ops.Lstm(reverse=way.reverse), way.data, *parameters, *way.states)
+        return g.emit_all(ops.Lstm(reverse=way.reverse), way.data, *parameters, *way.states)
 
     parameters = (weights, recurrent_weights, biases)
     return _run(g, sweep, x, parameters, lengths, [hidden, cell], direction, hidden_size, layout)
@@ -83,7 +83,7 @@ def gru(
 
     def sweep(way: _Direction) -> Sequence[Tensor]:
         op = ops.Gru(bool(linear_before_reset), way.reverse)
-        return g.apply_all(op, way.data, way.weights, way.recurrent_weights, way.bias, way.recurrent_bias, *way.states)
+        return g.emit_all(op, way.data, way.weights, way.recurrent_weights, way.bias, way.recurrent_bias, *way.states)
 
     return _run(g, sweep, x, (weights, recurrent_weights, biases), lengths, [hidden], direction, hidden_size, layout)
 
