@@ -4,14 +4,13 @@ Boards and tuning take longer to import than a small model takes to compile, so 
 """
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from tvmicro import ctext
-from tvmicro.codegen import BudgetError, Estimator, Options, Plan, Program, compile_model, search_for
-from tvmicro.codegen.flash import shortfall
+from tvmicro.codegen import Estimator, Options, Plan, Program, compile_model, search_for
 from tvmicro.codegen.streaming import stream
 from tvmicro.errors import UsageError
 from tvmicro.graph import Graph
@@ -57,12 +56,21 @@ class Job:
         return None if self.core else self.board
 
     @cached_property
-    def _budgeted(self) -> Options:
-        if not self._tailored_to:
+    def budgets(self) -> Options:
+        """The options, within the board's memory if there is one."""
+        if not self.board:
             return self.options
         from tvmicro.deploy import within_board
 
-        return within_board(self.options, self._tailored_to)
+        return within_board(self.options, self.board)
+
+    @property
+    def _budgeted(self) -> Options:
+        return self.budgets if self._tailored_to else self.options
+
+    def without_board(self, **changes: Any) -> Self:
+        """For the same target."""
+        return replace(self, core=self.target, board=None, **changes)
 
     @cached_property
     def _replay(self) -> "Replay | None":
@@ -85,7 +93,9 @@ class Job:
         else:
             program = compile_model(self.model, self.target, name, self._budgeted)
         if self.core and self.board:
-            _require_fit(program, self.board)
+            from tvmicro.deploy.firmware import require_fit
+
+            require_fit(program, self.board)
         return program.placed()
 
     def tradeoffs(self) -> list[Plan]:
@@ -127,19 +137,3 @@ def _board_for(core: Target | None, name: "Board | str") -> "Board":
     if core and not board.target.has(core.features):
         raise UsageError(f"{board.name} is a {board.cpu}, which cannot run code for {core.cpu}. Choose another board.")
     return board
-
-
-def _require_fit(program: Program, board: "Board") -> None:
-    from tvmicro.deploy import within_board
-
-    room = within_board(Options(), board)
-    problem = None
-    if room.ram is not None and program.ram > room.ram:
-        problem = f"the model needs {program.ram:,} bytes of RAM, and there are {room.ram:,}"
-    elif room.flash is not None:
-        problem = shortfall(program.flash_parts, room.flash)
-    if problem:
-        raise BudgetError(
-            f"as compiled for {program.target.cpu}, {problem} to spare on {board.name}. "
-            "Leave out the CPU to compile it for the board."
-        )

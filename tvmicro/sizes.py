@@ -1,4 +1,4 @@
-"""Sizes of memory as people write them."""
+"""Sizes of memory and shares of samples, as people write them."""
 
 import re
 

@@ -1,14 +1,13 @@
 """The options that say how data is read and judged."""
 
-import functools
 import math
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
-from tvmicro.cli.options import EXISTING_FILE, Command
+from tvmicro.cli.grouping import gathered
+from tvmicro.cli.options import EXISTING_FILE
 from tvmicro.deploy.accuracy import Judging
 from tvmicro.deploy.data.reading import CHOICES, Reading
 
@@ -59,21 +58,6 @@ _JUDGING: dict[str, dict[str, Any]] = {
 }
 
 
-def _gathered(parameter: str, kind: type, options: dict[str, dict[str, Any]]) -> Callable[[Command], Command]:
-    """Options that reach the command as one object."""
-
-    def decorate(command: Command) -> Command:
-        @functools.wraps(command)
-        def gathering(**given: Any) -> Any:
-            return command(**{parameter: kind(**{name: given.pop(name) for name in options})}, **given)
-
-        for name, settings in reversed(options.items()):
-            click.option(f"--{name.replace('_', '-')}", **settings)(gathering)
-        return gathering
-
-    return decorate
-
-
-reading_options = _gathered("reading", Reading, _READING)
-judging_options = _gathered("judging", Judging, _JUDGING)
+reading_options = gathered("reading", Reading, _READING)
+judging_options = gathered("judging", Judging, _JUDGING)
 data_option = click.option("--data", type=DATA, required=True, help=FORMS)

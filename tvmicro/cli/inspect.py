@@ -1,4 +1,3 @@
-from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -11,7 +10,6 @@ from tvmicro.cli.output import json_option, print_json, say
 from tvmicro.codegen import BudgetError, Options, Program
 from tvmicro.codegen.streaming import Streamed
 from tvmicro.codegen.summary import summarize
-from tvmicro.deploy import within_board
 from tvmicro.graph import Tensor
 from tvmicro.job import Job
 
@@ -64,11 +62,11 @@ def command(job: Job, html: Path | None, as_json: bool) -> None:
     board, misfit, shown = job.board, None, job
     try:
         program = job.compile()
-        spare = (within_board(job.options, board) if board else job.options).flash
+        spare = job.budgets.flash
         if spare is not None and program.flash > spare:
             misfit = f"by estimate, the model takes {program.flash:,} bytes of flash, and there are {spare:,}."
     except BudgetError as error:
-        misfit, shown = str(error), replace(job, core=job.target, board=None, options=Options(job.options.optimize))
+        misfit, shown = str(error), job.without_board(options=Options(job.options.optimize))
         program = shown.compile()
     if html:
         write_report(html, shown, program)

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, get_args
@@ -11,6 +11,7 @@ from typing import Any, get_args
 import click
 
 from tvmicro import frontends
+from tvmicro.cli.grouping import Command, together
 from tvmicro.codegen.options import Goal, Options
 from tvmicro.graph.custom import load_operators
 from tvmicro.job import STREAM_OPTIONS, Job
@@ -18,7 +19,6 @@ from tvmicro.machine.chips import CHIPS
 from tvmicro.sizes import parse_size
 from tvmicro.targets import TARGETS
 
-Command = Callable[..., Any]
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -42,14 +42,10 @@ def _keep_inputs(read: Sequence[Path | None], written: Sequence[Path | None]) ->
             raise click.UsageError(f"{target} is also an input. Write to another file.")
 
 
-def _together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    return lambda command: functools.reduce(lambda inner, decorate: decorate(inner), reversed(decorators), command)
-
-
 def job_options(command: Command) -> Command:
     """Adds MODEL and the compiler's options. With those below that the command has, they reach it as `job`."""
 
-    @_together(
+    @together(
         click.argument("model", type=click.Path(path_type=Path)),
         click.option("--optimize", type=click.Choice(get_args(Goal), False), default="speed", help="What comes first."),
         click.option("--ram", type=parse_size, metavar="SIZE", help="A budget for arena and stack, such as 64K."),
@@ -96,17 +92,17 @@ def job_options(command: Command) -> Command:
 
 _BOARD_HELP = "One that `tvmicro boards` lists."
 board_option = click.option("--board", required=True, help=_BOARD_HELP)
-core_options = _together(
+core_options = together(
     click.option("--cpu", help="Use the code that `compile --cpu` writes, not what suits the board's memory."),
     click.option("--chip", help="The same for `compile --chip`."),
 )
-deploy_options = _together(board_option, core_options)
-target_options = _together(
+deploy_options = together(board_option, core_options)
+target_options = together(
     click.option("--cpu", help=f"One of {', '.join(TARGETS)}. The default is generic."),
     click.option("--chip", help=f"A core with its memories: {', '.join(CHIPS)}, or one from your boards.yaml."),
     click.option("--board", help=f"{_BOARD_HELP} Without --cpu or --chip, it gives the CPU and budgets."),
 )
-section_options = _together(
+section_options = together(
     *(
         click.option(f"--{part}-section", metavar="NAME", help=f"The linker section for the {part}.")
         for part in ("weights", "arena", "code")

@@ -10,8 +10,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from tvmicro.cli.display import console, messages, table
+from tvmicro.cli.grouping import Command
 from tvmicro.cli.model import LAYER_HEADERS, layer_cells, layer_json, program_json, sizes
-from tvmicro.cli.options import Command, job_options
+from tvmicro.cli.options import job_options
 from tvmicro.cli.output import json_option, note, print_json, say
 from tvmicro.cli.routes import duration, wait_option
 from tvmicro.errors import UsageError

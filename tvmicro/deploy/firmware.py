@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, fields, replace
 from tvmicro.boards import Board, Firmware
 from tvmicro.boards.firmware import ARRAY_OVERHEAD, build_firmware, room
 from tvmicro.boards.zephyr.board import ZephyrBoard
-from tvmicro.codegen import Options, Program
+from tvmicro.codegen import BudgetError, Options, Program
+from tvmicro.codegen.flash import shortfall
 
 _TCM_SPARE = 1024  # for the arena's guards, and what a board's drivers keep there
 
@@ -24,6 +25,20 @@ def within_board(options: Options, board: Board) -> Options:
         ram=ram if options.ram is None else min(options.ram, ram),
         flash=flash if options.flash is None else min(options.flash, flash),
     )
+
+
+def require_fit(program: Program, board: Board) -> None:
+    left = within_board(Options(), board)
+    problem = None
+    if left.ram is not None and program.ram > left.ram:
+        problem = f"the model needs {program.ram:,} bytes of RAM, and there are {left.ram:,}"
+    elif left.flash is not None:
+        problem = shortfall(program.flash_parts, left.flash)
+    if problem:
+        raise BudgetError(
+            f"as compiled for {program.target.cpu}, {problem} to spare on {board.name}. "
+            "Leave out the CPU to compile it for the board."
+        )
 
 
 def placed_on(program: Program, board: Board) -> Program:

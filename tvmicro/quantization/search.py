@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tvmicro import frontends
 from tvmicro.codegen import BudgetError, Program
-from tvmicro.deploy import ModelSession, within_board
+from tvmicro.deploy import ModelSession
 from tvmicro.deploy.accuracy import Evaluation, Judging, Tally, affordable_samples, rank_layers, real_samples
 from tvmicro.deploy.accuracy.evaluation import real_inputs
 from tvmicro.deploy.accuracy.results import LayerError
@@ -191,7 +191,7 @@ class _Search:
 
     def _compile(self, model: Graph, flash: int | None = None, ram: int | None = None) -> Program:
         options = replace(self._job.options, flash=flash, ram=ram)
-        return replace(self._job, model=model, core=self._job.target, board=None, options=options).compile("model")
+        return self._job.without_board(model=model, options=options).compile("model")
 
     def _fits(self, trial: _Trial, budget: int) -> bool:
         self._watch("Fitting the flash", 0, 1)
@@ -241,8 +241,7 @@ class _Search:
                     yield Outlier(layer, precision, reasons[precision])
 
     def run(self) -> Quantized:
-        job = self._job
-        budgets = within_board(job.options, job.board) if job.board else job.options
+        job, budgets = self._job, self._job.budgets
         with on_host(job.model) as original:
             trial, evaluation = self._for_accuracy(original)
             if budgets.flash is not None and not self._fits(trial, budgets.flash):
