@@ -56,7 +56,7 @@ def main(name: str, changes: list[str], folder: Path) -> None:
         elf.write_bytes(image.replace(MARK, arguments.ljust(len(MARK))))
         return yardstick.by_cause(yardstick.simulate(elf, instructions, chip))["cycles"]
 
-    inference = Inference(measure, REACH)
+    inference = Inference(measure, REACH, 2 if chip["cpu"].startswith("cortex-m0") else 4)
     print(name, *changes, inference.figures(), f"{inference.instruction_time():.2f} cycles an instruction")
 
 

@@ -16,7 +16,13 @@ from tvmicro.boards.firmware import build_firmware
 from tvmicro.errors import UsageError
 from tvmicro.machine.chips import CHIPS, Cache, Chip
 
-OTHERS = [Chip("uncached", "cortex-m3", 72, 8, 2), Chip("code only", "cortex-m4", 80, 16, 4, code_cache=Cache(2048))]
+OTHERS = [
+    Chip("uncached", "cortex-m3", 72, 8, 2),
+    Chip("uncached, prefetching", "cortex-m3", 72, 8, 2, prefetches=True),
+    Chip("code only", "cortex-m4", 80, 16, 4, code_cache=Cache(2048)),
+    replace(CHIPS["stm32l4r5"], name="prefetch off", prefetches=False),
+    replace(CHIPS["stm32l4r5"], name="slow flash", flash_wait=15),
+]
 
 
 def cycles_on(chip):
@@ -30,8 +36,12 @@ def cycles_on(chip):
         code_misses = chip.code_cache.misses(code if chip.data_cache else code + data)
         data_misses = chip.data_cache.misses(data) if chip.data_cache else code_misses
         instructions = code / (2 if probe.is_narrow else 4)
-        fetch = code / chip.flash_width * chip.flash_wait
-        fetch = max(fetch - instructions, 0) if chip.prefetches else fetch
+        reads = code / chip.flash_width
+        fetch = reads * chip.flash_wait
+        if chip.prefetches:
+            fetch = max(fetch + reads - instructions, 0)
+        elif chip.cpu in ("cortex-m3", "cortex-m4"):  # whose queue takes a word in each cycle
+            fetch = max(fetch + code / 4 - instructions, 0)
         waits = fetch * code_misses + lines * chip.flash_wait * data_misses
         return 90 + fetch + rounds * (9 + instructions + 5 * probe.reads + waits)
 

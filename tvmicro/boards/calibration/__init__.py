@@ -65,5 +65,6 @@ def calibrate(board: Board, route: Route, name: str, mhz: float | None = None) -
     with open_session(build_firmware(probe_module(reach), board), route) as session:
         time = timer(session)
         clock = mhz or _clock(board, session.device.clock.ticks_per_second, Inference(time, reach).instruction_time())
-        figures = Inference(lambda probe, rounds: time(probe, rounds) * clock * 1e6, reach).figures()
+        wide = 4 if board.target.has(Feature.THUMB2) or board.target.has(Feature.RISCV) else 2
+        figures = Inference(lambda probe, rounds: time(probe, rounds) * clock * 1e6, reach, wide).figures()
     return ChipSettings.parse(entry | {"mhz": clock} | figures, "the new chip")

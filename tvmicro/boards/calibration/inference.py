@@ -13,12 +13,15 @@ _WIDTHS = (4, 8, 16, 32, 64, 128)
 _LEAST_CACHE = 128
 _FILL = 0.75  # of a cache that is tried, which leaves room for the probe's own loop
 _OVERFLOWING, _ALWAYS = 0.25, 0.9  # shares of reads that miss
+_HIDING = 0.7  # of a read's wait, what is left of it at most where some is surely hidden
 _VISIBLE = 0.5  # cycles
 
 
 class Inference:
-    def __init__(self, measure: Measure, reach: int) -> None:
-        self._measure, self._reach = measure, reach
+    """`wide` is the size of the core's larger instructions."""
+
+    def __init__(self, measure: Measure, reach: int, wide: int = 4) -> None:
+        self._measure, self._reach, self._wide = measure, reach, wide
         self._round = cache(self._settled_round)
         self._sizes = [_LEAST_CACHE << n for n in range(20) if (_LEAST_CACHE << n) * 2 * _FILL <= reach]
 
@@ -63,6 +66,19 @@ class Inference:
         apart = self._round(Walk(code=code)) + self._round(data) - self._round(Walk())
         return self._round(data._replace(code=code)) - apart > _OVERFLOWING * 2 * reads * wait
 
+    def _prefetches(self, width: int, wait: float, has_cache: bool) -> bool:
+        """A core's own queue also hides some of the wait of narrow instructions, but none of the widest ones'."""
+
+        def lost(is_narrow: bool) -> float:
+            """In a read. Without a cache, that is the time beyond a cycle for each instruction."""
+            if has_cache:
+                return width * self._code_wait(self._reach, is_narrow)
+            return width * (self._code_time(self._reach, is_narrow) - 1 / (2 if is_narrow else self._wide))
+
+        narrow, wide = lost(True), lost(False)
+        # A large cache with random replacement spares both kinds some reads, which is no prefetch either.
+        return wide < wait - _VISIBLE and narrow < max(_HIDING * wait, wide - _VISIBLE)
+
     def _bus_switch(self) -> int:
         alike = (self._round(Turns(True, True)) + self._round(Turns(False, False))) / 2
         return max(round((self._round(Turns(True, False)) - alike) / TURNS), 0)
@@ -83,13 +99,11 @@ class Inference:
         data_cache = self._cache_size(data_misses)
         code_cache = self._cache_size(code_misses) if code_wait * width > _VISIBLE else 0
         size, misses = (data_cache, data_misses) if data_cache else (code_cache, code_misses)
-        # Without a cache, the time beyond a cycle for each instruction is the wait.
-        narrow_wait = self._code_wait(self._reach, True) if code_cache else self._code_time(self._reach, True) - 1 / 2
         is_shared = 0 < code_cache == data_cache and self._is_shared(code_cache, width, wait)
         return {
             "flash_width": width,
             "flash_wait": round(wait),
-            "prefetches": narrow_wait * width < 0.7 * wait,
+            "prefetches": self._prefetches(width, wait, code_cache > 0),
             "code_cache": code_cache,
             "data_cache": "shared" if is_shared else data_cache,
             "replacement": "random" if size and misses(2 * size * _FILL) < _ALWAYS else "lru",
