@@ -1,9 +1,13 @@
 """What users wrote for release 0.1.0, or stored with it, still works. The files beside this one never change.
 
 That release wrote records.jsonl and the projects from the example model, and read boards.yaml as boards.json has it.
+interface.txt lists its documented names with their parameters, and its commands with their flags.
 """
 
+import inspect
 import json
+import pkgutil
+import re
 import shutil
 import subprocess
 import sys
@@ -15,10 +19,12 @@ import pytest
 
 import tvmicro
 from tests.conftest import DIGITS, ROOT
+from tests.device.relay import Relay
 from tests.projects.helpers import cli
 from tests.tuning.helpers import lines, trials
-from tvmicro import boards, kernels
-from tvmicro.boards.connection import open_session
+from tvmicro import boards, kernels, rpc
+from tvmicro.boards.connection import launch
+from tvmicro.cli import cli as commands
 from tvmicro.job import Job
 from tvmicro.projects import open_project
 from tvmicro.tuning.records import RecordFile
@@ -83,11 +89,43 @@ def test_a_project_runs_as_it_is_and_is_regenerated_around_its_owners_files(proj
     assert "largest: 7" in cli("flash", folder)["output"]
 
 
-def test_its_firmware_still_serves_a_session(projects):
-    with open_session(open_project(projects / "host-driven").build()) as session:
-        arena = session.zeros(session.signature("run").parameters[0].shape, np.uint8)
-        session.function("init")(arena)
-        assert session.function("run")(arena).time > 10_000 and arena.numpy().any()
+def test_its_c_program_builds_with_todays_files(projects):
+    folder, program = projects / "standalone", tvmicro.compile(tvmicro.load(DIGITS), board="qemu_m4", name="digits")
+
+    def names(header):
+        return set(re.findall(r"\b(?:digits|DIGITS)_\w+", header))
+
+    assert names((folder / "src" / "digits.h").read_text()) <= names(program.files["digits.h"])
+    for name in ("digits.h", "digits.c", "digits_constants.c"):
+        (folder / "src" / name).write_text(program.files[name])
+    assert "largest: 7" in cli("flash", folder)["output"]
+
+
+def test_a_board_with_its_firmware_attaches_or_is_told_to_be_flashed(projects):
+    today = tvmicro.build(tvmicro.load(DIGITS), "host")
+    with launch(open_project(projects / "host-driven").build()) as link, Relay(link) as relay:
+        with pytest.raises(rpc.MismatchError, match="Flash that firmware"):
+            tvmicro.attach(relay.url, today)
+        with tvmicro.attach(relay.url) as session:
+            arena = session.zeros(session.signature("run").parameters[0].shape, np.uint8)
+            session.function("init")(arena)
+            assert session.function("run")(arena).time > 10_000 and arena.numpy().any()
+
+
+def test_names_parameters_and_flags_remain():
+    for line in (HERE / "interface.txt").read_text().splitlines():
+        name, *before = re.findall(r"[\w.-]+", line)
+        if "." not in name:
+            assert set(before) <= {flag for p in commands.get_command(None, name).params for flag in p.opts}, line
+            continue
+        owner, _, last = name.rpartition(".")
+        if last in getattr(pkgutil.resolve_name(owner), "__dataclass_fields__", ()):
+            continue
+        found = pkgutil.resolve_name(name)
+        now = {key: p for key, p in inspect.signature(found).parameters.items() if key != "self"} if before else {}
+        positional = [key for key, p in now.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
+        assert set(before) <= set(now) and all(map(str.__eq__, before, positional)), line
+        assert all(now[key].default is not inspect.Parameter.empty for key in positional[len(before) :]), line
 
 
 def test_a_program_still_runs(tmp_path, monkeypatch):
