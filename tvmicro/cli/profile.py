@@ -10,7 +10,7 @@ from tvmicro.cli.options import NEW_FILE, deploy_options, html_option, job_optio
 from tvmicro.cli.output import json_option, note, print_json, save, say
 from tvmicro.cli.routes import route_options
 from tvmicro.codegen import Program
-from tvmicro.codegen.reasons import reasons, totals
+from tvmicro.codegen.reasons import by_reason, reasons, totals
 from tvmicro.deploy import ModelSession, Profile
 from tvmicro.errors import UsageError
 from tvmicro.job import Job
@@ -40,9 +40,8 @@ def _show(program: Program, profile: Profile) -> None:
     console.print(table((*LAYER_HEADERS, *headers), rows), "")
     sums = ((x.operator, x.steps, *cells(x.macs, x.time)) for x in totals(profile.layers, profile.times))
     console.print(table(("Operator", ">Steps", *headers), sums), "")
-    why = reasons(program, profile.layers, profile.times)
-    for reason in dict.fromkeys(why.values()):
-        say(f"Layer {', '.join(layer.label for layer in profile.layers if why.get(layer) == reason)}: {reason}")
+    for reason, labels in by_reason(reasons(program, profile.layers, profile.times)).items():
+        say(f"Layer {labels}: {reason}")
     caveat = "" if profile.unit == "seconds" else " That is an emulator's count, not a time on silicon."
     say(f"One run on {profile.board}: {format_time(profile.total, profile.unit)}.{caveat}")
     if profile.slices:

@@ -1,7 +1,7 @@
 """Where a program's time goes, by operator, and why its slow layers have no faster kernel."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +47,12 @@ def reasons(program: Program, layers: Sequence[StepSummary], times: Sequence[flo
     estimator, ranked = Estimator(program.target), sorted(zip(layers, times, strict=True), key=lambda pair: -pair[1])
     slow = (layer for layer, time in ranked if time > _SLOW_SHARE * sum(times))
     return {layer: _reason(program.plan.steps[layer.step], estimator) for layer in slow}
+
+
+def by_reason(found: Mapping[StepSummary, str]) -> dict[str, str]:
+    """Each reason, with the labels of the layers that have it."""
+    layers = sorted(found, key=lambda layer: layer.step)
+    return {reason: ", ".join(x.label for x in layers if found[x] == reason) for reason in found.values()}
 
 
 def _is_special(kernel: Kernel, target: Target) -> bool:

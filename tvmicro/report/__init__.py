@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from tvmicro.codegen import Plan, Program
-from tvmicro.codegen.reasons import reasons, totals
+from tvmicro.codegen.reasons import by_reason, reasons, totals
 from tvmicro.codegen.summary import CAUSES, cycles_by_cause, summarize
 from tvmicro.deploy.profile import Profile
 from tvmicro.resources import render
@@ -47,13 +47,13 @@ def html_report(program: Program, tradeoffs: Sequence[Plan], profile: Profile | 
         layers=layers,
         times=times,
         totals=totals(layers, times),
-        reasons=reasons(program, layers, times),
+        reasons=by_reason(reasons(program, layers, times)),
         arena=_arena_map(program.plan),
         flash={
             "Weights and tables": program.constant_bytes,
             "Kernels (estimated)": program.flash_parts.kernels,
             "Calls and row offsets (estimated)": program.flash_parts.driver,
         },
-        causes={CAUSES[cause].capitalize(): cycles for cause, cycles in cycles_by_cause(program).items()},
+        causes={CAUSES[cause]: cycles for cause, cycles in cycles_by_cause(program).items()},
         tradeoffs=tradeoffs,
     )
