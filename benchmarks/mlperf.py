@@ -1,4 +1,4 @@
-"""Measures the MLPerf Tiny models beside the peer, and rewrites the tables and the chart of docs/performance.md.
+"""Measures the MLPerf Tiny models beside the peer, and rewrites the tables and the chart that show them.
 
     python benchmarks/mlperf.py [FOLDER]
 
@@ -26,9 +26,15 @@ CHIPS = {"stm32l4r5": "Cortex-M4", "stm32f746": "Cortex-M7", "rp2040": "Cortex-M
 USUAL = "stm32l4r5"
 RUNS = {
     **{chip: ["--chip", chip] for chip in CHIPS},
+    **{cpu: ["--cpu", cpu] for cpu in ("rv32imc", "rv32imc-zve32x")},
     "float": ["--chip", USUAL, "mlperf_resnet8_f32"],
     "ram": ["--chip", USUAL, "--", "--optimize", "ram"],
     "flash": ["--chip", USUAL, "--", "--optimize", "flash"],
+}
+PAGES = {
+    DOCS / "performance.md": "mlperf.md.j2",
+    DOCS / "riscv.md": "riscv.md.j2",
+    HERE.parent / "README.md": "headline.md.j2",
 }
 OTHER_CACHES = ["--set=line=8", "--set=iways=4", "--set=dways=4", "--set=bus_switch=0"]
 TVMICRO = [sys.executable, "-m", "tvmicro"]
@@ -65,7 +71,7 @@ def main() -> None:
     templates.globals |= {"results": results, "chips": CHIPS, "usual": USUAL, "peer": peer}
     templates.filters |= {"count": "{:,}".format, "times": "{:.2f}×".format, "mean": statistics.geometric_mean}
     (DOCS / "performance.svg").write_text(templates.get_template("mlperf.svg.j2").render() + "\n", encoding="utf-8")
-    for page, template in ((DOCS / "performance.md", "mlperf.md.j2"), (HERE.parent / "README.md", "headline.md.j2")):
+    for page, template in PAGES.items():
         before, after = re.split(
             r"(?<=<!-- measured -->\n).*(?=<!-- /measured -->)", page.read_text("utf-8"), flags=re.S
         )
