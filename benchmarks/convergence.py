@@ -1,4 +1,4 @@
-"""Prints how many trials each tuner needs to come within 2% of the best candidate, for docs/tuning.md.
+"""Prints how many trials each tuner needs to come within 2% of the best candidate, for docs/internals/tuner.md.
 
     python benchmarks/convergence.py RECORDS
 
