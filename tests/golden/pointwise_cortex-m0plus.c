@@ -30,6 +30,26 @@ extern const int32_t pointwise_constant1[4] __attribute__((aligned(4)));
 extern const int32_t pointwise_constant2[4] __attribute__((aligned(4)));
 extern const int8_t pointwise_constant3[4] __attribute__((aligned(4)));
 
+#ifndef TVMICRO_9ABC269A
+#define TVMICRO_9ABC269A
+/* a * b / 2^31, rounded half up, from products of halves. */
+UNUSED static inline int32_t high_product(int32_t a, int32_t b)
+{
+    const uint32_t a_low = (uint16_t)a, b_low = (uint16_t)b;
+    const int32_t first = (a >> 16) * (int32_t)b_low + (int32_t)(a_low * b_low >> 16);
+    const int32_t second = (int32_t)a_low * (b >> 16) + (uint16_t)first;
+    const uint32_t high = (uint32_t)((a >> 16) * (b >> 16) + (first >> 16));
+    return (int32_t)(2 * high + (uint32_t)(((second >> 14) + 1) >> 1));
+}
+
+/* The same, where |a| is at most 255 * 255 and b is not negative. */
+UNUSED static inline int32_t short_product(int32_t a, int32_t b)
+{
+    const int32_t low = (int16_t)b, high = (b >> 16) + (low < 0);
+    return (a * high + (a * low >> 16) + 0x4000) >> 15;
+}
+#endif
+
 NOINLINE static void pointwise_conv_c_1_k1(
     uint8_t *arena, const int32_t *in, const int32_t *out, int32_t rows, const int8_t *weights, const int32_t *bias,
     const int32_t *multipliers, const int8_t *shifts)
@@ -49,7 +69,7 @@ NOINLINE static void pointwise_conv_c_1_k1(
                     sum0 += values[0] * factors[0];
                 }
                 taps += 8;
-                sum0 = (int32_t)(((int64_t)sum0 * multipliers[c] + 1073741824) >> 31);
+                sum0 = high_product(sum0, multipliers[c]);
                 sum0 = (sum0 - (sum0 < 0)) >> (-1 - shifts[c]);
                 sum0 = (sum0 >> 1) + (sum0 & 1);
                 sum0 = sum0 < 0 ? 0 : sum0;

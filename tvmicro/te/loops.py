@@ -18,9 +18,9 @@ from tvmicro.te.expr import Axis, Expr, as_expr, conjuncts, substitute, walk
 from tvmicro.te.schedule import Config, Nest, arrange, reductions
 from tvmicro.te.syntax import Names
 from tvmicro.te.tensor import Routine, Scan, Stage, Tensor, ancestry, copy_stage, dependencies, flat_index
-from tvmicro.te.writer import Binding, Writer, linear_terms, points
+from tvmicro.te.writer import Binding, Speller, Writer, linear_terms, points
 
-_SHORTEST_BLOCK_COPY = 16
+SHORTEST_BLOCK_COPY = 16
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,11 @@ class Body:
     temporaries: Sequence[Tensor]
 
 
-def write_body(arguments: Sequence[Tensor], config: Config) -> Body:
+def write_body(arguments: Sequence[Tensor], config: Config, spell: Speller | None = None) -> Body:
     """Computes those of `arguments` that are not placeholders."""
-    return Loops(arguments, config).write()
+    loops = Loops(arguments, config)
+    loops.writer.spell = spell or loops.writer.spell
+    return loops.write()
 
 
 def _arrange(tensor: Tensor, stage: Stage, config: Config) -> Nest:
@@ -224,4 +226,4 @@ def _block_move(tensor: Tensor, stage: Stage) -> tuple[int, int] | None:
         outer -= 1
         run *= stage.axes[outer].extent
     length = run * tensor.dtype.itemsize
-    return (outer, length) if length >= _SHORTEST_BLOCK_COPY else None
+    return (outer, length) if length >= SHORTEST_BLOCK_COPY else None

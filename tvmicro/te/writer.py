@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
@@ -18,6 +18,10 @@ from tvmicro.te.syntax import Names
 from tvmicro.te.tensor import Tensor, flat_index
 
 Binding = Mapping[Expr, Expr]
+Spelling = tuple[machine.External, Sequence[Expr]]
+Speller = Callable[[Expr], Spelling | None]
+"""Gives the call that a core has for an int32 value, if it has one."""
+
 _LONGEST_INLINE = 70
 _GUARDS_HOLD = 0.9  # most keep a window within its tensor
 
@@ -67,6 +71,7 @@ class Writer:
     def __init__(self, names: Names, buffers: dict[Tensor, machine.Expr]) -> None:
         self.names, self.buffers = names, buffers
         self.block = Block()
+        self.spell: Speller = lambda node: None
         self.unrolled: Collection[Axis] = ()
         self.used: set[machine.Expr] = set()
         self._shared: set[Expr] = set()
@@ -157,6 +162,8 @@ class Writer:
         """The values that writing a node here will ask for."""
         if node.op == "reduce" or self._known(node) is not None:
             return ()
+        if spelling := self.spell(node):
+            return spelling[1]
         return list(linear_terms(flat_index(node.detail.shape, node.args))[0]) if node.op == "load" else node.args
 
     def _known(self, node: Expr) -> machine.Expr | None:
@@ -204,6 +211,8 @@ class Writer:
             return self.block.values[node]
         if node.op == "select":
             return self._select(node)
+        if spelling := self.spell(node):
+            return machine.call(spelling[0], "int32_t", *map(self._value, spelling[1]))
         if (expanded := syntax.expand(node)) is not None:
             return self.values([expanded])[0]
         return syntax.operation(node, self._value, self._named)

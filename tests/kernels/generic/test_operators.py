@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tvmicro
-from tests.kernels import harness
+from tests.kernels import cases, harness, other_cases
 from tests.kernels.generic import nodes
 from tvmicro import boards, kernels, reference, te
 from tvmicro.graph import constant, ops
@@ -70,11 +70,26 @@ def test_large_tensors_take_their_shortcuts_exactly_and_in_place():
 
 
 @pytest.mark.parametrize(
-    "board", ["qemu_m4", *(pytest.param(f"qemu_{core}", marks=pytest.mark.long) for core in ("m55", "rv32", "rv32v"))]
+    "board",
+    ["qemu_m4", *(pytest.param(f"qemu_{core}", marks=pytest.mark.long) for core in ("m3", "m55", "rv32", "rv32v"))],
 )
 def test_paired_multiplies(board):
     integer = [(key, types) for key, types in EVERY if key in ("conv", "lstm", "svdf") and types[0] != "float32"]
     check(integer * 2, board, 6)
+
+
+@pytest.mark.parametrize(
+    "board", ["qemu_m0", *(pytest.param(f"qemu_{c}", marks=pytest.mark.long) for c in ("m3", "rv32"))]
+)
+def test_the_idioms_and_the_projection_of_a_core_without_dsp(board, pytestconfig):
+    rng, board = np.random.default_rng(pytestconfig.getoption("seed")), boards.find_board(board)
+    drawn = [maker(rng, np.int8) for maker in (other_cases.wide_layer, other_cases.broadcast, cases.product) * 4]
+    for rows, depth, columns in (7, 13, 9), (6, 16, 8):
+        net = Builder()
+        left = net.input((2, rows, depth), "int8", scale=0.1, zero_point=-128)
+        right = net.input((2, depth, columns), "int8", scale=0.1, zero_point=37)
+        drawn += net.build(net.apply(ops.MatMul(), left, right, scale=9, zero_point=3)).nodes
+    harness.check_steps([harness.step_for(node, Generic(), board.target) for node in drawn], board, rng)
 
 
 @pytest.mark.parametrize(

@@ -70,6 +70,11 @@ def multiply_wide(value: Expr, short: Integer, shift: Integer) -> Expr:
     return ((((wide(value) * wide(short)) >> wide(14 - shift)) + 1) >> 1).astype("int32")
 
 
+def multiply_once(value: Expr, short: Integer, shift: Integer) -> Expr:
+    """`multiply_wide` of an int32, for shifts of -2 and less. The first 16 bits that it drops come off the product."""
+    return ((((value >> 16) * short + ((value & 0xFFFF) * short >> 16)) >> (-2 - shift)) + 1) >> 1
+
+
 def leading_zeros(value: Expr) -> Expr:
     """Of a positive value."""
     zeros = as_expr(1)

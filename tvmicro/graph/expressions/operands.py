@@ -14,6 +14,7 @@ from tvmicro.graph.ir import Array, Node, Tensor
 from tvmicro.te.arithmetic import FLOAT32, DType
 from tvmicro.te.expr import substitute, walk
 from tvmicro.te.interpreter import Interpreter
+from tvmicro.te.loops import SHORTEST_BLOCK_COPY
 from tvmicro.te.schedule import arrange
 
 _TABLE_FROM = 512  # elements, where a table of 256 starts to be worth its flash
@@ -121,7 +122,9 @@ class Operands:
         result = te.compute(lengths, lambda *axes: function(*(element(n, axes) for n in range(len(flat)))), "output")
         body, factor = result.stages[0].body, math.gcd(4, *lengths[-1:])
         if body.op == "load" and body.detail in flat and columns[-1:] == [[1]] and not may_overlap:
-            return result
+            if result.size < _UNROLLED_FROM or lengths[-1] * result.dtype.itemsize >= SHORTEST_BLOCK_COPY:
+                return result
+            factor = lengths[-1]
         if result.size < _UNROLLED_FROM or len(walk([body])) > _LIGHT:
             return result.scheduled(te.Unroll(""))  # any schedule keeps the loops from becoming a memcpy
         last = f"i{len(lengths) - 1}"

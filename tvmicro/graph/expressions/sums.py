@@ -22,7 +22,8 @@ Reader = Callable[[Expr, Expr], Expr]
 class Accumulator:
     """Sums products of `data` and `weights`, adds the channel's bias, and brings the total to the scale `scale`.
 
-    As in TFLM, an int64 bias selects 64-bit totals. `channel_axis` is that of constant weights.
+    As in TFLM, an int64 bias selects 64-bit totals and one rounding. `is_wide` is whether a total may need those bits.
+    `channel_axis` is that of constant weights.
     """
 
     def __init__(self, data: Tensor, weights: Tensor, bias: Array, scale: float, channel_axis: int | None = 0) -> None:
@@ -42,6 +43,11 @@ class Accumulator:
             compact(np.array(shifts), "shifts"),
         )
         self._needs_64_bits = self.is_wide and (channel_axis is None or _largest_gain(weights, channel_axis) >= 2**16)
+        self._multiply = fixed.multiply_wide if self.is_wide else fixed.multiply
+        if self.is_wide and channel_axis is not None and min(shifts) >= -31 and max(shifts) <= -2:
+            largest = _largest_gain(weights, channel_axis) * (2**15 + abs(data.zero_point))
+            if largest + max(abs(int(bias.min())), int(bias.max())) < 2**31:
+                self.is_wide, self._multiply = False, fixed.multiply_once
 
     def product(self, value: Expr, weight: Expr) -> Expr:
         a, b = self._data.centre(value), self._weights.centre(weight)
@@ -52,8 +58,7 @@ class Accumulator:
             total = (fixed.wide(total) if self.is_wide else total) + bias
         if self._is_float:
             return total
-        multiply = fixed.multiply_wide if self.is_wide else fixed.multiply
-        return multiply(total, self._multiplier(channel), self._shift(channel))
+        return self._multiply(total, self._multiplier(channel), self._shift(channel))
 
 
 def _largest_gain(weights: Tensor, channel_axis: int) -> int:

@@ -84,7 +84,7 @@ class ConvDriver:
         scratch = ["int32_t first", *scratch] if setup else scratch
         constants = ["const int32_t *weights", *self.numbers.epilogue.parameters]
         self.code = code = Source("KERNEL", [*ROW_PARAMETERS, *constants, *scratch])
-        self.sized = self.block_size, *code.arguments[5 : 4 + len(constants)]  # for each routine that multiplies
+        self.sized = [expr(self.block_size), *code.arguments[5 : 4 + len(constants)]]  # for the routines that multiply
         self.arena, table, out, rows, weights = code.arguments[:5]
         if patches.scratch:
             self.widened = code.let("patches", code.arguments[-1].cast("int16_t *") + staged_size // 2)

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from tvmicro import te
 from tvmicro.graph import Array
 from tvmicro.kernels.base import SYMBOL, Built
+from tvmicro.kernels.generic.patterns import spelling
+from tvmicro.kernels.int8_c.idioms import Idioms
 from tvmicro.machine.expr import declared
 from tvmicro.machine.ir import Declare, Linkage
 from tvmicro.machine.render.c import c_text
@@ -33,8 +35,11 @@ class Computation:
 
     @cached_property
     def built(self) -> Built:
-        write = write_launches if self.target.has(Feature.GPU) else write_body
-        body = write([*self.inputs, *self.outputs], self.config)
+        arguments, idioms = [*self.inputs, *self.outputs], Idioms(self.target)
+        if self.target.has(Feature.GPU):
+            body = write_launches(arguments, self.config)
+        else:
+            body = write_body(arguments, self.config, partial(spelling, idioms))
         places, scratch = [], 0
         for tensor in body.temporaries:
             pointer = body.buffers[tensor]
@@ -45,7 +50,7 @@ class Computation:
         code.add(*places, *body.statements)
         routines = (tensor.routine.function for tensor in ancestry(self.outputs) if tensor.routine)
         helpers = dict.fromkeys(c_text(replace(routine, linkage=Linkage.PRIVATE)) for routine in routines)
-        return Built(code.finish(), stored(body.constants), scratch, helpers=tuple(helpers))
+        return Built(code.finish(), stored(body.constants), scratch, helpers=(*helpers, *idioms.helpers))
 
 
 def stored(constants: Sequence[te.Tensor]) -> tuple[Array, ...]:

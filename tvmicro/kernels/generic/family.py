@@ -10,6 +10,7 @@ from tvmicro.graph.expressions.operands import Operands
 from tvmicro.kernels.base import Built, Kernel
 from tvmicro.kernels.generic.affine import affine_sum
 from tvmicro.kernels.generic.computation import Computation
+from tvmicro.kernels.generic.matmul import projected_product
 from tvmicro.kernels.generic.projection import Projection
 from tvmicro.targets import Target
 from tvmicro.te.arithmetic import DType
@@ -31,8 +32,8 @@ def _nameless(shape: tuple[int, ...], dtype: DType, quantization: Quantization |
 
 @lru_cache(2048)
 def _computation(op: ops.Op, inputs: tuple[Tensor, ...], outputs: tuple[Tensor, ...], target: Target) -> Computation:
-    operands = Operands(Node(op, inputs, outputs), Projection(target))
-    results = affine_sum(operands) or op.kernel(operands)
+    operands = Operands(Node(op, inputs, outputs), projector := Projection(target))
+    results = affine_sum(operands) or projected_product(operands, projector) or op.kernel(operands)
     return Computation(operands.activations(), results if isinstance(results, tuple) else [results], target, {})
 
 

@@ -9,11 +9,10 @@ import numpy as np
 from tvmicro.ctext import c_type
 from tvmicro.graph import Node, ops
 from tvmicro.graph.expressions.scaling import quantize_multiplier, stored_range
-from tvmicro.kernels.base import SYMBOL, Built, Kernel
-from tvmicro.kernels.int8_c.common import clamp, rescale
+from tvmicro.kernels.base import Built, Kernel
+from tvmicro.kernels.int8_c.common import Portable
 from tvmicro.machine.expr import INDEX, Expr, constant, maximum, minimum, variable
 from tvmicro.machine.operands import Region
-from tvmicro.machine.source import Source
 from tvmicro.targets import Target
 
 _TOGETHER = 4  # loads in a row, which a pipeline overlaps
@@ -40,7 +39,7 @@ class History(Kernel):
             variable(name, f"const {c_type(t.dtype)} *", Region.WEIGHTS)
             for name, t in (("decay", time), ("bias", bias))
         ]
-        code = Source(SYMBOL, [*listed, f"{element} *next", *tables])
+        code = Portable(target, [*listed, f"{element} *next", *tables])
         features, state, output, following, decay, biases = code.arguments
         # Sums of 16-bit products wrap around, as TFLM's do.
         loaded, summed = ("float", "float") if is_float else (INDEX, "uint32_t")
@@ -71,10 +70,10 @@ class History(Kernel):
                 code.set(new[length - 1], newest.cast(element))
                 code.set(total, total + (newest * weights[length - 1]).cast(summed))
             code.set(output[n * units + unit], _finished(code, node, total))
-        return Built(code.finish(), (time.value, offsets))
+        return code.built(time.value, offsets)
 
 
-def _finished(code: Source, node: Node, total: Expr) -> Expr:
+def _finished(code: Portable, node: Node, total: Expr) -> Expr:
     op, (_, time, _, memory), result = node.op, node.inputs, node.output
     assert isinstance(op, ops.TimeFilter)
     if result.dtype.kind == "f":
@@ -86,7 +85,7 @@ def _finished(code: Source, node: Node, total: Expr) -> Expr:
         code.let("sum", total.cast(INDEX)),
         quantize_multiplier(memory.scale * time.scale / result.scale),
     )
-    rescale(code, value, multiplier, shift, shift)
+    code.rescale(value, multiplier, shift, shift)
     low, high = stored_range(op.clamp, result.dtype, result.scale, result.zero_point)
-    clamp(code, value, low - result.zero_point, high - result.zero_point)
+    code.clamp(value, low - result.zero_point, high - result.zero_point)
     return (value + result.zero_point).cast("int8_t")

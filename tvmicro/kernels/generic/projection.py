@@ -1,7 +1,7 @@
 """A constant int8 matrix times a vector of 8 or 16 bits, in assembly."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -10,18 +10,20 @@ import numpy as np
 from tvmicro import graph, te
 from tvmicro.graph import Array
 from tvmicro.graph.expressions import fixed
+from tvmicro.graph.expressions.sums import Reader
 from tvmicro.kernels.rvv.vectors import Vectors
 from tvmicro.kernels.scalar.riscv import Rv32
+from tvmicro.kernels.scalar.thumb import Thumb1, Thumb2
 from tvmicro.machine.assembly import Assembly
 from tvmicro.machine.ir import Function, Linkage
-from tvmicro.machine.isa.arm import EVEN, VECTOR
+from tvmicro.machine.isa.arm import EVEN, HIGH, LOW, VECTOR
 from tvmicro.machine.isa.rvv import GROUPS
-from tvmicro.machine.operands import Register, Shift
+from tvmicro.machine.operands import Holder, Register, Shift
 from tvmicro.targets import Feature, Target
 from tvmicro.te.tensor import Routine, flattened, with_routine
 
 _ROWS, _STEP = 4, 8  # a block of the packed matrix
-_RISCV_ROWS = {Feature.RISCV_VECTOR: 16, Feature.RISCV: 8}
+_SCALAR_ROWS, _RISCV_VECTOR_ROWS = 8, 16
 _LEAST_DEPTH = 16
 _DSP_ORDER = [0, 2, 1, 3, 4, 6, 5, 7]  # SXTB16 takes every second byte
 _PARAMETERS = ["const int16_t *vector", "const int8_t *weights", "int32_t *sums", "int32_t blocks", "int32_t steps"]
@@ -31,26 +33,72 @@ _PARAMETERS = ["const int16_t *vector", "const int8_t *weights", "int32_t *sums"
 class Projection:
     target: Target
 
+    @property
+    def takes_columns(self) -> bool:
+        """Whether a block lies column by column, as for cores that multiply by one element of the vector at a time."""
+        return self.target.has(Feature.RISCV) or _is_plain_thumb(self.target)
+
     def suits(self, weights: graph.Tensor) -> bool:
         rows = weights.shape[0]
         is_large = rows >= _ROWS and weights.size // rows >= _LEAST_DEPTH
-        has_routine = self.target.has(Feature.DSP) or self.target.has(Feature.RISCV)
+        has_routine = self.target.has(Feature.THUMB) or self.target.has(Feature.RISCV)
         return has_routine and weights.dtype == np.int8 and not weights.zero_point and is_large
 
     def project(self, centred: te.Tensor, weights: graph.Tensor, is_wide: bool) -> Callable[[te.Expr], te.Expr]:
         matrix = weights.value.reshape(weights.shape[0], -1)
         matrix = np.pad(matrix, [(0, -len(matrix) % _block_rows(self.target)), (0, -matrix.shape[1] % _STEP)])
-        zeros = te.compute(matrix.shape[1] - centred.size, lambda k: np.int16(0))
-        vector = te.concatenate([flattened(centred), zeros], name="vector")
+        vector = _padded(centred, matrix.shape[1])
         bounds = _parts(matrix) if is_wide else [0, matrix.shape[1]]
-        sums = [_sums(vector, start, matrix[:, start:stop], self.target) for start, stop in itertools.pairwise(bounds)]
+        sums = [self._sums(vector, start, matrix[:, start:stop]) for start, stop in itertools.pairwise(bounds)]
         if not is_wide:
             return lambda row: sums[0][row]
         return lambda row: sum((fixed.wide(part[row]) for part in sums[1:]), fixed.wide(sums[0][row]))
 
+    def by_matrix(self, element: Reader, rows: int, depth: int) -> Callable[[te.Tensor], Callable[[te.Expr], te.Expr]]:
+        """`project`, for a matrix that is packed at run time from its elements by row and column."""
+        height = _block_rows(self.target)
+
+        def stored(block: te.Expr, k: te.Expr, lane: te.Expr) -> te.Expr:
+            value = element(te.minimum(block * height + lane, rows - 1), te.minimum(k, depth - 1))
+            return value ^ -128 if _is_plain_thumb(self.target) else value
+
+        shape = -(-rows // height), depth + -depth % _STEP, height
+        packed = flattened(te.compute(shape, stored, "packed", [te.Unroll("lane")]))
+        return lambda centred: (
+            self._call(_padded(centred, shape[1]), 0, packed, shape[0], shape[1] // _STEP).__getitem__
+        )
+
+    def _sums(self, vector: te.Tensor, start: int, matrix: Array) -> te.Tensor:
+        blocks, steps = len(matrix) // _block_rows(self.target), matrix.shape[1] // _STEP
+        packed = matrix.reshape(blocks, -1, steps, _STEP).transpose(0, 2, 1, 3)
+        if self.takes_columns:
+            packed = packed.swapaxes(2, 3) ^ np.int8(-128 if _is_plain_thumb(self.target) else 0)
+        elif not self.target.has(Feature.HELIUM):  # the first words of the four rows, then their second words
+            packed = packed[..., _DSP_ORDER].reshape(blocks, steps, _ROWS, 2, 4).swapaxes(2, 3)
+        return self._call(vector, start, te.constant(packed.reshape(-1), name="weights"), blocks, steps)
+
+    def _call(self, vector: te.Tensor, start: int, packed: te.Tensor, blocks: int, steps: int) -> te.Tensor:
+        target = self.target
+        write = _riscv_routine if target.has(Feature.RISCV) else _thumb_routine if self.takes_columns else _routine
+        call = Routine(write(target, blocks, steps), (vector[start], packed[0]), (blocks, steps))
+        return with_routine((blocks * _block_rows(target),), "int32", call, "sums")
+
+
+def _is_plain_thumb(target: Target) -> bool:
+    return target.has(Feature.THUMB) and not target.has(Feature.DSP)
+
 
 def _block_rows(target: Target) -> int:
-    return next((rows for needs, rows in _RISCV_ROWS.items() if target.has(needs)), _ROWS)
+    if target.has(Feature.RISCV_VECTOR):
+        return _RISCV_VECTOR_ROWS
+    return _ROWS if target.has(Feature.DSP) else _SCALAR_ROWS
+
+
+def _padded(centred: te.Tensor, length: int) -> te.Tensor:
+    """It is computed straight into the longer tensor."""
+    (zeros,), size = te.compute(length - centred.size, lambda k: np.int16(0)).stages, centred.size
+    after = replace(zeros, indices=(zeros.indices[0] + size,))
+    return replace(centred, shape=(length,), stages=(*flattened(centred).stages, after))
 
 
 def _parts(matrix: Array) -> list[int]:
@@ -60,22 +108,6 @@ def _parts(matrix: Array) -> list[int]:
     while bounds[-1] < gains.shape[1]:
         bounds.append(bounds[-1] + int((gains[:, bounds[-1] :].cumsum(1).max(0) < 2**16).sum()))
     return [bound * _STEP for bound in bounds]
-
-
-def _sums(vector: te.Tensor, start: int, matrix: Array, target: Target) -> te.Tensor:
-    blocks, steps = len(matrix) // _block_rows(target), matrix.shape[1] // _STEP
-    packed = matrix.reshape(blocks, -1, steps, _STEP).transpose(0, 2, 1, 3)
-    if target.has(Feature.RISCV):  # column by column
-        packed = packed.swapaxes(2, 3)
-    elif not target.has(Feature.HELIUM):  # the first words of the four rows, then their second words
-        packed = packed[..., _DSP_ORDER].reshape(blocks, steps, _ROWS, 2, 4).swapaxes(2, 3)
-    weights = te.constant(packed.reshape(-1), name="weights")
-    call = Routine(
-        (_riscv_routine if target.has(Feature.RISCV) else _routine)(target, blocks, steps),
-        (vector[start], weights[0]),
-        (blocks, steps),
-    )
-    return with_routine((len(matrix),), "int32", call, "sums")
 
 
 @lru_cache(256)
@@ -100,6 +132,52 @@ def _routine(target: Target, blocks: int, steps: int) -> Function:
         for row, total in enumerate(totals):
             code.store(total, results, 4 * row)
         code.spill(code.add(results, 4 * _ROWS), place)
+    return replace(code.finish(), linkage=Linkage.ELSEWHERE)
+
+
+@lru_cache(256)
+def _thumb_routine(target: Target, blocks: int, steps: int) -> Function:
+    """A word has four rows' weights, raised by 128.
+
+    Each row sums the word from its own byte up, and then takes away 256 times the next row's sum.
+    """
+    purpose = (
+        f"A vector times a packed matrix, of `blocks` times {_SCALAR_ROWS} rows and `steps` times {_STEP} columns."
+    )
+    code = (Thumb2 if target.has(Feature.THUMB2) else Thumb1)(target, "project_thumb", _PARAMETERS, purpose)
+    vector, weights, sums, count = code.arguments
+    first, place, left = map(code.spill, (vector, sums, count))
+    code.flush()
+    code.release(sums, count)
+
+    def elements() -> Iterator[Holder]:
+        code.fetch(first, into=vector)
+        with code.count_down(code.spill(code.fetch(code.stacked_argument(4))), steps):
+            yield from (code.read_half(vector) for _ in range(_STEP))
+
+    with code.borrow(1, LOW) as (raised,):
+        code.move(raised, 0)
+        for value in elements():
+            code.add_shifted(raised, value, 7)
+        excess = code.spill(raised)
+    code.flush()
+    totals = [code.take(HIGH if code.free(HIGH) else LOW) for _ in range(_SCALAR_ROWS)]
+    with code.count_down(left, blocks):
+        for total in totals:
+            code.copy(total, code.constant(0))
+        for value in elements():
+            for row in range(0, _SCALAR_ROWS, 4):
+                word = code.read(weights)
+                for lane in (3, 2, 1):
+                    code.multiply_add(totals[row + lane], code.extract(word, 8 * lane, 32 - 8 * lane), value)
+                code.multiply_add(totals[row], word, value)
+        results = code.fetch(place)
+        for row, total in enumerate(totals):
+            code.add_shifted(own := code("mov", total), code.fetch(excess), sign=-1)
+            if row % 4 < 3:
+                code.add_shifted(own, totals[row + 1], 8, -1)
+            code.store(own, results, 4 * row)
+        code.spill(code.add(results, 4 * _SCALAR_ROWS), place)
     return replace(code.finish(), linkage=Linkage.ELSEWHERE)
 
 

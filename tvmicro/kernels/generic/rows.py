@@ -6,11 +6,10 @@ from itertools import accumulate
 from typing import NamedTuple, Self
 
 from tvmicro.graph import Node, ops
-from tvmicro.kernels.base import SYMBOL, Built, RowKernel
-from tvmicro.kernels.int8_c.common import lanes_at, lanes_helper
+from tvmicro.kernels.base import Built, RowKernel
+from tvmicro.kernels.int8_c.common import Portable, lanes_at
 from tvmicro.machine.expr import Expr
 from tvmicro.machine.library import memcpy
-from tvmicro.machine.source import Source
 from tvmicro.targets import Target
 
 _MOST_PARTS = 8
@@ -57,7 +56,7 @@ class RowCopy(RowKernel):
         assert found
         count, pieces = found
         listed = [f"const int32_t *in{number}" for number in range(len(pieces))]
-        code = Source(SYMBOL, ["uint8_t *arena", *listed, "const int32_t *out", "int32_t rows"])
+        code = Portable(target, ["uint8_t *arena", *listed, "const int32_t *out", "int32_t rows"])
         arena, *tables, out, rows = code.arguments
         pitch = node.output.strides[2] // count
         by_words = not any(size % 4 for piece in pieces for size in piece)
@@ -68,10 +67,10 @@ class RowCopy(RowKernel):
                 for source, piece in zip(sources, pieces, strict=True):
                     there, here = result + x * pitch + piece.place, source + x * piece.pitch + piece.start
                     _copy(code, there, here, piece.length, by_words)
-        return Built(code.finish(), helpers=lanes_helper() if by_words else ())
+        return code.built(has_lanes=by_words)
 
 
-def _copy(code: Source, there: Expr, here: Expr, length: int, by_words: bool) -> None:
+def _copy(code: Portable, there: Expr, here: Expr, length: int, by_words: bool) -> None:
     places = range(0, length, 4 if by_words else 1)
     if len(places) > (_MOST_WORDS if by_words else _MOST_BYTES):
         code.call(memcpy(length), there, here, length)

@@ -7,13 +7,12 @@ from typing import Self
 import numpy as np
 
 from tvmicro.graph import Node
-from tvmicro.kernels.base import SYMBOL, Built, RowKernel
+from tvmicro.kernels.base import Built, RowKernel
 from tvmicro.kernels.fixed_point import Addition
-from tvmicro.kernels.int8_c.common import clamp, rescale
+from tvmicro.kernels.int8_c.common import Portable
 from tvmicro.kernels.nodes import adds_images
 from tvmicro.kernels.source import ADD_PARAMETERS
 from tvmicro.machine.expr import Expr
-from tvmicro.machine.source import Source
 from tvmicro.targets import Target
 
 
@@ -36,7 +35,7 @@ class PortableAdd(RowKernel):
         return True
 
     def build(self, node: Node, target: Target) -> Built:
-        code, addition, length = Source(SYMBOL, ADD_PARAMETERS), Addition.of(node), node.output.strides[2]
+        code, addition, length = Portable(target, ADD_PARAMETERS), Addition.of(node), node.output.strides[2]
         arena, first, second, out, rows = code.arguments
         with code.each("y", rows, trips=node.output.shape[1], by_rows=True) as y:
             a = code.let("a", arena.cast("const int8_t *") + first[y])
@@ -46,18 +45,18 @@ class PortableAdd(RowKernel):
             with code.loop(result.differs(end), length // self.unroll, *steps):
                 for i in range(self.unroll):
                     total = _sum(code, addition, a[i], b[i])
-                    clamp(code, total, addition.low, addition.high)
+                    code.clamp(total, addition.low, addition.high)
                     code.set(result[i], total.cast("int8_t"))
-        return Built(code.finish())
+        return code.built()
 
 
-def _sum(code: Source, addition: Addition, a: Expr, b: Expr) -> Expr:
+def _sum(code: Portable, addition: Addition, a: Expr, b: Expr) -> Expr:
     if form := addition.affine():
         return code.let("sum", (a * form.first + b * form.second + form.offset) >> form.shift)
     terms = []
     for value, zero, (multiplier, shift) in zip((a, b), addition.zero_points, addition.scalings, strict=True):
         terms.append(code.let("term", (value - zero) * 2**addition.LEFT_SHIFT))
-        rescale(code, terms[-1], multiplier, shift, shift)
+        code.rescale(terms[-1], multiplier, shift, shift)
     total = code.let("sum", terms[0] + terms[1])
-    rescale(code, total, addition.multiplier, addition.shift, addition.shift)
+    code.rescale(total, addition.multiplier, addition.shift, addition.shift)
     return code.named("sum", total + addition.zero_point)

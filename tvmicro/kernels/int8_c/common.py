@@ -1,13 +1,15 @@
 """Arithmetic that the families share."""
 
-from functools import cache, reduce
-from importlib.resources import files
+from collections.abc import Sequence
+from functools import reduce
 from operator import or_
 
 import numpy as np
 
 from tvmicro.graph import Array
-from tvmicro.machine.expr import Expr, External, Term, call, constant, expr, maximum, minimum
+from tvmicro.kernels.base import SYMBOL, Built
+from tvmicro.kernels.int8_c.idioms import Idioms, header
+from tvmicro.machine.expr import INDEX, Expr, External, Term, call, constant, expr, maximum, minimum
 from tvmicro.machine.operands import Unit
 from tvmicro.machine.source import Source
 from tvmicro.targets import Feature, Target
@@ -15,40 +17,48 @@ from tvmicro.targets import Feature, Target
 LANES = 4
 
 
-def multiply(a: Term, b: Term) -> Expr:
-    """a × b / 2^31, rounded half up."""
-    return ((expr(a).cast("int64_t") * b + 2**30) >> 31).cast("int32_t")
+class Portable(Source):
+    """A kernel in C, whose arithmetic is in the idioms of its core."""
 
+    def __init__(self, target: Target, parameters: Sequence[str | Expr]) -> None:
+        super().__init__(SYMBOL, parameters)
+        self._idioms = Idioms(target)
 
-def rescale(code: Source, value: Expr, multiplier: Term, shift: Term, shifts: Array | int) -> None:
-    """Makes a variable value × multiplier × 2^(shift - 31), rounded twice. `shifts` are all that `shift` may be."""
+    def multiply(self, a: Term, b: Term, reach: float = 2**31) -> Expr:
+        """a × b / 2^31, rounded half up. With a `reach` for a, b must not be negative."""
+        if function := self._idioms.high_product(reach):
+            return call(function, INDEX, a, b)
+        return ((expr(a).cast("int64_t") * b + 2**30) >> 31).cast(INDEX)
 
-    def up() -> None:
-        code.set(value, multiply((value.cast("uint32_t") << shift).cast("int32_t"), multiplier))
+    def rescale(self, value: Expr, multiplier: Term, shift: Term, shifts: Array | int) -> None:
+        """Makes a variable value × multiplier × 2^(shift - 31), rounded twice. `shifts` are all that `shift` may be."""
 
-    def down() -> None:
-        code.set(value, multiply(value, multiplier))
-        code.set(value, (value - (value < 0)) >> (-1 - shift))
-        code.set(value, (value >> 1) + (value & 1))
+        def up() -> None:
+            self.set(value, self.multiply((value.cast("uint32_t") << shift).cast(INDEX), multiplier))
 
-    if (share := float(np.mean(np.less(shifts, 0)))) in (0, 1):
-        (down if share else up)()
-        return
-    with code.when(expr(shift) < 0, share):
-        down()
-    with code.otherwise():
-        up()
+        def down() -> None:
+            self.set(value, self.multiply(value, multiplier))
+            self.set(value, (value - (value < 0)) >> (-1 - shift))
+            self.set(value, (value >> 1) + (value & 1))
 
+        if (share := float(np.mean(np.less(shifts, 0)))) in (0, 1):
+            (down if share else up)()
+            return
+        with self.when(expr(shift) < 0, share):
+            down()
+        with self.otherwise():
+            up()
 
-def clamp(code: Source, value: Expr, low: int, high: int) -> None:
-    """GCC and Clang make one SSAT of this where they can."""
-    code.set(value, maximum(value, low))
-    code.set(value, minimum(value, high))
+    def clamp(self, value: Expr, low: int, high: int) -> None:
+        if function := self._idioms.saturation(low, high):
+            self.set(value, call(function, INDEX, value))
+        else:
+            self.set(value, maximum(value, low))
+            self.set(value, minimum(value, high))
 
-
-@cache
-def lanes_helper() -> tuple[str]:
-    return ((files(__package__) / "lanes.h").read_text(encoding="utf-8"),)
+    def built(self, *constants: Array, has_lanes: bool = False) -> Built:
+        lanes = [header("lanes")] if has_lanes else []
+        return Built(self.finish(), constants, helpers=(*lanes, *self._idioms.helpers))
 
 
 def lanes_at(address: Expr) -> Expr:

@@ -7,11 +7,10 @@ from typing import Self
 import numpy as np
 
 from tvmicro.graph import Array, Node, ops
-from tvmicro.kernels.base import SYMBOL, Built, Kernel
+from tvmicro.kernels.base import Built, Kernel
 from tvmicro.kernels.elementwise import converts_floats
-from tvmicro.kernels.int8_c.common import clamp, lanes_at, lanes_helper
+from tvmicro.kernels.int8_c.common import Portable, lanes_at
 from tvmicro.machine.expr import INDEX, constant, select
-from tvmicro.machine.source import Source
 from tvmicro.targets import Feature, Target
 
 _INFINITY = 0x7F800000
@@ -33,16 +32,16 @@ class TabledConvert(Kernel):
         return cls.candidates(node, target) if is_soft else iter(())
 
     def build(self, node: Node, target: Target) -> Built:
-        return _quantize(node) if node.output.quantization else _dequantize(node)
+        return (_quantize if node.output.quantization else _dequantize)(node, target)
 
 
-def _dequantize(node: Node) -> Built:
-    (data,), code = node.inputs, Source(SYMBOL, ["const int8_t *in", "float *out", "const float *weights"])
+def _dequantize(node: Node, target: Target) -> Built:
+    (data,), code = node.inputs, Portable(target, ["const int8_t *in", "float *out", "const float *weights"])
     source, out, table = code.arguments
     with code.each("i", data.size, rereads=True) as i:
         code.set(out[i], table[source[i].cast("uint8_t")])
     steps = np.arange(256).astype(np.int8).astype(np.float32) - data.zero_point
-    return Built(code.finish(), (steps * np.float32(data.scale),))
+    return code.built(steps * np.float32(data.scale))
 
 
 def _thresholds(scale: float, ties: str, count: int) -> Array:
@@ -54,10 +53,10 @@ def _thresholds(scale: float, ties: str, count: int) -> Array:
     return np.asarray(nearby[is_beyond.argmax(axis=0), steps], np.uint32)
 
 
-def _quantize(node: Node) -> Built:
+def _quantize(node: Node, target: Target) -> Built:
     """A product of 16 bits by 16 gives a magnitude's whole steps, or nearly, and their threshold does the rounding."""
     assert isinstance(node.op, ops.Convert)
-    result, code = node.output, Source(SYMBOL, ["const float *in", "int8_t *out", "const uint32_t *weights"])
+    result, code = node.output, Portable(target, ["const float *in", "int8_t *out", "const uint32_t *weights"])
     (source, out, table), (fraction, exponent) = code.arguments, np.frexp(1 / result.scale)
     thresholds = _thresholds(result.scale, node.op.ties, _STEPS // 2 + abs(result.zero_point) + 1)
     most, infinity = (constant(int(bits), "uint32_t") for bits in (thresholds[-1], _INFINITY))
@@ -73,6 +72,6 @@ def _quantize(node: Node) -> Built:
         code.set(steps, steps + (magnitude >= table[steps]))
         sign = code.let("sign", bits.cast(INDEX) >> 31)
         code.set(steps, (steps ^ sign) - sign + result.zero_point)
-        clamp(code, steps, -128, 127)
+        code.clamp(steps, -128, 127)
         code.set(out[i], steps.cast("int8_t"))
-    return Built(code.finish(), (thresholds,), helpers=lanes_helper())
+    return code.built(thresholds, has_lanes=True)

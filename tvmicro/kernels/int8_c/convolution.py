@@ -7,15 +7,14 @@ from typing import ClassVar, Self
 import numpy as np
 
 from tvmicro.graph import Array, Node, ops
-from tvmicro.kernels.base import SYMBOL, Built, RowKernel
-from tvmicro.kernels.int8_c.common import clamp, rescale
+from tvmicro.kernels.base import Built, RowKernel
+from tvmicro.kernels.int8_c.common import Portable
 from tvmicro.kernels.int8_c.windows import Taps
 from tvmicro.kernels.layer import QuantizedLayer
 from tvmicro.kernels.nodes import filters_of, has_int8_operands, window_of
 from tvmicro.kernels.source import ROW_PARAMETERS
 from tvmicro.machine.expr import Expr, variable
 from tvmicro.machine.operands import Region
-from tvmicro.machine.source import Source
 from tvmicro.targets import Target
 
 _TILES = (1, 2, 4, 8)
@@ -70,7 +69,7 @@ class _Convolution(RowKernel):
         per_channel = bool(np.ptp(scaling.multipliers) or np.ptp(scaling.shifts))
 
         tables = [variable(name, f"const {type} *", Region.WEIGHTS) for name, type in _CONSTANTS.items()]
-        code = Source(SYMBOL, [*ROW_PARAMETERS, *tables])
+        code = Portable(target, [*ROW_PARAMETERS, *tables])
         arena, _, out, rows, weights, bias, multipliers, shifts = code.arguments
         with code.each("y", rows, trips=height, rereads=True, by_rows=True) as y:
             result = code.let("result", arena.cast("int8_t *") + out[y])
@@ -81,8 +80,8 @@ class _Convolution(RowKernel):
                     self._accumulate(code, node, sums, taps, (y, x, c), layer.input_zero - folded)
                     for lane, total in enumerate(sums):
                         channel = c + lane if per_channel else 0
-                        rescale(code, total, multipliers[channel], shifts[channel], scaling.shifts)
-                        clamp(code, total, scaling.low - scaling.zero_point, scaling.high - scaling.zero_point)
+                        code.rescale(total, multipliers[channel], shifts[channel], scaling.shifts)
+                        code.clamp(total, scaling.low - scaling.zero_point, scaling.high - scaling.zero_point)
                         code.set(result[lane], (total + scaling.zero_point).cast("int8_t"))
                     code.set(result, result + self.tile)
 
@@ -93,10 +92,10 @@ class _Convolution(RowKernel):
             scaling.multipliers[kept].astype(np.int32),
             scaling.shifts[kept].astype(np.int8),
         )
-        return Built(code.finish(), constants)
+        return code.built(*constants)
 
     def _accumulate(
-        self, code: Source, node: Node, sums: list[Expr], taps: Expr, place: tuple[Expr, Expr, Expr], zero: int
+        self, code: Portable, node: Node, sums: list[Expr], taps: Expr, place: tuple[Expr, Expr, Expr], zero: int
     ) -> None:
         """Adds one window's products to the sums, and moves `taps` past their weights."""
         (arena, table, *_), (y, x, c), window = code.arguments, place, Taps(code, node)

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from typing import Self
 
 from tvmicro.graph import Node
-from tvmicro.kernels.base import SYMBOL, Built, Kernel
+from tvmicro.kernels.base import Built, Kernel
 from tvmicro.kernels.fixed_point import mean_scaling
-from tvmicro.kernels.int8_c.common import LANES, LaneSums, clamp, lanes_at, lanes_helper, packed, rescale
+from tvmicro.kernels.int8_c.common import LANES, LaneSums, Portable, lanes_at, packed
 from tvmicro.kernels.nodes import mean_shape
 from tvmicro.machine.expr import Expr, minimum
-from tvmicro.machine.source import Source
 from tvmicro.targets import Target
 
 
@@ -38,7 +37,7 @@ class PortableMean(Kernel):
         assert shape
         batches, count, channels = shape
         start = -count * (node.inputs[0].zero_point + (128 if is_packed else 0))
-        code = Source(SYMBOL, ["const int8_t *in", "int8_t *out"])
+        code = Portable(target, ["const int8_t *in", "int8_t *out"])
         data, out = code.arguments
         with code.each("batch", batches) as batch, code.each("c", channels, self.lanes) as c:
             sums = [code.let(f"sum{lane}", start) for lane in range(min(self.lanes, channels))]
@@ -48,14 +47,14 @@ class PortableMean(Kernel):
             else:
                 self._add_up(code, sums, first, count, channels)
             for total in sums:
-                rescale(code, total, multiplier, shift, shift)
+                code.rescale(total, multiplier, shift, shift)
                 code.set(total, total + node.output.zero_point)
-                clamp(code, total, -128, 127)
+                code.clamp(total, -128, 127)
             code.set(*((lanes_at(out), packed(sums)) if len(sums) > 1 else (out[0], sums[0].cast("int8_t"))))
             code.set(out, out + len(sums))
-        return Built(code.finish(), helpers=lanes_helper() if is_packed else ())
+        return code.built(has_lanes=is_packed)
 
-    def _add_up(self, code: Source, sums: list[Expr], data: Expr, count: int, pitch: int) -> None:
+    def _add_up(self, code: Portable, sums: list[Expr], data: Expr, count: int, pitch: int) -> None:
         run = LaneSums.CAPACITY - LaneSums.CAPACITY % self.unroll if self.lanes > 1 else count
         with code.each("first", count, run) as first:
             end, trips = code.named("end", minimum(first + run, count)), count / self.unroll / -(-count // run)

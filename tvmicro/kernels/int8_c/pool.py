@@ -6,16 +6,15 @@ from dataclasses import dataclass
 from typing import Self
 
 from tvmicro.graph import Node, ops
-from tvmicro.kernels.base import PADDING_ROW, SYMBOL, Built, RowKernel
+from tvmicro.kernels.base import PADDING_ROW, Built, RowKernel
 from tvmicro.kernels.elementwise import is_quantized
 from tvmicro.kernels.fixed_point import stored_range
 from tvmicro.kernels.int8_c import common
-from tvmicro.kernels.int8_c.common import LANES, LaneSums, clamp, in_every_lane, lanes_at, larger_lanes
+from tvmicro.kernels.int8_c.common import LANES, LaneSums, Portable, in_every_lane, lanes_at, larger_lanes
 from tvmicro.kernels.int8_c.windows import Taps
 from tvmicro.kernels.nodes import is_all_int8
 from tvmicro.kernels.source import ROW_PARAMETERS
 from tvmicro.machine.expr import Expr, Term, binary, expr, maximum, select
-from tvmicro.machine.source import Source
 from tvmicro.targets import Target
 
 _MAX_UNROLLED = 16
@@ -42,7 +41,7 @@ class PortablePool(RowKernel):
 
     def build(self, node: Node, target: Target) -> Built:
         assert isinstance(node.op, ops.Pool)
-        code, output, is_max = Source(SYMBOL, ROW_PARAMETERS), node.output, node.op.kind == "max_pool"
+        code, output, is_max = Portable(target, ROW_PARAMETERS), node.output, node.op.kind == "max_pool"
         (arena, table, out, rows), (_, height, width, channels), taps = code.arguments, output.shape, Taps(code, node)
         limits = stored_range(node.op.clamp, output.dtype, output.scale, output.zero_point)
         holds_rows = self.unroll and math.prod(taps.size) <= _MAX_UNROLLED and not taps.pads_rows
@@ -76,11 +75,11 @@ class PortablePool(RowKernel):
                         value = self._mean(code, addresses(), count, limits, bits)
                     code.set(lanes_at(result) if self.lanes > 1 else result[0], value)
                     code.set(result, result + self.lanes)
-        return Built(code.finish(), helpers=common.lanes_helper() if self.lanes > 1 else ())
+        return code.built(has_lanes=self.lanes > 1)
 
     def _largest(
         self,
-        code: Source,
+        code: Portable,
         addresses: Iterator[Expr],
         is_straight: bool,
         limits: tuple[int, int],
@@ -100,7 +99,7 @@ class PortablePool(RowKernel):
             code.set(best, larger_lanes(best, lanes_at(address), bits, target))
         return ~larger_lanes(~best, in_every_lane(~high, bits), bits, target) if is_capped else best
 
-    def _mean(self, code: Source, addresses: Iterator[Expr], count: Term, limits: tuple[int, int], bits: int) -> Expr:
+    def _mean(self, code: Portable, addresses: Iterator[Expr], count: Term, limits: tuple[int, int], bits: int) -> Expr:
         if self.lanes == 1:
             means = [total := code.let("mean", 0)]
             for address in addresses:
@@ -119,11 +118,11 @@ class PortablePool(RowKernel):
         for mean in means:
             code.set(mean, binary("/", select(mean > 0, mean + count // 2, mean - count // 2), count))
             if limits != (-1 << bits - 1, (1 << bits - 1) - 1):
-                clamp(code, mean, *limits)
+                code.clamp(mean, *limits)
         return common.packed(means) if self.lanes > 1 else means[0].cast(f"int{bits}_t")
 
 
-def _count(code: Source, taps: Taps, offsets: Expr, left: Expr) -> Term:
+def _count(code: Portable, taps: Taps, offsets: Expr, left: Expr) -> Term:
     """Of the taps that are not padding."""
     if not (taps.pads_rows or taps.pads_columns):
         return math.prod(taps.size)

@@ -8,12 +8,11 @@ import numpy as np
 
 from tvmicro.graph import Array, Node, ops
 from tvmicro.graph.ops.rows import exponentials, softmax_scaling
-from tvmicro.kernels.base import SYMBOL, Built, Kernel
-from tvmicro.kernels.int8_c.common import multiply
+from tvmicro.kernels.base import Built, Kernel
+from tvmicro.kernels.int8_c.common import Portable
 from tvmicro.kernels.nodes import is_all_int8
 from tvmicro.machine.expr import Expr, all_of, maximum, select, variable
 from tvmicro.machine.operands import Region
-from tvmicro.machine.source import Source
 from tvmicro.targets import Target
 
 _NEGLIGIBLE = 2**11  # a smaller exponential adds nothing to the sum, and its own share rounds to zero
@@ -50,7 +49,7 @@ class PortableSoftmax(Kernel):
     def build(self, node: Node, target: Target) -> Built:
         table, depth = exponentials_of(node), node.output.shape[-1]
         powers = variable("exponentials", "const int32_t *", Region.WEIGHTS)
-        code = Source(SYMBOL, ["const int8_t *in", "int8_t *out", powers])
+        code = Portable(target, ["const int8_t *in", "int8_t *out", powers])
         data, out, _ = code.arguments
         with code.each("row", node.output.size // depth, rereads=True) as row:
             largest, total = code.let("largest", -128), code.let("sum", 0, "uint32_t")
@@ -64,22 +63,22 @@ class PortableSoftmax(Kernel):
             with code.each("i", depth, rereads=True) as i:
                 share, distance = code.let("share", 0), code.let("distance", largest - data[i])
                 with code.when(all_of(distance < len(table), shift < 31), _USUALLY):
-                    code.set(share, ((multiply(inverse, powers[distance]) >> shift) + 1) >> 1)
+                    code.set(share, ((code.multiply(inverse, powers[distance]) >> shift) + 1) >> 1)
                 code.set(out[i], select(share > 255, 127, share - 128).cast("int8_t"))
             if row.number is None:
                 code.set(data, data + depth)
                 code.set(out, out + depth)
-        return Built(code.finish(), (table,))
+        return code.built(table)
 
 
-def _invert(code: Source, total: Expr) -> tuple[Expr, Expr]:
+def _invert(code: Portable, total: Expr) -> tuple[Expr, Expr]:
     """The sum is at least 2^19. It is brought between 1/2 and 1, then inverted by three steps of Newton's method."""
     shift, above = code.let("shift", 22), code.let("above", total >> 20)
     with code.loop(above.differs(0), 1, (shift, 1)):
         code.set(above, above >> 1)
     half = code.let("half", ((total << (34 - shift)) >> 1).cast("int32_t"))
-    inverse = code.let("inverse", multiply(half, NEWTON_START[0]) + NEWTON_START[1])
+    inverse = code.let("inverse", code.multiply(half, NEWTON_START[0]) + NEWTON_START[1])
     with code.each("step", 3):
-        code.set(inverse, inverse + multiply(inverse, 2**29 - multiply(half, inverse)) * 4)
+        code.set(inverse, inverse + code.multiply(inverse, 2**29 - code.multiply(half, inverse)) * 4)
     code.set(inverse, select(inverse >= 2**30, 2**31 - 1, inverse * 2))
     return inverse, shift

@@ -8,6 +8,7 @@ from tvmicro.kernels.scalar.idioms import Scalar
 from tvmicro.machine.assembly import Test
 from tvmicro.machine.isa.arm import CORE, HIGH
 from tvmicro.machine.operands import Address, Holder, Mode, Register, Shift, listed
+from tvmicro.targets import Feature
 
 
 class _Thumb(Scalar):
@@ -37,6 +38,12 @@ class _Thumb(Scalar):
 
     def store_indexed(self, value: Holder, pointer: Holder, index: Holder) -> None:
         self.do("strb", value, Address(pointer, by=index))
+
+    def read_half(self, pointer: Holder) -> Holder:
+        """Signed. ARMv6-M has such a load only with an index."""
+        if self.target.has(Feature.THUMB2):
+            return self.read(pointer, "ldrsh")
+        return self("sxth", self.read(pointer, "ldrh"))
 
     def flip(self, word: Holder, bits: Holder) -> None:
         self.do("eors", word, bits)

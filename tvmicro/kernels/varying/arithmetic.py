@@ -12,21 +12,20 @@ from tvmicro.graph import Array, Node, ops
 from tvmicro.graph.expressions.scaling import quantize_multiplier
 from tvmicro.kernels.base import Built
 from tvmicro.kernels.fixed_point import Addition
-from tvmicro.kernels.int8_c.common import rescale
 from tvmicro.kernels.varying import dsp
 from tvmicro.kernels.varying.common import Frame, VaryingKernel, clamps, steps_of
-from tvmicro.machine.expr import INDEX, Expr, Term, expr
+from tvmicro.machine.expr import Expr, Term, expr
 from tvmicro.machine.ir import Function
 from tvmicro.targets import Feature, Target
 
 _TIE_SAFE = range(2, 13)  # right shifts
 
 
-def _begin(steps: Sequence[Node], constants: dict[str, Array]) -> tuple[Frame, list[Expr]]:
+def _begin(steps: Sequence[Node], target: Target, constants: dict[str, Array]) -> tuple[Frame, list[Expr]]:
     """With a pointer to each operand."""
     first, names = steps[0], iter(("first", "second"))
     fixed = [np.broadcast_to(t.value, first.output.shape).ravel() for t in first.inputs if t.is_constant]
-    frame = Frame(steps, constants | ({"fixed": fixed[0]} if fixed else {}))
+    frame = Frame(steps, target, constants | ({"fixed": fixed[0]} if fixed else {}))
     return frame, [frame.tables["fixed" if tensor.is_constant else next(names)] for tensor in first.inputs]
 
 
@@ -44,9 +43,9 @@ def _sum_tables(steps: tuple[Node, ...]) -> tuple[Array, Array]:
     return np.array(short, np.int32), np.array(full, np.int32)
 
 
-def _sum(steps: tuple[Node, ...], routine: Function | None = None) -> Built:
+def _sum(steps: tuple[Node, ...], target: Target, routine: Function | None = None) -> Built:
     short, full = _sum_tables(steps)
-    frame, operands = _begin(steps, {"forms": short} | ({"rest": full} if len(full) else {}))
+    frame, operands = _begin(steps, target, {"forms": short} | ({"rest": full} if len(full) else {}))
     code, own_form = frame.code, frame.start("forms")
 
     def at_once(index: Term, a: Expr, b: Expr) -> None:
@@ -57,9 +56,9 @@ def _sum(steps: tuple[Node, ...], routine: Function | None = None) -> Built:
     def in_full(index: Term, a: Expr, b: Expr) -> None:
         for value, own, column in zip((a, b), row, (3, 5), strict=False):
             code.set(value, (value - own) * 2**Addition.LEFT_SHIFT)
-            rescale(code, value, row[column], row[column + 1], full[:, column + 1])
+            code.rescale(value, row[column], row[column + 1], full[:, column + 1])
         code.set(a, a + b if steps[0].op.name == "add" else a - b)
-        rescale(code, a, row[7], row[8], full[:, 8])
+        code.rescale(a, row[7], row[8], full[:, 8])
         frame.store(index, a, row[2])
 
     with code.when(own_form[3] >= 0 if len(full) else None, 1 - len(full) / len(short)):
@@ -81,28 +80,26 @@ def _product_numbers(steps: tuple[Node, ...]) -> tuple[Array, Array]:
     return np.array([[tensor.zero_point for tensor in (*s.inputs, s.output)] for s in steps]), np.array(gains)
 
 
-def _product(steps: tuple[Node, ...]) -> Built:
+def _product(steps: tuple[Node, ...], target: Target) -> Built:
     zeros, gains = _product_numbers(steps)
     shifts = gains[:, 1]
     small = np.column_stack([zeros, shifts]).astype(np.int8)
-    frame, operands = _begin(steps, {"gains": gains[:, :1].astype(np.int32), "zeros": small})
+    frame, operands = _begin(steps, target, {"gains": gains[:, :1].astype(np.int32), "zeros": small})
     code, (gain,) = frame.code, frame.row("gains", "gain")
     first, second, zero, shift = frame.row("zeros", "zero_a zero_b zero shift")
 
     def in_full(index: Term, a: Expr, b: Expr) -> None:
         code.set(a, (a - first) * (b - second))
-        rescale(code, a, gain, shift, shifts)
+        code.rescale(a, gain, shift, shifts)
         frame.store(index, a, zero)
 
     def rounding_down(index: Term, a: Expr, b: Expr) -> None:
-        """The first rounding is that of a product's high word, and the second takes the zero point along."""
-        code.set(a, (a * 2 - first) * (b - second))
-        code.set(a, ((a.cast("int64_t") * gain + 2**31) >> 32).cast(INDEX))
+        """The second rounding takes the zero point along."""
+        code.set(a, code.multiply((a - first) * (b - second), gain, 255 * 255))
         code.set(a, (a + (a >> 31) + zero) >> shift)
         frame.store(index, a)
 
     if is_usual := shifts.max() < 0 and shifts.min() > -23:
-        code.set(first, first * 2)
         code.set(shift, 0 - shift)
         code.set(zero, (zero * 2 + 1) * (expr(1) << (shift - 1)))
     frame.elements(operands, rounding_down if is_usual else in_full, 2)
@@ -125,7 +122,7 @@ class VaryingArithmetic(VaryingKernel):
 
     def build(self, node: Node, target: Target) -> Built:
         steps = steps_of(node)
-        return (_product if steps[0].op.name == "mul" else _sum)(steps)
+        return (_product if steps[0].op.name == "mul" else _sum)(steps, target)
 
 
 @dataclass(frozen=True)
@@ -139,7 +136,7 @@ class ThumbVaryingSum(VaryingArithmetic):
         return (k for k in super().candidates(node, target) if steps[0].op.name != "mul" and not clamps(steps))
 
     def build(self, node: Node, target: Target) -> Built:
-        return _sum(steps_of(node), dsp.sum_routine(target, node.output.size))
+        return _sum(steps_of(node), target, dsp.sum_routine(target, node.output.size))
 
 
 @dataclass(frozen=True)
@@ -156,7 +153,7 @@ class DspVaryingProduct(VaryingArithmetic):
 
     def build(self, node: Node, target: Target) -> Built:
         zeros, gains = _product_numbers(steps := steps_of(node))
-        frame, operands = _begin(steps, {"forms": dsp.product_form(zeros, *gains.T)})
+        frame, operands = _begin(steps, target, {"forms": dsp.product_form(zeros, *gains.T)})
         routine = dsp.product_routine(target, node.output.size)
         frame.code.call(routine, *operands, frame.tables["output"], frame.start("forms"))
         return frame.finish()

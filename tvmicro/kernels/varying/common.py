@@ -8,11 +8,10 @@ import numpy as np
 
 from tvmicro.graph import Array, Node, ops
 from tvmicro.graph.expressions.scaling import stored_range
-from tvmicro.kernels.base import SYMBOL, Built, Kernel
-from tvmicro.kernels.int8_c.common import clamp
+from tvmicro.kernels.base import Built, Kernel
+from tvmicro.kernels.int8_c.common import Portable
 from tvmicro.machine.expr import INDEX, Expr, Term, maximum, minimum, variable
 from tvmicro.machine.operands import Region
-from tvmicro.machine.source import Source
 from tvmicro.targets import Target
 
 _UNROLL = 4
@@ -57,13 +56,15 @@ class VaryingKernel(Kernel):
 class Frame:
     """A kernel in the making. `tables` has its arguments by name, and `step` is the number of the step."""
 
-    def __init__(self, steps: Sequence[Node], constants: dict[str, Array], has_scratch: bool = False) -> None:
+    def __init__(
+        self, steps: Sequence[Node], target: Target, constants: dict[str, Array], has_scratch: bool = False
+    ) -> None:
         self._size = steps[0].output.size
         self._constants = constants | ({"ranges": np.array([*map(_range, steps)], np.int8)} if clamps(steps) else {})
         parameters: list[str | Expr] = [f"const int8_t *{n}" for n in ("first", "second")[: len(steps[0].activations)]]
         parameters += ["const int32_t *trip", "int8_t *output"]
         parameters += [variable(n, f"const {table.dtype}_t *", Region.WEIGHTS) for n, table in self._constants.items()]
-        self.code = Source(SYMBOL, [*parameters, "void *scratch"] if has_scratch else parameters)
+        self.code = Portable(target, [*parameters, "void *scratch"] if has_scratch else parameters)
         self.tables = {str(argument.detail): argument for argument in self.code.arguments}
         self.step = self.code.let("step", maximum(minimum(self.tables["trip"][0], len(steps) - 1), 0), INDEX)
         self._ends = self.row("ranges", "lowest highest") if "ranges" in self._constants else None
@@ -85,7 +86,7 @@ class Frame:
         if self._ends:
             self.code.set(value, minimum(maximum(value, self._ends[0]), self._ends[1]))
         else:
-            clamp(self.code, value, -128, 127)
+            self.code.clamp(value, -128, 127)
         self.code.set(self.tables["output"][index], value.cast("int8_t"))
 
     def elements(self, operands: Sequence[Expr], body: Callable[..., None], unroll: int = _UNROLL) -> None:
@@ -103,4 +104,4 @@ class Frame:
         group(range(whole, self._size))
 
     def finish(self) -> Built:
-        return Built(self.code.finish(), tuple(self._constants.values()))
+        return self.code.built(*self._constants.values())

@@ -59,7 +59,7 @@ def _with_dsp(steps: tuple[Node, ...], gains: Gains, target: Target) -> Built:
     assert gains.shortcut
     (batch, units), depth, biases = steps[0].output.shape, steps[0].inputs[0].shape[1], biases_of(steps)
     constants = {"zeros": _zeros(steps), "biases": biases, "weights": dsp.stacked(steps[0].inputs[1].value)}
-    frame = Frame(steps, constants | gains.tables, has_scratch=True)
+    frame = Frame(steps, target, constants | gains.tables, has_scratch=True)
     code, tables, room, words = frame.code, frame.tables, units + -units % dsp.TILE, -(-units // dsp.MARKS)
     sums = code.let("sums", tables["scratch"].cast("int32_t *"))
     marks, (input_zero, zero) = code.let("marks", (sums + room).cast("uint32_t *")), frame.row("zeros", "from zero")
@@ -91,7 +91,7 @@ def _portable(steps: tuple[Node, ...], target: Target) -> Built:
     (batch, units), products, biases = steps[0].output.shape, _products(steps[0], target), biases_of(steps)
     constants = {"zeros": _zeros(steps)} | ({"biases": biases} if biases.any() else {})
     weights = {f"weights{number}": np.asarray(values) for number, values in enumerate(products.constants)}
-    frame = Frame(steps, constants | gains.tables | weights, has_scratch=True)
+    frame = Frame(steps, target, constants | gains.tables | weights, has_scratch=True)
     code, step, tables, room = frame.code, frame.step, frame.tables, -(-batch * units // 4) * 16
     sums = code.let("sums", tables["scratch"].cast("int32_t *"))
     given = [tables["first"], tables["zeros"] + step * 2, sums, *(tables[name] for name in weights)]
@@ -103,7 +103,8 @@ def _portable(steps: tuple[Node, ...], target: Target) -> Built:
         total = code.let("total", sums[n * units + unit] + (0 if bias is None else bias[unit]))
         gains.apply(frame, total, unit, zero, begun)
         frame.store(n * units + unit, total)
-    return replace(frame.finish(), scratch=room + products.scratch, helpers=products.helpers)
+    built = frame.finish()
+    return replace(built, scratch=room + products.scratch, helpers=(*products.helpers, *built.helpers))
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ import numpy as np
 from tvmicro.graph import Array, Node
 from tvmicro.kernels.base import Built, Kernel
 from tvmicro.kernels.generic.now import apply_elementwise
-from tvmicro.kernels.int8_c.common import clamp
 from tvmicro.kernels.varying.common import Frame, steps_of
 from tvmicro.machine.expr import Expr, Term
 from tvmicro.targets import Target
@@ -75,25 +74,25 @@ class VaryingFunction(Kernel):
     def build(self, node: Node, target: Target) -> Built:
         steps = steps_of(node)
         form = _form(steps)
-        return _climb(steps, form) if isinstance(form, _Staircase) else _look_up(steps, form)
+        return _climb(steps, form, target) if isinstance(form, _Staircase) else _look_up(steps, form, target)
 
 
-def _look_up(steps: Sequence[Node], tables: Array) -> Built:
-    frame = Frame(steps, {"tables": tables})
+def _look_up(steps: Sequence[Node], tables: Array, target: Target) -> Built:
+    frame = Frame(steps, target, {"tables": tables})
     code, output = frame.code, frame.tables["output"]
     table = code.let("table", frame.tables["tables"] + frame.step * 256 + 128)
     frame.elements([frame.tables["first"]], lambda index, value: code.set(output[index], table[value]))
     return frame.finish()
 
 
-def _climb(steps: Sequence[Node], stairs: _Staircase) -> Built:
-    frame = Frame(steps, {"lines": stairs.lines, "cells": stairs.cells})
+def _climb(steps: Sequence[Node], stairs: _Staircase, target: Target) -> Built:
+    frame = Frame(steps, target, {"lines": stairs.lines, "cells": stairs.cells})
     code, (slope, offset) = frame.code, frame.row("lines", "slope offset")
 
     def element(index: Term, place: Expr) -> None:
         code.set(place, place * slope + offset)
         if stairs.end is not None:
-            clamp(code, place, 0, stairs.end)
+            code.clamp(place, 0, stairs.end)
         total = frame.tables["cells"][place >> stairs.shift] + place
         code.set(frame.tables["output"][index], (total >> stairs.shift).cast("int8_t"))
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from tvmicro.graph import Array, Node
 from tvmicro.graph.expressions.scaling import quantize_multiplier
-from tvmicro.kernels.int8_c.common import clamp, rescale
 from tvmicro.kernels.varying.common import Frame
 from tvmicro.machine.expr import INDEX, Expr
 
@@ -111,9 +110,9 @@ class Gains:
         self._exactly(frame, total, zero, *gain)
 
     def _exactly(self, frame: Frame, total: Expr, zero: Expr, *gain: Expr) -> None:
-        rescale(frame.code, total, gain[0], gain[1], self._listed[..., 1])
+        frame.code.rescale(total, gain[0], gain[1], self._listed[..., 1])
         if self._listed[..., 1].max() >= 0:  # so that adding cannot overflow
-            clamp(frame.code, total, -256, 255)
+            frame.code.clamp(total, -256, 255)
         frame.code.set(total, total + zero)
 
     def _multiplier(self, frame: Frame, unit: Expr) -> list[Expr]:
