@@ -131,9 +131,10 @@ def _core(cpu: str | None, chip: str | None) -> Target | None:
 
 
 def _board_for(core: Target | None, name: "Board | str") -> "Board":
-    from tvmicro.boards import find_board
+    from tvmicro.boards import all_boards, find_board
 
     board = find_board(name)
     if core and not board.target.has(core.features):
-        raise UsageError(f"{board.name} is a {board.cpu}, which cannot run code for {core.cpu}. Choose another board.")
+        example = next((f", such as {other.name}" for other in all_boards() if other.cpu == core.cpu), "")
+        raise UsageError(f"{board.name} ({board.cpu}) cannot run code for {core.cpu}. Choose another --board{example}.")
     return board

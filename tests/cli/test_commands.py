@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from tests.conftest import DIGITS, ROOT
 from tvmicro.cli import COMMANDS
 
 SEVEN, FLOAT = DIGITS.with_name("seven.npy"), DIGITS.with_name("float.tflite")
+DOCUMENTED = set(re.findall(r"[`\"](\w+)[`\"]", (ROOT / "docs" / "commands.md").read_text("utf-8")))
 
 
 def tvmicro(*arguments, status=0):
@@ -17,7 +19,11 @@ def tvmicro(*arguments, status=0):
     done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
     assert done.returncode == status, done.stderr
     assert "Traceback" not in done.stderr
-    return json.loads(done.stdout) if "--json" in arguments else done.stdout + done.stderr
+    if "--json" not in arguments:
+        return done.stdout + done.stderr
+    result = json.loads(done.stdout)
+    assert set(result) <= DOCUMENTED
+    return result
 
 
 def test_help_lists_every_command_without_loading_any():
@@ -64,7 +70,7 @@ def test_a_refused_compile_writes_nothing(tmp_path):
         (["debug", sys.executable, "--board", "qemu_m4", "--port", "COM3"], "has no port"),
         (["inspect", DIGITS, "--ram", "lots"], "64K"),
         (["check", DIGITS, "--board", "qemu-m4"], "qemu_m4"),
-        (["check", DIGITS, "--board", "qemu_m3", "--cpu", "cortex-m4"], "cannot run code for cortex-m4"),
+        (["check", DIGITS, "--board", "qemu_m3", "--cpu", "cortex-m4"], "such as qemu_m4"),
         (["run", DIGITS, "--board", "host", "--input", SEVEN, "-o", SEVEN], "also an input"),
         (["check", DIGITS, "--board", "stm32l4r5"], "with it: nucleo_l4r5zi"),
         (["quantize", FLOAT, "--data", SEVEN, "-o", "small.onnx"], "Name it small.tflite"),
@@ -95,8 +101,10 @@ def test_run_reads_the_digit_from_floats(tmp_path):
 
 def test_a_raw_file_that_could_hold_floats_says_how_it_was_read(tmp_path):
     np.load(SEVEN).astype(np.float32).tofile(tmp_path / "x.bin")
-    (labels := tmp_path / "labels.txt").write_text("no\nyes\n")
-    text = tvmicro("run", DIGITS, "--board", "host", "--input", tmp_path / "x.bin", "--labels", labels)
+    labels, output = tmp_path / "labels.txt", tmp_path / "y.csv"
+    labels.write_text("no\nyes\n")
+    text = tvmicro("run", DIGITS, "--board", "host", "--input", tmp_path / "x.bin", "--labels", labels, "-o", output)
+    assert "y.csv is in NumPy's .npz format" in text
     assert "lists 2 classes, and no output has as many" in text
     assert "as 4 samples of int8. If it holds floats" in text
 

@@ -47,7 +47,7 @@ def command(names: tuple[str, ...], route: Route, as_json: bool) -> int:
             (
                 "ok" if finding.ok else "FAILED" if finding in tried else "MISSING",
                 finding.name + ("" if users else " (for debug)"),
-                finding.detail,
+                finding.detail.replace("\n", " "),
             )
             for finding, users in needed_by.items()
         )

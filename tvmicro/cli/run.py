@@ -71,6 +71,8 @@ def command(
     files = {} if data.is_sequence else {"files": names}
     notes: dict[str, Any] = {"seconds": data.seconds} if data.seconds else files
     if output:
+        if output.suffix.lower() not in ("", ".npz"):
+            note(f"{output} is in NumPy's .npz format, whatever its name. For text, use --json.")
         np.savez(content := io.BytesIO(), allow_pickle=False, **results, **notes)
         write_file(output, content.getvalue())
     if as_json:
