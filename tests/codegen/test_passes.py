@@ -3,14 +3,17 @@ import pytest
 
 import tvmicro
 from tests.codegen.networks import LINEAR, RELU, Network, assert_runs_like_the_reference
+from tvmicro.codegen.estimator import Estimator
 from tvmicro.codegen.passes.channels import drop_dead_channels
 from tvmicro.codegen.passes.convolutions import fold_padding
+from tvmicro.codegen.passes.groups import split_groups
 from tvmicro.codegen.passes.order import order_for_memory
 from tvmicro.codegen.passes.transposed import expand_transposed
 from tvmicro.deploy.samples import random_samples
 from tvmicro.graph import Quantization, constant, ops
 from tvmicro.graph.verify import verify
 from tvmicro.reference import Interpreter
+from tvmicro.targets import TARGETS
 
 
 def half_dead(bias, size):
@@ -90,3 +93,29 @@ def test_a_transposed_convolution_runs_on_a_fast_kernel_and_is_checked(size, bef
     assert report.passed
     assert report.errors[0] is None
     assert list(report.errors.values())[-1] == 0
+
+
+def pooled_to_odd_sizes():
+    net = Network()
+    first = net.convolve(net.image(2, 16, 12, 3), 8, padding="valid")
+    gated = net.apply(ops.Unary("hard_swish"), net.max_pool(first, 2), **LINEAR)
+    second = net.add(net.convolve(gated, 8, padding="valid"), net.filter(gated, padding="valid"), **RELU)
+    return net.build(net.classify(net.max_pool(second, 2)))
+
+
+def test_rows_and_columns_that_pooling_drops_are_not_computed_and_check_follows():
+    with tvmicro.connect(tvmicro.build(pooled_to_odd_sizes(), "host", optimize="ram")) as session:
+        shapes = [step.node.output.shape[1:3] for step in session.program.plan.steps if step.node.op.name == "conv"]
+        assert shapes[:2] == [(12, 8), (4, 2)]
+        assert session.check().passed
+
+
+@pytest.mark.parametrize(("groups", "channels", "parts"), [(2, 32, 2), (2, 2, 1), (16, 32, 8)])
+def test_groups_become_ordinary_convolutions_where_those_are_faster(groups, channels, parts):
+    net = Network()
+    data, parameters = net.image(1, 6, 6, channels), net.parameters((channels, 3, 3, channels // groups), 0)
+    model = net.build(net.conv(data, *parameters, groups=groups, **RELU))
+    split = split_groups(model, Estimator(TARGETS["cortex-m4"]))
+    assert [node.op.groups for node in split.nodes if node.op.name == "conv"] == [1] * parts
+    sample = net.rng.integers(-128, 128, data.shape, np.int8)
+    assert np.array_equal(Interpreter(split).run(sample), Interpreter(model).run(sample))

@@ -227,7 +227,8 @@ def join_or_cut(rng, dtype):
         return make_node(ops.Concat(axis), parts[: pick(rng, [2, 3])], Layer(0, "CONCATENATION", "whole"))
     starts = [0, 0, *(pick(rng, [0, length // 2]) for length in data.shape[2:])]
     shape = [
-        *data.shape[:2],
+        data.shape[0],
+        pick(rng, [data.shape[1], (data.shape[1] + 1) // 2]),
         *(pick(rng, [n - at, (n + 1) // 2]) for n, at in zip(data.shape[2:], starts[2:], strict=True)),
     ]
     return make_node(ops.Slice(tuple(starts), (1,) * 4), [data], Layer(0, "SLICE", "part"), shape)

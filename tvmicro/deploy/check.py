@@ -150,6 +150,7 @@ class _Check:
                 want = visits.reshape(-1, *source.shape)[nth]
                 want = want[:, origin.steps[time]] if origin.steps else want
                 want = want[..., origin.channels] if origin.channels else want
+                want = want[:, : origin.corner[0], : origin.corner[1]] if origin.corner else want
                 rows = range(call.first, call.first + call.rows) if step.by_rows else None
                 want = want.reshape(step.images * step.height, -1)[rows] if rows else want
                 result = self._judge(self._arena.read(tensor, rows), want, source)

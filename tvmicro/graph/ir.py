@@ -48,6 +48,7 @@ class Origin:
     channels: tuple[int, ...] | None = None
     trips: tuple["Tensor", ...] = ()
     steps: range | None = None
+    corner: tuple[int, ...] | None = None  # of an image, only so many rows and columns
 
 
 @dataclass(frozen=True, eq=False)

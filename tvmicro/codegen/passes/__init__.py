@@ -9,7 +9,9 @@ from tvmicro.codegen.passes.chains import fuse_chains
 from tvmicro.codegen.passes.channels import drop_dead_channels
 from tvmicro.codegen.passes.convolutions import as_convolutions, fold_padding
 from tvmicro.codegen.passes.copies import merge_reshapes, store_results
+from tvmicro.codegen.passes.crops import crop_unread
 from tvmicro.codegen.passes.flatten import flatten
+from tvmicro.codegen.passes.groups import split_groups
 from tvmicro.codegen.passes.loops import project_ahead, trim_loops
 from tvmicro.codegen.passes.order import order_for_memory
 from tvmicro.codegen.passes.recurrent import split_recurrent
@@ -44,6 +46,8 @@ def lower(graph: Graph, estimator: Estimator, split: Callable[[Graph], Graph] = 
         [add_as_images],
         [fold_padding],
         [drop_dead_channels],
+        [crop_unread],
+        [partial(split_groups, estimator=estimator), _unchanged],
         [partial(turn_sequences, away_from=axis) for axis in (HEIGHT, WIDTH)],
         [partial(tabulate, estimator=estimator)],
         [partial(tabulate, estimator=estimator, by_channel=True), _unchanged],

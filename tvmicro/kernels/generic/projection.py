@@ -38,6 +38,9 @@ class Projection:
         """Whether a block lies column by column, as for cores that multiply by one element of the vector at a time."""
         return self.target.has(Feature.RISCV) or _is_plain_thumb(self.target)
 
+    def packs_nibbles(self, weights: Array) -> bool:
+        return _is_plain_thumb(self.target) and bool(weights.min() >= -8 and weights.max() < 8)
+
     def suits(self, weights: graph.Tensor) -> bool:
         rows = weights.shape[0]
         is_large = rows >= _ROWS and weights.size // rows >= _LEAST_DEPTH
@@ -71,16 +74,25 @@ class Projection:
     def _sums(self, vector: te.Tensor, start: int, matrix: Array) -> te.Tensor:
         blocks, steps = len(matrix) // _block_rows(self.target), matrix.shape[1] // _STEP
         packed = matrix.reshape(blocks, -1, steps, _STEP).transpose(0, 2, 1, 3)
+        if self.packs_nibbles(matrix):
+            raised = (packed.swapaxes(2, 3) + 8).astype(np.uint8)
+            pairs = te.constant((raised[..., ::2] | raised[..., 1::2] << 4).view(np.int8).reshape(-1), name="weights")
+            return self._call(vector, start, pairs, blocks, steps, bits=4)
         if self.takes_columns:
             packed = packed.swapaxes(2, 3) ^ np.int8(-128 if _is_plain_thumb(self.target) else 0)
         elif not self.target.has(Feature.HELIUM):  # the first words of the four rows, then their second words
             packed = packed[..., _DSP_ORDER].reshape(blocks, steps, _ROWS, 2, 4).swapaxes(2, 3)
         return self._call(vector, start, te.constant(packed.reshape(-1), name="weights"), blocks, steps)
 
-    def _call(self, vector: te.Tensor, start: int, packed: te.Tensor, blocks: int, steps: int) -> te.Tensor:
+    def _call(
+        self, vector: te.Tensor, start: int, packed: te.Tensor, blocks: int, steps: int, bits: int = 8
+    ) -> te.Tensor:
         target = self.target
-        write = _riscv_routine if target.has(Feature.RISCV) else _thumb_routine if self.takes_columns else _routine
-        call = Routine(write(target, blocks, steps), (vector[start], packed[0]), (blocks, steps))
+        if _is_plain_thumb(target):
+            function = _thumb_routine(target, blocks, steps, bits)
+        else:
+            function = (_riscv_routine if target.has(Feature.RISCV) else _routine)(target, blocks, steps)
+        call = Routine(function, (vector[start], packed[0]), (blocks, steps))
         return with_routine((blocks * _block_rows(target),), "int32", call, "sums")
 
 
@@ -136,16 +148,16 @@ def _routine(target: Target, blocks: int, steps: int) -> Function:
 
 
 @lru_cache(256)
-def _thumb_routine(target: Target, blocks: int, steps: int) -> Function:
-    """A word has four rows' weights, raised by 128.
+def _thumb_routine(target: Target, blocks: int, steps: int, bits: int) -> Function:
+    """A word has several rows' weights, of `bits` each, raised to be unsigned.
 
-    Each row sums the word from its own byte up, and then takes away 256 times the next row's sum.
+    Each row sums the word from its own weight up, and then takes away the next row's sum, shifted.
     """
     purpose = (
         f"A vector times a packed matrix, of `blocks` times {_SCALAR_ROWS} rows and `steps` times {_STEP} columns."
     )
-    code = (Thumb2 if target.has(Feature.THUMB2) else Thumb1)(target, "project_thumb", _PARAMETERS, purpose)
-    vector, weights, sums, count = code.arguments
+    code = (Thumb2 if target.has(Feature.THUMB2) else Thumb1)(target, f"project_thumb{bits}", _PARAMETERS, purpose)
+    (vector, weights, sums, count), lanes = code.arguments, 32 // bits
     first, place, left = map(code.spill, (vector, sums, count))
     code.flush()
     code.release(sums, count)
@@ -158,7 +170,7 @@ def _thumb_routine(target: Target, blocks: int, steps: int) -> Function:
     with code.borrow(1, LOW) as (raised,):
         code.move(raised, 0)
         for value in elements():
-            code.add_shifted(raised, value, 7)
+            code.add_shifted(raised, value, bits - 1)
         excess = code.spill(raised)
     code.flush()
     totals = [code.take(HIGH if code.free(HIGH) else LOW) for _ in range(_SCALAR_ROWS)]
@@ -166,16 +178,16 @@ def _thumb_routine(target: Target, blocks: int, steps: int) -> Function:
         for total in totals:
             code.copy(total, code.constant(0))
         for value in elements():
-            for row in range(0, _SCALAR_ROWS, 4):
+            for row in range(0, _SCALAR_ROWS, lanes):
                 word = code.read(weights)
-                for lane in (3, 2, 1):
-                    code.multiply_add(totals[row + lane], code.extract(word, 8 * lane, 32 - 8 * lane), value)
+                for lane in reversed(range(1, lanes)):
+                    code.multiply_add(totals[row + lane], code.extract(word, bits * lane, 32 - bits * lane), value)
                 code.multiply_add(totals[row], word, value)
         results = code.fetch(place)
         for row, total in enumerate(totals):
             code.add_shifted(own := code("mov", total), code.fetch(excess), sign=-1)
-            if row % 4 < 3:
-                code.add_shifted(own, totals[row + 1], 8, -1)
+            if (row + 1) % lanes:
+                code.add_shifted(own, totals[row + 1], bits, -1)
             code.store(own, results, 4 * row)
         code.spill(code.add(results, 4 * _SCALAR_ROWS), place)
     return replace(code.finish(), linkage=Linkage.ELSEWHERE)

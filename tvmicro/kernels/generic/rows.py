@@ -1,4 +1,4 @@
-"""Joins and cuts images along their width or their channels, a few rows at a time."""
+"""Joins and cuts images along their width or their channels, by rows. A cut may also drop the last rows."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -35,7 +35,8 @@ def _pieces(node: Node) -> tuple[int, list[_Piece]] | None:
         count = result.shape[2] if op.axis == 3 else 1
         lengths = [part.strides[2] // count for part in node.inputs]
         return count, [_Piece(0, n, end - n, n) for n, end in zip(lengths, accumulate(lengths), strict=True)]
-    if isinstance(op, ops.Slice) and set(op.steps) == {1} and node.inputs[0].shape[:2] == result.shape[:2]:
+    is_from_top = isinstance(op, ops.Slice) and not any(op.starts[:2]) and node.inputs[0].shape[0] == result.shape[0]
+    if isinstance(op, ops.Slice) and set(op.steps) == {1} and is_from_top:
         pixel, channel, _ = node.inputs[0].strides
         count = 1 if pixel == result.strides[0] else result.shape[2]
         return count, [_Piece(op.starts[2] * pixel + op.starts[3] * channel, pixel, 0, result.strides[2] // count)]
