@@ -1,3 +1,4 @@
+import math
 import time
 
 import numpy as np
@@ -14,6 +15,10 @@ from tvmicro.graph import Builder
 from tvmicro.tuning.lab import Station, stations
 
 
+def modelled(program):
+    return sum(step.kernel.cost(step.node, program.target).cycles for step in program.plan.steps if step.kernel)
+
+
 def test_ten_trials_take_one_flash_and_replay_gives_the_same_files(tmp_path):
     graph, path = float_conv(), tmp_path / "records.jsonl"
     result = tvmicro.tune(graph, "qemu_m7", records=path, tuner="ga", trials=10)
@@ -22,8 +27,7 @@ def test_ten_trials_take_one_flash_and_replay_gives_the_same_files(tmp_path):
     assert result.estimated == pytest.approx(result.measured, rel=0.03)
     assert tvmicro.compile(graph, board="qemu_m7", name="model", records=path).files == result.program.files
     # Portable C runs fewer instructions here, and takes more cycles.
-    (step,), untuned = result.program.plan.steps, trials(path)[0]
-    assert step.kernel.cost(step.node, result.program.target).cycles <= 1.01 * untuned["cycles"]
+    assert modelled(result.program) <= 1.01 * trials(path)[0]["cycles"]
 
 
 def test_equal_layers_are_one_task_and_trials_follow_the_time():
@@ -40,13 +44,18 @@ def test_equal_layers_are_one_task_and_trials_follow_the_time():
 
 
 @pytest.mark.long
-def test_the_way_back_from_a_bad_start(monkeypatch):
-    graph = separable()
+def test_the_way_back_from_a_bad_start(monkeypatch, tmp_path):
+    """By the board's times alone, as on silicon; and by modelled cycles, which on an emulator outweigh its counts."""
+    graph, path = separable(), tmp_path / "records.jsonl"
     good = tvmicro.tune(graph, "qemu_m4", trials=0)
     monkeypatch.setattr(kernels, "shortlist", lambda node, target: [kernels.families()["generic"]()])
-    result = tvmicro.tune(graph, "qemu_m4", trials=128)
+    with monkeypatch.context() as patch:
+        for module in ("scores", "replay"):
+            patch.setattr(f"tvmicro.tuning.{module}.EMULATOR_MARGIN", math.inf)
+        result = tvmicro.tune(graph, "qemu_m4", records=path, trials=128)
     assert result.untuned > 3 * good.measured
     assert result.measured <= 1.02 * good.measured
+    assert modelled(tvmicro.compile(graph, board="qemu_m4", records=path)) <= 1.02 * modelled(good.program)
 
 
 def test_a_small_board_gets_several_images_and_a_model_that_fits():
