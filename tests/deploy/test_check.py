@@ -8,7 +8,7 @@ from tests.codegen.networks import residual_network
 from tests.conftest import DIGITS
 from tvmicro.deploy import build_model
 from tvmicro.deploy.vectors import Vectors
-from tvmicro.graph import Builder, ops
+from tvmicro.graph import Builder, State, ops
 from tvmicro.graph.ir import constant
 from tvmicro.graph.rewrite import substitute
 
@@ -132,6 +132,16 @@ def test_a_staircase_excuses_no_step():
         return net.build(net.apply(ops.Unary("floor"), scaled))
 
     assert checked(floor_of(3), floor_of(2.99999), "host").difference.layers[-1].operator == "FLOOR"
+
+
+def test_rounding_that_a_loop_or_a_state_carries_passes():
+    body, net, rng = Builder(), Builder(), np.random.default_rng(0)
+    loop = ops.Loop((body.build(body.apply(ops.Unary("neg"), body.input((4, 8)))),), 2)
+    sums, past = net.dense(net.input((4, 300)), rng.normal(size=(8, 300))), net.input((4, 8))
+    model = net.build(net.apply(loop, sums), net.apply(ops.Transpose((1, 0)), past))
+    model = replace(model, inputs=model.inputs[:1], states=(State(past, sums, np.zeros((4, 8), np.float32)),))
+    report = checked(model, model, "host")
+    assert report.passed and max(filter(None, report.errors.values())) > 0
 
 
 def test_keras_layer_normalization(models):

@@ -1,6 +1,6 @@
 """How far a right result may be from the reference's."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -57,21 +57,28 @@ def distance(values: Array, others: Array) -> float:
         return peak(values.astype(float) - others)
 
 
-def _inexact(model: Graph, has_inexact_inputs: bool = False) -> dict[Tensor, Tolerance]:
-    """Integers are exact, unless they were rounded from floats that sums in another order would change."""
-    tolerances: dict[Tensor, Tolerance] = {}
+def _rounded(tensors: Iterable[Tensor]) -> dict[Tensor, Tolerance]:
+    """For those that were made from floats, which sums in another order would change."""
+    return {
+        t: Tolerance(atol=1) if t.quantization else FLOAT_TOLERANCE
+        for t in tensors
+        if t.quantization or t.dtype.kind == "f"
+    }
+
+
+def _inexact(model: Graph, given: Iterable[Tensor] = ()) -> dict[Tensor, Tolerance]:
+    """Integers are exact, unless they were rounded from floats. `given` are the inputs and states that are not."""
+    tolerances = _rounded(given)
     for node in model.nodes:
-        has_inexact_input = any(t in tolerances or (has_inexact_inputs and t in model.inputs) for t in node.inputs)
+        is_inexact = any(tensor in tolerances for tensor in node.inputs)
         for body in bodies_of(node):
-            inner = _inexact(body, has_inexact_input or not _inexact(body).keys().isdisjoint(body.outputs))
-            tolerances |= inner
-            has_inexact_input |= bool(inner)
-        for tensor in node.outputs:
-            if tensor.dtype.kind == "f":
-                if has_inexact_input or not isinstance(node.op, ops.Convert | ops.Reshape | ops.Transpose):
-                    tolerances[tensor] = FLOAT_TOLERANCE
-            elif has_inexact_input and tensor.quantization:
-                tolerances[tensor] = Tolerance(atol=1)
+            carries = is_inexact or not _inexact(body).keys().isdisjoint(body.outputs)
+            tolerances |= (inner := _inexact(body, body.inputs if carries else ()))
+            is_inexact |= bool(inner)
+        if is_inexact:
+            tolerances |= _rounded(node.outputs)
+        elif not isinstance(node.op, ops.Convert | ops.Reshape | ops.Transpose):
+            tolerances |= _rounded(tensor for tensor in node.outputs if tensor.dtype.kind == "f")
     return tolerances
 
 
@@ -79,7 +86,8 @@ class Allowances:
     """The errors that a model's tensors may have on some samples. Each is the largest over all runs."""
 
     def __init__(self, model: Graph, samples: Sequence[Sample]) -> None:
-        self._model, self._samples, self._inexact = model, samples, _inexact(model)
+        self._model, self._samples, first_run = model, samples, _inexact(model)
+        self._inexact = _inexact(model, (state.current for state in model.states if state.following in first_run))
 
     def _traces(self) -> Iterator[Mapping[Tensor, Array]]:
         interpreter = reference.Interpreter(self._model)
