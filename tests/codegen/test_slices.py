@@ -12,8 +12,12 @@ from tests.codegen.test_control import Programs
 from tests.codegen.test_streaming import random_stream
 from tests.kernels.harness import SANITIZED, STRICT
 from tvmicro.codegen import BudgetError
-from tvmicro.graph import Builder, ops
+from tvmicro.deploy.arena import Arena
+from tvmicro.deploy.samples import random_samples
+from tvmicro.graph import Builder, Graph, Layer, Tensor, ops
+from tvmicro.graph.make import make_node
 from tvmicro.graph.nesting import bodies_of
+from tvmicro.reference import Interpreter
 
 
 def least_slice(model, cpu=None, **options):
@@ -65,6 +69,40 @@ def test_the_budget_is_kept_within_a_long_layer(network, board):
     whole = tvmicro.compile(network(), board=board).plan
     assert max(step.cycles / step.height for step in whole.steps) > cycles
     assert program.plan.cycles < 1.1 * whole.cycles
+
+
+def slice_times(model, board, cycles, *inputs, **options):
+    """In instructions, with the header's number of slices. The outputs must be right."""
+    with tvmicro.connect(tvmicro.build(model, board, slice=cycles, **options)) as session:
+        program = session.program
+        inputs = inputs or random_samples(program.model, 1)[0]
+        for found, expected in zip(session.run(*inputs), Interpreter(program.model).run(*inputs), strict=True):
+            np.testing.assert_array_equal(found, expected)
+        (arena := Arena(session, program)).write_inputs(inputs)
+        return arena.time_slices(), program.slices.number
+
+
+def test_long_copies_stop_halfway_even_where_they_go_byte_by_byte():
+    net = Network()
+    data = net.input((1, 90_001), np.int8, scale=1)
+    model = net.build(net.apply(ops.Pad((0, 3), (0, 90_000), 7), data))
+    times, _ = slice_times(model, "qemu_m0", 50_000, stream=45_001)
+    assert max(times) <= 50_000
+
+
+@pytest.mark.parametrize("op", [ops.Suppress(20, 20, 0.5, 0), ops.SuppressQueued(20, 0.5, 0, 0)], ids=["scan", "heap"])
+def test_suppression_keeps_to_the_budget_whatever_it_finds(op):
+    """Boxes that are all alike are the most work, since each is held against the first."""
+    rng, count, is_scan = np.random.default_rng(0), 600, isinstance(op, ops.Suppress)
+    boxes = Tensor("boxes", (1, count, 4) if is_scan else (count, 4), np.dtype(np.float32))
+    scores = Tensor("scores", (1, 1, count) if is_scan else (count,), np.dtype(np.float32))
+    node = make_node(op, (boxes, scores), Layer(0, "NMS", "picks"))
+    model, corners = Graph("picks", node.inputs, node.outputs, (node,)), rng.random((count, 2))
+    usual = np.float32(np.hstack([corners, corners + 0.1])).reshape(boxes.shape), rng.random(scores.shape, np.float32)
+    times, said = slice_times(model, "qemu_m4", 10_000, *usual)
+    assert max(times) <= 10_000 and said / 2 < len(times) < said * 2
+    crowded = np.float32(np.hstack([corners / 50, corners / 50 + 1])).reshape(boxes.shape), np.sort(usual[1])
+    assert max(slice_times(model, "qemu_m4", 10_000, *crowded)[0]) <= 10_000
 
 
 def test_the_least_slice_that_a_refusal_names_is_kept():

@@ -85,6 +85,7 @@ class Kernel(ABC):
     needs: ClassVar[Feature] = Feature.NONE
     fuses_residual: ClassVar[bool] = False
     fuses_table: ClassVar[bool] = False
+    work_varies: ClassVar[bool] = False  # with the data, so that its cost is only a guess
     keeps_weights_apart: ClassVar[bool] = False  # in a constant of their own, which layers with other scales can share
 
     @classmethod

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from tvmicro.machine.expr import INDEX, Expr, Term, declared, expr, variable
+from tvmicro.machine.expr import INDEX, Expr, Term, declared, expr, minimum, variable
 from tvmicro.machine.ir import (
     Assign,
     Block,
@@ -26,6 +26,7 @@ from tvmicro.machine.ir import (
     Switch,
     walk,
 )
+from tvmicro.machine.library import memcpy, memset
 from tvmicro.machine.operands import Region
 from tvmicro.machine.price import price
 from tvmicro.machine.target import Target
@@ -35,7 +36,9 @@ SLOT = 8
 
 _PAUSE = Function("pause", (declared("int32_t cycles"),), (), linkage=Linkage.ELSEWHERE)
 _CHECK_CYCLES = 4
+_CONTROL_CYCLES = 10  # of the tests and branches beside a stretch, which count where stretches are tiny
 _SHORT = 1 / 16  # of the budget: stretches are joined up to this, since each stop takes code
+_PIECE = 256  # bytes of a long copy between two pauses
 _LEFT = variable("cycles_left")
 
 
@@ -49,6 +52,26 @@ def _charge(statement: Statement) -> Expr | None:
 
 def longest_stretch(function: Function) -> int:
     return max((cycles.number or 0 for s in walk(function.body) if (cycles := _charge(s)) is not None), default=0)
+
+
+def expected_charge(block: Block) -> float:
+    """What the pauses in one run of it add up to."""
+
+    def of(statement: Statement) -> float:
+        match statement:
+            case Loop(body, trips=trips):
+                return trips * expected_charge(body)
+            case If(_, share, then, otherwise):
+                return share * expected_charge(then) + (1 - share) * expected_charge(otherwise)
+            case Switch(_, cases):
+                return sum(expected_charge(body) for _, body in cases) / len(cases)
+        return 0 if (cycles := _charge(statement)) is None else cycles.number or 0
+
+    return sum(map(of, block))
+
+
+def moves_bytes(statement: Statement) -> bool:
+    return isinstance(statement, Call) and statement.function.name in ("memcpy", "memset")
 
 
 def _can_be_saved(declared: Declare) -> bool:
@@ -82,8 +105,9 @@ def _blocks(statement: Statement) -> list[Block]:
 
 
 class _Marker:
-    def __init__(self, target: Target, grain: float) -> None:
-        self._target, self._grain = target, grain
+    def __init__(self, target: Target, grain: float, every_trip: bool) -> None:
+        self._target, self._grain, self._every_trip = target, grain, every_trip
+        self._check = _CHECK_CYCLES + (_CONTROL_CYCLES if every_trip else 0)
         self._entry = price(Function("", (), ()), target).cycles.total
 
     def _cycles(self, *statements: Statement) -> float:
@@ -98,7 +122,24 @@ class _Marker:
         )
         return max([self._cycles(statement), *(self._cycles(*block) for block in branches)])
 
+    def _in_pieces(self, move: Call) -> Loop:
+        (to, source, length), at = move.arguments, variable("bytes_moved")
+        function, source = (
+            (memcpy(_PIECE), source.cast("const uint8_t *") + at) if source.is_pointer else (memset(_PIECE), source)
+        )
+        piece = Call(function, (to.cast("uint8_t *") + at, source, minimum(length - at, _PIECE)))
+        trips = self._cycles(move) / self._cycles(piece) if length.number is None else length.number / _PIECE
+        return Loop(
+            (piece,), at < length, math.ceil(trips), start=Declare(at, expr(0)), steps=(Assign(at, at + _PIECE),)
+        )
+
+    def _is_long(self, statement: Statement, cycles: float) -> bool:
+        return cycles > self._grain or (self._every_trip and any(isinstance(s, Loop) for s in walk((statement,))))
+
     def _opened(self, statement: Statement, names: set[object], scale: float) -> Statement:
+        if isinstance(statement, Call):
+            loop = self._in_pieces(statement)
+            return loop._replace(body=(pause(round(self._cycles(*loop.body)) + self._check), *loop.body))
         if isinstance(statement, Loop):  # its later trips find the caches warm, and each has the loop's own work
             scale *= self._cycles(statement) / max(statement.trips * self._cycles(*statement.body), 1)
             names = names | {statement.start.variable.detail} if statement.start else names
@@ -112,14 +153,19 @@ class _Marker:
 
         def close() -> None:
             nonlocal cycles
-            result.extend([pause(round(cycles) + _CHECK_CYCLES), *stretch] if stretch else [])
+            result.extend([pause(round(cycles) + self._check), *stretch] if stretch else [])
             stretch.clear()
             cycles = 0
 
         for statement in block:
             own = scale * self._longest(statement)
             hides = isinstance(statement, Loop) and statement.start and statement.start.variable.detail in names
-            if can_stop and own > self._grain and _blocks(statement) and not hides:
+            if (
+                can_stop
+                and self._is_long(statement, own)
+                and (_blocks(statement) or moves_bytes(statement))
+                and not hides
+            ):
                 close()
                 result.append(self._opened(statement, names, scale))
                 continue
@@ -134,11 +180,16 @@ class _Marker:
         return tuple(result)
 
 
-def with_pauses(function: Function, target: Target, grain: float) -> Function:
-    """With stretches of at most `grain` cycles between them, as far as its calls allow."""
+def with_pauses(function: Function, target: Target, grain: float, every_trip: bool = False) -> Function:
+    """With stretches of at most `grain` cycles between them, as far as its calls allow.
+
+    `every_trip` of every loop has one where the numbers of trips are only guesses.
+    """
     fixed = _fixed_start(function)
     names: set[object] = {held.detail for held in (*function.parameters, *(statement.variable for statement in fixed))}
-    return replace(function, body=(*fixed, *_Marker(target, grain).marked(function.body[len(fixed) :], names)))
+    return replace(
+        function, body=(*fixed, *_Marker(target, grain, every_trip).marked(function.body[len(fixed) :], names))
+    )
 
 
 def _assigned(function: Function) -> set[object]:

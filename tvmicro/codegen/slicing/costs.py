@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,23 +14,28 @@ from tvmicro.graph import Layout, Node
 from tvmicro.kernels import Cost, Kernel
 from tvmicro.kernels.base import Built
 from tvmicro.machine.expr import declared
-from tvmicro.machine.pauses import SLOT, longest_stretch, resumable, with_pauses
+from tvmicro.machine.ir import Function, walk
+from tvmicro.machine.pauses import SLOT, expected_charge, longest_stretch, moves_bytes, resumable, with_pauses
 from tvmicro.machine.price import price
-from tvmicro.targets import Feature
+from tvmicro.targets import Feature, Target
 
 CALL_CYCLES = 60
 """What the driver spends on a call, and on deciding to make it."""
 
 # An estimate of assembly is counted from its instructions. One of C is a guess at what a compiler makes.
 _CAUTION_WITH_ASSEMBLY, _CAUTION_WITH_C = 1.1, 1.35
+_CAUTION_WITH_COPIES = 7  # where a core cannot read an unaligned word, its memcpy may go byte by byte
 _STRETCHES = 4  # in a slice, where a kernel stops halfway
 _STOP_CYCLES, _STOP_LOSS = 100, 1.03  # a loop that can be entered in the middle is optimised less well
+_MOST_REFILL = 0.25  # of a slice: it runs only a part of a large kernel
+_FLOAT_LIBRARY_BYTES = 2000  # that run, where floats are computed in software
 _NOTABLE = 0.015  # of a kernel's time
 _SCRATCH = declared("void *scratch")
 
 
-def _caution(kernel: Kernel) -> float:
-    return _CAUTION_WITH_C if kernel.needs in Feature.VECTOR else _CAUTION_WITH_ASSEMBLY
+class _Fit(NamedTuple):
+    cost: SlicedCost | None  # if the kernel can keep to the slices
+    least: float  # a slice that it could keep to
 
 
 class Sliced(Estimator):
@@ -38,7 +44,7 @@ class Sliced(Estimator):
     def __init__(self, unsliced: Estimator, cycles: int) -> None:
         super().__init__(unsliced.target)
         self.unsliced, self.cycles = unsliced, cycles
-        self._sliced: dict[Hashable, tuple[Cost | None, float]] = {}
+        self._sliced: dict[Hashable, _Fit] = {}
 
     def kernels(self, node: Node) -> Sequence[Kernel]:
         return self.unsliced.kernels(node)
@@ -47,76 +53,115 @@ class Sliced(Estimator):
         return self.kernels(node)
 
     def cost(self, node: Node, kernel: Kernel) -> Cost | None:
-        return self._weighed(node, kernel)[0]
+        return self._weighed(node, kernel).cost
 
     def least_slice(self, node: Node) -> float:
         """No more than this estimator's own, where that will do."""
         plain = (kernel for kernel in self.kernels(node) if kernel.reads() == Layout())
-        return min((self._weighed(with_layouts(node, Layout(), Layout()), k)[1] for k in plain), default=0)
+        return min((self._weighed(with_layouts(node, Layout(), Layout()), k).least for k in plain), default=0)
 
-    def _weighed(self, node: Node, kernel: Kernel) -> tuple[Cost | None, float]:
-        """Its cost, if it can keep to the slices, and a slice that it could keep to."""
+    def _weighed(self, node: Node, kernel: Kernel) -> _Fit:
         if (key := (work_of(node), kernel)) not in self._sliced:
             cost = self.unsliced.cost(node, kernel)
             with np.errstate(all="ignore"):
-                self._sliced[key] = self._fitted(Step(node, kernel, cost)) if cost else (None, math.inf)
+                fit = _Fitter(node, kernel, cost, self.target, self.cycles).best() if cost else _Fit(None, math.inf)
+            self._sliced[key] = fit
         return self._sliced[key]
 
-    def _fitted(self, step: Step) -> tuple[Cost | None, float]:
-        assert step.kernel
-        cost, caution = step.cost, _caution(step.kernel)
-        fixed = min(cost.call_cycles + cost.setup_cycles, cost.cycles / step.images)
-        row = math.ceil(caution * (cost.cycles / step.images - fixed) / step.height)
-        call, band = math.ceil(caution * fixed) + CALL_CYCLES, min(cost.band, step.height)
-        whole = SlicedCost(**vars(cost), most_rows=step.height, most_for_call=call, most_for_row=row)
-        if (least := call + band * row) > self.cycles:
-            stopping, shortest = self._stopping(step, whole)
-            return stopping, min(least, shortest)
-        if call + step.height * row <= self.cycles:
-            return whole, least
-        rows = (self.cycles - call) // row // band * band
-        further = step.images * (math.ceil(step.height / rows) - 1) * (cost.call_cycles + CALL_CYCLES)
-        by_rows = replace(whole, cycles=cost.cycles + further, most_rows=rows)
+
+class _Fitter:
+    """Fits one kernel into slices of `cycles`."""
+
+    def __init__(self, node: Node, kernel: Kernel, cost: Cost, target: Target, cycles: int) -> None:
+        self._step, self._kernel, self._target, self._cycles = Step(node, kernel, cost), kernel, target, cycles
+        self._is_c = kernel.needs in Feature.VECTOR
+        self._caution = _CAUTION_WITH_C if self._is_c else _CAUTION_WITH_ASSEMBLY
+        if self._may_copy_bytewise():
+            self._caution = _CAUTION_WITH_COPIES
+        image = cost.cycles / self._step.images
+        fixed = min(cost.call_cycles + cost.setup_cycles, image)
+        self._whole = SlicedCost(
+            **vars(cost),
+            most_rows=self._step.height,
+            most_for_call=cycles if kernel.work_varies else math.ceil(self._caution * fixed) + CALL_CYCLES,
+            most_for_row=math.ceil(self._caution * (image - fixed) / self._step.height),
+        )
+
+    def _may_copy_bytewise(self) -> bool:
+        node, target = self._step.node, self._target
+        if target.has(Feature.THUMB2) or not self._is_c or node.op.macs(node) or node.output.dtype.itemsize >= 4:
+            return False
+        return any(map(moves_bytes, walk(self._kernel.build(node, target).function.body)))
+
+    def best(self) -> _Fit:
+        step, whole = self._step, self._whole
+        if self._kernel.work_varies:
+            return self._stopping()
+        call, row, band = whole.most_for_call, whole.most_for_row, min(whole.band, step.height)
+        if (least := call + band * row) > self._cycles:
+            stopping, shortest = self._stopping()
+            return _Fit(stopping, min(least, shortest))
+        if call + step.height * row <= self._cycles:
+            return _Fit(whole, least)
+        rows = (self._cycles - call) // row // band * band
+        further = step.images * (math.ceil(step.height / rows) - 1) * (whole.call_cycles + CALL_CYCLES)
+        by_rows = replace(whole, cycles=whole.cycles + further, most_rows=rows)
         # What a call sets up, such as a copy of its weights, lasts if it only stops.
-        stopping = self._stopping(step, whole)[0] if further > _NOTABLE * cost.cycles else None
-        return stopping if stopping and stopping.cycles < by_rows.cycles else by_rows, least
+        stopping = self._stopping().cost if further > _NOTABLE * whole.cycles else None
+        return _Fit(stopping if stopping and stopping.cycles < by_rows.cycles else by_rows, least)
 
-    def _programs(self, step: Step) -> Iterator[Built]:
+    def _programs(self) -> Iterator[Built]:
         """A kernel in C may hand its products to one long routine in assembly, and can do without."""
-        assert step.kernel
-        yield step.kernel.build(step.node, self.target)
-        core = self.target.core
-        if not step.kernel.needs and not step.by_rows and (fast := core.features & (Feature.DSP | Feature.HELIUM)):
-            yield step.kernel.build(step.node, replace(self.target, core=replace(core, features=core.features ^ fast)))
+        node, target, core = self._step.node, self._target, self._target.core
+        yield self._kernel.build(node, target)
+        if (
+            not self._kernel.needs
+            and not self._step.by_rows
+            and (fast := core.features & (Feature.DSP | Feature.HELIUM))
+        ):
+            yield self._kernel.build(node, replace(target, core=replace(core, features=core.features ^ fast)))
 
-    def _stopping(self, step: Step, whole: SlicedCost) -> tuple[Cost | None, float]:
-        assert step.kernel
-        caution, least, usual = _caution(step.kernel), math.inf, 0.0
-        budget = int((self.cycles - CALL_CYCLES - _STOP_CYCLES) / caution)
-        for built in self._programs(step):
-            usual = usual or price(built.function, self.target).cycles.total
+    def _refill(self, code_bytes: int) -> float:
+        """A kernel's price fetches its code once, but other work between the slices may empty the cache."""
+        node, chip = self._step.node, self._target.chip
+        if not self._target.has(Feature.FPU) and any(t.dtype.kind == "f" for t in (*node.inputs, *node.outputs)):
+            code_bytes += _FLOAT_LIBRARY_BYTES
+        return min(code_bytes, chip.code_cache.size) / chip.flash_width * chip.flash_wait
+
+    def _stopping(self) -> _Fit:
+        """Its pauses count estimated cycles, of which each takes `pace` where records have timed the kernel."""
+        least, pace = math.inf, 0.0
+        for built in self._programs():
+            usual = price(built.function, self._target)
+            pace = pace or self._whole.cycles / self._step.images / usual.cycles.total
             if built.function.isa:
                 continue
-            marked = with_pauses(built.function, self.target, budget / _STRETCHES)
+            caution, refill = self._caution * max(pace, 1), self._refill(usual.size)
+            spare = self._cycles - min(refill, self._cycles * _MOST_REFILL)
+            budget = int((spare - CALL_CYCLES - _STOP_CYCLES) / caution)
+            marked = with_pauses(built.function, self._target, budget / _STRETCHES, self._kernel.work_varies)
             longest = longest_stretch(marked)
-            least = min(least, math.ceil(longest * caution) + CALL_CYCLES + _STOP_CYCLES + 1)
-            if longest > budget:
-                continue
-            bookmark = -(-built.scratch // SLOT) * SLOT
-            marked = marked if built.scratch else replace(marked, parameters=(*marked.parameters, _SCRATCH))
-            function, size = resumable(marked, marked.parameters[-1].cast("uint8_t *") + bookmark, budget)
-            after = price(function, self.target)
-            slowing = after.cycles.total / usual * (_STOP_LOSS if caution == _CAUTION_WITH_C else 1)
-            part = max(budget // longest * longest if longest > budget / _STRETCHES else budget - longest / 2, 1)
-            parts = whole.cycles * slowing / step.images / part
-            return replace(
-                whole,
-                cycles=whole.cycles * slowing + step.images * parts * (CALL_CYCLES + _STOP_CYCLES),
-                flash=round(after.size + sum(constant.nbytes for constant in built.constants)),
-                scratch=bookmark + size,
-                stack=after.stack,
-                most_for_call=math.ceil(whole.most_for_call * slowing),
-                most_for_row=math.ceil(whole.most_for_row * slowing),
-                stopping=Stopping(replace(built, function=function), bookmark, parts),
-            ), least
-        return None, least
+            needed = longest * caution + CALL_CYCLES + _STOP_CYCLES + 1
+            least = min(least, math.ceil(min(needed + refill, needed / (1 - _MOST_REFILL))))
+            if longest <= budget:
+                return _Fit(self._resumable(built, marked, budget, pace), least)
+        return _Fit(None, least)
+
+    def _resumable(self, built: Built, marked: Function, budget: int, pace: float) -> SlicedCost:
+        whole, images, bookmark = self._whole, self._step.images, -(-built.scratch // SLOT) * SLOT
+        marked = marked if built.scratch else replace(marked, parameters=(*marked.parameters, _SCRATCH))
+        function, size = resumable(marked, marked.parameters[-1].cast("uint8_t *") + bookmark, budget)
+        after, longest = price(function, self._target), longest_stretch(marked)
+        cycles = images * after.cycles.total * pace * (_STOP_LOSS if self._is_c else 1)
+        part = budget // longest * longest if longest > budget / _STRETCHES else budget - longest / 2
+        parts = expected_charge(marked.body) / max(part, 1)
+        return replace(
+            whole,
+            cycles=cycles + images * parts * (CALL_CYCLES + _STOP_CYCLES),
+            flash=round(after.size + sum(constant.nbytes for constant in built.constants)),
+            scratch=bookmark + size,
+            stack=after.stack,
+            most_for_call=math.ceil(whole.most_for_call * cycles / whole.cycles),
+            most_for_row=math.ceil(whole.most_for_row * cycles / whole.cycles),
+            stopping=Stopping(replace(built, function=function), bookmark, parts),
+        )

@@ -21,6 +21,7 @@ _ZERO = constant(0, "float")
 @dataclass(frozen=True)
 class Suppression(Kernel):
     family = "suppress"
+    work_varies = True
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
