@@ -1,5 +1,6 @@
 """Networks with random weights, and a way to run generated C on the host."""
 
+import io
 import subprocess
 from dataclasses import replace
 
@@ -131,8 +132,8 @@ int main(void) {
 """
 
 
-def assert_runs_like_the_reference(program, folder, flags=SANITIZED, compiler="cc", emulator=(), runs=3):
-    """Through the C interface alone, on the host."""
+def run_on_the_host(program, samples, folder, flags=SANITIZED, compiler="cc", emulator=()):
+    """Through the C interface alone. Gives each run's outputs."""
     model = program.model
     reads = " && ".join(
         f"fread(model_input{i}(arena), MODEL_INPUT{i}_BYTES, 1, stdin)" for i in range(len(model.inputs))
@@ -143,7 +144,14 @@ def assert_runs_like_the_reference(program, folder, flags=SANITIZED, compiler="c
     program.write(folder)
     (folder / "main.c").write_text(MAIN % (reads, writes))
     subprocess.run([compiler, *STRICT, *flags, *folder.glob("*.c"), "-lm", "-o", folder / "run"], check=True)
-    samples, interpreter = random_samples(model, runs), reference.Interpreter(model)
     given = b"".join(values.tobytes() for sample in samples for values in sample)
-    written = subprocess.check_output([*emulator, folder / "run"], input=given, cwd=folder, timeout=60)
-    assert written == b"".join(values.tobytes() for sample in samples for values in interpreter.run(*sample))
+    written = io.BytesIO(subprocess.check_output([*emulator, folder / "run"], input=given, cwd=folder, timeout=60))
+    return [[np.frombuffer(written.read(t.nbytes), t.dtype).reshape(t.shape) for t in model.outputs] for _ in samples]
+
+
+def assert_runs_like_the_reference(program, folder, flags=SANITIZED, compiler="cc", emulator=(), runs=3):
+    samples, interpreter = random_samples(program.model, runs), reference.Interpreter(program.model)
+    for sample, found in zip(
+        samples, run_on_the_host(program, samples, folder, flags, compiler, emulator), strict=True
+    ):
+        assert [values.tobytes() for values in found] == [values.tobytes() for values in interpreter.run(*sample)]
