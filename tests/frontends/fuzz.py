@@ -1,17 +1,15 @@
 """Seeded mutations of valid models, for both frontends: `python -m tests.frontends.fuzz 10000`.
 
-A mutant is refused with one of our errors, or it loads, and then its C runs clean under AddressSanitizer.
+A mutant is refused with one of our errors, or it loads, and then its C runs clean under AddressSanitizer. It is also
+compiled for some core, perhaps for a stream or in slices, which may be refused as well.
 """
 
 import functools
 import math
-import signal
-import sys
 import tempfile
 import traceback
 import warnings
-from collections import Counter
-from contextlib import contextmanager
+from contextlib import suppress
 from pathlib import Path
 from unittest import mock
 
@@ -19,7 +17,10 @@ import flatbuffers
 import numpy as np
 import onnx
 from ai_edge_litert import schema_py_generated as schema
+from flatbuffers import flexbuffers
 
+import tvmicro
+from tests.codegen.random_models import Blocks
 from tests.frontends import (  # noqa: F401
     tflite_arithmetic_cases,
     tflite_control_cases,
@@ -28,60 +29,21 @@ from tests.frontends import (  # noqa: F401
     tflite_signal_cases,
 )
 from tests.frontends.host import run_compiled
+from tests.frontends.mutations import FLOATS, INTEGERS, Hang, changed, edit_list, main, mutate_bytes, pick, time_limit
 from tests.frontends.onnx import node_cases, test_control
 from tests.frontends.onnx.models import Net
 from tests.frontends.onnx.test_quantized import network
 from tests.frontends.tflite_cases import CASES
-from tvmicro import frontends
 from tvmicro.errors import UsageError
 from tvmicro.graph import limits
 from tvmicro.graph.nesting import all_nodes
 from tvmicro.reference import Interpreter
 
-INTEGERS = [0, 1, -1, 2, 3, 4, 5, 7, 9, 17, 127, -128, 255, 1000, 32767, 65536, 2**24, 2**31 - 1, -(2**31)]
-FLOATS = [0.0, -1.0, 1e-45, 1e-20, 1e-6, 0.3, 300.0, 1e20, 3e38, math.inf, math.nan]
-LOAD_SECONDS = 5  # of this process's own time, so that a busy machine does not matter
+LOAD_SECONDS = 5
+ONNX_SIGNALS = ["DFT", "STFT", "HannWindow", "MelWeightMatrix", "NonMaxSuppression", "TopK"]
+BATCH = 32  # survivors in one C program
 MOST_TRIPS = 200
 MOST_WORK = 2_000_000  # elements and multiplications of a survivor that is run
-
-
-def pick(random, options):
-    return options[random.integers(len(options))]
-
-
-def changed(random, value):
-    if isinstance(value, bool | np.bool):
-        return not value
-    if isinstance(value, float | np.floating):
-        return pick(random, FLOATS)
-    if isinstance(value, int | np.integer):
-        return pick(random, [pick(random, INTEGERS), int(value) + 1, int(value) - 1])
-    return pick(random, [value[:0], value * 2, value[:-1]])
-
-
-def edit_list(random, items, is_scalar):
-    """Changes, drops or repeats one item."""
-    position, way = int(random.integers(len(items))), random.random()
-    if is_scalar and way < 0.8:
-        items[position] = changed(random, items[position])
-    elif way < 0.9:
-        del items[position]
-    else:
-        items.append(items[position])
-
-
-def mutate_bytes(random, content):
-    content, at = bytearray(content), int(random.integers(len(content)))
-    way = random.integers(8)
-    if way == 0:
-        del content[at:]
-    elif way == 1:
-        content[at:at] = random.bytes(random.integers(1, 9))
-    elif way < 5:
-        content[at] ^= 1 << random.integers(8)
-    else:
-        content[at & ~3 : (at & ~3) + 4] = np.int32(pick(random, INTEGERS)).tobytes()
-    return bytes(content)
 
 
 def _tflite_fields(table):
@@ -93,10 +55,8 @@ def _tflite_fields(table):
             yield from [(table, name)] * (4 if isinstance(value, np.ndarray) else 1)
 
 
-def mutate_tflite(random, content):
-    """Changes one field, and leaves the flatbuffer itself sound."""
-    model = schema.ModelT.InitFromPackedBuf(content)
-    table, name = pick(random, list(_tflite_fields(model)))
+def _change_field(random, fields):
+    table, name = pick(random, list(fields))
     value = getattr(table, name)
     if isinstance(value, np.ndarray):
         words = value.view(np.int32) if name == "data" and value.size % 4 == 0 else value
@@ -106,6 +66,47 @@ def mutate_tflite(random, content):
         edit_list(random, value, False)
     else:
         setattr(table, name, changed(random, value))
+
+
+def _change_any(random, model):
+    _change_field(random, _tflite_fields(model))
+
+
+def _change_setting(random, model):
+    """In an operator's options, in a custom operator's map, or in a constant such as a count or a threshold."""
+    subgraph = model.subgraphs[0]
+    operator = pick(random, subgraph.operators)
+    if operator.customOptions is None or random.random() < 0.2:
+        buffers = [model.buffers[subgraph.tensors[index].buffer] for index in operator.inputs]
+        tables = [table for table in (operator.builtinOptions, *buffers) if table]
+        _change_field(random, (field for table in tables for field in _tflite_fields(table)))
+        return
+    settings = flexbuffers.Loads(operator.customOptions.tobytes())
+    name = pick(random, sorted(settings))
+    other = pick(random, [None, "1", [1], True, 2**63 - 1, *FLOATS, *INTEGERS])
+    settings[name] = pick(random, [changed(random, settings[name])] * 2 + [other])
+    operator.customOptions = np.frombuffer(flexbuffers.Dumps(settings), np.uint8)
+
+
+def _rewire(random, model):
+    """An operator calls another subgraph, perhaps its own, or a subgraph or an operator gets other tensors."""
+    subgraph = pick(random, model.subgraphs)
+    tables = [operator.builtinOptions for operator in subgraph.operators if operator.builtinOptions]
+    calls = [(table, name) for table in tables for name in vars(table) if name.endswith("SubgraphIndex")]
+    if calls and random.random() < 0.5:
+        setattr(*pick(random, calls), int(random.integers(len(model.subgraphs))))
+        return
+    table, side = pick(random, [subgraph, pick(random, subgraph.operators)]), pick(random, ["inputs", "outputs"])
+    indices = list(getattr(table, side))
+    place = random.integers(len(indices))
+    shape = list(subgraph.tensors[indices[place]].shape)
+    indices[place] = pick(random, [n for n, tensor in enumerate(subgraph.tensors) if list(tensor.shape) == shape])
+    setattr(table, side, indices)
+
+
+def mutate_tflite(change, random, content):
+    """Leaves the flatbuffer itself sound."""
+    change(random, model := schema.ModelT.InitFromPackedBuf(content))
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"TFL3")
     return bytes(builder.Output())
@@ -137,20 +138,35 @@ def mutate_onnx(random, content):
 
 @functools.cache
 def onnx_originals():
-    groups = [[node_cases.prepared(case)[0] for case in group] for group in node_cases.cases().values()]
+    groups = {name: [node_cases.prepared(case)[0] for case in group] for name, group in node_cases.cases().items()}
     nested = [(net := Net()).model(*np.atleast_1d(build(net))) for build in test_control.NESTED]
-    return groups + [[network()[1]], nested] * 20
+    return [*groups.values(), *[[network()[1]], nested, nested] * 20, *(groups[name] for name in ONNX_SIGNALS * 8)]
+
+
+def _tflite_original(random, seed):
+    """And a way to change it. Subgraphs, and the settings of signal operators, get most of the turns."""
+    signals = [case for case in CASES if case.write.__module__ == tflite_signal_cases.__name__]
+    control = [case for case in CASES if case.operator in ("WHILE", "IF", "CALL_ONCE")]
+    cases, change = pick(
+        random, [*[(CASES, _change_any)] * 3, *[(signals, _change_setting)] * 3, (control, None), ([], None)]
+    )
+    change = change or pick(random, [_change_any, _rewire, _rewire])
+    if cases:
+        return pick(random, cases).draw(seed)[0], change
+    draft = Blocks(pick(random, ["int8", "float32"]), seed)
+    block = pick(random, [draft.loop, draft.branch, draft.recurrence])
+    return draft.finish(block(draft.source([1, 5, 2, 3]))), change
 
 
 def mutant(seed):
-    """The suffix and the bytes. Even seeds give TFLite, and odd ones ONNX."""
+    """The suffix and the bytes. Every third seed gives ONNX."""
     random = np.random.default_rng(seed)
-    if seed % 2:
+    if seed % 3 == 0:
         suffix, mutate, content = ".onnx", mutate_onnx, pick(random, pick(random, onnx_originals())).SerializeToString()
     else:
-        cases = [case for case in CASES if seed % 10 or case.operator in ("WHILE", "IF")]
-        suffix, mutate, content = ".tflite", mutate_tflite, pick(random, cases).draw(seed)[0]
-    if random.random() < 0.3:
+        content, change = _tflite_original(random, seed)
+        suffix, mutate = ".tflite", functools.partial(mutate_tflite, change)
+    if random.random() < 0.15:
         return suffix, mutate_bytes(random, content)
     for _ in range(pick(random, [1, 1, 2, 3])):
         try:
@@ -161,24 +177,6 @@ def mutant(seed):
     return suffix, content
 
 
-class Hang(BaseException):
-    """No Exception, so that the code under test cannot turn it into a refusal."""
-
-
-@contextmanager
-def time_limit(seconds):
-    def stop(*_):
-        raise Hang(f"still running after {seconds} s")
-
-    previous = signal.signal(signal.SIGPROF, stop)
-    signal.setitimer(signal.ITIMER_PROF, seconds)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
-        signal.signal(signal.SIGPROF, previous)
-
-
 def load(seed, folder):
     """The mutant's graph, or None if it is refused."""
     suffix, content = mutant(seed)
@@ -186,7 +184,7 @@ def load(seed, folder):
     path.write_bytes(content)
     try:
         with time_limit(LOAD_SECONDS), warnings.catch_warnings(action="error"):
-            return frontends.load(path)
+            return tvmicro.load(path)
     except UsageError:
         return None
 
@@ -217,6 +215,14 @@ def ends(graph, inputs):
     return True
 
 
+def compile_somehow(graph, seed):
+    random = np.random.default_rng(seed)
+    options = {"stream": pick(random, [None, 1, 2]), "slice": pick(random, [None, 50_000, 2_000])}
+    cpu = pick(random, ["cortex-m0plus", "cortex-m4", "cortex-m55", "rv32imc-zve32x"])
+    with time_limit(4 * LOAD_SECONDS), suppress(UsageError):
+        assert tvmicro.compile(graph, cpu, **options).files
+
+
 def run_survivors(survivors):
     """Of (seed, graph) pairs, yields the failures. A batch that fails is halved until the culprits stand alone."""
     try:
@@ -241,20 +247,18 @@ def fuzz(seeds, counts):
         for seed in seeds:
             try:
                 graph = load(seed, Path(folder))
+                counts[
+                    fate := "refused" if graph is None else "too large to run" if work(graph) > MOST_WORK else "run"
+                ] += 1
+                if fate == "run":
+                    survivors.append((seed, graph))
+                    compile_somehow(graph, seed)
             except (Exception, Hang):
                 yield f"seed {seed}: {traceback.format_exc()}"
-                continue
-            fate = "refused" if graph is None else "too large to run" if work(graph) > MOST_WORK else "run"
-            counts[fate] += 1
-            survivors += [(seed, graph)] * (fate == "run")
-    for start in range(0, len(survivors), 32):
-        yield from run_survivors(survivors[start : start + 32])
+            if survivors and (len(survivors) == BATCH or seed == seeds[-1]):
+                yield from run_survivors(survivors)
+                survivors = []
 
 
 if __name__ == "__main__":
-    counts = Counter(failed=0)
-    for failure in fuzz(range(*map(int, sys.argv[1:])), counts):
-        counts["failed"] += 1
-        print(failure, flush=True)
-    print(dict(counts))
-    sys.exit(bool(counts["failed"]))
+    main(fuzz)

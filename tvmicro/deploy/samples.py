@@ -45,7 +45,11 @@ class Converter:
         if given.kind not in "biuf":
             raise UsageError(f"input {tensor.name!r} takes {wanted}, and got {given}. Give it numbers.")
         if given == wanted or wanted.kind not in "iu":
-            return values.astype(wanted)
+            try:
+                with np.errstate(over="raise", invalid="ignore"):
+                    return values.astype(wanted)
+            except FloatingPointError:
+                raise UsageError(f"input {tensor.name!r} got values too large for {wanted}. Scale the data.") from None
         if given.itemsize == wanted.itemsize == 1:
             raise UsageError(
                 f"input {tensor.name!r} takes {wanted}, and got {given}, which could mean several things. Convert the "

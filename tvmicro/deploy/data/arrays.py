@@ -12,6 +12,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from tvmicro.deploy.data import limits
 from tvmicro.errors import UsageError
 from tvmicro.graph import Array, Graph, Tensor
 
@@ -49,10 +50,16 @@ class StoredArray:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
     def whole(self) -> Array:
+        advice = "Save fewer samples in a file, or save them in C's order, with numpy.ascontiguousarray."
+        limits.require_within(self.nbytes, limits.ARRAY_BYTES, f"{self.path}: the size in bytes of an array", advice)
         with _parsing(self.path), self.open() as stream:
             stream.read(self.start)
-            values = np.frombuffer(stream.read(), self.dtype, self.size)
+            values = np.frombuffer(stream.read(self.nbytes + 1), self.dtype, self.size)
             return values.reshape(self.shape, order="F" if self.is_fortran else "C")
 
     def parts(self, count: int, indices: Sequence[int]) -> Iterator[Array]:
@@ -70,10 +77,14 @@ class StoredArray:
                 yield np.frombuffer(content, self.dtype, length)
 
 
-def _stored(path: Path, opener: Opener) -> StoredArray:
+def _stored(path: Path, opener: Opener, file_bytes: int) -> StoredArray:
     with opener() as stream:
         shape, is_fortran, dtype = _HEADERS[np.lib.format.read_magic(stream)](stream)
-        return StoredArray(path, opener, shape, dtype, is_fortran, stream.tell())
+        array = StoredArray(path, opener, shape, dtype, is_fortran, stream.tell())
+    is_whole = dtype.hasobject or array.start + array.nbytes <= file_bytes  # objects are refused if they are read
+    if not is_whole or not dtype.itemsize or min(shape, default=0) < 0:
+        raise ValueError
+    return array
 
 
 @contextmanager
@@ -87,10 +98,10 @@ def stored_arrays(path: Path) -> dict[str, StoredArray]:
     with _parsing(path):
         with path.open("rb") as file:
             if file.read(2) != b"PK":
-                return {"arr_0": _stored(path, lambda: path.open("rb"))}
+                return {"arr_0": _stored(path, lambda: path.open("rb"), path.stat().st_size)}
         with zipfile.ZipFile(path) as archive:
-            names = archive.namelist()
-        return {name.removesuffix(".npy"): _stored(path, partial(_member, path, name)) for name in names}
+            sizes = {member.filename: member.file_size for member in archive.infolist()}
+        return {name.removesuffix(".npy"): _stored(path, partial(_member, path, name), sizes[name]) for name in sizes}
 
 
 def input_names(names: Collection[str], model: Graph, source: Path) -> list[str]:

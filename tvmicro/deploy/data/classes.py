@@ -18,7 +18,7 @@ _MOST_CLASSES = 10_000
 def plain(name: str) -> str:
     """The same in any letter case and with any spaces, and whether a number is written 3, 03 or 3.0."""
     text = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-    return match[1] if (match := re.fullmatch(r"\+?0*(\d+?)(?:[.,]0*)?", text)) else text
+    return match[1].lstrip("0") or "0" if (match := re.fullmatch(r"\+?(\d+)(?:[.,]0*)?", text)) else text
 
 
 def listed_classes(path: Path) -> list[str]:
@@ -67,7 +67,7 @@ class Labels:
     def numbered(self, count: int | None) -> tuple[list[str], list[int]]:
         """The names of a model's `count` classes, and each sample's class. Some models do not show their count."""
         keys = {name: plain(name) for name in {*self.given}}
-        are_numbers = all(re.fullmatch(r"-?\d*[.,]?\d+", key) for key in keys.values())
+        are_numbers = all(re.fullmatch(r"-?(\d*[.,])?\d+", key) for key in keys.values())
         if self.reading.labels:
             names = listed_classes(Path(self.reading.labels))
             if count not in (None, len(names)):
@@ -76,7 +76,7 @@ class Labels:
             names = [] if are_numbers and not self.folders else self._by_sorting(count)
         numbers = {plain(name): number for number, name in enumerate(names)}
         if are_numbers and not numbers.keys() >= set(keys.values()):
-            numbers = {key: int(key) for key in keys.values() if key.isdecimal()}
+            numbers = {key: int(key) for key in keys.values() if re.fullmatch(r"\d{1,9}", key)}
         count = count or len(names) or min(max(numbers.values(), default=0) + 1, _MOST_CLASSES)
         for index, name in enumerate(self.given):
             if numbers.get(keys[name], count) >= count:

@@ -1,12 +1,14 @@
 """PNG and JPEG files as a model's real values."""
 
 import logging
+import warnings
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from tvmicro.deploy.data import limits
 from tvmicro.deploy.data.reading import Reading
 from tvmicro.errors import UsageError
 from tvmicro.extras import extra
@@ -43,9 +45,14 @@ def _open(path: Path) -> "Image":
     with extra("data", "reading an image"):
         from PIL import Image, ImageOps
 
-    with path.open("rb") as file:
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
         try:
-            image = ImageOps.exif_transpose(Image.open(file, formats=["PNG", "JPEG"]))
+            image: Image.Image = Image.open(file, formats=["PNG", "JPEG"])
+            if image.width * image.height > limits.PIXELS:
+                raise Image.DecompressionBombError
+            image = ImageOps.exif_transpose(image)
+        except Image.DecompressionBombError:
+            raise UsageError(f"it has more than {limits.PIXELS:,} pixels. Save it smaller, or remove it.") from None
         except Exception:  # Pillow's decoders raise many kinds
             raise UsageError("this is no whole PNG or JPEG image. Save it again, or remove it.") from None
     if image.mode.startswith("I"):
@@ -68,8 +75,8 @@ class Images:
         if self._reading.pixel_range:
             return tuple(self._reading.pixel_range)
         if tensor.dtype.itemsize == 1 and tensor.dtype.kind in "iu" and not (self._reading.mean or self._reading.std):
-            limits = np.iinfo(tensor.dtype)
-            covered = (np.array([limits.min, limits.max]) - tensor.zero_point) * tensor.scale
+            bounds = np.iinfo(tensor.dtype)
+            covered = (np.array([bounds.min, bounds.max]) - tensor.zero_point) * tensor.scale
             for low, high in _USUAL_RANGES:
                 if np.allclose(covered, (low, high), rtol=0, atol=(high - low) / 100):
                     log.warning("Took pixels as values from %d to %d, the range of %r.", low, high, tensor.name)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from tvmicro.deploy.data import limits
 from tvmicro.errors import UsageError
 
 CHOICES = {
@@ -44,6 +45,11 @@ class Reading:
         for option, values in positive.items():
             if not all(value is None or 0 < value < math.inf for value in values):
                 raise UsageError(f"{option} is {', '.join(map(str, values))}. Give positive numbers.")
+        for option, values in {"--pixel-range": self.pixel_range or (), "--mean": self.mean or ()}.items():
+            if not all(map(math.isfinite, values)):
+                raise UsageError(f"{option} is {', '.join(map(str, values))}. Give finite numbers.")
+        for option, samples in {"--sample-rate": self.sample_rate, "--frame-step": self.frame_step}.items():
+            limits.require_within(samples or 0, limits.SAMPLE_RATE, option, "Give that of the model's training.")
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from tvmicro.codegen.streaming import Streamed
+from tvmicro.deploy.data import limits
 from tvmicro.deploy.data.reading import Reading
 from tvmicro.errors import UsageError
 from tvmicro.extras import extra
@@ -15,6 +16,27 @@ log = logging.getLogger(__name__)
 
 _PCM = 32768
 _MOST_CHANNELS = 8
+
+
+def _require_short(values: int) -> None:
+    limits.require_within(values, limits.SOUND_VALUES, "the number of its samples", "Cut the recording into parts.")
+
+
+def _decoded(path: Path) -> tuple[Array, int]:
+    """Its values, of (time, channels), and its rate."""
+    with extra("data", "reading a sound"):
+        import soundfile
+
+    try:
+        with path.open("rb") as file, soundfile.SoundFile(file) as opened:
+            limits.require_within(opened.samplerate, limits.SAMPLE_RATE, "its sample rate", "Save it at a lower one.")
+            _require_short(opened.frames * opened.channels)
+            sound = opened.read(opened.frames, always_2d=True)
+    except soundfile.SoundFileError:
+        raise UsageError("this is no WAV file that can be read. Save it again, or remove it.") from None
+    if not (abs(sound) <= np.finfo(np.float32).max).all():
+        raise UsageError("some of its samples are NaN or infinite. Save it again, or remove it.")
+    return sound, opened.samplerate
 
 
 class Sounds:
@@ -41,6 +63,8 @@ class Sounds:
         if wanted := self._reading.sample_rate:
             if rate == wanted or not len(sound):
                 return sound
+            limits.require_within(wanted, limits.UPSAMPLING * rate, f"from {rate:,} Hz, --sample-rate", "Check both.")
+            _require_short(sound.size * wanted // rate)
             with extra("data", "changing a sample rate"):
                 from scipy.signal import resample_poly
 
@@ -55,14 +79,7 @@ class Sounds:
 
     def recording(self, path: Path, channels: int = 1) -> Array:
         """All of it, however long, as real values of (time, channels)."""
-        with extra("data", "reading a sound"):
-            import soundfile
-
-        with path.open("rb") as file:
-            try:
-                sound, rate = soundfile.read(file, always_2d=True)
-            except soundfile.SoundFileError:
-                raise UsageError("this is no WAV file that can be read. Save it again, or remove it.") from None
+        sound, rate = _decoded(path)
         if channels == 1 and (self._reading.channels == "mono" or (sound == sound[:, :1]).all()):
             sound = sound.mean(axis=1, keepdims=True)
         if sound.shape[1] != channels:
@@ -71,8 +88,8 @@ class Sounds:
         values = self._at_one_rate(sound, rate, path) * self._full_scale()
         if self._tensor.dtype.kind == "f" or self._tensor.quantization:
             return values
-        limits = np.iinfo(self._tensor.dtype)
-        return values.round().clip(limits.min, limits.max)
+        bounds = np.iinfo(self._tensor.dtype)
+        return values.round().clip(bounds.min, bounds.max)
 
     def frames(self, path: Path, model: Streamed) -> tuple[Array, list[float]]:
         """What a stream takes in each run, and the second at which each ends. Silence fills the last."""

@@ -61,12 +61,16 @@ def _clean_listing(folder: Path) -> list[Path]:
     return sorted((path for path in folder.iterdir() if not _CLUTTER.fullmatch(path.name)), key=lambda path: path.name)
 
 
-def _files_below(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    for path in _clean_listing(folder):
-        if not path.is_dir():
+def _files_below(folder: Path) -> Iterator[Path]:
+    """Links may lead back up, or to one folder twice."""
+    above = folder.parent.resolve()
+    pending, seen = [folder], {above, *above.parents}
+    while pending:
+        if not (path := pending.pop()).is_dir():
             yield path
-        elif path.resolve() not in above:  # a link may lead back up
-            yield from _files_below(path, (*above, folder.resolve()))
+        elif path.resolve() not in seen:
+            seen.add(path.resolve())
+            pending += reversed(_clean_listing(path))
 
 
 class _Opener:
@@ -172,6 +176,8 @@ class _Opener:
 
     def _example(self, path: Path) -> Example:
         with about(path):
+            if not path.is_file():
+                raise UsageError("this is a broken link, a pipe or a device. Remove it from the folder.")
             if len(data := self.files([path], is_one_sample=True)) > 1:
                 raise UsageError(f"it holds {len(data):,} samples. In a folder, give each a file of its own.")
             (example,) = data

@@ -30,7 +30,7 @@ class Row(NamedTuple):
 
 
 def _is_number(cell: str) -> bool:
-    return bool(re.fullmatch(r"[-+\N{MINUS SIGN}]?([\d.,]*\d[\d.,]*(e[-+]?\d+)?|nan|inf)", cell, re.IGNORECASE))
+    return bool(re.fullmatch(r"[-+\N{MINUS SIGN}]?([.,]*\d[\d.,]*(e[-+]?\d+)?|nan|inf)", cell, re.IGNORECASE))
 
 
 def _is_comment(row: Row) -> bool:
