@@ -23,7 +23,6 @@ from typing import NamedTuple
 import numpy as np
 
 import tvmicro
-from tvmicro import reference
 from tvmicro.codegen.streaming import Streamed, Windows, stream
 from tvmicro.deploy.samples import random_samples
 
