@@ -18,6 +18,8 @@ static void call_ended(int status)
         _exit(1);
 #ifdef SETTINGS
     fprintf(calls, "%ld\n", now);
+    for (size_t i = 0; i < op_count; i++)
+        ops[i].runs = 0; /* or each call would list them all again */
     free(icache.lines), free(dcache.lines);
     icache = new_cache(chip.icache, chip.iways), dcache = new_cache(chip.dcache, chip.dways);
 #else

@@ -78,11 +78,12 @@ def _run(_step: str, command: list[str | Path], folder: Path) -> str:
     return done.stdout
 
 
-def _vectors(path: Path, hop: int | None) -> dict[str, np.ndarray]:
-    """One run of the model's own, or hops until the window has filled, with the original model's outputs."""
+def _vectors(path: Path, hop: int | None, fills: bool) -> dict[str, np.ndarray]:
+    """One run of the model's own, or some hops, perhaps until the window has filled, with the original model's outputs."""
     vectors = {key: values[:1] if values.ndim else values for key, values in np.load(path.with_suffix(".npz")).items()}
     if isinstance(model := stream(tvmicro.load(path), hop), Streamed):
-        windows, hops = Windows(model), [first for first, *_ in random_samples(model, model.window // model.hop + 3)]
+        count = 3 + (model.window // model.hop if fills else 0)
+        windows, hops = Windows(model), [first for first, *_ in random_samples(model, count)]
         outputs = zip(*(windows.run({model.newest: newest}) for newest in hops), strict=True)
         vectors |= {"input0": np.stack(hops)} | {f"output{n}": np.stack(runs) for n, runs in enumerate(outputs)}
     return vectors
@@ -109,7 +110,7 @@ class Yardstick:
     def _timed(self, name: str, target: str, hop: int | None = None, budget: int | None = None) -> Timed:
         source, built = self.find(name), self._scratch / name
         path = Path(shutil.copyfile(source, self._scratch / source.name))
-        vectors = _vectors(source, hop)
+        vectors = _vectors(source, hop, fills=not budget)
         np.savez(path.with_suffix(".npz"), **vectors)
         options = (f"{flag} {value}" for flag, value in (("--stream", hop), ("--slice", budget)) if value)
         self.score(path, target, *" ".join(options).split())

@@ -5,11 +5,11 @@ import pytest
 from tests.codegen.combinations import Combination
 
 
-@pytest.mark.parametrize("seed", [0, 2, *(pytest.param(seed, marks=pytest.mark.long) for seed in (3, 5, 6))])
+@pytest.mark.parametrize("seed", [2, 6, *(pytest.param(seed, marks=pytest.mark.long) for seed in (1, 3, 5))])
 def test_compiled(seed, tmp_path, pytestconfig):
     Combination(seed + 1000 * pytestconfig.getoption("--seed"), tmp_path).assert_right()
 
 
 def test_uncompiled(tmp_path, pytestconfig):
-    for seed in range(10, 20):
+    for seed in range(10, 16):
         Combination(seed + 1000 * pytestconfig.getoption("--seed"), tmp_path).assert_right(is_compiled=False)

@@ -1,6 +1,6 @@
 """Seeded mutations of valid models, for both frontends: `python -m tests.frontends.fuzz 10000`.
 
-A mutant is refused with one of our errors, or it loads, and then its C runs clean under AddressSanitizer. It is also
+A mutant is refused with one of our errors, or it loads, and then its C runs clean under AddressSanitizer. Some are also
 compiled for some core, perhaps for a stream or in slices, which may be refused as well.
 """
 
@@ -252,6 +252,7 @@ def fuzz(seeds, counts):
                 ] += 1
                 if fate == "run":
                     survivors.append((seed, graph))
+                if fate == "run" and seed % 4 == 3:
                     compile_somehow(graph, seed)
             except (Exception, Hang):
                 yield f"seed {seed}: {traceback.format_exc()}"

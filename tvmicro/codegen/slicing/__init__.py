@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tvmicro.codegen.aliasing import Aliasing
-from tvmicro.codegen.control import Construct, Part, outline
+from tvmicro.codegen.control import Construct, Mark, Part, outline
 from tvmicro.codegen.plan import Plan
 from tvmicro.codegen.search import BudgetError
 from tvmicro.codegen.slicing.costs import Sliced
@@ -27,7 +27,8 @@ class Slices(NamedTuple):
 
 def _tightest(form: Graph, estimator: Sliced) -> tuple[float, Node | None]:
     views = Aliasing(form).views
-    needs = ((estimator.least_slice(node), node) for node in form.nodes if node.output not in views)
+    computed = (node for node in form.nodes if node.output not in views and not isinstance(node.op, Mark))
+    needs = ((estimator.least_slice(node), node) for node in computed)
     return max(needs, key=lambda need: need[0], default=(0, None))
 
 

@@ -19,6 +19,9 @@ from tvmicro.machine.pauses import SLOT, expected_charge, longest_stretch, moves
 from tvmicro.machine.price import price
 from tvmicro.targets import Feature, Target
 
+BEARABLE_LOSS = 1.2
+"""Of a layer's time to slicing, before other ways to compute it are weighed."""
+
 CALL_CYCLES = 60
 """What the driver spends on a call, and on deciding to make it."""
 
@@ -50,14 +53,19 @@ class Sliced(Estimator):
         return self.unsliced.kernels(node)
 
     def contenders(self, node: Node) -> Sequence[Kernel]:
-        return self.kernels(node)
+        """Where the usual ones lose much to the slices, any may be the fastest."""
+        usual, plain = self.unsliced.contenders(node), with_layouts(node, Layout(), Layout())
+        fits = ((self.cost(plain, k), self.unsliced.cost(plain, k)) for k in usual if k.reads().is_plain)
+        pairs = [(sliced.cycles if sliced else math.inf, whole.cycles) for sliced, whole in fits if whole]
+        sliced, whole = map(min, zip(*pairs or [(math.inf, 0)], strict=True))
+        return usual if sliced <= BEARABLE_LOSS * whole else self.kernels(node)
 
     def cost(self, node: Node, kernel: Kernel) -> Cost | None:
         return self._weighed(node, kernel).cost
 
     def least_slice(self, node: Node) -> float:
         """No more than this estimator's own, where that will do."""
-        plain = (kernel for kernel in self.kernels(node) if kernel.reads() == Layout())
+        plain = (kernel for kernel in self.contenders(node) if kernel.reads().is_plain)
         return min((self._weighed(with_layouts(node, Layout(), Layout()), k).least for k in plain), default=0)
 
     def _weighed(self, node: Node, kernel: Kernel) -> _Fit:
