@@ -79,7 +79,7 @@ def _run(_step: str, command: list[str | Path], folder: Path) -> str:
 
 
 def _vectors(path: Path, hop: int | None, fills: bool) -> dict[str, np.ndarray]:
-    """One run of the model's own, or some hops, perhaps until the window has filled, with the original model's outputs."""
+    """The first run of the vectors, or some hops with the original model's outputs. With `fills`, a window of them."""
     vectors = {key: values[:1] if values.ndim else values for key, values in np.load(path.with_suffix(".npz")).items()}
     if isinstance(model := stream(tvmicro.load(path), hop), Streamed):
         count = 3 + (model.window // model.hop if fills else 0)

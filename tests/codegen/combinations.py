@@ -1,4 +1,4 @@
-"""Random networks against TFLite Micro, with random combinations of options.
+"""Random networks against TFLite Micro or onnxruntime, with random combinations of options.
 
     python -m tests.codegen.combinations FIRST STOP [--uncompiled]
 
@@ -6,6 +6,7 @@ runs those seeds, and prints each that fails. `--uncompiled` tries only the fron
 the reference, which is many times quicker.
 """
 
+import logging
 import math
 import re
 import sys
@@ -18,6 +19,7 @@ import numpy as np
 import tvmicro
 from tests.codegen.networks import run_on_the_host
 from tests.codegen.random_models import Blocks
+from tests.codegen.random_onnx import OnnxBlocks
 from tests.frontends.tflite_cases import assert_runs_agree
 from tests.frontends.tflite_writer import run_tflm
 from tvmicro import kernels, reference
@@ -50,8 +52,8 @@ class Combination:
     """All of it follows from the seed."""
 
     def __init__(self, seed, folder):
-        self.draw = draw = Blocks(TYPES[seed % len(TYPES)], seed)
-        self.folder, self.axis = folder, draw.pick(1, 1, 2)
+        self.draw = draw = OnnxBlocks(seed) if seed % 8 == 7 else Blocks(TYPES[seed % len(TYPES)], seed)
+        self.folder, self.axis = folder, draw.time_axis()
         self.content, self.front = draw.network(self.axis), None
         self.model, self.options = self._loaded("network", self.content), {}
         if draw.flip():
@@ -71,7 +73,7 @@ class Combination:
         return f"{self.draw.dtype}, {self.model.inputs[0].shape}, {options}"
 
     def _loaded(self, name, content):
-        (path := self.folder / f"{name}.tflite").write_bytes(content)
+        (path := self.folder / name).write_bytes(content)
         return tvmicro.load(path)
 
     def _add_stream(self, seed):
@@ -90,7 +92,7 @@ class Combination:
         count = min(window.shape[self.axis] // hop + 4, MOST_HOPS) if hop else 3
         runs = [[sampler() for sampler in self.draw.samplers] for _ in range(count)]
         if not hop:
-            return runs, run_tflm(self.content, runs)
+            return runs, self.draw.oracle(self.content, runs)
         given = newest = [run[0].take(range(hop), self.axis) for run in runs]
         if self.front:
             given = [self.front.samplers[0]() for _ in runs]
@@ -99,7 +101,7 @@ class Combination:
         starts = range(hop, hop * count + 1, hop)
         windows = [signal.take(range(start, start + window.shape[self.axis]), self.axis) for start in starts]
         given, windows = ([[x, *run[1:]] for x, run in zip(firsts, runs, strict=True)] for firsts in (given, windows))
-        return given, run_tflm(self.content, windows)
+        return given, self.draw.oracle(self.content, windows)
 
     def _compile(self):
         """A budget that is refused gives way to the least that the refusal names, which must then do."""
@@ -163,6 +165,7 @@ class Combination:
 
 
 def main(first, stop, *flags):
+    logging.disable(logging.WARNING)
     failures = 0
     for seed in range(int(first), int(stop)):
         with tempfile.TemporaryDirectory() as folder:

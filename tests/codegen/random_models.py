@@ -7,6 +7,7 @@ import numpy as np
 from tests.frontends.tflite_cases import Draft
 from tests.frontends.tflite_control_cases import choose, repeat, reshaped, run_time_bound
 from tests.frontends.tflite_layer_cases import SAME, VALID, bias, weights
+from tests.frontends.tflite_writer import run_tflm
 
 CHANNELS = (1, 3, 4, 5, 8, 8, 12, 16, 16, 19, 24, 32, 32, 48, 64, 130)
 MOST_ELEMENTS, MOST_MACS = 10_000, 600_000  # of a layer
@@ -14,6 +15,8 @@ MOST_ELEMENTS, MOST_MACS = 10_000, 600_000  # of a layer
 
 class Blocks(Draft):
     """Each block takes a tensor of four axes, and gives one. `seen` are the tensors that a branch may come from."""
+
+    oracle = staticmethod(run_tflm)
 
     def __init__(self, dtype, seed):
         super().__init__("network", dtype, seed)
@@ -270,6 +273,9 @@ class Blocks(Draft):
                 return x
         x = self.dense(x, self.pick(2, 5, 12))
         return self._squashed("SOFTMAX", x) if self.pick(0, 0, 1) else x
+
+    def time_axis(self):
+        return self.pick(1, 1, 2)
 
     def network(self, time_axis):
         """The file. Input 0 is the window."""

@@ -5,7 +5,7 @@ import pytest
 from tests.codegen.combinations import Combination
 
 
-@pytest.mark.parametrize("seed", [2, 6, *(pytest.param(seed, marks=pytest.mark.long) for seed in (1, 3, 5))])
+@pytest.mark.parametrize("seed", [2, 6, *(pytest.param(seed, marks=pytest.mark.long) for seed in (1, 5, 7))])
 def test_compiled(seed, tmp_path, pytestconfig):
     Combination(seed + 1000 * pytestconfig.getoption("--seed"), tmp_path).assert_right()
 

@@ -141,6 +141,17 @@ def test_only_the_edges_are_computed_again_and_a_better_hop_is_named():
     assert (even.cheaper_hop, odd.cheaper_hop) == (None, 4)
 
 
+@pytest.mark.parametrize(("hop", "frames"), [(20, 1), (40, 2), (10, 1), (7, 9)])
+def test_a_spectrogram_in_the_model_transforms_only_the_new_frames(hop, frames):
+    net = Builder()
+    places = constant("places", np.int32(3 + 20 * np.arange(9)[:, None] + np.arange(32)))
+    cut = net.apply(ops.Gather(1), net.input((1, 200)), places)
+    model = net.build(net.apply(ops.Rfft(32, 32), cut, shape=(1, 9, 17, 2)))
+    assert_equals_each_window(model, hop, 1, stream(model, hop))
+    (transform,) = (s.node.op for s in tvmicro.compile(model, stream=hop).plan.steps if isinstance(s.node.op, ops.Rfft))
+    assert transform.frames == frames
+
+
 def features(dtype):
     net = Builder()
     data = net.dense(net.input((1, 10)), np.random.default_rng(0).normal(size=(8, 10)))

@@ -4,7 +4,9 @@ import math
 from dataclasses import replace
 from typing import NamedTuple, TypeVar, cast
 
-from tvmicro.graph import Graph, Node, Tensor, ops
+import numpy as np
+
+from tvmicro.graph import Array, Graph, Node, Tensor, constant, ops
 
 _Axes = TypeVar("_Axes", bound=tuple[int, ...])
 
@@ -55,6 +57,23 @@ def _regrouped(source: Tensor, result: Tensor, axis: int) -> tuple[int, Reach] |
     return None
 
 
+def _framing(places: Array, length: int) -> Reach | None:
+    """A gather keeps time if it cuts evenly spaced frames."""
+    if places.ndim != 2 or len(places) < 2 or not places.size or places.min() < 0 or places.max() >= length:
+        return None
+    (count, size), first, step = places.shape, int(places[0, 0]), int(places[1, 0]) - int(places[0, 0])
+    is_even = step > 0 and np.array_equal(places, first + step * np.arange(count)[:, None] + np.arange(size))
+    return Reach(step, -first, size) if is_even else None
+
+
+def _elementwise(node: Node, axis: int) -> tuple[int, Reach] | None:
+    """It keeps time, unless a constant differs from step to step or the steps are broadcast."""
+    data, result = node.activations[0], node.output
+    from_end = axis - len(data.shape)
+    varies = any(t.is_constant and len(t.shape) >= -from_end and t.shape[from_end] > 1 for t in node.inputs)
+    return None if varies or result.shape[from_end] != data.shape[axis] else (len(result.shape) + from_end, Reach())
+
+
 def _follow(node: Node, axis: int) -> tuple[int, Reach] | None:
     """The output's time axis and how its rows read the input's, unless the node needs its whole window."""
     data, result, same = node.activations[0], node.output, (axis, Reach())
@@ -71,6 +90,10 @@ def _follow(node: Node, axis: int) -> tuple[int, Reach] | None:
             return (axis + len(result.shape) - len(data.shape), Reach()) if axis < len(data.shape) - 1 else None
         case ops.Softmax() | ops.Normalize():
             return same if axis < len(data.shape) - 1 else None
+        case ops.Rfft():
+            return same if axis < len(data.shape) - 1 and result.shape[: axis + 1] == data.shape[: axis + 1] else None
+        case ops.Gather(axis=gathered) if gathered == axis and node.inputs[1].is_constant:
+            return (axis, frames) if (frames := _framing(node.inputs[1].value, data.shape[axis])) else None
         case ops.Reduce(axes=axes) if axis not in axes:
             dropped = sum(other < axis for other in axes) if len(result.shape) < len(data.shape) else 0
             return axis - dropped, Reach()
@@ -85,17 +108,7 @@ def _follow(node: Node, axis: int) -> tuple[int, Reach] | None:
         case ops.Concat(axis=joined):
             return same if joined != axis and len(node.activations) == len(node.inputs) else None
         case op if op.is_elementwise or isinstance(op, ops.Cast):
-            from_end = axis - len(data.shape)
-            varies = any(
-                t.is_constant and math.prod(t.shape[from_end:][:1]) > 1
-                for t in node.inputs
-                if len(t.shape) >= -from_end
-            )
-            return (
-                None
-                if varies or result.shape[from_end] != data.shape[axis]
-                else (len(result.shape) + from_end, Reach())
-            )
+            return _elementwise(node, axis)
     return None
 
 
@@ -141,6 +154,13 @@ class Timelines(dict[Tensor, Timeline]):
             case ops.Pad():
                 op = replace(op, before=_put(op.before, axis, before), after=_put(op.after, axis, after))
         return op, [read] if read else []
+
+
+def parameter_for(node: Node, parameter: Tensor, rows: range) -> Tensor:
+    """What takes the place of a constant input where only these rows are computed."""
+    if not isinstance(node.op, ops.Gather):
+        return parameter
+    return constant(parameter.name, parameter.value[: len(rows)] - parameter.value[0, 0])
 
 
 def _put(values: _Axes, index: int, value: int) -> _Axes:
