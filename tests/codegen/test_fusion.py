@@ -131,6 +131,17 @@ def test_check_compares_every_step_of_a_split_lstm():
     assert report.passed and report.errors[cell_step] is not None
 
 
+@pytest.mark.parametrize(("reset_after", "steps"), [(True, 6), (False, 6), (True, 1)])
+def test_a_gru_runs_as_dense_layers(reset_after, steps):
+    net = Network()
+    data, hidden, shapes = net.input((2, steps, 10)), net.input((2, 20)), [(60, 10), (60, 20), (60,), (60,)]
+    weights = [constant("weights", np.float32(net.rng.normal(size=shape) / 4)) for shape in shapes]
+    model = net.build(net.apply(ops.Gru(reset_after, reverse=not reset_after), data, *weights, hidden))
+    with tvmicro.connect(tvmicro.build(model, "qemu_m55")) as session:
+        assert session.check().passed
+        assert not any(isinstance(step.node.op, ops.Gru) for step in session.program.plan.steps)
+
+
 @pytest.mark.long
 def test_split_recurrent_operators_compute_the_same():
     rng, jobs, expected = np.random.default_rng(0), [], []

@@ -37,15 +37,6 @@ def open_length(m):
     return repeat(m, m.constant(3), [m.source([4])], trip)
 
 
-def assigning(m):
-    def trip(_, __, value):
-        handle = m.op("VAR_HANDLE", [], m.tensor([], "int32", type=13), "VarHandle", sharedName="total")
-        m.op("ASSIGN_VARIABLE", [handle, value], [])
-        return [add(m, value, value)]
-
-    return repeat(m, m.constant(3), [m.source([4])], trip)
-
-
 def unknown_inside(m):
     return repeat(m, m.constant(3), [m.source([4])], lambda _, __, value: [m.op("Blur", [value], m.like(value))])
 
@@ -56,7 +47,6 @@ def unknown_inside(m):
         (growing, r"layer 0 \(WHILE.*changes its shape from \(2,\) to \(4,\)"),
         (unequal_sides, r"layer 0 \(IF.*has the shape \(2,\) in one branch and \(4,\) in the other"),
         (open_length, "has a length that is known only at run time"),
-        (assigning, "it changes a variable"),
         (unknown_inside, r"layer 3 \(Blur.*not supported"),
     ],
 )

@@ -3,6 +3,7 @@
 from contextlib import contextmanager
 
 import numpy as np
+from tflite import TensorType
 
 from tests.frontends.tflite_cases import case
 
@@ -123,3 +124,40 @@ def branch_in_a_loop(m):
         return [choose(m, is_early, [value], lambda a: add(m, a, a), lambda a: m.op("NEG", [a], m.like(a)))]
 
     return repeat(m, run_time_bound(m, 5), [m.source(m.shape())], trip)
+
+
+@case("WHILE", tflm="float32")
+def variable_in_a_loop(m):
+    """Some trips add to it, and it lasts from run to run."""
+    data, start = m.source(m.shape()), len(m.model.subgraphs)
+
+    def handle():
+        resource = m.tensor([], type=TensorType.RESOURCE)
+        return m.op("VAR_HANDLE", [], resource, "VarHandle", sharedName="total", container="")
+
+    def added(value):
+        total = add(m, m.op("READ_VARIABLE", [variable := handle()], m.like(value)), value)
+        m.op("ASSIGN_VARIABLE", [variable, total], [])
+        return add(m, total, total)
+
+    def trip(count, _, value):
+        is_early = m.op("LESS", [count, m.constant(2)], m.tensor((), bool))
+        return [choose(m, is_early, [value], added, lambda a: m.op("NEG", [a], m.like(a)))]
+
+    m.op("CALL_ONCE", [], [], "CallOnce", initSubgraphIndex=start)
+    with subgraph(m, []):
+        m.op("ASSIGN_VARIABLE", [handle(), m.constant(m.values(data.shape))], [])
+    (result,) = repeat(m, run_time_bound(m, 4), [data], trip)
+    return result, m.op("READ_VARIABLE", [handle()], m.like(data))
+
+
+@case("WHILE", tflm="float32")
+def stateful_layer_in_a_loop(m):
+    units, memory = m.between(1, 5), m.between(2, 5)
+
+    def trip(_, __, value):
+        feature, time, bias = (m.constant(m.values(shape)) for shape in ((units, units), (units, memory), (units,)))
+        state = m.tensor([1, units * memory], isVariable=True)
+        return [m.op("SVDF", [value, feature, time, bias, state], m.like(value), "SVDF", rank=1)]
+
+    return repeat(m, m.constant(m.between(1, 3)), [m.source((1, units))], trip)

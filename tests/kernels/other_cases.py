@@ -6,7 +6,8 @@ import numpy as np
 
 from tests.kernels import cases
 from tests.kernels.cases import CHANNELS, CLAMPS, activation, pick
-from tvmicro.graph import Node, Quantization, Tensor, constant, ops
+from tvmicro.graph import Layer, Node, Quantization, Tensor, constant, ops
+from tvmicro.graph.make import make_node
 
 KINDS = ["add", "sub", "mul", "maximum", "minimum", "squared_difference"]
 
@@ -111,7 +112,34 @@ def conversion(rng, dtype):
     return Node(ops.Convert(pick(rng, ["away", "even"])), (data,), (result,))
 
 
+def float_layers(rng, rows, length):
+    """One of each kind whose loops are long."""
+
+    def real(*shape):
+        return activation(rng, "data", shape, np.float32)
+
+    data, sums, clamp = real(rows, length), real(rows, 4 * length), pick(rng, CLAMPS)
+    fixed = constant("fixed", cases.values(rng, real(length)))
+    given = [
+        *((ops.Unary(kind), data) for kind in ("sigmoid", "tanh", "hard_swish", "abs", "neg")),
+        *((ops.Binary(kind), data, real(rows, 1)) for kind in ("maximum", "squared_difference")),
+        (ops.Binary("sub", clamp), real(1), data),
+        (ops.Binary("mul", clamp), data, fixed),
+        *((ops.Reduce(kind, (1,)), data) for kind in ("mean", "max", "min")),
+        (ops.Reduce("sum", (0,)), real(5, length)),
+        (ops.Softmax(), data),
+        (ops.MatMul(), real(2, rows, 5), real(5, length)),
+    ]
+    cell = Node(ops.LstmCell(pick(rng, [0.0, 0.5])), (sums, replace(sums), data), (replace(data), replace(data)))
+    return [cell, *(make_node(op, inputs, Layer(0, op.name, "result")) for op, *inputs in given)]
+
+
+def float_layer(rng, dtype):
+    return pick(rng, float_layers(rng, pick(rng, [1, 2, 5]), pick(rng, CHANNELS)))
+
+
 MAKERS = [
+    float_layer,
     attention,
     conversion,
     lstm_cell,

@@ -33,9 +33,11 @@ class Body:
     temporaries: Sequence[Tensor]
 
 
-def write_body(arguments: Sequence[Tensor], config: Config, spell: Speller | None = None) -> Body:
-    """Computes those of `arguments` that are not placeholders."""
-    loops = Loops(arguments, config)
+def write_body(
+    arguments: Sequence[Tensor], config: Config, spell: Speller | None = None, is_scheduled: bool = True
+) -> Body:
+    """Computes those of `arguments` that are not placeholders. Without their schedules, each axis is a plain loop."""
+    loops = Loops(arguments, config, is_scheduled)
     loops.writer.spell = spell or loops.writer.spell
     return loops.write()
 
@@ -55,8 +57,8 @@ def _totals(body: Expr, nest: Nest) -> dict[Expr, Tensor]:
 
 
 class Loops:
-    def __init__(self, arguments: Sequence[Tensor], config: Config) -> None:
-        self.arguments, self.config = arguments, config
+    def __init__(self, arguments: Sequence[Tensor], config: Config, is_scheduled: bool = True) -> None:
+        self.arguments, self.config, self.is_scheduled = arguments, config, is_scheduled
         self.tensors = ancestry(arguments)
         self.writer = Writer(Names(), {})
         self.temporaries: list[Tensor] = []
@@ -143,6 +145,7 @@ class Loops:
         reduced = {axis for node in walk([stage.body]) if node.op == "reduce" for axis in node.detail.axes}
         if not reduced.isdisjoint({*stage.axes, *self.steps}):
             raise DefinitionError(f"{tensor.name} reduces over one of its own indices. Use a te.reduce_axis().")
+        stage = stage if self.is_scheduled else replace(stage, schedule=())
         nest = _arrange(tensor, stage, self.config)
         if stage.is_empty:
             return

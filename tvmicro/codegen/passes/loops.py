@@ -9,7 +9,8 @@ from tvmicro.graph import Graph, Node, Tensor, constant, ops
 from tvmicro.graph.nesting import LoopDraft, like, needed_for, opened
 from tvmicro.graph.rewrite import rewrite
 
-_BLOCKS = (8, 7, 6, 9, 10, 5, 4, 11, 12, 13, 3)  # trips, the best first
+# Trips, the best first. A tile of floats holds four or five steps, so more would only take RAM.
+_BLOCKS, _FLOAT_BLOCKS = (8, 7, 6, 9, 10, 5, 4, 11, 12, 13, 3), (5, 4, 8, 10, 7, 3, 6, 9, 11, 13)
 
 
 def trim_loops(graph: Graph) -> Graph:
@@ -84,10 +85,12 @@ def _stride(draft: LoopDraft, counter: Tensor) -> Tensor | None:
 def _in_blocks(loop: Node, trips: int) -> list[Node] | None:
     """An outer loop projects some steps, and an inner one makes as many trips."""
     inner, outer = opened(loop), LoopDraft(loop.layers)
-    if not (block := next((size for size in _BLOCKS if size < trips and trips % size == 0), None)):
+    projections = list(_projections(inner, loop))
+    sizes = _FLOAT_BLOCKS if all(dense.output.dtype.kind == "f" for dense, _ in projections) else _BLOCKS
+    if not (block := next((size for size in sizes if size < trips and trips % size == 0), None)):
         return None
     carried, starts = list(inner.carried), {each.current: like(each.current) for each in inner.carried}
-    for dense, gather in list(_projections(inner, loop)):
+    for dense, gather in projections:
         sequence, counter = gather.inputs
         if not counter.shape and (stride := _stride(inner, counter)):
             ahead = constant("ahead", np.arange(block, dtype=counter.dtype) * stride.value)

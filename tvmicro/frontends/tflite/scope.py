@@ -1,6 +1,7 @@
 """The value of each tensor of a subgraph, as far as its operators have been converted."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -32,9 +33,16 @@ class Variables:
     current: dict[object, Tensor] = field(default_factory=dict)  # as read at the start of a run
     latest: dict[object, Tensor] = field(default_factory=dict)
 
-    @property
-    def assigned(self) -> dict[object, Tensor]:
-        return {key: tensor for key, tensor in self.latest.items() if tensor is not self.current.get(key)}
+    @contextmanager
+    def apart(self, given: dict[object, Tensor]) -> Iterator[dict[object, Tensor]]:
+        """For a body, in which some have other values. Their last ones, and all that it assigns, go to this table."""
+        outer, assigned = self.latest, dict[object, Tensor]()
+        self.latest = outer | given
+        try:
+            yield assigned
+        finally:
+            inner, self.latest = self.latest, self.current | outer
+        assigned |= {key: value for key, value in inner.items() if key in given or value is not self.latest.get(key)}
 
     def read(self, key: object, declared: Tensor) -> Tensor:
         if key not in self.latest:

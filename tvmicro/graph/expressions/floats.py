@@ -11,6 +11,7 @@ from tvmicro.te.expr import reinterpret
 
 _ROUNDER = 1.5 * 2**23  # adding this leaves a whole number in the low bits
 _ROUNDER_BITS = 0x4B400000
+_LEAST = -(2**31)
 _BIAS = 127  # of a float's exponent
 _LN2_HEAD = 0.693359375  # short enough that its multiples are exact
 _LARGEST_EXPONENT = 87.0
@@ -21,8 +22,8 @@ _ROOT_HALF_BITS = 0x3F3504F3
 def _split_exp(x: Expr) -> tuple[Expr, Expr]:
     """exp(x) = power × exp(rest), where power is a power of two and rest is small."""
     rounded = x * math.log2(math.e) + (_ROUNDER + _BIAS)
-    power, octaves = (reinterpret(rounded).astype("uint32") << 23).astype("int32"), rounded - (_ROUNDER + _BIAS)
-    return reinterpret(power), x - octaves * _LN2_HEAD - octaves * (math.log(2) - _LN2_HEAD)
+    octaves = rounded - (_ROUNDER + _BIAS)
+    return reinterpret(reinterpret(rounded) << 23), x - octaves * _LN2_HEAD - octaves * (math.log(2) - _LN2_HEAD)
 
 
 def exp_of_negative(x: Expr) -> Expr:
@@ -36,7 +37,7 @@ def exp_of_negative(x: Expr) -> Expr:
 def _limited(x: Expr) -> Expr:
     """To ±85.5, but NaN stays. On bits it takes no branch, so a compiler keeps a loop's constants in registers."""
     excess = (reinterpret(x) & 0x7FFFFFFF) - _LIMIT_BITS
-    is_beyond = excess.astype("uint32") <= _INFINITY_BITS - _LIMIT_BITS
+    is_beyond = excess + _LEAST <= _LEAST + _INFINITY_BITS - _LIMIT_BITS  # what was negative wraps to the top
     return reinterpret(te.select(is_beyond, reinterpret(x) - excess, reinterpret(x)))
 
 

@@ -185,15 +185,19 @@ def compact(values: Array, name: str) -> Callable[..., te.Expr]:
     return lambda *index: widen(table[index])
 
 
-def tiled(tensor: te.Tensor, axis: int = -1, size: int = 4) -> te.Tensor:
-    """Keeps the totals of several outputs along `axis` in registers, so that they share their reads and their loop."""
+def tiled(tensor: te.Tensor, axis: int = -1, size: int = 4, rows: int = 1) -> te.Tensor:
+    """Keeps the totals of several outputs along `axis` in registers, so that they share their reads and their loop.
+
+    With `rows`, it does so for as many along the axis before it.
+    """
     (stage,) = tensor.stages
     nest = arrange(stage.axes, stage.body, (), {})
     if not (nest.reducing and stage.axes):  # as when a window covers only padding
         return tensor
     name, extent = stage.axes[axis].name, stage.axes[axis].extent
     factor = min(range(min(size, extent), 0, -1), key=lambda lanes: -(-extent // lanes) * (lanes + 1.5))
-    order = [loop.name for loop in nest.loops if loop is not stage.axes[axis]]
-    return tensor.scheduled(
-        te.Split(name, factor), te.Reorder(" ".join([*order, f"{name}.inner"])), te.Unroll(f"{name}.inner")
-    )
+    splits = {stage.axes[axis - 1].name: rows, name: factor} if rows > 1 else {name: factor}
+    order = [f"{loop.name}.outer" if loop.name in splits else loop.name for loop in nest.loops]
+    inner = [f"{own}.inner" for own in splits]
+    steps = (te.Split(*split) for split in splits.items())
+    return tensor.scheduled(*steps, te.Reorder(" ".join(order + inner)), te.Unroll(" ".join(inner)))

@@ -119,7 +119,9 @@ class MatMul(Op):
             total = te.sum(accumulator.product(left[*a, index[-2], k], right[*b, k, index[-1]]), k)
             return operands.result.store(accumulator.finish(total, index[-1]), NO_CLAMP)
 
-        return tiled(te.compute(shape, element, "output"))
+        # An FPU has twice the registers that integers have.
+        rows = next(n for n in (4, 3, 2, 1) if shape[-2] % n == 0) if operands.result.dtype.kind == "f" else 1
+        return tiled(te.compute(shape, element, "output"), rows=rows)
 
 
 def _gain(node: Node, result: Tensor) -> Ratio:

@@ -68,7 +68,7 @@ class DspDense(Kernel):
         # A core that starts two instructions at once needs registers to load ahead.
         widest = 4 if target.core.pairs else 6 if target.reserved else 8
         widths = [width for width in _WIDTHS if width <= min(channels + 1, widest)]
-        width = min(widths, key=lambda width: -(-channels // width) * (width + 0.6))
+        width = min(widths, key=lambda width: _work(node, width))
         tiles, most = -(-channels // width), (cache - _BYTES_AROUND) // _BYTES_IN_A_STEP if cache else 8
         fitting = [unroll for unroll in _UNROLLS if unroll <= steps and unroll + steps % unroll <= max(most, 1)]
         # Each step's code is fetched from flash once, and each trip costs a branch.
@@ -84,19 +84,32 @@ class DspDense(Kernel):
     def build(self, node: Node, target: Target) -> Built:
         numbers, channels, depth = arithmetic(node), node.output.size, node.inputs[0].size
         assert numbers
-        starts = np.minimum(np.arange(0, channels, self.channels), max(channels - self.channels, 0))
-        tiles = np.minimum(starts[:, None] + np.arange(self.channels), channels - 1)
-        is_uniform = bool((numbers.factors[tiles] == numbers.factors[tiles[:, :1]]).all())
+        tiles, is_uniform = _tiles(node, self.channels)
         zero = numbers.layer.weight_zero
         lifts = (0, 0) if numbers.can_stack and not zero else (zero + 128, zero)
         routine = _Routine(self, min(channels, self.channels), depth, numbers.epilogue, is_uniform, lifts)
         function = routine.function(target, len(tiles))
-        stream = routine.stream(numbers, tiles, np.diff(starts, append=starts[-1]) * node.output.dtype.itemsize)
+        stream = routine.stream(numbers, tiles, np.diff(tiles[:, 0], append=tiles[-1, 0]) * node.output.dtype.itemsize)
         return Built(function, (stream, *numbers.tables), routine.vector_bytes if self.widens else 0)
 
 
 def _steps(node: Node) -> int:
     return -(-node.inputs[0].size // WORD)
+
+
+def _tiles(node: Node, width: int) -> tuple[Array, bool]:
+    """The channels of each, and whether they share their constants. The last tile steps back to end on the last."""
+    numbers, channels = arithmetic(node), node.output.size
+    assert numbers
+    starts = np.minimum(np.arange(0, channels, width), max(channels - width, 0))
+    tiles = np.minimum(starts[:, None] + np.arange(width), channels - 1)
+    return tiles, bool((numbers.factors[tiles] == numbers.factors[tiles[:, :1]]).all())
+
+
+def _work(node: Node, width: int) -> float:
+    """In words of weights. Loading the input takes most of one in each step, and a channel's constants about two."""
+    tiles, is_uniform = _tiles(node, width)
+    return len(tiles) * ((width + 0.6) * _steps(node) + 2 * (1 if is_uniform else width) + width + 2)
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
-from tvmicro.graph import Array, Node, ops
+from tvmicro.graph import Node, ops
 from tvmicro.graph.expressions.scaling import quantize_multiplier, stored_range
 from tvmicro.kernels.base import Built, Kernel
 from tvmicro.kernels.dsp.common import widened
@@ -31,7 +31,6 @@ class DspHistory(Kernel):
 
     family = "history_dsp"
     needs = Feature.DSP
-    _block: ClassVar[int] = WORD  # bytes, to which a filter's weights are padded
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
@@ -58,6 +57,7 @@ class DspHistory(Kernel):
         factor, scale = code.take(), code.take()
         code.move(factor, 2 * multiplier)
         code.move(scale, 2**32 >> -shift)
+        self._begin(code, node)
         with code.repeat(batch, rereads=True):
             end = code.spill(code.add(out, units))
             with code.until(out, end, units):
@@ -74,17 +74,15 @@ class DspHistory(Kernel):
 
     def _run(self, node: Node) -> Run:
         (_, time, bias, memory), units = node.inputs, node.output.shape[1]
-        size = -(-time.value[0].nbytes // self._block) * self._block
-
-        def taps() -> Array:
-            stored = np.ascontiguousarray(time.value).view(np.uint8)
-            return as_words(np.pad(stored, [(0, 0), (0, size - stored.shape[1])]))
-
+        words = time.shape[0] // units * -(-time.value[0].nbytes // WORD)
         return Run(
             units,
             bias=Field(1, lambda: bias.value - memory.zero_point * time.value.reshape(units, -1).sum(1)),
-            taps=Field(time.shape[0] // units * size // WORD, taps),
+            taps=Field(words, lambda: as_words(np.ascontiguousarray(time.value).view(np.uint8))),
         )
+
+    def _begin(self, code: Assembly, node: Node) -> None:
+        """What all filters share."""
 
     def _newest(self, code: Assembly, node: Node, features: Register) -> Holder:
         """Only as many of its bits count as the state has."""

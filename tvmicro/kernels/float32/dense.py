@@ -19,9 +19,9 @@ from tvmicro.machine.operands import Address, Mode, Register, listed
 from tvmicro.targets import Feature, Target
 
 _PARAMETERS = ("const float *in", "float *out", "const float *weights")
-_WIDTHS, _UNROLLS = (4, 6, 8, 10, 12, 14, 16), (1, 2, 4)
+_WIDTHS, _UNROLLS = (4, 6, 8, 10, 12, 14, 16), (1, 2, 4, 8)
 _SCRATCH_REGISTERS, _REGISTERS = 16, 32  # the first need not be saved
-_HOT = 2048  # weights, from which a long loop makes up for fetching it
+_HOT = 1024  # weights, from which a long loop makes up for fetching it
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,8 @@ class FpuDense(Kernel):
         def width(most: int) -> int:
             return min(channels, max(range(most // 2, most + 1), key=lambda count: (channels % count == 0, count)))
 
-        unroll = max(n for n in _UNROLLS if depth % n == 0 or 4 * n <= depth)
-        fast = cls(width(16), unroll) if channels * depth >= _HOT else cls(width(8), min(unroll, 2))
+        widest, most = (width(16), 64) if channels * depth >= _HOT else (width(8), 16)
+        fast = cls(widest, max(n for n in _UNROLLS if n * widest <= most and (depth % n == 0 or 4 * n <= depth)))
         yield from dict.fromkeys([fast, cls(width(8), 1), cls(width(4), 1)])
 
     @property
@@ -86,7 +86,7 @@ class FpuDense(Kernel):
 
     def _steps(self, code: Assembly, sums: list[Register], count: int) -> None:
         (vector, _, weights), is_fused, terms = code.arguments, code.target.core.fuses_floats, len(sums) * count
-        room = (_SCRATCH_REGISTERS if len(sums) <= 8 else _REGISTERS) - len(sums) - count
+        room = (_SCRATCH_REGISTERS if len(sums) + count <= 12 else _REGISTERS) - len(sums) - count
         run = -(-terms // -(-terms // room))
         with code.borrow(count, SINGLE) as inputs, code.borrow(run, SINGLE) as factors:
             _read(code, vector, inputs)

@@ -24,7 +24,7 @@ from tvmicro.te.tensor import ancestry
 _SCRATCH = declared("void *scratch")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Computation:
     """A node's outputs in terms of its activations. Other stages live in the scratch memory."""
 
@@ -32,6 +32,7 @@ class Computation:
     outputs: Sequence[te.Tensor]
     target: Target
     config: Config
+    is_scheduled: bool = True
 
     @cached_property
     def built(self) -> Built:
@@ -39,7 +40,7 @@ class Computation:
         if self.target.has(Feature.GPU):
             body = write_launches(arguments, self.config)
         else:
-            body = write_body(arguments, self.config, partial(spelling, idioms))
+            body = write_body(arguments, self.config, partial(spelling, idioms), self.is_scheduled)
         places, scratch = [], 0
         for tensor in body.temporaries:
             pointer = body.buffers[tensor]

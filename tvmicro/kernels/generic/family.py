@@ -16,7 +16,7 @@ from tvmicro.targets import Target
 from tvmicro.te.arithmetic import DType
 
 
-def _define(node: Node, target: Target) -> Computation:
+def computation_of(node: Node, target: Target) -> Computation:
     """Nodes that differ only in the names of their activations share a computation."""
     inputs, outputs = (
         tuple(t if t.is_constant else _nameless(t.shape, t.dtype, t.quantization) for t in tensors)
@@ -52,7 +52,7 @@ class Generic(Kernel):
         return True
 
     def build(self, node: Node, target: Target) -> Built:
-        return _define(node, target).built
+        return computation_of(node, target).built
 
     def in_place(self, node: Node) -> bool:
         output = node.output
