@@ -11,9 +11,10 @@ import numpy as np
 import tvmicro
 from tvmicro import boards, kernels
 from tvmicro.graph import Builder, Layout
-from tvmicro.tuning.lab import Lab, Station
+from tvmicro.tuning.lab import Lab
 from tvmicro.tuning.layers import LayerTask
 from tvmicro.tuning.records import Record
+from tvmicro.tuning.stations import Station
 
 BOARDS, DTYPES = ["host", "qemu_m7", "linux_aarch64"], ["int8", "float32"]
 LAYOUTS = [Layout(), Layout(planar=True), Layout(wide=True)]

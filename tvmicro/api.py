@@ -22,10 +22,10 @@ from tvmicro.job import Job, PathLike, streamed
 from tvmicro.module import Module
 from tvmicro.rpc.session import Session
 from tvmicro.tuning.functions import TunedFunctions, replay_functions, tune_functions
-from tvmicro.tuning.lab import at_places, stations
 from tvmicro.tuning.models import TunedModel, tune_model
 from tvmicro.tuning.records import RecordFile
 from tvmicro.tuning.search import Settings, Status
+from tvmicro.tuning.stations import at_places, stations
 
 __all__ = ["attach", "build", "compile", "connect", "load", "register_operator", "tune"]
 

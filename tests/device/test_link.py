@@ -163,5 +163,5 @@ def test_other_firmware_is_quoted(terminal):
 
 
 def test_a_missing_port_is_named(tmp_path):
-    with pytest.raises(rpc.LinkError, match=r"cannot open .*ttyACM9.*tvmicro boards"):
+    with pytest.raises(rpc.LinkError, match=r"cannot open \S*ttyACM9 \(No such file or directory\).*tvmicro boards"):
         attach_session(tmp_path / "ttyACM9")

@@ -65,7 +65,7 @@ def test_a_custom_operator_is_tuned_within_its_model():
     x, y = (Tensor(name, (1, 64), np.dtype(np.float32)) for name in "xy")
     graph = Graph("custom", (x,), (y,), (Node(ops.Custom("Triple"), (x,), (y,)),))
     result = tvmicro.tune(graph, "qemu_m4")
-    assert result.search.outcomes == {"ok": 2} and result.measured <= result.untuned
+    assert result.search.outcomes == {"ok": 2} and result.rejected is None
 
 
 def test_functions_keep_the_names_that_released_records_have():

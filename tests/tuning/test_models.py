@@ -12,7 +12,7 @@ from tvmicro.boards.access import Route
 from tvmicro.boards.firmware import room
 from tvmicro.errors import UsageError
 from tvmicro.graph import Builder
-from tvmicro.tuning.lab import Station, stations
+from tvmicro.tuning.stations import Station, stations
 
 
 def modelled(program):

@@ -47,6 +47,16 @@ class Board(Settings):
         """What this board's timings count."""
         return "instructions" if self.emulated else "seconds"
 
+    @property
+    def patience(self) -> float | None:
+        """Seconds without an answer after which it counts as silent, if its link's usual ones are too few."""
+        return None
+
+    @property
+    def silences(self) -> str | None:
+        """What stops it without a report, if that is not the usual."""
+        return None
+
     def changed(self, **values: object) -> Self:
         """This board with other values for some of its keys."""
         return self.parse(self.model_dump() | values, f"board {self.name}")

@@ -31,8 +31,8 @@ def _ready(firmware: Firmware, route: Route) -> Access:
 def launch(firmware: Firmware, route: Route = ANY) -> Transport:
     """Flash or start the firmware, and open its link."""
     transport = _ready(firmware, route).launch(firmware, route)
-    transport.silences = getattr(firmware.board, "silences", transport.silences)
-    transport.patience = getattr(firmware.board, "patience", transport.patience)
+    transport.silences = firmware.board.silences or transport.silences
+    transport.patience = firmware.board.patience or transport.patience
     return transport
 
 

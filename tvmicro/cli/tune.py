@@ -18,10 +18,10 @@ from tvmicro.cli.routes import duration, wait_option
 from tvmicro.errors import UsageError
 from tvmicro.job import Job
 from tvmicro.rpc.timing import format_time
-from tvmicro.tuning.lab import at_places, stations
 from tvmicro.tuning.models import TunedModel, tune_model
 from tvmicro.tuning.records import RecordFile
 from tvmicro.tuning.search import Settings, Status
+from tvmicro.tuning.stations import at_places, stations
 from tvmicro.tuning.tuners import TUNERS
 
 

@@ -56,8 +56,9 @@ class Transport:
                 self._serial.write_timeout = _WRITE_SECONDS
             self._serial.open()
         except (OSError, ValueError) as error:
-            advice = _ADVICE.get(getattr(error, "errno", 0), "Check its name; `tvmicro boards` lists what is attached.")
-            raise LinkError(f"cannot open {port} ({error}). {advice}") from None
+            cause = error.__context__ if isinstance(error, serial.SerialException) and error.__context__ else error
+            advice = _ADVICE.get(getattr(cause, "errno", 0), "Check its name; `tvmicro boards` lists what is attached.")
+            raise LinkError(f"cannot open {port} ({getattr(cause, 'strerror', None) or cause}). {advice}") from None
 
     def read(self) -> bytes:
         """What has arrived, after a short wait if nothing has."""

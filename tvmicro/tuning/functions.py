@@ -18,9 +18,9 @@ from tvmicro.errors import Error, UsageError
 from tvmicro.graph import Array
 from tvmicro.module import Module
 from tvmicro.targets import Target
-from tvmicro.tuning.lab import Station
 from tvmicro.tuning.records import Record, RecordFile
 from tvmicro.tuning.search import Search, Settings, Status, Survey
+from tvmicro.tuning.stations import Station
 from tvmicro.tuning.task import Candidate, Exam, Needs, Region, Task
 
 _MOST_CANDIDATES = 8192

@@ -3,33 +3,28 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 
 from tvmicro import reference
 from tvmicro.boards import TooLargeError
 from tvmicro.boards.firmware import check_fit
-from tvmicro.codegen import BudgetError, Options, Program
+from tvmicro.codegen import Options, Program
 from tvmicro.codegen.summary import StepSummary
-from tvmicro.deploy import Profile, within_board
+from tvmicro.deploy import within_board
 from tvmicro.deploy.samples import random_samples
-from tvmicro.errors import Error
 from tvmicro.graph import Array, Graph, Tensor
-from tvmicro.rpc import FaultError, LinkError
-from tvmicro.rpc.timing import format_time
-from tvmicro.tuning.lab import Station
+from tvmicro.rpc import LinkError
 from tvmicro.tuning.layers import LayerTask
-from tvmicro.tuning.proof import Prover, WrongModelError, gains_by_task, identity, times_before
+from tvmicro.tuning.proof import Contest, Prover, times_before
 from tvmicro.tuning.records import RecordFile, Verdict
 from tvmicro.tuning.replay import Replay, is_current
 from tvmicro.tuning.search import Search, Settings, Status, Survey
+from tvmicro.tuning.stations import Station
 from tvmicro.tuning.task import Candidate, Task
 from tvmicro.tuning.workloads import plan_name, task_name
 
 log = logging.getLogger(__name__)
-
-_NOTABLE_LOSS = 0.01  # of the whole time; less is not worth another flash
 
 
 @dataclass(frozen=True)
@@ -95,55 +90,6 @@ class _Surveyor:
         return Survey(shares, chosen)
 
 
-class _Contest:
-    """The untuned model against the trials' choice and, where some of its layers lose, against only those that gain."""
-
-    def __init__(self, model: Graph, options: Options, replay: Replay, prover: Prover) -> None:
-        self._model, self._options, self._replay, self._prover = model, options, replay, prover
-        self.tuned, self.untuned = replay.tuned(model, "model", options), replay.untuned(model, "model", options)
-        self.winner, self.profiles = self.untuned, dict[Program, Profile]()
-        self.rejected: str | None = None
-        self.gained: tuple[str, ...] | None = None
-
-    def _enter(self, program: Program) -> str | None:
-        """Why it is out, if it is wrong."""
-        try:
-            self.profiles = self._prover.compare([*(self.profiles or [self.untuned]), program])
-        except (WrongModelError, FaultError) as error:
-            return str(error).rstrip(".")
-        return None
-
-    def _race(self) -> None:
-        gains = gains_by_task(self.tuned, self.profiles[self.tuned], self.profiles[self.untuned])
-        gained = tuple(task for task, gain in gains.items() if gain > 0)
-        lost = -sum(gain for gain in gains.values() if gain < 0)
-        after, before = self.profiles[self.tuned].total, self.profiles[self.untuned].total
-        if gained and (after > before or lost > _NOTABLE_LOSS * before):
-            with suppress(BudgetError):
-                partly = self._replay.partly_tuned(self._model, "model", self._options, gained)
-                if identity(partly) not in map(identity, self.profiles):
-                    self._enter(partly)
-        self.winner = min([self.tuned, *self.profiles], key=lambda program: self.profiles[program].total)
-        if self.winner is not self.tuned:
-            loser, winner = self.profiles[self.tuned], self.profiles[self.winner]
-            slow, fast = (format_time(profile.total, profile.unit) for profile in (loser, winner))
-            self.rejected = f"the whole model took {slow} on {loser.board}, against {fast}"
-            self.gained = None if self.winner is self.untuned else gained
-
-    def run(self) -> None:
-        if identity(self.tuned) != identity(self.untuned):
-            self.rejected = self._enter(self.tuned)
-            if not self.rejected:
-                self.winner = self.tuned
-                if self._options.optimize == "speed":
-                    self._race()
-        try:
-            self.profiles = self.profiles or self._prover.compare([self.untuned])
-            self._prover.install(self.winner)
-        except WrongModelError as error:
-            raise Error(f"even untuned, {error}. See `tvmicro check`, and please report it.") from None
-
-
 def tune_model(
     model: Graph,
     stations: Sequence[Station],
@@ -159,7 +105,7 @@ def tune_model(
 
     replay = Replay(file, options.narrowed(board.target), board, warn=False)
     while True:
-        contest = _Contest(model, options, replay, prover := Prover(station := search.lab.stations[0]))
+        contest = Contest(model, options, replay, prover := Prover(station := search.lab.stations[0]))
         try:
             contest.run()
             break

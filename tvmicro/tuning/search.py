@@ -14,9 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tvmicro.errors import UsageError
-from tvmicro.tuning.lab import Lab, Station
+from tvmicro.tuning.lab import Lab
 from tvmicro.tuning.records import Record, RecordFile
 from tvmicro.tuning.scores import scores
+from tvmicro.tuning.stations import Station
 from tvmicro.tuning.task import Candidate, Task
 from tvmicro.tuning.tuners import TUNERS, Tuner
 
