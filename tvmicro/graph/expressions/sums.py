@@ -51,7 +51,7 @@ class Accumulator:
 
     def product(self, value: Expr, weight: Expr) -> Expr:
         a, b = self._data.centre(value), self._weights.centre(weight)
-        return fixed.wide(a) * fixed.wide(b) if not self._is_float and self._needs_64_bits else a * b
+        return fixed.wide(a * b) if not self._is_float and self._needs_64_bits else a * b
 
     def finish(self, total: Expr, channel: Expr) -> Expr:
         if (bias := self._bias(channel)) is not None:

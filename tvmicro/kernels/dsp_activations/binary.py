@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+import numpy as np
+
 from tvmicro.graph import Node, Tensor, ops
 from tvmicro.kernels.base import Built, Kernel
 from tvmicro.kernels.dsp.add import DspAdd
@@ -12,6 +14,7 @@ from tvmicro.kernels.dsp_activations.loops import runs
 from tvmicro.kernels.dsp_activations.rescale import Finish, Held, Rescale, Step, reach
 from tvmicro.kernels.elementwise import Broadcast, Level, is_quantized, levels
 from tvmicro.kernels.fixed_point import Addition
+from tvmicro.kernels.nodes import adds_images
 from tvmicro.machine.assembly import WORD, Assembly
 from tvmicro.machine.operands import Holder, Shift
 from tvmicro.targets import Feature, Target
@@ -53,7 +56,7 @@ def _has_whole_words(node: Node) -> bool:
     return levels(node)[-1].length * node.output.dtype.itemsize % WORD == 0
 
 
-def _extreme(node: Node, op: ops.Binary) -> _Plan | None:
+def _extreme(node: Node, op: ops.Binary, has_dsp: bool) -> _Plan | None:
     if op.clamp != ops.Clamp() or len({tensor.quantization for tensor in (*node.inputs, node.output)}) > 1:
         return None
 
@@ -64,6 +67,18 @@ def _extreme(node: Node, op: ops.Binary) -> _Plan | None:
 
         return _Steps([lambda x: [x]] * 2, choose)
 
+    def singly(held: Held) -> _Single:
+        def choose(x: Holder, y: Holder) -> Holder:
+            code, condition = held.code, "gt" if op.kind == "maximum" else "lt"
+            chosen = code("mov", x)
+            code.do("cmp", y, chosen)
+            code.do("it", condition)
+            return code(f"mov{condition}", y, into=chosen)
+
+        return (lambda x: x), (lambda y: y), choose
+
+    if not has_dsp:
+        return _one_by_one(node, singly)
     size = WORD if _has_whole_words(node) else node.output.dtype.itemsize
     return _Plan(steps, size, size)
 
@@ -79,7 +94,7 @@ def _centring(held: Held, tensor: Tensor, bits: int) -> Step:
     return lambda x: code("add", offset, x, Shift("lsl", bits))
 
 
-def _product(node: Node, op: ops.Binary) -> _Plan | None:
+def _product(node: Node, op: ops.Binary, has_dsp: bool) -> _Plan | None:
     (a, b), result = node.inputs, node.output
     if not (finish := Finish.of(a.scale * b.scale / result.scale, reach(a) * reach(b), result, op.clamp)):
         return None
@@ -107,7 +122,7 @@ def _product(node: Node, op: ops.Binary) -> _Plan | None:
 
         return _Steps([halves(0), halves(1)], multiply)
 
-    is_usual = result.dtype.itemsize == 1 and finish.rescale.raised_by == 1
+    is_usual = has_dsp and result.dtype.itemsize == 1 and finish.rescale.raised_by == 1
     return _Plan(by_fours, WORD, 1) if is_usual and _has_whole_words(node) else _one_by_one(node, singly)
 
 
@@ -164,14 +179,14 @@ def _stepwise(node: Node, op: ops.Binary) -> _Plan | None:
     return _one_by_one(node, plan)
 
 
-def _plan(node: Node) -> _Plan | None:
+def _plan(node: Node, needs: Feature) -> _Plan | None:
     op = node.op
     if not (isinstance(op, ops.Binary) and is_quantized(node) and node.activations):
         return None
     if op.kind in ("maximum", "minimum"):
-        return _extreme(node, op)
+        return _extreme(node, op, Feature.DSP in needs)
     if op.kind == "mul":
-        return _product(node, op)
+        return _product(node, op, Feature.DSP in needs)
     return _affine(node, op) or _stepwise(node, op) if op.kind in ("add", "sub", "squared_difference") else None
 
 
@@ -184,14 +199,15 @@ class DspBinary(Kernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        if plan := _plan(node):
+        if plan := _plan(node, cls.needs):
             loads = levels(node)[-1].length * node.output.dtype.itemsize // plan.read
             yield from (cls(n) for n in (1, 2, 4, 8) if n <= loads and n * plan.read // plan.written <= _MOST_STORES)
 
     @classmethod
     def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
         """A kernel that works by rows leaves the planner more room."""
-        kernels = [] if any(DspAdd.candidates(node, target)) else list(cls.candidates(node, target))
+        is_by_rows = any(DspAdd.candidates(node, target)) if target.has(Feature.DSP) else adds_images(node, np.int8)
+        kernels = [] if is_by_rows else list(cls.candidates(node, target))
         return iter(dict.fromkeys(kernels[:1] + kernels[-1:]))
 
     @property
@@ -202,7 +218,7 @@ class DspBinary(Kernel):
         return True
 
     def build(self, node: Node, target: Target) -> Built:
-        frame, plan = Broadcast(node), _plan(node)
+        frame, plan = Broadcast(node), _plan(node, self.needs)
         assert plan
         code = Assembly(target, "KERNEL", frame.parameters, f"Computes {node.op.name}.")
         (pointers, to), held, item = frame.pointers(code), Held(code), frame.item
@@ -230,3 +246,13 @@ class DspBinary(Kernel):
 
         frame.nest(code, lambda trips, rereads: code.repeat(trips, held, rereads=rereads), innermost)
         return Built(code.finish(), frame.constants)
+
+
+@dataclass(frozen=True)
+class Thumb2Binary(DspBinary):
+    family = "binary_thumb2"
+    needs = Feature.THUMB2
+
+    @classmethod
+    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
+        return iter(()) if target.has(Feature.DSP) else super().candidates(node, target)

@@ -9,9 +9,18 @@ from tvmicro.kernels.dsp.epilogue import Epilogue
 from tvmicro.kernels.fixed_point import quantize_multiplier, stored_range
 from tvmicro.machine.assembly import Assembly
 from tvmicro.machine.operands import Holder, Shift
+from tvmicro.targets import Feature
 
 Step = Callable[[Holder], Holder]
 _LIMIT = 2**31
+
+
+def rounded_product(code: Assembly, first: Holder, second: Holder, addend: Holder) -> Holder:
+    """addend + first × second / 2^32, rounded half up."""
+    if code.target.has(Feature.DSP):
+        return code("smmlar", first, second, addend)
+    code.do("smlal", code("mov", 2**31), high := code("mov", addend), first, second)
+    return high
 
 
 class Held(list[Holder]):
@@ -57,7 +66,7 @@ class Rescale:
 
         def apply(value: Holder) -> Holder:
             start = code("add", addend, value, Shift("asr", 31)) if self.right else addend
-            return code("smmlar", value, factor, start if self.is_doubled else code("add", start, value))
+            return rounded_product(code, value, factor, start if self.is_doubled else code("add", start, value))
 
         return apply
 

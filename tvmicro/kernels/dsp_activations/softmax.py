@@ -9,6 +9,7 @@ import numpy as np
 from tvmicro.graph import Node
 from tvmicro.kernels.base import Built, Kernel
 from tvmicro.kernels.dsp_activations.loops import runs
+from tvmicro.kernels.dsp_activations.rescale import rounded_product
 from tvmicro.kernels.int8_c.softmax import NEWTON_START, PortableSoftmax, exponentials_of
 from tvmicro.machine.assembly import WORD, Assembly
 from tvmicro.machine.operands import Address, Holder, Region, Register, Shift
@@ -61,20 +62,36 @@ class DspSoftmax(Kernel):
             code.move(zero_point := code.value(), -128)
             for count in runs(code, depth, _UNROLL, [inverse, scale, zero_point], rereads=True):
                 for power in exponentials(count):
-                    share = code("smmlar", code("smmlar", power, inverse, power), scale, zero_point)
+                    share = rounded_product(code, rounded_product(code, power, inverse, power), scale, zero_point)
                     code.store(code("ssat", 8, share), to, 0, "strb")
                     code.advance(to, 1)
         return Built(code.finish(), (np.pad(falling[::-1], (256 - len(falling), 0)),))
 
 
+@dataclass(frozen=True)
+class Thumb2Softmax(DspSoftmax):
+    family = "softmax_thumb2"
+    needs = Feature.THUMB2
+
+    @classmethod
+    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
+        return iter(()) if target.has(Feature.DSP) else super().candidates(node, target)
+
+
 def _largest(code: Assembly, source: Register, depth: int) -> Holder:
     """Four at a time, where rows are whole words."""
-    lanes, load = (1, "ldrb") if depth % WORD else (WORD, "ldr")
+    has_dsp = code.target.has(Feature.DSP)
+    lanes, load = (WORD, "ldr") if has_dsp and depth % WORD == 0 else (1, "ldrsb")
     code.move(best := code.value(), 0x80808080)
 
     def keep_larger(other: Holder) -> None:
-        code("ssub8", other, best)
-        code("sel", other, best, into=best)
+        if has_dsp:
+            code("ssub8", other, best)
+            code("sel", other, best, into=best)
+        else:
+            code.do("cmp", other, best)
+            code.do("it", "gt")
+            code("movgt", other, into=best)
 
     for count in runs(code, depth // lanes, _UNROLL, [best]):
         for _ in range(count):
@@ -88,8 +105,10 @@ def _largest(code: Assembly, source: Register, depth: int) -> Holder:
 def _inverse(code: Assembly, normal: Holder) -> Holder:
     """Of a sum whose top bit is set, by Newton's method. It is doubled, so it reads as 2^32 less, as that sum does."""
     slope, offset = map(code.constant, NEWTON_START)
-    inverse = code("add", offset, code("smmlar", slope, normal, slope))
+    inverse = code("add", offset, rounded_product(code, slope, normal, slope))
     for _ in range(3):
-        error = code("rsb", code("smmlar", inverse, normal, inverse), 1 << 29)
-        inverse = code("add", inverse, code("smmulr", inverse, code("lsl", error, 1)), Shift("lsl", 2))
-    return code("lsl", code("qadd", inverse, inverse), 1)
+        error = code("rsb", rounded_product(code, inverse, normal, inverse), 1 << 29)
+        step = rounded_product(code, inverse, code("lsl", error, 1), code.constant(0))
+        inverse = code("add", inverse, step, Shift("lsl", 2))
+    # Doubling saturates, which sets the lowest bit too.
+    return code("lsl", code("orr", code("lsl", code("usat", 30, inverse), 1), inverse, Shift("lsr", 30)), 1)
