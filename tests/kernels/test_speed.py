@@ -5,8 +5,10 @@ import pytest
 
 import tvmicro
 from tests.codegen.networks import LINEAR, Network
+from tests.codegen.test_rolling import one_layer
 from tvmicro import kernels
 from tvmicro.codegen.summary import summarize
+from tvmicro.graph import ops
 from tvmicro.machine.chips import CHIPS
 from tvmicro.machine.ir import Loop, with_callees
 from tvmicro.machine.size import code_size
@@ -29,6 +31,40 @@ def test_a_core_keeps_its_speed(board, most):
     with tvmicro.connect(firmware) as session:
         arena = session.zeros(firmware.program.arena, np.uint8)
         assert most / 2 < session.function("run")(arena).time / macs < most
+
+
+def between_convolutions():
+    """An attention block with a layer normalisation's arithmetic, from floats."""
+    net = Network()
+    data = net.quantize(net.input((2, 16, 16), np.float32), 0.02, -3)
+    scores = net.softmax(net.apply(ops.MatMul(), data, data, scale=0.1, zero_point=1))
+    mixed = net.apply(ops.MatMul(), scores, data, **LINEAR)
+    mean = net.apply(ops.Reduce("mean", (2,)), mixed, shape=(2, 16, 1))
+    gated = net.mul(net.apply(ops.Binary("sub"), mixed, mean, scale=0.037, zero_point=2), data, **LINEAR)
+    return net.build(gated, net.apply(ops.Binary("maximum"), gated, mixed))
+
+
+# Instructions for an element of the largest operand, a little above what each takes.
+MOST_FOR_AN_ELEMENT = {
+    "qemu_m0": {"convert": 45, "matmul": 159, "softmax": 88, "mean": 5.5, "sub": 20, "mul": 32, "maximum": 11},
+    "qemu_m3": {"convert": 26, "matmul": 89, "softmax": 25, "mean": 3.4, "sub": 7, "mul": 13, "maximum": 9},
+    "qemu_m4": {"convert": 11, "matmul": 31, "softmax": 16, "mean": 3.3, "sub": 7, "mul": 8, "maximum": 1.5},
+}
+
+
+@pytest.mark.parametrize(("board", "most"), MOST_FOR_AN_ELEMENT.items())
+def test_the_layers_between_convolutions_keep_their_speed(board, most):
+    with tvmicro.connect(tvmicro.build(between_convolutions(), board)) as session:
+        profile, steps = session.profile(), session.program.plan.steps
+    nodes = [steps[layer.step].node for layer in profile.layers]
+    taken = {node.op.name: time / node.inputs[0].size for node, time in zip(nodes, profile.times, strict=True)}
+    assert {name: count for name, count in taken.items() if not most[name] / 2 < count < most[name]} == {}
+
+
+def test_the_steps_of_a_rolled_up_network_are_in_assembly():
+    steps = tvmicro.compile(one_layer(10), chip="stm32l4r5").plan.steps
+    families = {step.kernel.family for step in steps if isinstance(step.node.op, ops.Varying)}
+    assert families == {"dense_varying_dsp", "sum_varying_thumb2", "product_varying_dsp", "function_varying"}
 
 
 @pytest.mark.parametrize("cpu", ["cortex-m0plus", "cortex-m4", "cortex-m55"])

@@ -1,4 +1,4 @@
-"""What the families in assembly share for elementwise nodes."""
+"""What the families in assembly share for elementwise nodes, and for operands that broadcast."""
 
 import itertools
 import math
@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tvmicro.graph import Array, Node, ops
+from tvmicro.graph import Array, Node, Tensor, ops
 from tvmicro.graph.expressions.operands import Format
 from tvmicro.graph.ops.unary import byte_table
 from tvmicro.kernels.base import Built
 from tvmicro.kernels.nodes import is_all_int8
 from tvmicro.kernels.stream import WORD, Field, Run, Stream, as_words
 from tvmicro.machine.assembly import Assembly
+from tvmicro.machine.expr import Expr, expr
 from tvmicro.machine.ir import Fallback, Function, with_callees
 from tvmicro.machine.operands import Region, Register
 
@@ -23,18 +24,26 @@ _ENTRIES = 256
 _SCALES = 1e-15, 1e15  # between which no step meets a subnormal number, which Helium takes for zero
 
 
-def is_byte_function(node: Node) -> bool:
-    return isinstance(node.op, ops.Unary) and is_all_int8(node) and bool(node.output.quantization and node.output.size)
+def table_count(node: Node) -> int:
+    """Of a function of one byte: 1, or that of its channels. Of any other node 0."""
+    if isinstance(node.op, ops.Lookup):
+        data, tables = node.inputs
+        is_usual = tables.is_constant and not data.is_constant and node.output.dtype.itemsize == 1 and data.size
+        return tables.shape[0] if is_usual else 0
+    return int(
+        isinstance(node.op, ops.Unary) and is_all_int8(node) and bool(node.output.quantization and node.output.size)
+    )
 
 
 def byte_stream(node: Node) -> Stream:
-    """Such a function's result for each byte, taken as unsigned."""
+    """Those tables. A byte's place is its value as unsigned."""
 
     def make() -> Array:
-        assert isinstance(node.op, ops.Unary)
+        if not isinstance(node.op, ops.Unary):
+            return as_words(node.inputs[1].value)
         return as_words(np.atleast_2d(byte_table(node.op, Format.of(node.inputs[0]), Format.of(node.output))))
 
-    return Stream(Run(1, table=Field(_ENTRIES // WORD, make)))
+    return Stream(Run(table_count(node), table=Field(_ENTRIES // WORD, make)))
 
 
 def is_quantized(node: Node) -> bool:
@@ -124,3 +133,12 @@ class Broadcast:
 
 def _elements(within: Sequence[Level], operand: int) -> int:
     return math.prod(level.length for level in within if level.varies[operand])
+
+
+def matrix_offset(n: Expr, operand: Tensor, node: Node) -> Expr:
+    """Of the matrix that product `n` of a batch uses."""
+    batch, shape = node.output.shape[:-2], (1,) * (len(node.output.shape) - len(operand.shape)) + operand.shape
+    if shape[:-2] == batch:
+        return n * math.prod(shape[-2:])
+    varying = (axis for axis in range(len(batch)) if shape[axis] > 1)
+    return sum((n // math.prod(batch[a + 1 :]) % batch[a] * math.prod(shape[a + 1 :]) for a in varying), expr(0))

@@ -15,8 +15,18 @@ def test_ties_round_as_in_tflm():
         net = Builder()
         column = net.input((48, 1), dtype, scale=1, zero_point=zero_point)
         row = net.input((1, 48), dtype, scale=0.25, zero_point=-zero_point)
-        operators = [*map(ops.Binary, ("add", "sub", "mul")), *([ops.MatMul()] if dtype == "int8" else [])]
+        operators = [*map(ops.Binary, ("add", "sub", "mul")), ops.MatMul()]
         for node in net.build(*(net.apply(op, column, row, scale=2, zero_point=zero_point) for op in operators)).nodes:
-            steps.append(step_for(node, DspMatMul(2, 4) if node.op == ops.MatMul() else DspBinary(4), board.target))
+            steps.append(step_for(node, DspMatMul(2, 2) if node.op == ops.MatMul() else DspBinary(4), board.target))
     inputs = [[values.astype(tensor.dtype).reshape(tensor.shape) for tensor in step.node.inputs] for step in steps]
     check_steps(steps, board, np.random.default_rng(0), inputs)
+
+
+def test_products_of_int16_round_on_both_sides_of_a_word():
+    board, steps = boards.find_board("qemu_m4"), []
+    for depth, columns, shift in (1, 3, 12), (5, 2, 16), (32, 5, 17), (33, 4, 18), (70, 7, 20):
+        net = Builder()
+        left, right = (net.input(shape, "int16", scale=1, zero_point=0) for shape in ((2, 3, depth), (depth, columns)))
+        (node,) = net.build(net.apply(ops.MatMul(), left, right, scale=1.3 * 2**shift, zero_point=0)).nodes
+        steps.append(step_for(node, DspMatMul(2, 2), board.target))
+    check_steps(steps, board, np.random.default_rng(0))

@@ -30,6 +30,7 @@ from tvmicro.graph.shapes import Shape, require
 from tvmicro.graph.types import alike
 from tvmicro.te import Expr
 from tvmicro.te.arithmetic import FLOAT32
+from tvmicro.te.tensor import each
 
 Row = Callable[[Expr], Expr]
 
@@ -93,6 +94,8 @@ class Softmax(Op):
 
     def kernel(self, operands: Operands) -> te.Tensor:
         source, result = operands.formats[0], operands.result
+        if source.dtype == np.int16:
+            return _softmax16(operands.view(0, -1, operands.node.output.shape[-1]), source.scale * self.beta, result)
 
         def element(row: Row, depth: int, c: Expr) -> Expr:
             m, k = te.reduce_axis(depth, "m"), te.reduce_axis(depth)
@@ -102,8 +105,7 @@ class Softmax(Op):
                 return widen(row(index)) - largest
 
             if source.dtype != FLOAT32:
-                scaled = _softmax8 if source.dtype == np.int8 else _softmax16
-                return scaled(self, below, k, c, source.scale * self.beta, result)
+                return _softmax8(self, below, k, c, source.scale * self.beta, result)
             exp = floats.exp_of_negative
             total, exponent = te.sum(exp(below(k) * float(self.beta)), k), below(c) * float(self.beta)
             return exponent - te.log(total) if self.log else exp(exponent) * (1 / total)
@@ -227,11 +229,23 @@ def _along(curve: str, x: Expr) -> Expr:
     return left + (((right - left) * (inside & 127) + 64) >> 7)
 
 
-def _softmax16(op: Softmax, below: Row, k: te.Axis, c: Expr, scale: float, result: Format) -> Expr:
-    def power(index: Expr) -> Expr:
-        return _along("exp", fixed.rescale(below(index), scale / (10 / 65535)) + 32767)
+def _softmax16(data: te.Tensor, scale: float, result: Format) -> te.Tensor:
+    """A row's powers are kept, since each takes an interpolation."""
+    rows, depth = data.shape
 
-    total = te.sum(power(k), k)
-    zeros = fixed.leading_zeros(total)
-    reciprocal = _along("reciprocal", ((((total << (zeros - 1)) >> 13) + 1) >> 1) - 3 * 2**15)
-    return result.store((((power(c) * reciprocal) >> (30 - zeros)) + 1) >> 1)
+    def shares(row: Expr) -> te.Tensor:
+        m, k = te.reduce_axis(depth, "m"), te.reduce_axis(depth)
+        largest = widen(te.max(data[row, m], axis=m))
+
+        def power(c: Expr) -> Expr:
+            return _along("exp", fixed.rescale(widen(data[row, c]) - largest, scale / (10 / 65535)) + 32767).astype(
+                "int16"
+            )
+
+        powers = te.compute(depth, power, "powers")
+        total = te.sum(widen(powers[k]), k)
+        zeros = fixed.leading_zeros(total)
+        reciprocal = _along("reciprocal", ((((total << (zeros - 1)) >> 13) + 1) >> 1) - 3 * 2**15)
+        return te.compute(depth, lambda c: result.store((((widen(powers[c]) * reciprocal) >> (30 - zeros)) + 1) >> 1))
+
+    return each(rows, shares) if rows > 1 else shares(te.const(0, "int32"))

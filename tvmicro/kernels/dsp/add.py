@@ -12,17 +12,14 @@ from tvmicro.kernels.dsp.common import DspKernel
 from tvmicro.kernels.dsp.epilogue import Epilogue
 from tvmicro.kernels.fixed_point import Addition
 from tvmicro.kernels.nodes import adds_images
-from tvmicro.kernels.source import ADD_PARAMETERS
+from tvmicro.kernels.source import add_rows
 from tvmicro.machine.assembly import Assembly
 from tvmicro.machine.ir import Function
-from tvmicro.machine.source import Source
 from tvmicro.targets import Target
 
 
-def _form(node: Node) -> tuple[tuple[int, int, int], Epilogue] | None:
-    """The two factors and the offset, and how to saturate."""
-    if not adds_images(node, np.int8):
-        return None
+def affine_form(node: Node) -> tuple[tuple[int, int, int], Epilogue] | None:
+    """Of an int8 sum or difference: the two factors and the offset, and how to saturate."""
     addition = Addition.of(node)
     if not (form := addition.affine()):
         return None
@@ -41,7 +38,7 @@ class DspAdd(DspKernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        if _form(node):
+        if adds_images(node, np.int8) and affine_form(node):
             yield from (cls(unroll) for unroll in (1, 4, 8, 16, 32) if unroll <= node.output.strides[2])
 
     @classmethod
@@ -56,9 +53,9 @@ class DspAdd(DspKernel):
         return True
 
     def _routine(self, node: Node, target: Target) -> Function:
-        form = _form(node)
+        form = affine_form(node)
         assert form
-        parameters = ["const uint8_t *first", "const uint8_t *second", "uint8_t *out"]
+        parameters = ["const int8_t *first", "const int8_t *second", "int8_t *out"]
         code = Assembly(target, "KERNEL_row", parameters, "Adds one row to another.")
         first, second, out = code.arguments
         constants, epilogue = [code.constant(number) for number in form[0]], form[1]
@@ -77,8 +74,4 @@ class DspAdd(DspKernel):
         return code.finish()
 
     def build(self, node: Node, target: Target) -> Built:
-        code = Source("KERNEL", ADD_PARAMETERS)
-        arena, *tables, rows = code.arguments
-        with code.each("y", rows, trips=node.output.shape[1], by_rows=True) as y:
-            code.call(self._routine(node, target), *(arena + table[y] for table in tables))
-        return Built(code.finish())
+        return add_rows(self._routine(node, target), node.output.shape[1])

@@ -8,12 +8,10 @@ import numpy as np
 
 from tvmicro.graph import Node, Tensor, ops
 from tvmicro.kernels.base import Built, Kernel
-from tvmicro.kernels.dsp.add import DspAdd
-from tvmicro.kernels.dsp.epilogue import Epilogue
+from tvmicro.kernels.dsp.add import DspAdd, affine_form
 from tvmicro.kernels.dsp_activations.loops import runs
 from tvmicro.kernels.dsp_activations.rescale import Finish, Held, Rescale, Step, reach
 from tvmicro.kernels.elementwise import Broadcast, Level, is_quantized, levels
-from tvmicro.kernels.fixed_point import Addition
 from tvmicro.kernels.nodes import adds_images
 from tvmicro.machine.assembly import WORD, Assembly
 from tvmicro.machine.operands import Holder, Shift
@@ -130,19 +128,16 @@ def _affine(node: Node, op: ops.Binary) -> _Plan | None:
     """Two products and a shift, where that is proven for all pairs."""
     if op.kind == "squared_difference" or node.output.dtype.itemsize > 1 or node.output.size < _AFFINE_FROM:
         return None
-    if not (form := (addition := Addition.of(node)).affine()):
+    if not (form := affine_form(node)):
         return None
-    epilogue = Epilogue("fitted", addition.zero_point, addition.low, addition.high)
-    offset = form.offset - (epilogue.lowered_by << form.shift)
-    if abs(offset) + 128 * (abs(form.first) + abs(form.second)) >= 2**31 and epilogue.lowered_by:
-        return None
+    numbers, epilogue = form
 
     def plan(held: Held) -> _Single:
-        code, (first, second, start) = held.code, map(held.constant, (form.first, form.second, offset))
+        code, (first, second, start) = held.code, map(held.constant, numbers)
         return (
             lambda x: code("mla", x, first, start),
             lambda y: y,
-            lambda x, y: epilogue.saturate(code, code("mla", y, second, x), form.shift),
+            lambda x, y: epilogue.saturate(code, code("mla", y, second, x), epilogue.shift),
         )
 
     return _one_by_one(node, plan)

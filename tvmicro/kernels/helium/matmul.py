@@ -7,11 +7,11 @@ from typing import Self
 
 from tvmicro.graph import Node, ops
 from tvmicro.kernels.base import Built, Kernel
+from tvmicro.kernels.elementwise import matrix_offset
 from tvmicro.kernels.helium.arithmetic import Constants
 from tvmicro.kernels.helium.common import Helium
 from tvmicro.kernels.helium.runs import Span
 from tvmicro.kernels.nodes import is_all_int8
-from tvmicro.machine.expr import expr
 from tvmicro.machine.ir import Function
 from tvmicro.machine.operands import Holder
 from tvmicro.machine.source import Source
@@ -38,15 +38,10 @@ class HeliumMatMul(Kernel):
         return f"{self.family}_{self.rows}x{_LANES}"
 
     def build(self, node: Node, target: Target) -> Built:
-        code, batch = Source("KERNEL", _PARAMETERS), node.output.shape[:-2]
-        with code.each("n", math.prod(batch)) as n:
-            places = []
-            for pointer, tensor in zip(code.arguments, (*node.inputs, node.output), strict=True):
-                shape, offset = (1,) * (len(node.output.shape) - len(tensor.shape)) + tensor.shape, expr(0)
-                for axis in (axis for axis in range(len(batch)) if shape[axis] > 1):
-                    offset += n // math.prod(batch[axis + 1 :]) % batch[axis] * math.prod(shape[axis + 1 :])
-                places.append(pointer + (n * math.prod(shape[-2:]) if shape[:-2] == batch else offset))
-            code.call(self._matrix(node, target), *places)
+        code = Source("KERNEL", _PARAMETERS)
+        with code.each("n", math.prod(node.output.shape[:-2])) as n:
+            matrices = zip(code.arguments, (*node.inputs, node.output), strict=True)
+            code.call(self._matrix(node, target), *(start + matrix_offset(n, t, node) for start, t in matrices))
         return Built(code.finish())
 
     def _matrix(self, node: Node, target: Target) -> Function:

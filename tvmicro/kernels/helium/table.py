@@ -4,43 +4,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from tvmicro.graph import Node, ops
+from tvmicro.graph import Node
 from tvmicro.kernels.base import Built, Kernel, RowKernel
-from tvmicro.kernels.elementwise import byte_stream, is_byte_function
+from tvmicro.kernels.elementwise import byte_stream, table_count
 from tvmicro.kernels.helium.common import VECTOR, Helium, Rows, predicated
 from tvmicro.kernels.helium.runs import spans
-from tvmicro.kernels.stream import Field, Run, Stream, as_words
-from tvmicro.machine.assembly import WORD
 from tvmicro.machine.isa.arm import LOW, R
 from tvmicro.machine.operands import Address, Holder
 from tvmicro.targets import Feature, Target
 
 _PURPOSE = "Looks up each byte."
-_ENTRIES = 256
-
-
-def _is_function(node: Node) -> bool:
-    if isinstance(node.op, ops.Lookup):
-        data, tables = node.inputs
-        is_small = tables.is_constant and tables.shape[0] <= _ENTRIES and not data.is_constant
-        return is_small and node.output.dtype.itemsize == 1 and bool(data.size)
-    return is_byte_function(node)
-
-
-def _count(node: Node) -> int:
-    """Of tables: one, or one for each channel."""
-    return node.inputs[1].shape[0] if isinstance(node.op, ops.Lookup) else 1
-
-
-def _table(node: Node) -> Stream:
-    if not isinstance(node.op, ops.Lookup):
-        return byte_stream(node)
-    return Stream(Run(_count(node), table=Field(_ENTRIES // WORD, lambda: as_words(node.inputs[1].value))))
+_MOST_TABLES = 256
 
 
 def _look_up(code: Helium, node: Node, length: int, source: Holder, to: Holder, table: Holder) -> None:
     """With a table for each channel, an offset's upper byte is the channel."""
-    if (count := _count(node)) == 1:
+    if (count := table_count(node)) == 1:
         for span in spans(code, length, VECTOR, 1):
             span.write(code.vector("vldrb.u8", Address(table, by=span.read(source))), to)
         return
@@ -60,7 +39,7 @@ class HeliumTable(RowKernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        if _is_function(node) and len(node.output.shape) == 4:
+        if 0 < table_count(node) <= _MOST_TABLES and len(node.output.shape) == 4:
             yield cls()
 
     def in_place(self, node: Node) -> bool:
@@ -73,7 +52,7 @@ class HeliumTable(RowKernel):
             _look_up(
                 code, node, node.output.strides[2], code.row(code.inputs, source), code.row(code.outputs, to), table
             )
-        return Built(code.finish(), (_table(node),))
+        return Built(code.finish(), (byte_stream(node),))
 
 
 @dataclass(frozen=True)
@@ -85,7 +64,7 @@ class HeliumFlatTable(Kernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        if _is_function(node) and len(node.output.shape) != 4:
+        if 0 < table_count(node) <= _MOST_TABLES and len(node.output.shape) != 4:
             yield cls()
 
     def in_place(self, node: Node) -> bool:
@@ -94,4 +73,4 @@ class HeliumFlatTable(Kernel):
     def build(self, node: Node, target: Target) -> Built:
         code = Helium(target, "KERNEL", ["const int8_t *in", "int8_t *out", "const int32_t *weights"], _PURPOSE)
         _look_up(code, node, node.output.size, *code.arguments)
-        return Built(code.finish(), (_table(node),))
+        return Built(code.finish(), (byte_stream(node),))

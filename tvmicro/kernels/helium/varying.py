@@ -16,7 +16,7 @@ from tvmicro.kernels.helium.products import collect, multiply
 from tvmicro.kernels.helium.rescale import Rescale
 from tvmicro.kernels.helium.runs import Span, spans
 from tvmicro.kernels.stream import Field, Run, Stream
-from tvmicro.kernels.varying.common import biases_of, steps_of
+from tvmicro.kernels.varying.common import biases_of, is_arithmetic, steps_of
 from tvmicro.machine.assembly import WORD
 from tvmicro.machine.isa.arm import LOW, ODD
 from tvmicro.machine.operands import Bank, Holder, Region, Register, Shift
@@ -87,10 +87,8 @@ class HeliumVaryingArithmetic(Kernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        for step in steps_of(node)[:1]:
-            is_known = isinstance(step.op, ops.Binary) and step.op.kind in ("add", "sub", "mul")
-            if is_known and {tensor.size for tensor in step.activations} == {step.output.size}:
-                yield cls()
+        if is_arithmetic(node):
+            yield cls()
 
     def in_place(self, node: Node) -> bool:
         return True

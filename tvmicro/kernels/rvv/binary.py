@@ -14,8 +14,8 @@ from tvmicro.kernels.elementwise import Level, is_quantized, levels
 from tvmicro.kernels.fixed_point import Addition, quantize_multiplier, stored_range
 from tvmicro.kernels.nodes import adds_images
 from tvmicro.kernels.rvv.vectors import Vectors, round_halves_up, runs
-from tvmicro.kernels.scalar.add import add_rows
 from tvmicro.kernels.scalar.riscv import Rv32
+from tvmicro.kernels.source import add_rows
 from tvmicro.machine.expr import variable
 from tvmicro.machine.ir import Function
 from tvmicro.machine.operands import Region, Register

@@ -6,7 +6,7 @@ from typing import Self
 
 from tvmicro.graph import Node
 from tvmicro.kernels.base import SYMBOL, Built, Kernel, RowKernel
-from tvmicro.kernels.elementwise import byte_stream, is_byte_function
+from tvmicro.kernels.elementwise import byte_stream, table_count
 from tvmicro.kernels.rvv.vectors import runs
 from tvmicro.kernels.scalar.riscv import Rv32
 from tvmicro.kernels.scalar.staging import row_source
@@ -34,7 +34,7 @@ class VectorTable(RowKernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        if is_byte_function(node) and len(node.output.shape) == 4:
+        if table_count(node) == 1 and len(node.output.shape) == 4:
             yield cls()
 
     def in_place(self, node: Node) -> bool:
@@ -57,7 +57,7 @@ class VectorFlatTable(Kernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        if is_byte_function(node) and len(node.output.shape) != 4:
+        if table_count(node) == 1 and len(node.output.shape) != 4:
             yield cls()
 
     def in_place(self, node: Node) -> bool:

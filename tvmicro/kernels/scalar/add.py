@@ -7,25 +7,15 @@ from typing import Self
 import numpy as np
 
 from tvmicro.graph import Node
-from tvmicro.kernels.base import SYMBOL, Built, RowKernel
+from tvmicro.kernels.base import Built, RowKernel
 from tvmicro.kernels.fixed_point import Addition
 from tvmicro.kernels.nodes import adds_images
 from tvmicro.kernels.scalar.riscv import Rv32
 from tvmicro.kernels.scalar.tiling import tiles
-from tvmicro.kernels.source import ADD_PARAMETERS
-from tvmicro.machine.ir import Function
-from tvmicro.machine.source import Source
+from tvmicro.kernels.source import add_rows
 from tvmicro.targets import Feature, Target
 
 _UNROLL = 8
-
-
-def add_rows(routine: Function, height: int) -> Built:
-    code = Source(SYMBOL, ADD_PARAMETERS)
-    arena, *tables, rows = code.arguments
-    with code.each("y", rows, trips=height, by_rows=True) as y:
-        code.call(routine, *(arena.cast("int8_t *") + table[y] for table in tables))
-    return Built(code.finish())
 
 
 @dataclass(frozen=True)

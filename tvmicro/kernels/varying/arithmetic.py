@@ -8,12 +8,12 @@ from typing import Self
 
 import numpy as np
 
-from tvmicro.graph import Array, Node, ops
+from tvmicro.graph import Array, Node
 from tvmicro.graph.expressions.scaling import quantize_multiplier
 from tvmicro.kernels.base import Built
 from tvmicro.kernels.fixed_point import Addition
 from tvmicro.kernels.varying import dsp
-from tvmicro.kernels.varying.common import Frame, VaryingKernel, clamps, steps_of
+from tvmicro.kernels.varying.common import Frame, VaryingKernel, clamps, is_arithmetic, steps_of
 from tvmicro.machine.expr import Expr, Term, expr
 from tvmicro.machine.ir import Function
 from tvmicro.targets import Feature, Target
@@ -112,10 +112,8 @@ class VaryingArithmetic(VaryingKernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        for step in steps_of(node)[:1]:
-            is_known = isinstance(step.op, ops.Binary) and step.op.kind in ("add", "sub", "mul")
-            if is_known and {tensor.size for tensor in step.activations} == {step.output.size}:
-                yield cls()
+        if is_arithmetic(node):
+            yield cls()
 
     def in_place(self, node: Node) -> bool:
         return True
@@ -132,8 +130,8 @@ class ThumbVaryingSum(VaryingArithmetic):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        steps = steps_of(node)
-        return (k for k in super().candidates(node, target) if steps[0].op.name != "mul" and not clamps(steps))
+        if is_arithmetic(node) and (steps := steps_of(node))[0].op.name != "mul" and not clamps(steps):
+            yield cls()
 
     def build(self, node: Node, target: Target) -> Built:
         return _sum(steps_of(node), target, dsp.sum_routine(target, node.output.size))
@@ -147,7 +145,7 @@ class DspVaryingProduct(VaryingArithmetic):
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
         steps = steps_of(node)
-        is_product = any(super().candidates(node, target)) and steps[0].op.name == "mul" and not clamps(steps)
+        is_product = is_arithmetic(node) and steps[0].op.name == "mul" and not clamps(steps)
         if is_product and np.isin(-_product_numbers(steps)[1][:, 1], _TIE_SAFE).all():
             yield cls()
 

@@ -25,6 +25,13 @@ def steps_of(node: Node) -> tuple[Node, ...]:
     return node.op.steps if all(tensor.dtype == np.int8 and tensor.quantization for tensor in tensors) else ()
 
 
+def is_arithmetic(node: Node) -> bool:
+    """Whether its steps are sums, differences or products of operands of one size."""
+    if not (steps := steps_of(node)) or steps[0].op.name not in ("add", "sub", "mul"):
+        return False
+    return {tensor.size for tensor in steps[0].activations} == {steps[0].output.size}
+
+
 def _range(step: Node) -> tuple[int, int]:
     result = step.output
     own = step.op.clamp if isinstance(step.op, ops.Binary | ops.Dense) else ops.Clamp()
