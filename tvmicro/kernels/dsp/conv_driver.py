@@ -108,8 +108,8 @@ class ConvDriver:
                 with code.loop(self.waiting.differs(0), self.height % 2, by_rows=True):
                     code.call(self.single, self.widened, self.weights, self.waiting, 1, *self.sized)
                     code.set(self.waiting, 0)
-        stored, band = (self.stream, *self.numbers.tables), 2 if patches.waits else 1
-        return Built(code.finish(), stored, staged_size + patches.scratch, band, setup=setup)
+        size, band = staged_size + patches.scratch, 2 if patches.waits else 1
+        return Built(code.finish(), (self.stream, *self.numbers.tables), size, band, setup=setup)
 
     def _row(self) -> None:
         code, patches, start = self.code, self.patches, expr(0)

@@ -78,7 +78,7 @@ class Frame:
 
     def start(self, table: str, index: Expr | None = None) -> Expr:
         """Of the step's row."""
-        return self.tables[table] + (self.step if index is None else index) * self._constants[table].shape[1]
+        return self.tables[table] + (self.step if index is None else index) * int(self._constants[table].shape[1])
 
     def row(self, table: str, names: str, index: Expr | None = None) -> list[Expr]:
         """The first columns of the step's row, as variables."""

@@ -17,7 +17,7 @@ TILE = 8  # units
 MARKS = 32  # in a word
 _UNROLL = 4  # a loop's body is fetched from flash again in every step of the network, so it is short
 _OPERANDS = "const int8_t *first", "const int8_t *second", "int8_t *out", "const int32_t *weights"
-_ROTATIONS = [], [Shift("ror", 8)]
+_ROTATIONS: tuple[list[Shift], ...] = [], [Shift("ror", 8)]
 
 
 def _form(code: Assembly, count: int) -> list[Register]:
