@@ -40,7 +40,7 @@ def literal(value: float | np.generic) -> str:
 def initializer(values: NDArray[Any]) -> str:
     """The braces and elements of a flat array."""
     flat = values.ravel()
-    plain = flat.dtype.kind in "iu" and flat.dtype.itemsize < 4
+    plain = flat.dtype.kind in "iu" and flat.dtype.itemsize <= 4 and flat.min(initial=0) > -(2**31)
     words = list(map(str, flat.tolist()) if plain else map(literal, flat)) or ["0"]
     per_line = _LINE_WIDTH // (max(map(len, words)) + 2)
     if len(words) <= per_line // 2:

@@ -317,26 +317,28 @@ class Assembly:
     def _draft(self, name: str, operands: tuple[Operand, ...]) -> Draft:
         for index, at in enumerate(operands):
             if type(at) is Address:
-                is_lazy = at.mode is Mode.OFFSET and not at.by
-                offset = int(at.offset) + (
-                    self._places.setdefault(at.base, 0) + self._trails.get(at.base, 0) if is_lazy else 0
-                )
-                placed = Address(at.base, offset, at.mode, at.by, at.shift, self._regions.get(at.base, at.region))
+                base, offset, mode, by, shift, region = at
+                if mode is Mode.OFFSET and not by:
+                    offset += self._places.setdefault(base, 0) + self._trails.get(base, 0)
+                placed = Address(base, int(offset), mode, by, shift, self._regions.get(base, region))
                 operands = (*operands[:index], placed, *operands[index + 1 :])
         return Draft(self.isa.draft(name, operands))
 
     def _append(self, draft: Draft) -> None:
+        instr, places = draft.instr, self._places
         lagging = draft.address.base if draft.address and draft.is_lazy else None
-        reads = [holder for holder, _ in draft.instr.reads]
-        for holder in reads:
-            if holder is lagging and reads.count(holder) == 1:
+        for holder, _ in instr.reads:
+            if holder in self._unused_loads:
                 self._load_now(holder)
-            elif holder in self._unused_loads or holder in self._places:
+            if holder is lagging:
+                lagging = None  # only as the base may it lag
+            elif holder in places:
                 self._prepare(holder)
         self._drafts.append(draft)
-        for changed in (*draft.instr.writes, draft.instr.moves):
-            if changed in self._places:
-                del self._places[changed]
+        for changed in instr.writes:
+            places.pop(changed, None)
+        if instr.moves:
+            places.pop(instr.moves, None)
 
     def _load_now(self, holder: Holder) -> None:
         """A pointer may have advanced while its load waited."""

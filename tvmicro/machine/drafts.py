@@ -14,24 +14,23 @@ class Draft:
     def __init__(self, instr: Instr, extra: Holder | None = None) -> None:
         """`extra` is a pointer that it moves, which its instruction does not show."""
         self.instr, self.extra = instr, extra
-        self.values: list[Value] = [extra] if type(extra) is Value else []  # that it reads
-        self.reads = self.writes = 0
+        values, reads, writes = [extra] if type(extra) is Value else [], 0, instr.moves.bits if instr.moves else 0
         for holder, _ in instr.reads:
-            self.reads |= holder.bits
-            if type(holder) is Value and holder not in self.values:
-                self.values.append(holder)
+            reads |= holder.bits
+            if type(holder) is Value and holder not in values:
+                values.append(holder)
         self.result: Value | None = None  # a value that it starts
         for holder in instr.writes:
-            self.writes |= holder.bits
-            if type(holder) is Value and holder not in self.values:
+            writes |= holder.bits
+            if type(holder) is Value and holder not in values:
                 assert self.result is None, f"{instr.name} makes two values: give it a register for one"
                 self.result = holder
-        if instr.moves:
-            self.writes |= instr.moves.bits
-        self.is_fence = bool(self.reads & FLAGS.bits)
-        self.address = None
-        if instr.region or extra:
-            self.address = next(operand for operand in instr.operands if type(operand) is Address)
+        self.values: list[Value] = values  # that it reads
+        self.reads, self.writes, self.is_fence = reads, writes, bool(reads & FLAGS.bits)
+        self.address: Address | None = None
+        for operand in instr.operands if instr.region or extra else ():
+            if type(operand) is Address:
+                self.address = operand
         self.dying: list[Value] = []  # the values that it reads, and that nothing needs afterwards
         self.unused: list[Value] = []  # its result, if nothing needs it
 
@@ -56,7 +55,7 @@ class Draft:
 
     def growth(self, bank: int) -> int:
         """In live values of a bank."""
-        growth = int(self.result is not None and self.result.bank.bits == bank and not self.unused)
+        growth = 1 if self.result is not None and self.result.bank.bits == bank and not self.unused else 0
         for value in self.dying:
             growth -= value.bank.bits == bank
         return growth
@@ -81,6 +80,9 @@ def mark_last_uses(drafts: list[Draft], keep: Sequence[Value]) -> set[Value]:
         if result := draft.result:
             draft.unused = [] if result in needed else [result]
             needed.discard(result)
-        draft.dying = [value for value in draft.values if value not in needed]
-        needed.update(draft.dying)
+        draft.dying = []
+        for value in draft.values:
+            if value not in needed:
+                draft.dying.append(value)
+                needed.add(value)
     return needed

@@ -1,7 +1,7 @@
 """Typed expressions, for functions that a C compiler finishes. Python's operators build them, and drop idle terms."""
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 from tvmicro.machine.operands import Region, Unit
@@ -167,7 +167,12 @@ Term = Expr | int
 
 
 def expr(term: Term) -> Expr:
-    return term if isinstance(term, Expr) else Expr("constant", INDEX, detail=int(term))
+    return term if isinstance(term, Expr) else _index(int(term))
+
+
+@lru_cache(maxsize=4096)
+def _index(number: int) -> Expr:
+    return Expr("constant", INDEX, detail=number)
 
 
 def constant(value: float, type: str) -> Expr:
@@ -196,6 +201,7 @@ def symbol(name: str, type: str) -> Expr:
     return Expr("symbol", type, detail=name, region=Region.WEIGHTS)
 
 
+@lru_cache(maxsize=256)
 def declared(declaration: str) -> Expr:
     """A variable from its declaration in C. One named `weights` points at constants."""
     type, _, name = declaration.replace("*", "* ").rpartition(" ")

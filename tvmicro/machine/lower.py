@@ -161,21 +161,18 @@ def _reaches(
 
 def _with_registers(drafts: list[Draft], file: RegisterFile) -> Iterator[tuple[Draft, tuple[Operand, ...]]]:
     for draft in drafts:
-        known = {value: _register(value, draft) for value in draft.values}
+        known = {}
+        for value in draft.values:
+            assert value.register, f"{draft.instr.name} uses a value that a flush did not keep"
+            known[value] = value.register
         apart = draft.dying if draft.dying and draft.keeps_operands else []
         if not apart:
             file.release_values(draft.dying)
-        for value in draft.instr.writes:
-            if type(value) is Value and value not in known:
-                known[value] = file.assign(value)
+        if draft.result:
+            known[draft.result] = file.assign(draft.result)
         if apart or draft.unused:
             file.release_values(apart + draft.unused)
         yield draft, tuple([known[o] if type(o) is Value else _assigned(o, known) for o in draft.instr.operands])
-
-
-def _register(value: Value, draft: Draft) -> Register:
-    assert value.register, f"{draft.instr.name} uses a value that a flush did not keep"
-    return value.register
 
 
 def _assigned(operand: Operand, known: dict[Value, Register]) -> Operand:

@@ -6,12 +6,15 @@ from tvmicro.machine.cores import Core
 from tvmicro.machine.ir import Instr
 from tvmicro.machine.operands import FLAGS, Holder, Region, Unit
 
+_WEIGHTS = Region.WEIGHTS
+
 
 class _Followers:
-    """What a core's table says of each kind of instruction after one of this kind."""
+    """What a core's table says of one kind of instruction, and of each kind after it."""
 
     def __init__(self, core: Core, unit: Unit) -> None:
         between = {other: core.between.get((unit, other), 0) for other in Unit}
+        self.cycles, _, self.per_word, self.pipe, self.held = core.timing[unit]
         self.overlaps = {other: min(cycles, 0) for other, cycles in between.items()}
         self.delays = {other: max(cycles, 0) for other, cycles in between.items()}
         self.pairs = {other: (unit, other) in core.pairs for other in Unit}
@@ -27,11 +30,12 @@ def _followers(core: Core) -> dict[Unit, _Followers]:
 class Pipeline:
     def __init__(self, core: Core, bus_switch: int) -> None:
         """`bus_switch` is what an access loses when it follows a load from the other of flash and RAM."""
-        self._core, self._bus_switch = core, bus_switch
+        self._leads, self._issues_pairs, self._bus_switch = core.leads, bool(core.pairs), bus_switch
         self.now = 0.0  # when the next instruction starts, if it neither waits nor overlaps
         self.waited = 0.0
         self._followers = _followers(core)
         self._neighbours, self._last_reads_weights = self._followers[Unit.BRANCH], False
+        self._after_write_back = self._followers[Unit.ALU]
         self._open_slot: float | None = None  # the cycle that has room for a second instruction
         self._results: dict[Holder, tuple[float, _Followers]] = {}
         self._pipes: dict[str, float] = {}
@@ -55,29 +59,29 @@ class Pipeline:
         """The cycle in which it would start if it came next."""
         unit, neighbours, results = instr.unit, self._neighbours, self._results
         at = self.unhindered(unit) + neighbours.delays[unit]
-        if neighbours.overlaps[unit] and self._last_reads_weights != (instr.region is Region.WEIGHTS):
+        if neighbours.overlaps[unit] and self._last_reads_weights != (instr.region is _WEIGHTS):
             at += self._bus_switch
-        if self._pipes:
-            at = max(at, self._pipes.get(self._core.timing[unit].pipe, 0))
+        if self._pipes and (free := self._pipes.get(self._followers[unit].pipe, 0)) > at:
+            at = free
         for holder, stage in instr.reads:
             if holder in results:
                 started, producer = results[holder]
-                if (ready := started + producer.latencies[unit] + self._core.leads[stage]) > at:
+                if (ready := started + producer.latencies[unit] + self._leads[stage]) > at:
                     at = ready
         return at
 
     def issue(self, instr: Instr, at: float) -> None:
-        unit, timing = instr.unit, self._core.timing[instr.unit]
-        self.waited += at - self.unhindered(unit)
-        is_second = at == self._open_slot
-        extra = timing.per_word * instr.accessed / 4
-        self.now = max(self.now, at + timing.cycles + extra) if is_second else at + timing.cycles + extra
-        self._open_slot = at if self._core.pairs and not is_second and self.now == at + 1 else None
-        self._neighbours, self._last_reads_weights = self._followers[unit], instr.region is Region.WEIGHTS
-        if timing.pipe:
-            self._pipes[timing.pipe] = at + timing.held + extra
+        kind, is_second = self._followers[instr.unit], at == self._open_slot
+        self.waited += at - self.unhindered(instr.unit)
+        extra = kind.per_word and kind.per_word * instr.accessed / 4
+        self.now = max(self.now, at + kind.cycles + extra) if is_second else at + kind.cycles + extra
+        if self._issues_pairs:
+            self._open_slot = at if not is_second and self.now == at + 1 else None
+        self._neighbours, self._last_reads_weights = kind, instr.region is _WEIGHTS
+        if kind.pipe:
+            self._pipes[kind.pipe] = at + kind.held + extra
         for holder in instr.writes:
             if holder is not FLAGS:
-                self._results[holder] = at + extra - 1 if extra > 1 else at, self._neighbours
+                self._results[holder] = at + extra - 1 if extra > 1 else at, kind
         if instr.moves:
-            self._results[instr.moves] = at, self._followers[Unit.ALU]
+            self._results[instr.moves] = at, self._after_write_back

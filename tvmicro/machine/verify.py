@@ -1,10 +1,13 @@
 """The rules that every finished function meets. Instructions were checked against their table when they were made."""
 
 import re
+from functools import lru_cache
 
 from tvmicro.machine.expr import Expr
 from tvmicro.machine.ir import Assign, Block, Call, Declare, Function, If, Instr, Loop, Opaque, Return, Switch, walk
 from tvmicro.machine.operands import FLAGS, Unit
+
+_TESTS = Unit.BRANCH, Unit.LOOP_END
 
 
 class InvalidFunctionError(Exception):
@@ -24,25 +27,27 @@ def verify(function: Function) -> set[Expr]:
         raise InvalidFunctionError(f"{function.name}: {error}") from None
 
 
+@lru_cache(maxsize=256)
 def _verify_assembly(function: Function) -> None:
     """No register is read before something has set it. The entry only saves what it reads."""
     isa = function.isa
     assert isa
     known = isa.stack_pointer.bits | sum(register.bits for register in isa.arguments[: len(function.parameters)])
     for index, statement in enumerate(walk(function.body)):
-        if isinstance(statement, Loop | If):
-            if not isinstance(statement.test, Instr) or statement.test.unit not in (Unit.BRANCH, Unit.LOOP_END):
+        if not isinstance(statement, Instr):
+            if not isinstance(statement, Loop | If):
+                raise InvalidFunctionError(f"assembly cannot hold a {type(statement).__name__}")
+            if not isinstance(statement.test, Instr) or statement.test.unit not in _TESTS:
                 raise InvalidFunctionError("a test is not a branch")
             continue
-        if not isinstance(statement, Instr):
-            raise InvalidFunctionError(f"assembly cannot hold a {type(statement).__name__}")
-        if statement.unit in (Unit.BRANCH, Unit.LOOP_END):
+        if statement.unit in _TESTS:
             raise InvalidFunctionError(f"{statement.name} stands outside the test of a loop or a condition")
         if index >= function.entry:
             for holder, _ in statement.reads:
                 if not holder.bits & known and holder is not FLAGS and holder not in statement.writes:
                     raise InvalidFunctionError(f"{isa.text(statement.name, statement.operands)} reads {holder} unset")
-            known |= sum({holder.bits for holder in statement.writes})
+            for holder in statement.writes:
+                known |= holder.bits
 
 
 def _verify_source(block: Block, outer: set[object], used: set[object]) -> None:

@@ -145,6 +145,8 @@ class Arm(InstructionSet):
 
 def _text(operand: Operand) -> str:
     match operand:
+        case Register():
+            return operand.name
         case int() | float():
             return f"#{operand}"
         case Shift(kind, amount):

@@ -17,6 +17,7 @@ from tvmicro.machine.operands import (
     Operand,
     Register,
     Registers,
+    Shift,
     Unit,
     Value,
 )
@@ -123,7 +124,7 @@ class InstructionSet(ABC):
     def form(self, name: str, operands: tuple[Operand, ...]) -> Form | None:
         for form in self._forms.get(name, ()):
             slots = form.slots
-            fits = len(slots) == len(operands) and all(s.accepts(o) for s, o in zip(slots, operands, strict=True))
+            fits = len(slots) == len(operands) and all(map(_accepts, slots, operands))
             if fits and (not form.rule or form.rule(operands)):
                 return form
         return None
@@ -136,11 +137,11 @@ class InstructionSet(ABC):
 
     def draft(self, name: str, operands: tuple[Operand, ...]) -> Instr:
         """An instruction whose values have no registers yet, and whose offset is not final. Nothing is checked."""
-        return described(
-            name,
-            operands,
-            self.roles(name, tuple([o.bank.registers[0] if type(o) is Value else _kind(o) for o in operands])),
-        )
+        kinds = [
+            o.bank.registers[0] if type(o) is Value else o if type(o) is Register else 1 if type(o) is int else _kind(o)
+            for o in operands
+        ]
+        return described(name, operands, self.roles(name, tuple(kinds)))
 
     @cache  # noqa: B019
     def roles(self, name: str, examples: tuple[Operand, ...]) -> Form:
@@ -189,6 +190,10 @@ class InstructionSet(ABC):
         """Saves those of the touched registers that a callee must, and makes room on the stack."""
 
 
+def _accepts(slot: Slot, operand: Operand) -> bool:
+    return slot.accepts(operand)
+
+
 def example(operand: Operand) -> Operand:
     """With a register of its bank for each value."""
     if type(operand) is Value:
@@ -203,8 +208,13 @@ def example(operand: Operand) -> Operand:
 
 def _kind(operand: Operand) -> Operand:
     if type(operand) is Address:
-        return example(Address(operand.base, 0, operand.mode, operand.by, operand.shift))
-    return 1 if type(operand) is int else example(operand)
+        return _kind_of_address(example(operand.base), operand.mode, operand.by and example(operand.by), operand.shift)
+    return example(operand)
+
+
+@cache
+def _kind_of_address(base: Register, mode: Mode, by: Register | None, shift: Shift | None) -> Address:
+    return Address(base, 0, mode, by, shift)
 
 
 def described(name: str, operands: tuple[Operand, ...], form: Form) -> Instr:
@@ -212,25 +222,27 @@ def described(name: str, operands: tuple[Operand, ...], form: Form) -> Instr:
     writes: list[Holder] = []
     moves, region, held = None, None, form.width
     is_sized = not held and form.unit in _ACCESSES
-    for (_, stage, is_written), operand in zip(form.slots, operands, strict=True):
-        holders: tuple[Holder, ...] = ()
+    for place, operand in enumerate(operands):
         if type(operand) is Value or type(operand) is Register:
-            holders = (operand,)
+            holders: tuple[Holder, ...] = (operand,)
         elif type(operand) is Address:
-            reads.append((operand.base, Stage.EARLY))
-            if operand.by:
-                reads.append((operand.by, Stage.EARLY))
-            moves, region = operand.base if Mode.OFFSET < operand.mode < Mode.ARGUMENT else None, operand.region
+            base, _, mode, by, _, region = operand
+            reads += ((base, _EARLY), (by, _EARLY)) if by else ((base, _EARLY),)
+            moves = base if mode in _MOVING else None
+            continue
         elif type(operand) is Registers:
             holders = operand.members
         elif type(operand) is Lane:
             holders = (operand.vector,)
+        else:
+            continue
+        slot = form.slots[place]
         for holder in holders:
             if is_sized:
                 held += (holder.bank[0] if isinstance(holder, Value) else holder).size
-            if stage is not None:
-                reads.append((holder, stage))
-            if is_written:
+            if slot.read is not None:
+                reads.append((holder, slot.read))
+            if slot.written:
                 writes.append(holder)
     if form.sets_flags:
         writes.append(FLAGS)
@@ -239,6 +251,7 @@ def described(name: str, operands: tuple[Operand, ...], form: Form) -> Instr:
     return Instr(name, operands, form.unit, form.size, tuple(reads), tuple(writes), moves, region, held)
 
 
+_EARLY, _MOVING = Stage.EARLY, (Mode.MOVE_BEFORE, Mode.MOVE_AFTER, Mode.MOVE_PAST)
 _ACCESSES: Mapping[Unit, None] = dict.fromkeys(
     [Unit.LOAD, Unit.STORE, Unit.LOAD_MANY, Unit.STORE_MANY, Unit.VECTOR_LOAD, Unit.VECTOR_STORE, Unit.VECTOR_GATHER]
 )

@@ -2,20 +2,28 @@
 
 import itertools
 from collections.abc import Iterator
+from functools import lru_cache
 
 from tvmicro.machine.ir import Block, Function, If, Instr, Loop
+from tvmicro.machine.isa.table import InstructionSet
 from tvmicro.machine.size import code_size
 
 
-def assembly_lines(function: Function) -> list[str]:
+@lru_cache(maxsize=1 << 14)
+def _line(isa: InstructionSet, instr: Instr) -> str:
+    return isa.text(instr.name, instr.operands)
+
+
+@lru_cache(maxsize=256)
+def assembly_lines(function: Function) -> tuple[str, ...]:
     isa, labels = function.isa, itertools.count(1)
     assert isa
 
     def lines(block: Block) -> Iterator[str]:
         for statement in block:
             match statement:
-                case Instr(name=name, operands=operands):
-                    yield isa.text(name, operands)
+                case Instr():
+                    yield _line(isa, statement)
                 case Loop(body, Instr() as test):
                     yield f"{(top := next(labels))}:"
                     yield from lines(body)
@@ -30,4 +38,4 @@ def assembly_lines(function: Function) -> list[str]:
                     if otherwise:
                         yield from (*lines(otherwise), f"{done}:")
 
-    return [*isa.preamble, *lines(function.body)]
+    return *isa.preamble, *lines(function.body)
