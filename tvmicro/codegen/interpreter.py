@@ -1,6 +1,6 @@
 """A little less than TFLite Micro with CMSIS-NN would take for a model: the budgets when the user gives none."""
 
-from tvmicro.graph import Graph, ops
+from tvmicro.graph import Graph, Node, ops
 from tvmicro.graph.nesting import all_nodes, bodies_of
 
 
@@ -18,13 +18,17 @@ def flash(model: Graph) -> int:
 
 
 def ram(model: Graph) -> int:
-    """The most whole tensors that are live at once, a widened patch, what each channel and layer keeps, and the
-    runtime.
-    """
+    """The most whole tensors that are live at once, patches, what each channel and layer keeps, and the runtime."""
     nodes = [node for node, _ in all_nodes(model)]
-    filters = (n.inputs[1] for n in nodes if isinstance(n.op, ops.Conv) and n.op.window.size != (1, 1))
-    patch = max((2 * weights.size // weights.shape[0] for weights in filters), default=0)
-    return _peak(model) + patch + 8 * _channels(model) + 48 * len(nodes) + 2048
+    return _peak(model) + max(map(_patches, nodes), default=0) + 8 * _channels(model) + 48 * len(nodes) + 2048
+
+
+def _patches(node: Node) -> int:
+    """For int8, CMSIS-NN widens two at a time to int16."""
+    if not isinstance(node.op, ops.Conv) or node.op.window.size == (1, 1):
+        return 0
+    data, weights = node.inputs[:2]
+    return (4 if data.dtype.itemsize == 1 else 2) * weights.size // weights.shape[0]
 
 
 def _peak(model: Graph) -> int:

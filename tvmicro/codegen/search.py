@@ -35,6 +35,7 @@ _ROUGHNESS = 1.25  # a budget this far above the rough flash needs no count
 
 Fits = Callable[[Sequence[Step]], bool]
 """A limit on flash."""
+Slowdown = Callable[[Plan], float]
 
 
 class BudgetError(UsageError):
@@ -44,8 +45,9 @@ class BudgetError(UsageError):
 class _Form:
     """The selections and schedules of one form of the graph."""
 
-    def __init__(self, graph: Graph, estimator: Estimator) -> None:
-        self._graph, self._estimator = graph, estimator
+    def __init__(self, graph: Graph, estimator: Estimator, ample_flash: float) -> None:
+        """Kernels that only save flash are not priced if the others can get within `ample_flash`."""
+        self._graph, self._estimator, self._ample_flash = graph, estimator, ample_flash
         self._usual = Selector(graph, estimator, estimator.contenders)
         self._interleavings: Interleavings = {}
         fastest = self._usual.select(Prices())
@@ -57,6 +59,11 @@ class _Form:
         return Selector(self._graph, self._estimator, self._estimator.kernels)
 
     @cached_property
+    def _for_less_flash(self) -> Selector:
+        lean = self._usual.select(Prices(flash=_DEAR_FLASH * self._cycles_per_flash))
+        return self._usual if rough_flash(lean) <= self._ample_flash else self._thrifty
+
+    @cached_property
     def smallest(self) -> list[Step]:
         return self._select(Prices(), _DEAR_FLASH)
 
@@ -64,7 +71,8 @@ class _Form:
         return flash(self.fast) or flash(self.smallest)
 
     def _select(self, prices: Prices, flash_price: float) -> list[Step]:
-        selector = self._thrifty if prices.thrifty or flash_price > _CHEAP_FLASH else self._usual
+        selector = self._usual if flash_price <= _CHEAP_FLASH else self._for_less_flash
+        selector = self._thrifty if prices.thrifty else selector
         return selector.select(replace(prices, flash=flash_price * self._cycles_per_flash))
 
     def bisect(self, prices: Prices, good: float, bad: float, holds: Callable[[list[Step]], bool]) -> list[Step]:
@@ -90,8 +98,11 @@ class _Form:
 
 class Search:
     def __init__(self, forms: Sequence[Graph], estimator: Estimator, options: Options, model: Graph) -> None:
-        self._options, self._forms = options, [_Form(form, estimator) for form in forms]
-        self._default_ram, usual_flash = interpreter.ram(model), _roughly_within(interpreter.flash(model))
+        self._default_ram, default_flash = interpreter.ram(model), interpreter.flash(model)
+        self._least_ram = max((tensor.nbytes for tensor in (*model.inputs, *model.outputs)), default=0)
+        wants_speed = options.optimize == "speed" and options.flash is None
+        ample_flash = default_flash / _FLASH_HEADROOM["speed"] if wants_speed else 0
+        self._options, self._forms = options, [_Form(form, estimator, ample_flash) for form in forms]
         self._budget: Fits = lambda steps: True
         if options.flash is not None:
             self._budget = _counted_within(options.flash, estimator)
@@ -105,7 +116,7 @@ class Search:
 
         def by_default(steps: Sequence[Step]) -> bool:
             headroom = _FLASH_HEADROOM[options.optimize]
-            return usual_flash(steps) or rough_flash(steps) <= rough_flash(self._smallest) * headroom
+            return (flash := rough_flash(steps)) <= default_flash or flash <= rough_flash(self._smallest) * headroom
 
         self._flash: Fits = by_default if options.flash is None else self._budget
         if options.optimize == "flash":
@@ -128,8 +139,8 @@ class Search:
     def _smallest(self) -> list[Step]:
         return min((form.smallest for form in self._forms), key=rough_flash)
 
-    def _plans(self, flash: Fits, slowdown: float = math.inf, ram: float = math.inf) -> list[Plan]:
-        """Plans within this much flash that trade time for RAM: up to `slowdown` times the fastest within `ram`.
+    def _plans(self, flash: Fits, slowdown: Slowdown = lambda plan: math.inf, ram: float = math.inf) -> list[Plan]:
+        """Plans within this much flash that trade time for RAM: up to `slowdown` times any that is within `ram`.
 
         Which plans are tried does not depend on `ram`, so that more room never gives a slower one.
         """
@@ -141,7 +152,7 @@ class Search:
             nonlocal allowed
             plans.append(plan)
             if plan.least_ram <= ram * _PACKING_MARGIN:
-                allowed = min(allowed, plan.cycles * slowdown)
+                allowed = min(allowed, plan.cycles * slowdown(plan))
 
         def explore(prices: Prices) -> bool:
             is_affordable = False
@@ -181,6 +192,12 @@ class Search:
             return _first_within(plans, ram, lambda plan: _by_time_and_ram(plan.least_ram, plan.cycles))
         return _first_within(plans, ram, self._by_time_in_steps)
 
+    def _worth_of_less_ram(self, plan: Plan) -> float:
+        """How much slower a smaller plan could be, and still be chosen."""
+        if self._options.ram is not None:
+            return _NEXT_TO_NOTHING
+        return min(math.pow(plan.least_ram / (self._least_ram or 1), _RAM_WORTH), _SLOWDOWN["speed"])
+
     def _by_time_in_steps(self, plan: Plan) -> tuple[float, float]:
         """Times that are next to nothing apart count as equal, and then RAM decides."""
         slower = max(plan.cycles / (self._fastest.cycles or 1), 1)
@@ -189,11 +206,10 @@ class Search:
     def best(self) -> Plan:
         ram, leanest = self._default_ram if self._options.ram is None else self._options.ram, None
         if self._options.optimize == "ram":
-            leanest = _least(self._plans(self._flash, _SLOWDOWN["ram"]), _by_ram)
+            leanest = _least(self._plans(self._flash, lambda plan: _SLOWDOWN["ram"]), _by_ram)
             if leanest.ram <= ram:
                 return leanest
-        slowdown = _SLOWDOWN["speed"] if self._options.ram is None else _NEXT_TO_NOTHING
-        if chosen := self._chosen(self._plans(self._flash, slowdown, ram), ram):
+        if chosen := self._chosen(self._plans(self._flash, self._worth_of_less_ram, ram), ram):
             return chosen
         plans = self._plans(self._flash)
         if chosen := self._chosen(plans, ram):
