@@ -21,6 +21,10 @@ class Cache:
             missed = 1 - math.exp(-missed * footprint / self.size)
         return min(missed * 1.15, 1, 2 * (footprint / self.size - 1))
 
+    def displaced_by(self, fresh: float) -> float:
+        """The share of a loop's lines that are lost while this many new bytes come in, though the loop fits."""
+        return 0 if self.is_lru or not self.size else 1 - math.exp(-fresh / self.size)
+
 
 @dataclass(frozen=True)
 class Chip:

@@ -189,7 +189,8 @@ class _Walker(NamedTuple):
         work = self._tested(loop.body + loop.steps, loop.test)
         code = work.code + sum(work.callees.values())
         if chip.data_cache is None:
-            code_misses = data_misses = chip.code_cache.misses(code + work.weights)
+            data_misses = chip.code_cache.misses(code + work.weights)
+            code_misses = max(data_misses, 0 if loop.rereads else chip.code_cache.displaced_by(work.weights))
         else:
             code_misses, data_misses = chip.code_cache.misses(code), chip.data_cache.misses(work.weights)
         is_counted = isinstance(loop.test, Instr) and loop.test.unit is Unit.LOOP_END
