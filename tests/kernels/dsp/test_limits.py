@@ -80,9 +80,25 @@ def test_winograd_with_its_largest_operands():
     data = np.where(np.tile(patterns, (2, 2, 1))[:10, :10] > 0, 127, -128)
     weights = np.stack([np.full((3, 3, 8), -128), np.full((3, 3, 8), 127), *rng.choice([-128, 127], (2, 3, 3, 8))])
     node = layer(ops.Conv(ops.Window((3, 3))), (10, 10, 8), weights, 1e-4)
-    kernels = [kernel for kernel in DspWinograd.shortlist(node, M4) if kernel.batch <= 4]
+    kernels = [k for k in DspWinograd.candidates(node, M4) if k.rows > 1 and k.batch <= 4 and k.unroll == 8]
     assert len(kernels) == 6
     check([(node, kernel, data) for kernel in kernels])
+
+
+def test_winograd_along_the_width_for_every_number_of_taps():
+    """Rows of the window, and columns within a stride, count as depth. Each is odd here, and the operands extreme."""
+    rng, trials = np.random.default_rng(2), []
+    for size, stride in [((3, 2), 1), ((3, 3), 1), ((3, 4), 1), ((3, 5), 1), ((5, 4), 2), ((1, 6), 3)]:
+        window = ops.Window(size, (2, stride), (1, 1), before=(1, 1), after=(0, 2))
+        weights = np.stack([np.full((*size, 3), -128), *rng.choice([-128, 127], (3, *size, 3))])
+        node = layer(ops.Conv(window), (7, 19, 3), weights, 5e-4, zero_points=(9, -5))
+        kernels = [k for k in DspWinograd.candidates(node, M4) if k.batch in (0, 8) and k.unroll == 8]
+        trials += [(node, kernel, rng.choice([-128, 127], (7, 19, 3))) for kernel in kernels]
+    assert {(node.op.window.size[1], kernel.columns) for node, kernel, _ in trials} == {
+        *[(2, 3), (2, 5), (3, 2), (3, 4), (4, 3), (5, 2)],
+        *[(4, 5), (6, 3), (6, 5)],
+    }
+    check(trials)
 
 
 def test_winograd_sums_up_to_their_limit():
@@ -93,7 +109,7 @@ def test_winograd_sums_up_to_their_limit():
         weights = signs[:, None, None, None] * np.full((3, 3, 8), 127)
         node = layer(ops.Conv(SAME), (4, 8, 8), weights, 3.5e-6, bias * signs)
         kernels = list(DspWinograd.shortlist(node, M4))
-        assert any(kernel.columns == 4 for kernel in kernels) == fits
+        assert any(kernel.rows == kernel.columns == 4 for kernel in kernels) == fits
         trials.append((node, kernels[-1], 127))
     check(trials)
 

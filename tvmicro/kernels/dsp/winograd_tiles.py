@@ -4,7 +4,8 @@ A tile has a grid of positions. Transformed inputs lie by position, pair of inpu
 by position, pair and output channel; products by position, tile and output channel. So the core reads in sequence.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -14,7 +15,7 @@ from tvmicro.graph import Array
 from tvmicro.kernels.dsp.arithmetic import Arithmetic
 from tvmicro.kernels.dsp.common import Unrolling, largest_divisor
 from tvmicro.kernels.dsp.epilogue import Epilogue
-from tvmicro.kernels.dsp.transforms import TRANSFORMS, Program
+from tvmicro.kernels.dsp.transforms import Program, Transform
 from tvmicro.kernels.stream import Field, Run, Stream, as_words, halves
 from tvmicro.machine.assembly import WORD, Assembly
 from tvmicro.machine.ir import Function
@@ -24,6 +25,7 @@ from tvmicro.targets import Target
 
 SUMS = 8  # tiles × output channels in the core
 _HELD_IN_REGISTERS = 8
+_TRANSFORM_REGISTERS = 9
 _REACH = 4096  # of an offset
 _FUNCTIONS = {
     "inputs": (["void *columns", "int32_t *to"], "Transforms one tile's widened columns, which are overwritten."),
@@ -41,10 +43,15 @@ _FUNCTIONS = {
 _Places = Sequence[tuple[Register, int]]  # pointers and offsets
 
 
+def _repeat(code: Assembly, trips: int) -> AbstractContextManager[None]:
+    """The count gets a register if a transform leaves one."""
+    return code.repeat(trips, counter=code.isa.general if code.free() > _TRANSFORM_REGISTERS else None)
+
+
 @dataclass(frozen=True)
 class WinogradTiles:
-    rows: int
-    columns: int
+    down: Transform
+    across: Transform
     depth: int
     stored: bool  # flash holds the filters transformed; otherwise they are transformed in scratch
     strides: tuple[int, int]  # of the output: pixels, channels
@@ -62,12 +69,17 @@ class WinogradTiles:
 
     @property
     def positions(self) -> int:
-        return (self.rows + 2) * (self.columns + 2)
+        return self.down.points * self.across.points
 
     @property
     def tile_words(self) -> int:
         """Of one tile's inputs, or of one channel's transformed filter."""
         return self.positions * self.depth // 2
+
+    @property
+    def _tap_words(self) -> int:
+        """Of weights that are not transformed, for a pair of input channels."""
+        return self.channels * self.down.taps * self.across.taps // 2
 
     @property
     def _constant_words(self) -> int:
@@ -76,18 +88,18 @@ class WinogradTiles:
     @property
     def scale(self) -> tuple[int, int]:
         """Sums come out times 2^bits × odd. Modulo 2^32 an odd factor has an inverse, so only the bits cost range."""
-        scale = TRANSFORMS[self.rows].scale * TRANSFORMS[self.columns].scale
+        scale = self.down.scale * self.across.scale
         bits = (scale & -scale).bit_length() - 1
         return bits, scale >> bits
 
-    def stream(self, numbers: Arithmetic, order: Array) -> Stream:
-        layer, bits = numbers.layer, self.scale[0]
+    def stream(self, numbers: Arithmetic, arranged: Callable[[], Array]) -> Stream:
+        """`arranged` gives each channel's filter by tap down, tap across and place in the depth."""
+        layer, bits, taps = numbers.layer, self.scale[0], (self.down.taps, self.across.taps)
 
         def filters() -> Array:
-            grouped = layer.filters[..., order].astype(np.int64).reshape(-1, self.channels, 3, 3, self.depth)
+            grouped = arranged().astype(np.int64).reshape(-1, self.channels, *taps, self.depth)
             if self.stored:
-                down, across = (np.array(TRANSFORMS[size].matrix) for size in (self.rows, self.columns))
-                spread = np.einsum("iy,jx,gcyxk->gijkc", down, across, grouped, optimize=True)
+                spread = np.einsum("iy,jx,gcyxk->gijkc", self.down.matrix, self.across.matrix, grouped, optimize=True)
                 return halves(spread[..., ::2, :], spread[..., 1::2, :])
             pairs = grouped.reshape(len(grouped), -1, self.depth // 2, 2).transpose(0, 2, 1, 3)
             return as_words(pairs.reshape(len(grouped), -1, 2, 2).transpose(0, 1, 3, 2).reshape(len(grouped), -1))
@@ -95,7 +107,7 @@ class WinogradTiles:
         def constants() -> Array:
             return np.column_stack([layer.folded_bias() << bits, numbers.constants(bits)])
 
-        words = self.channels * self.tile_words if self.stored else self.channels * 9 * self.depth // WORD
+        words = self.channels * self.tile_words if self.stored else self._tap_words * self.depth // 2
         fields = {"filters": Field(words, filters), "constants": Field(self._constant_words, constants)}
         return Stream(Run(layer.channels // self.channels, **fields))
 
@@ -114,8 +126,8 @@ class WinogradTiles:
 
     def _sweep(self, code: Assembly, program: Program, words: int, source: _Places, to: _Places, step: int = 4) -> None:
         """Run a program on each of some words. `to` moves by `step` a word. Results that are operands stay put."""
-        together = largest_divisor(words, 2 * self.unroll // len(to))
-        with code.repeat(words // together):
+        together = largest_divisor(words, 2 * self.unroll // max(len(source), 4))
+        with _repeat(code, words // together):
             for _ in range(together):
                 operands = [code.load(*place) for place in source]
                 for value, place in zip(program(code, operands), to, strict=True):
@@ -125,45 +137,47 @@ class WinogradTiles:
                     code.advance(pointer, distance)
 
     def _transform_inputs(self, code: Assembly) -> None:
-        (columns, to), height, width = code.arguments, self.rows + 2, self.columns + 2
+        (columns, to), height, width = code.arguments, self.down.points, self.across.points
         row, words = 2 * self.depth, self.depth // 2
-        down = [(columns, at * row) for at in range(height)]
-        with code.repeat(width):
-            self._sweep(code, TRANSFORMS[self.rows].inputs, words, down, down)
-            code.advance(columns, (height - 1) * row)
-        code.advance(columns, -width * height * row)
+        if height > 1:
+            down = [(columns, at * row) for at in range(height)]
+            with code.repeat(width):
+                self._sweep(code, self.down.inputs, words, down, down)
+                code.advance(columns, (height - 1) * row)
+            code.advance(columns, -width * height * row)
         across = [(columns, at * height * row) for at in range(width)]
         positions = [(to, at * self.tiles * row) for at in range(width)]
         with code.repeat(height):
-            self._sweep(code, TRANSFORMS[self.columns].inputs, words, across, positions, 4 * self.tiles)
+            self._sweep(code, self.across.inputs, words, across, positions, 4 * self.tiles)
             code.advance(to, positions[-1][1])
 
     def _transform_filters(self, code: Assembly) -> None:
         """A filter's first and last rows are final once they are transformed across. The middle one waits between."""
         weights, to = code.arguments
         position = 2 * self.depth * self.channels
-        row = (self.columns + 2) * position
+        row = self.across.points * position
         # Offsets have a limited reach, so far rows get pointers of their own.
         shared = max((_REACH) // row, 1)
-        pointers = [to, *(code.take(LOW) for _ in range((self.rows + 1) // shared))]
+        pointers = [to, *(code.take(LOW) for _ in range((self.down.points - 1) // shared))]
         for index, pointer in enumerate(pointers[1:], 1):
             code.add(to, index * shared * row, into=pointer)
-        rows = [(pointers[at // shared], at % shared * row) for at in range(self.rows + 2)]
-        taps = [rows[0], rows[1], rows[-1]]
+        rows = [(pointers[at // shared], at % shared * row) for at in range(self.down.points)]
+        taps = [*rows[: self.down.taps - 1], rows[-1]]
         moving = dict(taps)
-        with code.repeat(self.depth // 2):
-            words = [code.read(weights) for _ in range(9 * self.channels // 2)]
+        with _repeat(code, self.depth // 2):
+            words = [code.read(weights) for _ in range(self._tap_words)]
             pairs = (code("sxtb16", word, *rotation) for word in words for rotation in ([], [Shift("ror", 8)]))
             for _ in range(self.channels):
                 for pointer, offset in taps:
-                    results = TRANSFORMS[self.columns].filters(code, [next(pairs) for _ in range(3)])
+                    results = self.across.filters(code, [next(pairs) for _ in range(self.across.taps)])
                     for column, value in enumerate(results):
                         code.store(value, pointer, offset + column * position)
                 for pointer in moving:
                     code.advance(pointer, 4)
-        for pointer in moving:
-            code.advance(pointer, -position)
-        self._sweep(code, TRANSFORMS[self.rows].filters, row // 4, taps, rows)
+        if len(rows) > 1:
+            for pointer in moving:
+                code.advance(pointer, -position)
+            self._sweep(code, self.down.filters, row // 4, taps, rows)
 
     def _multiply(self, code: Assembly) -> None:
         inputs, filters, start = code.arguments
@@ -215,22 +229,23 @@ class WinogradTiles:
                 code.advance(products, 4)
                 code.advance(constants, 4 + 4 * self.epilogue.words)
             code.advance(constants, -4 * self._constant_words)
-            code.advance(out, 4 * self.rows)
+            code.advance(out, 4 * self.down.outputs)
 
     def _finish_channel(
         self, code: Assembly, products: Register, constants: Register, out: Register, entries: Address | None
     ) -> None:
-        (bits, odd), height, width = self.scale, self.rows + 2, self.columns + 2
+        (bits, odd), height, width = self.scale, self.down.points, self.across.points
         places = [[WORD * SUMS * (row * width + column) for row in range(height)] for column in range(width)]
 
         def down(offsets: list[int]) -> list[Holder]:
-            return TRANSFORMS[self.rows].outputs(code, [code.load(products, offset) for offset in offsets])
+            return self.down.results(code, [code.load(products, offset) for offset in offsets])
 
-        if self.rows * width <= _HELD_IN_REGISTERS:
+        if self.down.outputs * width <= _HELD_IN_REGISTERS:
             columns = list(map(down, places))
         else:
-            together = width if self.unroll > 2 * width or self.columns == 2 else 2
-            with code.repeat(width // together):
+            is_short = self.epilogue.method == "fitted" and not entries  # a longer epilogue fills a small cache
+            together = width if self.unroll > 2 * width or width == 4 else 2 if is_short else 1
+            with _repeat(code, width // together):
                 for offsets in places[:together]:
                     for value, offset in zip(down(offsets), offsets, strict=False):
                         code.store(value, products, offset)
@@ -240,11 +255,11 @@ class WinogradTiles:
             columns = [[code.load(products, offset) for offset in offsets] for offsets in places]
         bias, table = code.read(constants), entries and code.fetch(entries)
         # Bottom first: rows beyond the call's last share its pointer, and are overwritten.
-        for row in reversed(range(self.rows)):
+        for row in reversed(range(self.down.outputs)):
             values = [column[row] for column in columns]
-            if odd == 1:  # in F(2, 3) the second product counts once in both outputs
+            if odd == 1:  # of four products, the second counts once in every result
                 values[1] = code("add", values[1], bias)
-            sums = TRANSFORMS[self.columns].outputs(code, values)
+            sums = self.across.results(code, values)
             if odd > 1:
                 sums = [code("mla", value, code.constant(pow(odd, -1, 2**32)), bias) for value in sums]
             to = code.load(out, 4 * row)
