@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import ClassVar, NamedTuple, Self
 
-from tvmicro.graph import Node, Quantization, Tensor, ops
+from tvmicro.graph import Layout, Node, Quantization, Tensor, ops
 from tvmicro.kernels.base import Cost, RowKernel
 from tvmicro.kernels.dsp.arithmetic import arithmetic
 from tvmicro.machine.assembly import Assembly
@@ -38,10 +38,10 @@ class DspKernel(RowKernel):
         if not (is_rectified or (numbers and numbers.tables)):
             return super().cost(node, target)
         result = node.output
-        return self._plain_cost(node.op, node.inputs, result.shape, result.quantization, target)
+        return self._cost_in_any_layout(node.op, node.inputs, result.shape, result.quantization, target)
 
     @lru_cache(maxsize=4096)  # noqa: B019
-    def _plain_cost(
+    def _cost_in_any_layout(
         self,
         op: ops.Op,
         inputs: tuple[Tensor, ...],
@@ -49,7 +49,10 @@ class DspKernel(RowKernel):
         quantization: Quantization | None,
         target: Target,
     ) -> Cost:
-        return super().cost(Node(op, inputs, (Tensor("", shape, inputs[0].dtype, quantization),)), target)
+        # The likeliest, so that its routines need not be built again.
+        layout = Layout(wide=isinstance(op, ops.Depthwise))
+        result = Tensor("", shape, inputs[0].dtype, quantization, layout=layout)
+        return super().cost(Node(op, inputs, (result,)), target)
 
 
 def with_trips(routine: Function, *trips: float) -> Function:

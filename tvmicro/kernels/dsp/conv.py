@@ -130,7 +130,7 @@ class DspConv(DspKernel):
 
     @property
     def is_compact(self) -> bool:
-        return self.unroll <= 4
+        return self.unroll <= (8 if (self.source, self.pixels) == ("direct", 2) else 4)  # which widens in its loop
 
     def reads(self) -> Layout:
         return Layout(wide=self.source == "wide")
