@@ -45,11 +45,14 @@ class Estimator:
     def contenders(self, node: Node) -> Sequence[Kernel]:
         """Those that may be the fastest. Pricing the others takes time, and waits until memory is short."""
         offered = self.kernels(node)
-        if not isinstance(node.op, ops.Conv | ops.Depthwise):
+        if not isinstance(node.op, ops.Conv | ops.Depthwise | ops.Softmax):
             return offered
+        likely = [kernel for kernel in offered if not kernel.is_compact]
+        if isinstance(node.op, ops.Softmax):
+            likely = [kernel for kernel in likely if kernel.family != "generic"]
         # C for floats may win by what it leaves out, such as the zeros of a filter bank.
-        has_assembly = node.inputs[1].dtype.kind == "i" and any(kernel.needs for kernel in offered)
-        likely = [kernel for kernel in offered if not kernel.is_compact and (kernel.needs or not has_assembly)]
+        elif node.inputs[1].dtype.kind == "i" and any(kernel.needs for kernel in offered):
+            likely = [kernel for kernel in likely if kernel.needs]
         plain = with_layouts(node, Layout(), Layout())
         return likely if any(k.reads().is_plain and self.cost(plain, k) for k in likely) else offered
 

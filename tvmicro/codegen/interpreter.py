@@ -3,6 +3,8 @@
 from tvmicro.graph import Graph, Node, ops
 from tvmicro.graph.nesting import all_nodes, bodies_of
 
+_FOR_AN_LSTM = 1024  # bytes of parameters and of buffers for its gates
+
 
 def _channels(model: Graph) -> int:
     constants = {tensor for node, _ in all_nodes(model) for tensor in node.inputs if tensor.is_constant}
@@ -20,7 +22,8 @@ def flash(model: Graph) -> int:
 def ram(model: Graph) -> int:
     """The most whole tensors that are live at once, patches, what each channel and layer keeps, and the runtime."""
     nodes = [node for node, _ in all_nodes(model)]
-    return _peak(model) + max(map(_patches, nodes), default=0) + 8 * _channels(model) + 48 * len(nodes) + 2048
+    kept = max(8 * _channels(model), _FOR_AN_LSTM * sum(isinstance(node.op, ops.Lstm) for node in nodes))
+    return _peak(model) + max(map(_patches, nodes), default=0) + kept + 48 * len(nodes) + 2048
 
 
 def _patches(node: Node) -> int:

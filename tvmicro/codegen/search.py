@@ -234,7 +234,7 @@ class Search:
         frontier: list[Plan] = []
         for plan in sorted(self._plans(self._flash), key=self._by_time_in_steps):
             if not frontier or (plan.least_ram < 0.97 * frontier[-1].ram and plan.ram < frontier[-1].ram):
-                frontier.append(plan)
+                frontier = [*(faster for faster in frontier if faster.cycles < plan.cycles), plan]
         return frontier
 
 

@@ -4,6 +4,7 @@ from functools import lru_cache
 
 from tvmicro.machine.assembly import WORD, Assembly
 from tvmicro.machine.ir import Function
+from tvmicro.machine.operands import Register
 from tvmicro.targets import Target
 
 _RUNS_IN_A_TRIP = 2
@@ -17,20 +18,21 @@ def stager(target: Target, size: int, name: str = "KERNEL_stage") -> Function:
     code.trail(to, WORD)
     run = min(code.free() - 2, 8)
 
-    def copy(count: int) -> None:
-        for first in range(0, count, run):
-            for word in [code.read(weights) for _ in range(min(run, count - first))]:
-                code.store(word, to)
-                code.advance(to, WORD)
-
     trips, rest = divmod(size // WORD, run * _RUNS_IN_A_TRIP)
     if trips:
         with code.repeat(trips, counter=code.isa.general):
-            copy(run * _RUNS_IN_A_TRIP)
+            code.once(_copy, weights, to, run, _RUNS_IN_A_TRIP)
     if rest:
         with code.repeat(rest, counter=code.isa.general):
-            copy(1)
+            code.once(_copy, weights, to, 1, 1)
     return code.finish()
+
+
+def _copy(code: Assembly, weights: Register, to: Register, words: int, runs: int) -> None:
+    for _ in range(runs):
+        for word in [code.read(weights) for _ in range(words)]:
+            code.store(word, to)
+            code.advance(to, WORD)
 
 
 def pays_to_stage(target: Target, uses: float) -> bool:

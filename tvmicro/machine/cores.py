@@ -42,10 +42,6 @@ class Core:
     def timing(self) -> dict[Unit, Timing]:
         return {unit: self.timings.get(unit, Timing()) for unit in Unit}
 
-    @cached_property
-    def best_overlap(self) -> dict[Unit, float]:
-        return {unit: min(self.between.get((unit, other), 0) for other in Unit) for unit in Unit}
-
     @property
     def fuses_floats(self) -> bool:
         """Whether a fused multiply-add takes no longer than its two halves."""

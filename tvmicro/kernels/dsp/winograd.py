@@ -28,6 +28,7 @@ _BATCHES = (0, 4, 8, 16, 32)
 _FAST_UNROLL = 16
 _LEAST_DEPTH = 6  # below it, the transforms cost more than they save
 _LEAST_SAVING = 14  # products for each output, likewise, along one axis
+_MOST_TILES_FROM_FLASH = 16  # for more, filters that wait for flash lose to those made in scratch
 _MOST_SCRATCH = 40 * 1024
 _ROOMY_SCRATCH = 26 * 1024  # beyond it, a batch larger than the least gains too little for an untuned compile
 
@@ -73,11 +74,18 @@ class DspWinograd(DspKernel):
     def _favourites(cls, node: Node, target: Target) -> Iterator[Self]:
         """The tile with the fewest products, and along both axes also the one with the least scratch."""
         kernels = cls._unrolled(node, 8 if 0 < target.chip.code_cache.size < 2048 else _FAST_UNROLL)
-        fitting = [k for k in kernels if k.batch <= _BATCHES[1] or k._scratch(node) <= _ROOMY_SCRATCH]
+        fitting = [kernel for kernel in kernels if kernel._may_pay(node, target)]
         if not (likely := [k for k in fitting if k.rows > 1] or [k for k in fitting if k._pays_along_width(node)]):
             return
         best = min(likely, key=lambda kernel: kernel._products(node))
         yield from (k for k in likely if (k.rows, k.columns) in ((best.rows, best.columns), _SHAPES[0]))
+
+    def _may_pay(self, node: Node, target: Target) -> bool:
+        if self.batch:
+            return self.batch == _BATCHES[1] or self._scratch(node) <= _ROOMY_SCRATCH
+        tiles, cache = self._tiles(node), target.chip.data_cache or target.chip.code_cache
+        waits = target.chip.flash_wait and cache.size < WORD * tiles.channels * tiles.tile_words
+        return not waits or math.prod(self._grid(node)) <= _MOST_TILES_FROM_FLASH
 
     def _products(self, node: Node) -> int:
         """For each output channel."""
@@ -167,7 +175,7 @@ class DspWinograd(DspKernel):
                     code.set(targets[count * self.rows + i], arena + out[row] + x * node.output.strides[0])
                 code.call(gather, arena, sources, columns, x * window.stride[1] - window.before[1], span)
                 to = inputs + count // tiles.tiles * (tiles.tiles * tiles.tile_words) + count % tiles.tiles
-                code.call(tiles.routines(target)["inputs"], columns, to)
+                code.call(tiles.routine("inputs", target), columns, to)
                 code.set(count, count + 1)
                 is_last = condition("&&", step + self.columns >= width, y + self.rows >= rows)
                 with code.when(condition("||", count.equals(held), is_last), batches / (down * across)):
@@ -183,20 +191,22 @@ class DspWinograd(DspKernel):
         parameters = ["int32_t *inputs", "const int32_t *weights", "uint8_t **targets", "int32_t count"]
         parameters += tiles.epilogue.parameters
         code = Source("KERNEL_batch", parameters, "All output channels of `count` tiles whose inputs are transformed.")
-        (inputs, weights, targets, count, *entries), routines = code.arguments, tiles.routines(target)
+        inputs, weights, targets, count, *entries = code.arguments
         products = code.let("products", inputs + self._held(node) * tiles.tile_words)
         trips, words = math.ceil(math.prod(self._grid(node)) / tiles.tiles) / batches, tiles.channels * tiles.positions
         with code.each("group", groups.tiles) as group:
             filters = code.named("filters", weights + group * (groups.stride // WORD))
             constants = filters + groups.offset("constants") // WORD
             if not tiles.stored:
-                code.call(routines["filters"], filters, filters := products + self._product_words(node))
+                code.call(tiles.routine("filters", target), filters, filters := products + self._product_words(node))
             # Each routine has a loop of its own, as both together overflow a small cache.
             with code.each("tile", count, tiles.tiles, trips=trips, rereads=True) as at:
-                code.call(routines["multiply"], inputs + at * tiles.tile_words, filters, products + at * words)
+                code.call(
+                    tiles.routine("multiply", target), inputs + at * tiles.tile_words, filters, products + at * words
+                )
             with code.each("tile", count, tiles.tiles, trips=trips, rereads=True) as at:
                 filled, places = minimum(count - at, tiles.tiles), targets + at * self.rows
-                code.call(routines["finish"], products + at * words, constants, places, filled, *entries)
+                code.call(tiles.routine("finish", target), products + at * words, constants, places, filled, *entries)
         return code.finish()
 
 

@@ -6,7 +6,7 @@ by position, pair and output channel; products by position, tile and output chan
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -27,6 +27,7 @@ SUMS = 8  # tiles × output channels in the core
 _HELD_IN_REGISTERS = 8
 _TRANSFORM_REGISTERS = 9
 _REACH = 4096  # of an offset
+_ANY_EPILOGUE = Epilogue("twice", 0, 0, 0)
 _FUNCTIONS = {
     "inputs": (["void *columns", "int32_t *to"], "Transforms one tile's widened columns, which are overwritten."),
     "filters": (["const int32_t *weights", "int32_t *to"], "Transforms the filters of the next few output channels."),
@@ -111,18 +112,18 @@ class WinogradTiles:
         fields = {"filters": Field(words, filters), "constants": Field(self._constant_words, constants)}
         return Stream(Run(layer.channels // self.channels, **fields))
 
-    @lru_cache(maxsize=256)  # noqa: B019
-    def routines(self, target: Target) -> dict[str, Function]:
-        writers = {"inputs": self._transform_inputs, "multiply": self._multiply, "finish": self._finish}
-        if not self.stored:
-            writers["filters"] = self._transform_filters
-        routines = {}
-        for name, write in writers.items():
-            parameters, purpose = _FUNCTIONS[name]
-            parameters = parameters + self.epilogue.parameters if name == "finish" else parameters
-            write(code := Assembly(target, f"KERNEL_{name}", parameters, purpose))
-            routines[name] = code.finish()
-        return routines
+    def routine(self, name: str, target: Target) -> Function:
+        """Only `finish` knows of the output, and it knows nothing of the depth."""
+        known = replace(self, depth=0) if name == "finish" else replace(self, strides=(0, 0), epilogue=_ANY_EPILOGUE)
+        return known._routine(name, target)
+
+    @lru_cache(maxsize=1024)  # noqa: B019
+    def _routine(self, name: str, target: Target) -> Function:
+        parameters, purpose = _FUNCTIONS[name]
+        code = Assembly(target, f"KERNEL_{name}", parameters + self.epilogue.parameters, purpose)
+        writers = self._transform_inputs, self._transform_filters, self._multiply, self._finish
+        dict(zip(_FUNCTIONS, writers, strict=True))[name](code)
+        return code.finish()
 
     def _sweep(self, code: Assembly, program: Program, words: int, source: _Places, to: _Places, step: int = 4) -> None:
         """Run a program on each of some words. `to` moves by `step` a word. Results that are operands stay put."""
