@@ -14,7 +14,7 @@ from tvmicro.boards.connection import attach_session, open_session
 from tvmicro.boards.firmware import build_firmware
 from tvmicro.codegen import Options, Program
 from tvmicro.deploy import ModelFirmware, ModelSession, open_model
-from tvmicro.errors import UsageError
+from tvmicro.errors import UsageError, require_type
 from tvmicro.frontends import load
 from tvmicro.graph import Graph
 from tvmicro.graph.custom import register_operator
@@ -96,6 +96,7 @@ def connect(
     wait: float = 0,
 ) -> Session:
     """Flashes or starts the firmware, and opens a session on it."""
+    require_type(firmware, Firmware, "firmware", "Make it with tvmicro.build(model, board).")
     route = Route(port, probe_serial, place, wait)
     return open_model(firmware, route) if isinstance(firmware, ModelFirmware) else open_session(firmware, route)
 

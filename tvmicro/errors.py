@@ -1,6 +1,7 @@
 """The roots of every error. A message gives the cause, then the next step."""
 
 from collections.abc import Iterable
+from types import UnionType
 
 
 def printable(text: object) -> str:
@@ -30,3 +31,9 @@ class UnsupportedError(ModelError):
     def __init__(self, problems: Iterable[str]) -> None:
         self.problems = tuple(problems)
         super().__init__("the model cannot be compiled:" + "".join(f"\n  - {problem}" for problem in self.problems))
+
+
+def require_type(value: object, kind: type | UnionType, what: str, advice: str) -> None:
+    """For the arguments of the public functions."""
+    if not isinstance(value, kind):
+        raise UsageError(f"expected {what}, got {type(value).__name__}. {advice}")

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 from tvmicro import ctext
 from tvmicro.codegen import Estimator, Options, Plan, Program, compile_model, search_for
 from tvmicro.codegen.streaming import stream
-from tvmicro.errors import UsageError
+from tvmicro.errors import UsageError, require_type
 from tvmicro.graph import Graph
 from tvmicro.machine.chips import CHIPS
 from tvmicro.targets import Target, find_target, on_chip
@@ -40,8 +40,7 @@ class Job:
     def of(
         cls, model: Graph, cpu: str | None, board: "Board | str | None", records: PathLike | None, **options: Any
     ) -> Self:
-        if not isinstance(model, Graph):
-            raise UsageError(f"expected a model, got {type(model).__name__}. Read a file with tvmicro.load first.")
+        require_type(model, Graph, "a model", "Read a file with tvmicro.load first.")
         model = streamed(model, options)
         core = _core(cpu, options.pop("chip", None))
         found = _board_for(core, board) if board else None
@@ -112,8 +111,7 @@ class Job:
 def streamed(model: Graph, options: dict[str, Any]) -> Graph:
     """The model as the options for a stream ask, which are taken out of `options`."""
     hop, axis, front = (options.pop(name, None) for name in STREAM_OPTIONS)
-    if not isinstance(front, Graph | None):
-        raise UsageError(f"expected a model as the front end, got {type(front).__name__}. Read it with tvmicro.load.")
+    require_type(front, Graph | None, "a model as the front end", "Read it with tvmicro.load.")
     return stream(model, hop, axis, front)
 
 

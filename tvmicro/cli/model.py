@@ -49,7 +49,7 @@ def advise_a_core(job: Job) -> None:
 
 
 def sizes(program: Program) -> str:
-    slices = f". About {s.number:,} slices of at most {s.longest:,} cycles" if (s := program.slices) else ""
+    slices = f". Slices: about {s.number:,}, of at most {s.longest:,} cycles" if (s := program.slices) else ""
     return (
         f"RAM {program.ram:,} bytes (arena {program.arena:,}, stack at most {program.plan.stack:,}), "
         f"flash about {program.flash:,} bytes without the C library{slices}"

@@ -23,12 +23,14 @@ from tvmicro.deploy.firmware import ModelFirmware, build_model, within_board
 from tvmicro.deploy.profile import Profile, profile
 from tvmicro.deploy.samples import as_samples, has_run_axis, random_samples
 from tvmicro.deploy.vectors import Vectors
+from tvmicro.errors import require_type
 from tvmicro.graph import Array, Graph
 from tvmicro.rpc.device import Device
 from tvmicro.rpc.session import Session
 
 _RANDOM_RUNS = 4
 _MOST_HOPS = 200
+_SAVE = "Save arrays with numpy.savez, as input0, input1 and so on."
 
 
 def _random_runs(model: Graph) -> int:
@@ -72,6 +74,7 @@ class ModelSession(Session):
         self, vectors: Vectors | str | os.PathLike[str] | None = None, progress: Progress = _quiet, **reading: Any
     ) -> CheckReport:
         """On the inputs in a file, and against its outputs too where it has them, or else on random inputs."""
+        require_type(vectors, Vectors | str | os.PathLike | None, "the path of vectors", _SAVE)
         model = self.program.model
         if not vectors:
             vectors = Vectors(random_samples(model, _random_runs(model)), {})
@@ -87,6 +90,8 @@ class ModelSession(Session):
         **options: Any,
     ) -> Evaluation:
         """On a file or a folder. `options` are the fields of `Reading` and `Judging`, and `against` runs on `host`."""
+        require_type(data, Tally | str | os.PathLike, "the path of data", _SAVE)
+        require_type(against, Graph | None, "a model to compare with", "Read it with tvmicro.load.")
         model = self.program.model
         if not isinstance(data, Tally):
             judging = Judging(**{f.name: options.pop(f.name) for f in fields(Judging) if f.name in options})

@@ -228,10 +228,9 @@ class _Search:
     def _outliers(self, trial: _Trial) -> Iterator[Outlier]:
         reasons = {"int4": "to fit the flash", "int16": "to hold the accuracy", "float32": "to hold the accuracy"}
         for node in trial.model.nodes:
-            computes = not isinstance(node.op, ops.Movement | ops.Convert)
-            for layer in node.layers[:1] if computes else ():
-                named = [x for x in node.layers if x.operator not in ("QuantizeLinear", "DequantizeLinear")]
-                layer = next(iter(named), layer)
+            if node.layers and not isinstance(node.op, ops.Movement | ops.Convert):
+                named = (x for x in node.layers if x.operator not in ("QuantizeLinear", "DequantizeLinear"))
+                layer = next(named, node.layers[0])
                 precision = trial.recipe[layer.name]
                 if layer.name in self._unsupported:
                     yield Outlier(layer, "float32", "tvmicro has no integer kernel for it")
