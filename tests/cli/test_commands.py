@@ -32,6 +32,12 @@ def test_help_lists_every_command_without_loading_any():
     assert {"numpy", "rich", "jinja2", "pydantic"}.isdisjoint(loaded.split())
 
 
+def test_a_commands_help_has_its_own_options_first_and_the_shared_ones_under_headings():
+    listed = re.findall(r"^(?:\w[\w ]+:$|  --(?:input|json|ram|resize|port)\b(?!-))", tvmicro("run", "--help"), re.M)
+    expected = "Options: --input --json Compiling: --ram Reading data: --resize Reaching the board: --port"
+    assert " ".join(listed).split() == expected.split()
+
+
 def test_compiling_for_a_core_loads_nothing_that_only_boards_need(tmp_path):
     arguments = ["compile", DIGITS, "--cpu", "cortex-m4", "-o", tmp_path]
     done = subprocess.run([sys.executable, "-X", "importtime", "-m", "tvmicro", *arguments], capture_output=True)

@@ -8,13 +8,14 @@ from tvmicro.boards.access import Route
 from tvmicro.boards.calibration import calibrate
 from tvmicro.boards.catalog import VERSION
 from tvmicro.cli.display import progress
+from tvmicro.cli.grouping import Sectioned
 from tvmicro.cli.options import NEW_FILE, board_option
 from tvmicro.cli.output import json_option, note, print_json, save, say
 from tvmicro.cli.routes import route_options
 from tvmicro.errors import UsageError
 
 
-@click.command("calibrate")
+@click.command("calibrate", cls=Sectioned)
 @board_option
 @click.option("--name", default="measured", show_default=True, help="Of the chip.")
 @click.option("--mhz", type=float, help="The core's clock, if the board's timer does not count it.")

@@ -6,6 +6,7 @@ from tvmicro.boards.access import Route
 from tvmicro.cli.data import DATA, FORMS, reading_options
 from tvmicro.cli.deploying import start
 from tvmicro.cli.display import console, progress, table
+from tvmicro.cli.grouping import Sectioned
 from tvmicro.cli.model import LAYER_HEADERS, layer_cells, layer_json
 from tvmicro.cli.options import deploy_options, job_options
 from tvmicro.cli.output import json_option, note, print_json, say
@@ -34,7 +35,7 @@ def _verdict(layer: StepSummary, report: CheckReport) -> str:
     return "see below" if error is None else f"within {error:.2g}" if error else "exact"
 
 
-@click.command("check")
+@click.command("check", cls=Sectioned)
 @deploy_options
 @click.option("--vectors", "--data", type=DATA, help=f"{FORMS} An .npz file may also hold output0...")
 @job_options

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import click
 
+from tvmicro.cli.grouping import Sectioned
 from tvmicro.cli.model import advise_a_core, program_json, sizes
 from tvmicro.cli.options import FOLDER, job_options, section_options, target_options
 from tvmicro.cli.output import json_option, print_json, say
@@ -18,7 +19,7 @@ def _package(program: Program, kind: str) -> dict[str, str]:
     return package_files(program, kind)
 
 
-@click.command("compile")
+@click.command("compile", cls=Sectioned)
 @click.option("-o", "--output", type=FOLDER, required=True, help="The folder to write to.")
 @click.option("--name", help="The prefix of the files and functions. By default, the model file's name.")
 @click.option("--package", type=click.Choice(_PACKAGES, False), help="Lay the C out as this kind of library.")

@@ -58,6 +58,6 @@ _JUDGING: dict[str, dict[str, Any]] = {
 }
 
 
-reading_options = gathered("reading", Reading, _READING)
-judging_options = gathered("judging", Judging, _JUDGING)
+reading_options = gathered("reading", Reading, "Reading data", _READING)
+judging_options = gathered("judging", Judging, "Judging results", _JUDGING)
 data_option = click.option("--data", type=DATA, required=True, help=FORMS)

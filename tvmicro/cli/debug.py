@@ -6,6 +6,7 @@ from tvmicro.boards import Firmware, find_board
 from tvmicro.boards.access import Route
 from tvmicro.boards.connection import debug
 from tvmicro.boards.gdb import run_debugger
+from tvmicro.cli.grouping import Sectioned
 from tvmicro.cli.output import note
 from tvmicro.cli.routes import route_options
 from tvmicro.errors import UsageError
@@ -27,7 +28,7 @@ def _firmware(path: Path, board: str | None) -> Firmware:
     return Firmware(find_board(board), folder, path)
 
 
-@click.command("debug")
+@click.command("debug", cls=Sectioned)
 @click.argument("path", type=click.Path(exists=True, resolve_path=True, path_type=Path))
 @click.argument("gdb_arguments", nargs=-1, type=click.UNPROCESSED)
 @click.option("--board", help="The board, if PATH is an ELF image.")

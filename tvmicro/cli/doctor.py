@@ -10,11 +10,12 @@ from tvmicro.boards.gdb import cross_gdb
 from tvmicro.boards.platform import Finding
 from tvmicro.boards.tools import find_tool
 from tvmicro.cli.display import console, progress, table
+from tvmicro.cli.grouping import Sectioned
 from tvmicro.cli.output import json_option, print_json, say
 from tvmicro.cli.routes import route_options
 
 
-@click.command("doctor")
+@click.command("doctor", cls=Sectioned)
 @click.option("--board", "names", multiple=True, help="Look only at this board, and fail unless it is ready.")
 @route_options
 @json_option

@@ -10,6 +10,7 @@ from tvmicro.boards.access import Route
 from tvmicro.cli.data import data_option, judging_options, reading_options
 from tvmicro.cli.deploying import start
 from tvmicro.cli.display import console, progress, table
+from tvmicro.cli.grouping import Sectioned
 from tvmicro.cli.options import EXISTING_FILE, core_options, html_option, job_options
 from tvmicro.cli.output import json_option, note, print_json, save, say
 from tvmicro.cli.routes import route_options
@@ -106,7 +107,7 @@ def _show(result: Evaluation, against: Path | None) -> None:
     say_deviations(result.differences, f"that of {against}")
 
 
-@click.command("evaluate")
+@click.command("evaluate", cls=Sectioned)
 @data_option
 @click.option("--board", default="host", show_default=True, help="One that `tvmicro boards` lists.")
 @core_options

@@ -7,12 +7,13 @@ from tvmicro.boards.access import Route
 from tvmicro.boards.connection import launch
 from tvmicro.cli.build import build, project_argument
 from tvmicro.cli.display import progress
+from tvmicro.cli.grouping import Sectioned
 from tvmicro.cli.output import json_option, note, print_json, say
 from tvmicro.cli.routes import route_options
 from tvmicro.projects import console, open_project
 
 
-@click.command("flash")
+@click.command("flash", cls=Sectioned)
 @project_argument
 @route_options
 @click.option("--serve", is_flag=True, help="Keep the firmware running behind a serial port, until Ctrl-C.")

@@ -1,6 +1,7 @@
 """Options that come in groups."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,11 +11,35 @@ Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
 
 
+class Option(click.Option):
+    def __init__(self, *arguments: Any, heading: str, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self.heading = heading
+
+
+class Sectioned(click.Command):
+    """Its help lists its own options first, and then the shared ones under their headings."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections = defaultdict[str, list[tuple[str, str]]](list, Options=[])
+        for parameter in self.get_params(ctx):
+            if isinstance(parameter, click.Option) and (row := parameter.get_help_record(ctx)):
+                sections[parameter.heading if isinstance(parameter, Option) else "Options"].append(row)
+        for heading, rows in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(rows)
+
+
+def under(heading: str) -> Callable[..., Decorator]:
+    """`click.option`, for a section of the help."""
+    return functools.partial(click.option, cls=Option, heading=heading)
+
+
 def together(*decorators: Decorator) -> Decorator:
     return lambda command: functools.reduce(lambda inner, decorate: decorate(inner), reversed(decorators), command)
 
 
-def gathered(parameter: str, kind: type, options: Mapping[str, Mapping[str, Any]]) -> Decorator:
+def gathered(parameter: str, kind: type, heading: str, options: Mapping[str, Mapping[str, Any]]) -> Decorator:
     """An option for each field of `kind`. They reach the command as one such object."""
 
     def gather(command: Command) -> Command:
@@ -24,4 +49,4 @@ def gathered(parameter: str, kind: type, options: Mapping[str, Mapping[str, Any]
 
         return gathering
 
-    return together(*(click.option(f"--{name.replace('_', '-')}", **rest) for name, rest in options.items()), gather)
+    return together(*(under(heading)(f"--{name.replace('_', '-')}", **rest) for name, rest in options.items()), gather)

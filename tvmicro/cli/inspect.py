@@ -4,6 +4,7 @@ import click
 
 from tvmicro.cli.deploying import write_report
 from tvmicro.cli.display import console, table
+from tvmicro.cli.grouping import Sectioned
 from tvmicro.cli.model import LAYER_HEADERS, advise_a_core, layer_cells, program_json, sizes, time_on_chip
 from tvmicro.cli.options import html_option, job_options, target_options
 from tvmicro.cli.output import json_option, print_json, say
@@ -52,7 +53,7 @@ def _show(program: Program) -> None:
         _show_stream(program.model)
 
 
-@click.command("inspect")
+@click.command("inspect", cls=Sectioned)
 @target_options
 @job_options
 @html_option

@@ -11,7 +11,7 @@ from typing import Any, get_args
 import click
 
 from tvmicro import frontends
-from tvmicro.cli.grouping import Command, together
+from tvmicro.cli.grouping import Command, together, under
 from tvmicro.codegen.options import Goal, Options
 from tvmicro.graph.custom import load_operators
 from tvmicro.job import STREAM_OPTIONS, Job
@@ -22,6 +22,7 @@ from tvmicro.targets import TARGETS
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
+_compiling, _placing = under("Compiling"), under("Placing in memory")
 
 
 def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
@@ -47,27 +48,25 @@ def job_options(command: Command) -> Command:
 
     @together(
         click.argument("model", type=click.Path(path_type=Path)),
-        click.option("--optimize", type=click.Choice(get_args(Goal), False), default="speed", help="What comes first."),
-        click.option("--ram", type=parse_size, metavar="SIZE", help="A budget for arena and stack, such as 64K."),
-        click.option("--flash", type=parse_size, metavar="SIZE", help="A budget for code and weights."),
-        click.option(
-            "--stream", type=int, metavar="HOP", help="Take only the next HOP steps of the window in each run."
-        ),
-        click.option("--stream-axis", type=int, metavar="N", help="The time axis of input 0, if it is not 1."),
-        click.option("--front", type=EXISTING_FILE, help="A model of features, whose output is the next hop."),
-        click.option("--reserve-r9", is_flag=True, help="Leave r9 alone, for builds with -ffixed-r9."),
-        click.option("--slice", type=_cycles, metavar="CYCLES", help="Let a run stop after about this many cycles."),
-        click.option("--records", type=NEW_FILE, help="The file of tuning records."),
-        click.option(
+        _compiling("--optimize", type=click.Choice(get_args(Goal), False), default="speed", help="What comes first."),
+        _compiling("--ram", type=parse_size, metavar="SIZE", help="A budget for arena and stack, such as 64K."),
+        _compiling("--flash", type=parse_size, metavar="SIZE", help="A budget for code and weights."),
+        _compiling("--stream", type=int, metavar="HOP", help="Take only the next HOP steps of the window in each run."),
+        _compiling("--stream-axis", type=int, metavar="N", help="The time axis of input 0, if it is not 1."),
+        _compiling("--front", type=EXISTING_FILE, help="A model of features, whose output is the next hop."),
+        _compiling("--reserve-r9", is_flag=True, help="Leave r9 alone, for builds with -ffixed-r9."),
+        _compiling("--slice", type=_cycles, metavar="CYCLES", help="Let a run stop after about this many cycles."),
+        _compiling("--records", type=NEW_FILE, help="The file of tuning records."),
+        _compiling(
             "--input-shape", type=_named_shape, multiple=True, metavar="NAME=1,2,3", help="Fix an input's shape."
         ),
-        click.option(
+        _compiling(
             "--match",
             type=click.Choice(get_args(frontends.Match), False),
             default="wheel",
             help="The build of TFLite Micro to equal: its Python wheel, or firmware built from its source.",
         ),
-        click.option(
+        _compiling(
             "--operators",
             type=EXISTING_FILE,
             multiple=True,
@@ -104,12 +103,10 @@ target_options = together(
 )
 section_options = together(
     *(
-        click.option(f"--{part}-section", metavar="NAME", help=f"The linker section for the {part}.")
+        _placing(f"--{part}-section", metavar="NAME", help=f"The linker section for the {part}.")
         for part in ("weights", "arena", "code")
     ),
-    click.option(
-        "--fast-code", type=parse_size, metavar="SIZE", help="Only this much, the hottest, in --code-section."
-    ),
-    click.option("--fast-data", type=parse_size, metavar="SIZE", help="The same for --weights-section."),
+    _placing("--fast-code", type=parse_size, metavar="SIZE", help="Only this much, the hottest, in --code-section."),
+    _placing("--fast-data", type=parse_size, metavar="SIZE", help="The same for --weights-section."),
 )
 html_option = click.option("--html", type=NEW_FILE, help="Also write a report to this file.")

@@ -5,6 +5,7 @@ import click
 from tvmicro.boards.access import Route
 from tvmicro.cli.deploying import start, write_report
 from tvmicro.cli.display import console, progress, table
+from tvmicro.cli.grouping import Sectioned
 from tvmicro.cli.model import LAYER_HEADERS, layer_cells, layer_json, program_json, sizes, time_on_chip
 from tvmicro.cli.options import NEW_FILE, deploy_options, html_option, job_options
 from tvmicro.cli.output import json_option, note, print_json, save, say
@@ -62,7 +63,7 @@ def _write_timings(path: Path, job: Job, session: ModelSession, profile: Profile
     return report.passed
 
 
-@click.command("profile")
+@click.command("profile", cls=Sectioned)
 @deploy_options
 @job_options
 @route_options

@@ -8,6 +8,7 @@ import click
 from tvmicro.boards import Board
 from tvmicro.boards.zephyr.board import ZephyrBoard
 from tvmicro.cli.data import reading_options
+from tvmicro.cli.grouping import Sectioned
 from tvmicro.cli.options import EXISTING_FILE, FOLDER, board_option, job_options, section_options
 from tvmicro.cli.output import json_option, note, print_json, say
 from tvmicro.deploy.data import Dataset, Reading, open_data
@@ -45,7 +46,7 @@ def _first_sample(data: Dataset) -> Sample:
     return sample
 
 
-@click.command("project")
+@click.command("project", cls=Sectioned)
 @board_option
 @click.option("-o", "--output", type=FOLDER, required=True, help="The project's folder.")
 @click.option("--kind", type=click.Choice(get_args(Kind), False), default="host-driven", show_default=True)

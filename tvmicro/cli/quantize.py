@@ -7,6 +7,7 @@ import click
 from tvmicro.cli.data import data_option, judging_options, reading_options
 from tvmicro.cli.display import console, stages, table
 from tvmicro.cli.evaluate import deviations_json, say_deviations
+from tvmicro.cli.grouping import Sectioned
 from tvmicro.cli.options import NEW_FILE, job_options, target_options
 from tvmicro.cli.output import json_option, note, print_json, say
 from tvmicro.codegen import Program
@@ -77,7 +78,7 @@ def _show(result: Quantized, goals: Goals) -> None:
             say(f"{kind}{index} is {end['dtype']}{scaling}.")
 
 
-@click.command("quantize")
+@click.command("quantize", cls=Sectioned)
 @data_option
 @click.option("-o", "--output", type=NEW_FILE, required=True, help="The file to write, in MODEL's format.")
 @click.option("--activations", type=click.Choice(["int8", "int16"], False), default="int8", show_default=True)

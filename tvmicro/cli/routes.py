@@ -23,5 +23,5 @@ _ROUTE: dict[str, dict[str, Any]] = {
     "place": {"help": "A place of the labgrid farm at LG_COORDINATOR: its name, or tags such as board=x."},
     "wait": {"type": duration, "default": "0", "metavar": "TIME", "help": "For a free place, such as 10m."},
 }
-route_options = gathered("route", Route, _ROUTE)
+route_options = gathered("route", Route, "Reaching the board", _ROUTE)
 wait_option = click.option("--wait", **_ROUTE["wait"])

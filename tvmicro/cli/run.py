@@ -10,6 +10,7 @@ from tvmicro.boards.access import Route
 from tvmicro.cli.data import DATA, FORMS, reading_options
 from tvmicro.cli.deploying import start
 from tvmicro.cli.display import progress
+from tvmicro.cli.grouping import Sectioned
 from tvmicro.cli.options import NEW_FILE, deploy_options, job_options
 from tvmicro.cli.output import json_option, note, print_json, say
 from tvmicro.cli.routes import route_options
@@ -32,7 +33,7 @@ def _describe(values: Array, tensor: Tensor, classes: Sequence[str]) -> str:
     return f"[{listed}]" + (f", largest at index {shown.argmax()}" if shown.size > 1 else "")
 
 
-@click.command("run")
+@click.command("run", cls=Sectioned)
 @deploy_options
 @click.option(
     "--input",

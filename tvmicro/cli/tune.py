@@ -10,7 +10,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from tvmicro.cli.display import console, messages, table
-from tvmicro.cli.grouping import Command
+from tvmicro.cli.grouping import Command, Sectioned
 from tvmicro.cli.model import LAYER_HEADERS, layer_cells, layer_json, program_json, sizes
 from tvmicro.cli.options import job_options
 from tvmicro.cli.output import json_option, note, print_json, say
@@ -123,7 +123,7 @@ def _first_board(command: Command) -> Command:
     return functools.wraps(command)(lambda **given: command(board=given["boards"][0], **given))
 
 
-@click.command("tune")
+@click.command("tune", cls=Sectioned)
 @click.option("--board", "boards", multiple=True, required=True, help="One that `tvmicro boards` lists. Repeatable.")
 @click.option("--port", "ports", multiple=True, help="A board's serial port or URL. Repeatable.")
 @click.option("--probe-serial", "probes", multiple=True, help="A board's debug probe. Repeatable.")
