@@ -185,9 +185,9 @@ class DepthwiseRow:
         pixels = len(sums) // self.channels
         for channel in range(self.channels):
             values = self.epilogue.requantize(code, sums[channel * pixels : (channel + 1) * pixels], weights)
-            for pixel, value in enumerate(values):
-                place = pixel * self.strides[0] + (first + channel) * self.strides[1]
-                self.epilogue.store(code, value, to, place, entries)
+            start = (first + channel) * self.strides[1]
+            placed = [(value, to, start + pixel * self.strides[0]) for pixel, value in enumerate(values)]
+            self.epilogue.store_all(code, placed, entries)
 
     def _add_row(
         self, code: Assembly, tile: Tile, row: Holder, weights: Register, sums: list[Holder], in_place: bool

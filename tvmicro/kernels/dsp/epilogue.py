@@ -92,7 +92,13 @@ class Epilogue:
         return code.add(raised, high - 2**bits + 1)
 
     def store(self, code: Assembly, value: Holder, base: Holder, offset: int, table: Holder | None = None) -> None:
+        self.store_all(code, [(value, base, offset)], table)
+
+    def store_all(self, code: Assembly, placed: Sequence[tuple[Holder, Holder, int]], table: Holder | None) -> None:
+        """Values with their addresses. All are looked up first, since going from flash to RAM and back takes time."""
+        values = [value for value, _, _ in placed]
         if table:
-            value = code("ldrsb", Address(table, by=value), into=code.isa.for_loads)
-            value = code.add(value, -self.entry_zero) if self.wide else value
-        code.store(value, base, offset, "strh" if self.wide or self.bits == 16 else "strb")
+            values = [code("ldrsb", Address(table, by=value), into=code.isa.for_loads) for value in values]
+            values = [code.add(value, -self.entry_zero) for value in values] if self.wide else values
+        for value, (_, base, offset) in zip(values, placed, strict=True):
+            code.store(value, base, offset, "strh" if self.wide or self.bits == 16 else "strb")

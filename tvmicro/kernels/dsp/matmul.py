@@ -249,6 +249,7 @@ class Matmul:
     ) -> None:
         """Requantise and store a tile whose first channel is `first` after the one at `out`."""
         places: list[tuple[Holder, int]] = [(out, pixel * self.strides[0]) for pixel in range(self.pixels)]
+        placed: list[tuple[Holder, Holder, int]] = []
         for lane in range(self._lanes):
             scaled = _LANE_BITS if self.stacked and lane % 2 else 0
             values = self.epilogue.requantize(code, sums[lane :: self._lanes], weights, scaled)
@@ -256,5 +257,7 @@ class Matmul:
                 places[1] = code("add", out, code.fetch(apart)), 0
             outputs = itertools.product(places, range(first + lane, first + self.width, self._lanes))
             for value, ((base, offset), channel) in zip(values, outputs, strict=True):
-                place = offset + min(channel, self.channels - 1) * self.strides[1]
-                self.epilogue.store(code, value, base, place, table)
+                placed.append((value, base, offset + min(channel, self.channels - 1) * self.strides[1]))
+            if not table or lane == self._lanes - 1:
+                self.epilogue.store_all(code, placed, table)
+                placed = []
