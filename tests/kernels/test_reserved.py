@@ -1,12 +1,17 @@
 import re
 
+import numpy as np
 import pytest
 
 import tvmicro
 from tests.codegen.networks import residual_network
 from tests.conftest import DIGITS
+from tests.kernels.harness import check_steps, step_for
+from tests.kernels.test_speed import one_step
 from tvmicro import reference
+from tvmicro.codegen.options import Options
 from tvmicro.deploy.samples import random_samples
+from tvmicro.kernels.generic.family import Generic
 
 
 def uses_r9(program):
@@ -23,6 +28,14 @@ def test_r9_can_be_reserved(board):
     (sample,) = random_samples(model, 1)
     with tvmicro.connect(firmware) as session:
         assert session.run(*sample)[0].tolist() == reference.Interpreter(model).run(*sample)[0].tolist()
+
+
+def test_recurrent_layers_do_without_r9():
+    model, board = one_step(np.int8), tvmicro.boards.find_board("qemu_m4").changed(cflags="-ffixed-r9")
+    (node,) = model.nodes
+    target = Options(reserve_r9=True).narrowed(board.target)
+    check_steps([step_for(node, Generic(), target)], board, np.random.default_rng(0))
+    assert not uses_r9(tvmicro.compile(model, board=board, name="model", reserve_r9=True))
 
 
 def test_winograd_does_without_r9():

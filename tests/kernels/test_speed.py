@@ -8,7 +8,7 @@ from tests.codegen.networks import LINEAR, Network
 from tests.codegen.test_rolling import one_layer
 from tvmicro import kernels
 from tvmicro.codegen.summary import summarize
-from tvmicro.graph import ops
+from tvmicro.graph import Quantization, constant, ops
 from tvmicro.machine.chips import CHIPS
 from tvmicro.machine.ir import Loop, with_callees
 from tvmicro.machine.size import code_size
@@ -59,6 +59,38 @@ def test_the_layers_between_convolutions_keep_their_speed(board, most):
     nodes = [steps[layer.step].node for layer in profile.layers]
     taken = {node.op.name: time / node.inputs[0].size for node, time in zip(nodes, profile.times, strict=True)}
     assert {name: count for name, count in taken.items() if not most[name] / 2 < count < most[name]} == {}
+
+
+def one_step(dtype):
+    """In floats a gate, and in integers an SVDF."""
+    net = Network()
+    if dtype == np.float32:
+        return net.build(
+            net.apply(ops.Unary("sigmoid"), net.dense(net.input((1, 128)), net.rng.normal(size=(64, 128))))
+        )
+
+    def fixed(*shape):
+        return constant("weights", net.rng.integers(-127, 128, shape, np.int8), Quantization((0.002,), (0,)))
+
+    data, state = (net.input((1, size), dtype, scale=0.05, zero_point=3) for size in (128, 64 * 16))
+    bias = constant("bias", np.zeros(64, np.int32))
+    return net.build(net.apply(ops.Svdf(), data, fixed(64, 128), fixed(64, 16), bias, state, **LINEAR))
+
+
+@pytest.mark.parametrize(
+    ("board", "dtype", "most"),
+    [
+        ("qemu_m4", np.int8, {"conv": 9000, "timefilter": 3900}),
+        ("qemu_m4", np.float32, {"conv": 18500, "sigmoid": 2200}),
+        ("qemu_m55", np.int8, {"conv": 1500, "timefilter": 1700}),
+        ("qemu_m55", np.float32, {"conv": 5500, "sigmoid": 700}),
+    ],
+)
+def test_a_recurrent_step_keeps_its_speed(board, dtype, most):
+    with tvmicro.connect(tvmicro.build(one_step(dtype), board)) as session:
+        profile, steps = session.profile(), session.program.plan.steps
+    taken = {steps[layer.step].node.op.name: time for layer, time in zip(profile.layers, profile.times, strict=True)}
+    assert all(0.8 * most[name] < taken[name] < most[name] for name in most), taken
 
 
 def test_the_steps_of_a_rolled_up_network_are_in_assembly():

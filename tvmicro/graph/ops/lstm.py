@@ -13,7 +13,7 @@ from tvmicro.graph.arrays.sums import rescale_sums
 from tvmicro.graph.arrays.transcendental import sigmoid, sigmoid16, tanh16
 from tvmicro.graph.expressions import fixed, floats
 from tvmicro.graph.expressions.operands import Format, Operands, widen
-from tvmicro.graph.expressions.sums import GATE_SCALE, gate_sums
+from tvmicro.graph.expressions.sums import GATE_SCALE, Reader, gate_sums
 from tvmicro.graph.ir import Array, Node, Tensor
 from tvmicro.graph.ops.base import Op, Ratio, ResultType, largest_scale, most_gain
 from tvmicro.graph.ops.recurrent import Recurrent
@@ -99,19 +99,7 @@ class Lstm(Recurrent):
             gates = te.compute(
                 (batch, 4 * units), lambda n, row: arithmetic.gate(present(n, row), past(n, row)), "gates"
             )
-
-            def gate(number: int, n: Expr, unit: Expr) -> Expr:
-                return gates[n, number * units + unit]
-
-            following = te.compute(
-                state.shape,
-                lambda n, unit: arithmetic.cell(cell[n, unit], *(gate(g, n, unit) for g in range(3))),
-                "cell",
-            )
-            shown = te.compute(
-                state.shape, lambda n, unit: arithmetic.hidden(following[n, unit], gate(3, n, unit)), "hidden"
-            )
-            return [shown, following]
+            return [*_next_states(arithmetic, lambda n, row: gates[n, row], cell)]
 
         histories, last = te.scan(data.shape[1], [operands.view(4), operands.view(5)], step, 1, self.reverse)
         return histories[0], *last
@@ -140,17 +128,9 @@ class LstmCell(Op):
             operands.view(index, name=name) for index, name in enumerate(("present", "past", "cell"))
         )
         arithmetic = _arithmetic(self.cell_clip, operands.result, operands.formats[2])
-
-        def gate(number: int, n: Expr, unit: Expr) -> Expr:
-            return arithmetic.gate(*(widen(sums[n, number * cell.shape[1] + unit]) for sums in (present, past)))
-
-        following = te.compute(
-            cell.shape, lambda n, unit: arithmetic.cell(cell[n, unit], *(gate(g, n, unit) for g in range(3))), "next"
+        return _next_states(
+            arithmetic, lambda n, row: arithmetic.gate(widen(present[n, row]), widen(past[n, row])), cell
         )
-        shown = te.compute(
-            cell.shape, lambda n, unit: arithmetic.hidden(following[n, unit], gate(3, n, unit)), "hidden"
-        )
-        return shown, following
 
 
 # The reference's arithmetic
@@ -197,6 +177,21 @@ def _integer_step(
 
 def _arithmetic(clip: float, hidden: Format, cell: Format) -> "_FloatCell | _IntegerCell":
     return _FloatCell(clip) if cell.dtype == FLOAT32 else _IntegerCell(clip, hidden, cell)
+
+
+def _next_states(
+    arithmetic: "_FloatCell | _IntegerCell", gates: Reader, cell: te.Tensor
+) -> tuple[te.Tensor, te.Tensor]:
+    """The hidden state, and the cell's."""
+
+    def gate(number: int, n: Expr, unit: Expr) -> Expr:
+        return gates(n, number * cell.shape[1] + unit)
+
+    following = te.compute(
+        cell.shape, lambda n, unit: arithmetic.cell(cell[n, unit], *(gate(g, n, unit) for g in range(3))), "next"
+    )
+    shown = te.compute(cell.shape, lambda n, unit: arithmetic.hidden(following[n, unit], gate(3, n, unit)), "hidden")
+    return shown, following
 
 
 class _FloatCell:

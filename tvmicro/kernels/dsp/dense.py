@@ -145,9 +145,8 @@ class _Routine:
         def taps() -> Array:
             """By tile, step, channel, and tap of the step."""
             matrix = np.pad(layer.matrix.astype(np.int32), [(0, 0), (0, -self.depth % WORD)])
-            return (
-                (matrix[tiles] + np.resize(self.lifts, width)[:, None]).reshape(*tiles.shape, -1, WORD).swapaxes(1, 2)
-            )
+            lifted: Array = matrix[tiles] + np.resize(self.lifts, width)[:, None]
+            return lifted.reshape(*tiles.shape, -1, WORD).swapaxes(1, 2)
 
         def biases() -> Array:
             folded, even = layer.folded_bias()[tiles], taps()[:, :, ::2]
@@ -248,7 +247,7 @@ class _Routine:
         if rest := self.depth % WORD:
             word = code.read(vector, "ldrb" if rest == 1 else "ldrh")
             add(code("orr", word, code.read(vector, "ldrb"), Shift("lsl", 16)) if rest == 3 else word)
-        excesses = [total]
+        excesses: list[Holder] = [total]
         if self._is_lifted:
             even, odd = (code.constant(lift) for lift in (self.lifts[0], self.lifts[0] + (self.lifts[1] << _LANE_BITS)))
             excesses = [code("mla", plain, even, total), code("mul", plain, odd)]

@@ -23,6 +23,7 @@ from tvmicro.machine.registers import OutOfRegistersError
 from tvmicro.machine.source import Source
 from tvmicro.targets import Feature, Target
 
+_LEAST_SIZE = 16
 _SPARE = 3  # core registers, for the loop's count and for values in passing
 _WORDS = ("float", "int32_t", "uint32_t")
 _ARITHMETIC = {"+": "vadd", "-": "vsub", "*": "vmul"}
@@ -46,6 +47,12 @@ class Vectorised(Generic):
         built = _built(computation_of(node, target))
         assert built
         return built
+
+    @classmethod
+    def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
+        """Copies gain little, and a few elements nothing."""
+        is_worth = not isinstance(node.op, ops.Movement) and max(t.size for t in node.inputs) >= _LEAST_SIZE
+        return cls.candidates(node, target) if is_worth else iter(())
 
     @property
     def is_compact(self) -> bool:
@@ -135,8 +142,8 @@ class _Lanes(Helium):
                 self._waiting[name] = value
             case Assign(Expr(op="load") as element, value):
                 self.store_vector(self._vector(value), *self._place(element))
-            case Assign(name, value) if value.op == "+" and value.operands[0] == name and value.operands[1].op == "*":
-                self.do("vfma.f32", self._known[name], *self._pair(*value.operands[1].operands, commutes=True))
+            case Assign(name, Expr("+", "float", (total, Expr("*", "float", (first, second))))) if total == name:
+                self.do("vfma.f32", self._known[name], *self._pair(first, second, commutes=True))
             case Assign(name, value):
                 self._compute(value, self._known[name])
 

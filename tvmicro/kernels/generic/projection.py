@@ -228,12 +228,13 @@ def _riscv_routine(target: Target, blocks: int, steps: int) -> Function:
 
 
 def _dsp_step(code: Assembly, vector: Register, weights: Register, totals: list[Register]) -> None:
-    with code.borrow(2) as pairs, code.borrow(_ROWS) as words, code.borrow(1) as (even,):
-        for _ in range(_STEP // 4):
-            for stream, registers in ((vector, pairs), (weights, words)):
+    run = _ROWS // 2 if code.target.reserved else _ROWS
+    with code.borrow(2) as pairs, code.borrow(run) as words, code.borrow(1) as (even,):
+        for _, first in itertools.product(range(_STEP // 4), range(0, _ROWS, run)):
+            for stream, registers in ((vector, () if first else pairs), (weights, words)):
                 for register in registers:
                     code.read(stream, into=register)
-            for word, total in zip(words, totals, strict=True):
+            for word, total in zip(words, totals[first:], strict=False):
                 code.do("sxtb16", even, word)
                 code.do("sxtb16", word, word, Shift("ror", 8))
                 code.do("smlad", total, even, pairs[0], total)
