@@ -6,6 +6,7 @@ import pytest
 from tests.frontends.host import run_compiled, side_by_side
 from tests.frontends.onnx.models import Net, assert_close, check, kinds, load, oracle
 from tvmicro import reference
+from tvmicro.codegen.streaming import stream
 
 
 def assert_compiles(graphs, nets):
@@ -36,7 +37,8 @@ def test_short_time_transform(onesided, windowed, tmp_path):
     net = Net()
     window = net.HannWindow(np.int64(48)) if windowed else None
     spectrum = net.STFT(net.input(2, 200, 1), np.int64(20), window, np.int64(48), onesided=onesided)
-    assert_compiles([check(net, spectrum, tmp_path)], [net])
+    assert_compiles([graph := check(net, spectrum, tmp_path)], [net])
+    assert min(stream(graph, 20).shares.values()) == 1 / 8
 
 
 @pytest.mark.parametrize("centres", [0, 1])

@@ -7,7 +7,7 @@ import numpy as np
 
 from tvmicro import reference
 from tvmicro.codegen.streaming.demand import Demand, is_passage
-from tvmicro.codegen.streaming.timelines import Timelines, overlap, parameter_for
+from tvmicro.codegen.streaming.timelines import Timelines, overlap
 from tvmicro.graph import Array, Graph, Node, State, Tensor, constant, ops
 from tvmicro.graph.ops.delay import with_length
 from tvmicro.graph.rewrite import prune
@@ -40,7 +40,9 @@ class _Rewriter:
         if not read:
             assert isinstance(op, ops.Pad)
             return constant(result.name, np.full(result.shape, op.value, result.dtype), result.quantization)
-        inputs = tuple(parameter_for(node, t, rows) if t.is_constant else self._rows(t, *read) for t in node.inputs)
+        inputs = tuple(
+            self._timelines.parameter(node, t, rows) if t.is_constant else self._rows(t, *read) for t in node.inputs
+        )
         if isinstance(op, ops.Slice | ops.Pad) and inputs[0].shape == result.shape and _keeps_order(op):
             return inputs[0]
         return self._add(Node(op, inputs, (result,), node.layers))

@@ -92,8 +92,9 @@ def _follow(node: Node, axis: int) -> tuple[int, Reach] | None:
             return same if axis < len(data.shape) - 1 else None
         case ops.Rfft():
             return same if axis < len(data.shape) - 1 and result.shape[: axis + 1] == data.shape[: axis + 1] else None
-        case ops.Gather(axis=gathered) if gathered == axis and node.inputs[1].is_constant:
-            return (axis, frames) if (frames := _framing(node.inputs[1].value, data.shape[axis])) else None
+        case ops.Gather(axis=gathered) if gathered >= axis and node.inputs[1].is_constant:
+            reach_of_frames = _framing(node.inputs[1].value, data.shape[axis]) if gathered == axis else Reach()
+            return reach_of_frames and (axis, reach_of_frames)
         case ops.Reduce(axes=axes) if axis not in axes:
             dropped = sum(other < axis for other in axes) if len(result.shape) < len(data.shape) else 0
             return axis - dropped, Reach()
@@ -155,12 +156,11 @@ class Timelines(dict[Tensor, Timeline]):
                 op = replace(op, before=_put(op.before, axis, before), after=_put(op.after, axis, after))
         return op, [read] if read else []
 
-
-def parameter_for(node: Node, parameter: Tensor, rows: range) -> Tensor:
-    """What takes the place of a constant input where only these rows are computed."""
-    if not isinstance(node.op, ops.Gather):
-        return parameter
-    return constant(parameter.name, parameter.value[: len(rows)] - parameter.value[0, 0])
+    def parameter(self, node: Node, given: Tensor, rows: range) -> Tensor:
+        """What takes the place of a constant input where only these rows are computed."""
+        if node.op != ops.Gather(self[node.activations[0]].axis):
+            return given
+        return constant(given.name, given.value[: len(rows)] - given.value[0, 0])
 
 
 def _put(values: _Axes, index: int, value: int) -> _Axes:

@@ -7,7 +7,7 @@ from tvmicro.frontends.onnx.assembler import OnnxAssembler
 from tvmicro.frontends.onnx.operators.registry import converts, integers, known
 from tvmicro.frontends.onnx.tensors import element_type
 from tvmicro.frontends.spectra import Complex
-from tvmicro.graph import Tensor
+from tvmicro.graph import Tensor, ops
 from tvmicro.graph.shapes import axis_of, require
 
 _LENGTHS = "lengths with a prime factor over 13 run as dense layers"
@@ -68,7 +68,7 @@ def stft(
     g.reserve(len(starts) * length)
 
     def framed(samples: Tensor) -> Tensor:
-        frames = g.take(samples, np.add.outer(starts, np.arange(length)), 1)
+        frames = g.apply(ops.Gather(1), samples, g.constant(np.add.outer(starts, range(length)).astype(np.int32)))
         return g.mul(frames, window) if window else frames
 
     signal = x if len(x.shape) == 2 else _values(g, x)  # PyTorch leaves the last axis out
