@@ -10,6 +10,7 @@ import tvmicro
 from tests.codegen.networks import Network, assert_runs_like_the_reference, random_network, residual_network
 from tests.codegen.test_control import Programs
 from tests.codegen.test_streaming import random_stream
+from tests.frontends.tflite_cases import assert_runs_agree
 from tests.kernels.harness import SANITIZED, STRICT
 from tvmicro.codegen import BudgetError
 from tvmicro.deploy.arena import Arena
@@ -76,8 +77,7 @@ def slice_times(model, board, cycles, *inputs, **options):
     with tvmicro.connect(tvmicro.build(model, board, slice=cycles, **options)) as session:
         program = session.program
         inputs = inputs or random_samples(program.model, 1)[0]
-        for found, expected in zip(session.run(*inputs), Interpreter(program.model).run(*inputs), strict=True):
-            np.testing.assert_array_equal(found, expected)
+        assert_runs_agree([session.run(*inputs)], [Interpreter(program.model).run(*inputs)])
         (arena := Arena(session, program)).write_inputs(inputs)
         return arena.time_slices(), program.slices.number
 
@@ -103,6 +103,12 @@ def test_suppression_keeps_to_the_budget_whatever_it_finds(op):
     assert max(times) <= 10_000 and said / 2 < len(times) < said * 2
     crowded = np.float32(np.hstack([corners / 50, corners / 50 + 1])).reshape(boxes.shape), np.sort(usual[1])
     assert max(slice_times(model, "qemu_m4", 10_000, *crowded)[0]) <= 10_000
+
+
+def test_a_filter_bank_keeps_to_the_budget_in_its_long_bands():
+    net, widths = Builder(), np.r_[np.ones(60, int), np.full(4, 250)]
+    model = net.build(net.dense(net.input((1, 256)), np.arange(256) < widths[:, None]))
+    assert max(slice_times(model, "qemu_m3", 20_000)[0]) <= 20_000
 
 
 def test_the_least_slice_that_a_refusal_names_is_kept():

@@ -85,7 +85,7 @@ class Kernel(ABC):
     needs: ClassVar[Feature] = Feature.NONE
     fuses_residual: ClassVar[bool] = False
     fuses_table: ClassVar[bool] = False
-    work_varies: ClassVar[bool] = False  # with the data, so that its cost is only a guess
+    work_varies: ClassVar[bool] = False  # with the data or along a table, so that its loops' trips are only averages
     keeps_weights_apart: ClassVar[bool] = False  # in a constant of their own, which layers with other scales can share
 
     @classmethod

@@ -10,6 +10,9 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tvmicro.machine.expr import INDEX, Expr, Term, declared, expr, minimum, variable
 from tvmicro.machine.ir import (
     Assign,
@@ -36,7 +39,7 @@ SLOT = 8
 
 _PAUSE = Function("pause", (declared("int32_t cycles"),), (), linkage=Linkage.ELSEWHERE)
 _CHECK_CYCLES = 4
-_CONTROL_CYCLES = 10  # of the tests and branches beside a stretch, which count where stretches are tiny
+_CONTROL_CYCLES = 6  # of a loop's own step and branch, which count where stretches are tiny
 _SHORT = 1 / 16  # of the budget: stretches are joined up to this, since each stop takes code
 _PIECE = 256  # bytes of a long copy between two pauses
 _LEFT = variable("cycles_left")
@@ -104,23 +107,31 @@ def _blocks(statement: Statement) -> list[Block]:
     return []
 
 
+_Causes = NDArray[np.float64]
+"""Cycles of the core itself, of waits for code, and of waits for weights."""
+_WEIGHTS = 2
+
+
 class _Marker:
+    """Each part is priced with empty caches. Its `scale` is the share of each cause that is left in its loops."""
+
     def __init__(self, target: Target, grain: float, every_trip: bool) -> None:
         self._target, self._grain, self._every_trip = target, grain, every_trip
         self._check = _CHECK_CYCLES + (_CONTROL_CYCLES if every_trip else 0)
-        self._entry = price(Function("", (), ()), target).cycles.total
+        self._entry = self._called(())
 
-    def _cycles(self, *statements: Statement) -> float:
-        return price(Function("", (), statements), self._target).cycles.total - self._entry
+    def _called(self, block: Block) -> _Causes:
+        cycles = price(Function("", (), block), self._target).cycles
+        return np.array([cycles.total - cycles.fetch - cycles.flash_data, cycles.fetch, cycles.flash_data])
 
-    def _longest(self, statement: Statement) -> float:
+    def _causes(self, *statements: Statement) -> _Causes:
+        return self._called(statements) - self._entry
+
+    def _longest(self, statement: Statement, scale: _Causes) -> float:
         """A condition is priced by its average, and a slice must hold its longer branch."""
-        branches = (
-            _blocks(statement)
-            if isinstance(statement, Switch) or (isinstance(statement, If) and statement.share)
-            else []
-        )
-        return max([self._cycles(statement), *(self._cycles(*block) for block in branches)])
+        may_branch = isinstance(statement, Switch) or (isinstance(statement, If) and statement.share)
+        ways = [(statement,), *(_blocks(statement) if may_branch else [])]
+        return max(float(self._causes(*way) @ scale) for way in ways)
 
     def _in_pieces(self, move: Call) -> Loop:
         (to, source, length), at = move.arguments, variable("bytes_moved")
@@ -128,24 +139,28 @@ class _Marker:
             (memcpy(_PIECE), source.cast("const uint8_t *") + at) if source.is_pointer else (memset(_PIECE), source)
         )
         piece = Call(function, (to.cast("uint8_t *") + at, source, minimum(length - at, _PIECE)))
-        trips = self._cycles(move) / self._cycles(piece) if length.number is None else length.number / _PIECE
-        return Loop(
-            (piece,), at < length, math.ceil(trips), start=Declare(at, expr(0)), steps=(Assign(at, at + _PIECE),)
-        )
+        cycles = self._causes(piece)[0]
+        trips = math.ceil(self._causes(move)[0] / cycles if length.number is None else length.number / _PIECE)
+        body = pause(round(cycles) + self._check), piece
+        return Loop(body, at < length, trips, start=Declare(at, expr(0)), steps=(Assign(at, at + _PIECE),))
 
-    def _is_long(self, statement: Statement, cycles: float) -> bool:
-        return cycles > self._grain or (self._every_trip and any(isinstance(s, Loop) for s in walk((statement,))))
+    def _is_opened(self, statement: Statement, cycles: float, names: set[object]) -> bool:
+        if isinstance(statement, Loop) and statement.start and statement.start.variable.detail in names:
+            return False
+        if self._every_trip and any(isinstance(inner, Loop) for inner in walk((statement,))):
+            return True
+        return cycles > self._grain and (bool(_blocks(statement)) or moves_bytes(statement))
 
-    def _opened(self, statement: Statement, names: set[object], scale: float) -> Statement:
+    def _opened(self, statement: Statement, names: set[object], scale: _Causes) -> Statement:
         if isinstance(statement, Call):
-            loop = self._in_pieces(statement)
-            return loop._replace(body=(pause(round(self._cycles(*loop.body)) + self._check), *loop.body))
+            return self._in_pieces(statement)
         if isinstance(statement, Loop):  # its later trips find the caches warm, and each has the loop's own work
-            scale *= self._cycles(statement) / max(statement.trips * self._cycles(*statement.body), 1)
+            scale = scale * self._causes(statement) / np.maximum(statement.trips * self._causes(*statement.body), 1)
+            scale[_WEIGHTS] = 1  # refilling a large cache with them could take more than a slice
             names = names | {statement.start.variable.detail} if statement.start else names
         return _with_blocks(statement, [self.marked(block, names, scale) for block in _blocks(statement)])
 
-    def marked(self, block: Block, outer: set[object], scale: float = 1) -> Block:
+    def marked(self, block: Block, outer: set[object], scale: _Causes) -> Block:
         """`outer` are the names in scope. Behind a variable that hides one, or cannot be saved, nothing can stop."""
         result: list[Statement] = []
         stretch: list[Statement] = []
@@ -153,19 +168,15 @@ class _Marker:
 
         def close() -> None:
             nonlocal cycles
-            result.extend([pause(round(cycles) + self._check), *stretch] if stretch else [])
+            result.extend([pause(round(cycles) + self._check), *stretch] if stretch or cycles else [])
             stretch.clear()
             cycles = 0
 
         for statement in block:
-            own = scale * self._longest(statement)
-            hides = isinstance(statement, Loop) and statement.start and statement.start.variable.detail in names
-            if (
-                can_stop
-                and self._is_long(statement, own)
-                and (_blocks(statement) or moves_bytes(statement))
-                and not hides
-            ):
+            own = self._longest(statement, scale)
+            if can_stop and self._is_opened(statement, own, names):
+                if isinstance(statement, If | Switch):
+                    cycles += self._longest(_with_blocks(statement, [()] * len(_blocks(statement))), scale)
                 close()
                 result.append(self._opened(statement, names, scale))
                 continue
@@ -187,9 +198,8 @@ def with_pauses(function: Function, target: Target, grain: float, every_trip: bo
     """
     fixed = _fixed_start(function)
     names: set[object] = {held.detail for held in (*function.parameters, *(statement.variable for statement in fixed))}
-    return replace(
-        function, body=(*fixed, *_Marker(target, grain, every_trip).marked(function.body[len(fixed) :], names))
-    )
+    marked = _Marker(target, grain, every_trip).marked(function.body[len(fixed) :], names, np.ones(3))
+    return replace(function, body=(*fixed, *marked))
 
 
 def _assigned(function: Function) -> set[object]:

@@ -11,7 +11,7 @@ import numpy as np
 from tvmicro.ctext import c_type
 from tvmicro.graph import Array, Node, ops
 from tvmicro.kernels.base import SYMBOL, Built
-from tvmicro.kernels.signal.butterflies import Arithmetic, FixedArithmetic, Pair
+from tvmicro.kernels.signal.butterflies import Pair, arithmetic_for
 from tvmicro.kernels.signal.fft import each_frame, radices
 from tvmicro.machine import library
 from tvmicro.machine.assembly import Assembly
@@ -29,7 +29,7 @@ class Assembled(ABC):
         assert isinstance(node.op, ops.Rfft)
         self.node, self.op, self.target, self.half = node, node.op, target, node.op.length // 2
         self.dtype, self.element, self.radices = node.output.dtype, c_type(node.output.dtype), radices(self.half)
-        self.numbers = (Arithmetic if self.dtype.kind == "f" else FixedArithmetic)(self.dtype, self.half, False)
+        self.numbers = arithmetic_for(self.dtype, self.half)
 
     @abstractmethod
     def transform(self) -> tuple[Function, Array]:

@@ -31,6 +31,7 @@ def _runs(matrix: Array, unroll: int) -> tuple[Array, Array]:
 @dataclass(frozen=True)
 class Banded(Kernel):
     family = "banded"
+    work_varies = True
 
     unroll: int
 

@@ -129,6 +129,10 @@ class FixedArithmetic(Arithmetic):
         return (self.wrapped(value) if self._bits == 31 else value) >> 1
 
 
+def arithmetic_for(dtype: np.dtype[Any], length: int, inverse: bool = False) -> Arithmetic:
+    return (Arithmetic if dtype.kind == "f" else FixedArithmetic)(dtype, length, inverse)
+
+
 def _either_side(a: Pair, b: Pair) -> tuple[Pair, Pair]:
     """a ± b."""
     return Pair(a.re + b.re, a.im + b.im), Pair(a.re - b.re, a.im - b.im)

@@ -16,7 +16,7 @@ import numpy as np
 from tvmicro.ctext import c_type
 from tvmicro.graph import Array, Node, ops
 from tvmicro.kernels.base import SYMBOL, Built, Kernel
-from tvmicro.kernels.signal.butterflies import Arithmetic, FixedArithmetic, Pair
+from tvmicro.kernels.signal.butterflies import Pair, arithmetic_for
 from tvmicro.machine import library
 from tvmicro.machine.expr import Expr, variable
 from tvmicro.machine.operands import Region
@@ -34,7 +34,7 @@ class Fft(Kernel):
             yield cls()
 
     def build(self, node: Node, target: Target) -> Built:
-        return Transform(node).build()
+        return _Transform(node).build()
 
 
 def radices(length: int) -> list[int]:
@@ -67,7 +67,7 @@ def each_frame(code: Source, node: Node, signals: Expr, spectra: Expr) -> Iterat
         yield signal, code.named("bins", spectra + (row * op.frames + frame) * width)
 
 
-class Transform:
+class _Transform:
     def __init__(self, node: Node) -> None:
         assert isinstance(node.op, ops.Rfft | ops.Irfft)
         self.node, self.op, self.half = node, node.op, node.op.length // 2
@@ -82,11 +82,10 @@ class Transform:
         self.tables: dict[str, Array] = {
             "places": (2 * places(self.radices)).astype(np.int16 if self.half < 2**14 else np.int32)
         }
-        kind = Arithmetic if dtype.kind == "f" else FixedArithmetic
-        self.math = kind(dtype, self.half, isinstance(self.op, ops.Irfft))
-        self.tables["turns"] = self.math.turns()
+        self.numbers = arithmetic_for(dtype, self.half, isinstance(self.op, ops.Irfft))
+        self.tables["turns"] = self.numbers.turns()
         if len(self.radices) > 1:
-            self.tables["twiddles"] = self.math.roots(self._twiddle_powers())
+            self.tables["twiddles"] = self.numbers.roots(self._twiddle_powers())
         if self.window is not None:
             self.tables["window"] = self.window
         if node.inputs[0].is_constant:
@@ -94,7 +93,7 @@ class Transform:
         parameters += [variable(name, f"const {c_type(t.dtype)} *", Region.WEIGHTS) for name, t in self.tables.items()]
         if self.uses_scratch:
             parameters.append("void *scratch")
-        self.math.code = self.code = Source(SYMBOL, parameters)
+        self.numbers.code = self.code = Source(SYMBOL, parameters)
         self.arguments = {str(argument.detail): argument for argument in self.code.arguments}
 
     def build(self) -> Built:
@@ -110,7 +109,7 @@ class Transform:
             yield from (u * q * (self.half // (radix * span)) for u in range(span) for q in range(1, radix))
 
     def _scratch(self) -> Expr:
-        return self.code.let("work", self.arguments["scratch"].cast(f"{self.math.element} *"))
+        return self.code.let("work", self.arguments["scratch"].cast(f"{self.numbers.element} *"))
 
     def _forward(self, op: ops.Rfft) -> None:
         scratch = self._scratch() if self.uses_scratch else None
@@ -141,74 +140,74 @@ class Transform:
         for inside, run in ((inside, list(run)) for inside, run in runs):
             with code.each("n", run[-1] + 1, start=run[0]) as n:
                 values = [self._sample(signal, n * 2 + offset) for offset in offsets[:inside]]
-                values += [self.math.number(0)] * (len(offsets) - inside)
-                terms = [self.math.pair("x", *values[at : at + 2]) for at in range(0, len(values), 2)]
+                values += [self.numbers.number(0)] * (len(offsets) - inside)
+                terms = [self.numbers.pair("x", *values[at : at + 2]) for at in range(0, len(values), 2)]
                 place = code.let("to", work + self.arguments["places"][n])
-                for q, result in enumerate(self.math.butterfly(terms)):
-                    self.math.store(place, 2 * q, result)
+                for q, result in enumerate(self.numbers.butterfly(terms)):
+                    self.numbers.store(place, 2 * q, result)
 
     def _sample(self, signal: Expr, index: Expr) -> Expr:
-        value = self.math.share(signal[index], self.radices[0])
+        value = self.numbers.share(signal[index], self.radices[0])
         return value if self.window is None else value * self.arguments["window"][index]
 
     def _stage(self, work: Expr, twiddles: Expr, radix: int, span: int) -> None:
         """Butterflies with the same twiddles follow each other, so that those are read once."""
-        code, math_ = self.code, self.math
+        code, numbers = self.code, self.numbers
         with code.each("u", span) as u:
             own = code.let("w", twiddles + u * (2 * radix - 2))
-            factors = [math_.load("w", own, 2 * q) for q in range(radix - 1)]
+            factors = [numbers.load("w", own, 2 * q) for q in range(radix - 1)]
             with code.each("block", self.op.length, 2 * radix * span) as block:
                 place = code.let("at", work + u * 2 + block)
-                first, *rest = (math_.load("x", place, 2 * q * span, radix) for q in range(radix))
-                terms = [first, *(math_.product("t", x, w) for x, w in zip(rest, factors, strict=True))]
-                for q, result in enumerate(math_.butterfly(terms)):
-                    math_.store(place, 2 * q * span, result)
+                first, *rest = (numbers.load("x", place, 2 * q * span, radix) for q in range(radix))
+                terms = [first, *(numbers.product("t", x, w) for x, w in zip(rest, factors, strict=True))]
+                for q, result in enumerate(numbers.butterfly(terms)):
+                    numbers.store(place, 2 * q * span, result)
 
     def _mirrored(self, source: Expr, k: Expr) -> tuple[Pair, Pair]:
         """Of bin k + 1 and the conjugate of its mirror image: the sum, and the turned difference."""
-        code, math_ = self.code, self.math
-        near = math_.load("near", code.let("low", source + k * 2 + 2), 0, 2)
+        code, numbers = self.code, self.numbers
+        near = numbers.load("near", code.let("low", source + k * 2 + 2), 0, 2)
         high = code.let("high", source + (2 * self.half - 2) - k * 2)
-        if math_.dtype.kind == "f":
-            far = math_.load("far", high, 0)
+        if numbers.dtype.kind == "f":
+            far = numbers.load("far", high, 0)
             total, gap = Pair(near.re + far.re, near.im - far.im), Pair(near.re - far.re, near.im + far.im)
         else:
-            conjugate = math_.wrapped(math_.number(0) - high[1])
-            total, gap = math_.sum_and_difference(
-                near, math_.pair("far", math_.share(high[0], 2), math_.share(conjugate, 2))
+            conjugate = numbers.wrapped(numbers.number(0) - high[1])
+            total, gap = numbers.sum_and_difference(
+                near, numbers.pair("far", numbers.share(high[0], 2), numbers.share(conjugate, 2))
             )
-        turn = math_.load("turn", code.let("w", self.arguments["turns"] + k * 2), 0)
-        turned = math_.product("t", math_.pair("across", *gap), turn)
-        return math_.pair("both", *total), Pair(*map(math_.wrapped, turned))
+        turn = numbers.load("turn", code.let("w", self.arguments["turns"] + k * 2), 0)
+        turned = numbers.product("t", numbers.pair("across", *gap), turn)
+        return numbers.pair("both", *total), Pair(*map(numbers.wrapped, turned))
 
     def _unfold(self, work: Expr, bins: Expr, result: str) -> None:
-        code, math_ = self.code, self.math
+        code, numbers = self.code, self.numbers
 
         def put(index: Expr | int, re: Expr, im: Expr) -> None:
             if result == "complex":
-                math_.store(bins + index * 2, 0, Pair(re, im))
+                numbers.store(bins + index * 2, 0, Pair(re, im))
                 return
-            re, im = math_.pair("y" if isinstance(index, Expr) else "real", re, im)
+            re, im = numbers.pair("y" if isinstance(index, Expr) else "real", re, im)
             power = re * re + im * im
             code.set(bins[index], power if result == "power" else library.math("sqrt", power))
 
-        even, odd = math_.load("ends", work, 0, 2)
-        put(0, even + odd, math_.number(0))
-        put(self.half, even - odd, math_.number(0))
+        even, odd = numbers.load("ends", work, 0, 2)
+        put(0, even + odd, numbers.number(0))
+        put(self.half, even - odd, numbers.number(0))
         with code.each("k", self.half // 2) as k:
             total, turned = self._mirrored(work, k)
-            put(k + 1, math_.half(total.re + turned.re), math_.half(total.im + turned.im))
-            put((self.half - 1) - k, math_.half(total.re - turned.re), math_.half(turned.im - total.im))
+            put(k + 1, numbers.half(total.re + turned.re), numbers.half(total.im + turned.im))
+            put((self.half - 1) - k, numbers.half(total.re - turned.re), numbers.half(turned.im - total.im))
 
     def _fold(self, bins: Expr, work: Expr) -> None:
-        code, math_ = self.code, self.math
+        code, numbers = self.code, self.numbers
 
         def put(index: Expr | int, *parts: Expr) -> None:
-            scaled = (part * math_.number(0.5 / self.half) if math_.dtype.kind == "f" else part for part in parts)
-            math_.store(work + index * 2, 0, Pair(*scaled))
+            scaled = (part * numbers.number(0.5 / self.half) if numbers.dtype.kind == "f" else part for part in parts)
+            numbers.store(work + index * 2, 0, Pair(*scaled))
 
-        first, last = math_.pair("ends", bins[0], bins[2 * self.half])
-        put(0, *(math_.share(math_.wrapped(value), 2) for value in (first + last, first - last)))
+        first, last = numbers.pair("ends", bins[0], bins[2 * self.half])
+        put(0, *(numbers.share(numbers.wrapped(value), 2) for value in (first + last, first - last)))
         with code.each("k", self.half // 2) as k:
             total, turned = self._mirrored(bins, k)
             put(k + 1, total.re + turned.re, total.im + turned.im)
