@@ -71,6 +71,8 @@ def matrices(rng, dtype):
     right = activation(rng, "right", (*batches[1], depth, columns), np.int8)
     scale = left.scale * right.scale * depth * pick(rng, [30, 200])
     result = activation(rng, "result", (*np.broadcast_shapes(*batches), rows, columns), np.int8, scale)
+    if rng.random() < 0.3:
+        left, right, result = map(widened, (left, right, result))
     return Node(ops.MatMul(), (left, right), (result,))
 
 

@@ -14,7 +14,7 @@ from tvmicro.kernels.fixed_point import Requantization, mean_scaling, stored_ran
 from tvmicro.kernels.helium.common import VECTOR, VECTORS, Helium, block_starts
 from tvmicro.kernels.helium.rescale import Rescale
 from tvmicro.kernels.helium.runs import load_name, store_name
-from tvmicro.kernels.nodes import is_all_int8, mean_shape
+from tvmicro.kernels.nodes import mean_shape
 from tvmicro.kernels.source import ROW_PARAMETERS
 from tvmicro.machine.assembly import WORD
 from tvmicro.machine.expr import Expr, binary, constant, expr, maximum, minimum, select
@@ -24,7 +24,8 @@ from tvmicro.machine.operands import Register
 from tvmicro.machine.source import Source
 from tvmicro.targets import Feature, Target
 
-_MAX_AVERAGED = 2896  # while 128 × count² < 2^30, a product with the reciprocal rounds as the division does
+# By the bytes of an element. While its reach × count² < 2^30, a product with the reciprocal rounds as a division does.
+_MAX_AVERAGED = {1: 2896, 2: 181}
 _PARAMETERS = ("const uint8_t *base", "const int32_t *rows", "uint8_t *to", "int32_t height", "int32_t width")
 
 
@@ -85,9 +86,11 @@ class HeliumPool(Reduction, RowKernel):
         if not isinstance(node.op, ops.Pool) or node.inputs[0].is_constant:
             return
         window, is_max, result = node.op.window, node.op.kind == "max_pool", node.output
-        suits = result.dtype in (np.int8, np.int16) if is_max else is_all_int8(node)
+        suits = result.dtype in (np.int8, np.int16) and (
+            is_max or math.prod(window.size) <= _MAX_AVERAGED[result.dtype.itemsize]
+        )
         meets_input = all(max(window.before[n], window.after[n]) < window.size[n] for n in (0, 1))
-        if suits and meets_input and window.dilation == (1, 1) and (is_max or math.prod(window.size) <= _MAX_AVERAGED):
+        if suits and meets_input and window.dilation == (1, 1):
             yield from cls.choices(result.shape[3], VECTOR // result.dtype.itemsize if is_max else WORD)
 
     @property

@@ -32,6 +32,7 @@ def _group(node: Node) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class _Convolution(RowKernel):
+    fuses_table = True
     keeps_weights_apart = True
     weights_per_byte: ClassVar = 1
 
@@ -69,8 +70,10 @@ class _Convolution(RowKernel):
         per_channel = bool(np.ptp(scaling.multipliers) or np.ptp(scaling.shifts))
 
         tables = [variable(name, f"const {type} *", Region.WEIGHTS) for name, type in _CONSTANTS.items()]
-        code = Portable(target, [*ROW_PARAMETERS, *tables])
-        arena, _, out, rows, weights, bias, multipliers, shifts = code.arguments
+        assert isinstance(node.op, ops.Conv | ops.Depthwise)
+        entries = [node.op.table.apply(np.arange(-128, 128))] if node.op.table else []
+        code = Portable(target, [*ROW_PARAMETERS, *tables, *("const int8_t *entries" for _ in entries)])
+        arena, _, out, rows, weights, bias, multipliers, shifts = code.arguments[:8]
         with code.each("y", rows, trips=height, rereads=True, by_rows=True) as y:
             result = code.let("result", arena.cast("int8_t *") + out[y])
             with code.each("x", width, rereads=True) as x:
@@ -82,7 +85,8 @@ class _Convolution(RowKernel):
                         channel = c + lane if per_channel else 0
                         code.rescale(total, multipliers[channel], shifts[channel], scaling.shifts)
                         code.clamp(total, scaling.low - scaling.zero_point, scaling.high - scaling.zero_point)
-                        code.set(result[lane], (total + scaling.zero_point).cast("int8_t"))
+                        value = total + scaling.zero_point
+                        code.set(result[lane], code.arguments[-1][value + 128] if entries else value.cast("int8_t"))
                     code.set(result, result + self.tile)
 
         kept = slice(None if per_channel else 1)
@@ -92,7 +96,7 @@ class _Convolution(RowKernel):
             scaling.multipliers[kept].astype(np.int32),
             scaling.shifts[kept].astype(np.int8),
         )
-        return code.built(*constants)
+        return code.built(*constants, *entries)
 
     def _accumulate(
         self, code: Portable, node: Node, sums: list[Expr], taps: Expr, place: tuple[Expr, Expr, Expr], zero: int

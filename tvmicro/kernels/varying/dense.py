@@ -18,7 +18,7 @@ from tvmicro.kernels.stream import WORD
 from tvmicro.kernels.varying import dsp
 from tvmicro.kernels.varying.common import Frame, VaryingKernel, biases_of, clamps, steps_of
 from tvmicro.kernels.varying.gains import Gains
-from tvmicro.machine.expr import INDEX, expr, minimum
+from tvmicro.machine.expr import INDEX, minimum
 from tvmicro.machine.ir import Linkage
 from tvmicro.targets import Feature, Target
 
@@ -63,20 +63,15 @@ def _with_dsp(steps: tuple[Node, ...], gains: Gains, target: Target) -> Built:
     code, tables, room, words = frame.code, frame.tables, units + -units % dsp.TILE, -(-units // dsp.MARKS)
     sums = code.let("sums", tables["scratch"].cast("int32_t *"))
     marks, (input_zero, zero) = code.let("marks", (sums + room).cast("uint32_t *")), frame.row("zeros", "from zero")
-    bias, begun = (
-        code.named("bias", frame.start("biases", None if len(biases) > 1 else expr(0))),
-        gains.begin(frame, zero),
-    )
+    bias = code.named("bias", frame.start("biases") if len(biases) > 1 else tables["biases"])
+    begun, products = gains.begin(frame, zero), dsp.products_routine(target, units, depth)
     requantize = dsp.shortcut_routine(target, units, gains.shortcut, 8 * biases.itemsize)
     with code.each("n", batch) as n:
-        code.call(
-            dsp.products_routine(target, units, depth), tables["first"] + n * depth, input_zero, tables["weights"], sums
-        )
+        code.call(products, tables["first"] + n * depth, input_zero, tables["weights"], sums)
         code.call(requantize, sums, bias, tables["by_unit"], tables["output"] + n * units, *begun, marks)
         with code.each("word", words) as word:
             left, unit = code.let("left", marks[word]), code.let("unit", minimum((word + 1) * dsp.MARKS, units) - 1)
-            share = gains.shortcut.doubt
-            with code.loop(left.differs(0), min(share * dsp.MARKS, 1) * dsp.MARKS / 2, (unit, -1)):
+            with code.loop(left.differs(0), min(gains.shortcut.doubt * dsp.MARKS, 1) * dsp.MARKS / 2, (unit, -1)):
                 with code.when((left & 1).differs(0), 2 / dsp.MARKS):
                     total = code.let("total", (sums[unit] >> (unit & 1) * 8) + bias[unit])
                     gains.apply_exactly(frame, total, unit, zero)
