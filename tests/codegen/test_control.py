@@ -123,7 +123,7 @@ def test_check_and_profile_see_inside(monkeypatch):
         assert "DEPTHWISE" in (where := session.check().difference.where) and "in trip 2" in where
 
 
-@pytest.mark.parametrize(("in_blocks", "rows"), [(False, 12), (True, 6)])
+@pytest.mark.parametrize(("in_blocks", "rows"), [(False, 12), (True, 4)])
 @pytest.mark.parametrize("reverse", [False, True])
 def test_input_projections_are_done_for_many_steps_at_once(in_blocks, rows, reverse):
     rng, net = np.random.default_rng(0), Network()

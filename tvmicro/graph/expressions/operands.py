@@ -80,6 +80,8 @@ class Operands:
         self.node, self.projector = node, projector
         self.formats = [Format.of(tensor) for tensor in node.inputs]
         self.result = Format.of(node.output)
+        self.draft: te.Tensor | None = None
+        """A stage that may lie in the output: it has its form, and each output reads only its own element of it."""
         self._views: dict[int, te.Tensor] = {}
 
     def view(self, index: int, *shape: int, name: str = "input") -> te.Tensor:

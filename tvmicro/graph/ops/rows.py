@@ -96,6 +96,8 @@ class Softmax(Op):
         source, result = operands.formats[0], operands.result
         if source.dtype == np.int16:
             return _softmax16(operands.view(0, -1, operands.node.output.shape[-1]), source.scale * self.beta, result)
+        if source.dtype == FLOAT32 and not self.log:
+            return _float_softmax(operands, float(self.beta))
 
         def element(row: Row, depth: int, c: Expr) -> Expr:
             m, k = te.reduce_axis(depth, "m"), te.reduce_axis(depth)
@@ -106,9 +108,7 @@ class Softmax(Op):
 
             if source.dtype != FLOAT32:
                 return _softmax8(self, below, k, c, source.scale * self.beta, result)
-            exp = floats.exp_of_negative
-            total, exponent = te.sum(exp(below(k) * float(self.beta)), k), below(c) * float(self.beta)
-            return exponent - te.log(total) if self.log else exp(exponent) * (1 / total)
+            return below(c) * float(self.beta) - te.log(te.sum(floats.exp_of_negative(below(k) * float(self.beta)), k))
 
         return _by_rows(operands, element)
 
@@ -165,10 +165,23 @@ def _reference_softmax16(below: Array, scale: float) -> Array:
 # The kernel's arithmetic
 
 
-def _by_rows(operands: Operands, function: Callable[[Row, int, Expr], Expr]) -> te.Tensor:
+def _by_rows(operands: Operands, function: Callable[[Row, int, Expr], Expr], name: str = "output") -> te.Tensor:
     """What `function` derives from the whole row is computed once for each row."""
     data = operands.view(0, -1, operands.node.output.shape[-1])
-    return te.compute(data.shape, lambda row, c: function(lambda k: data[row, k], data.shape[1], c), "output")
+    return te.compute(data.shape, lambda row, c: function(lambda k: data[row, k], data.shape[1], c), name)
+
+
+def _float_softmax(operands: Operands, beta: float) -> te.Tensor:
+    """The exponentials wait in the output, so each is computed once."""
+
+    def exponential(row: Row, depth: int, c: Expr) -> Expr:
+        m = te.reduce_axis(depth, "m")
+        return floats.exp_of_negative((row(c) - te.max(row(m), axis=m)) * beta)
+
+    powers = operands.draft = _by_rows(operands, exponential, "powers")
+    k = te.reduce_axis(powers.shape[1])
+    shares = te.compute(powers.shape[0], lambda row: 1 / te.sum(powers[row, k], k), "shares")
+    return te.compute(powers.shape, lambda row, c: powers[row, c] * shares[row], "output")
 
 
 def softmax_scaling(scale: float) -> tuple[int, int]:

@@ -32,6 +32,7 @@ class Computation:
     outputs: Sequence[te.Tensor]
     target: Target
     config: Config
+    draft: te.Tensor | None = None  # a stage that lies in the first output
     is_scheduled: bool = True
 
     @cached_property
@@ -44,6 +45,9 @@ class Computation:
         places, scratch = [], 0
         for tensor in body.temporaries:
             pointer = body.buffers[tensor]
+            if tensor is self.draft:
+                places.append(Declare(pointer, body.buffers[self.outputs[0]]))
+                continue
             places.append(Declare(pointer, _SCRATCH.cast(pointer.type) + scratch // tensor.dtype.itemsize))
             scratch += max(-(-tensor.nbytes // 8), 1) * 8
         pointers = [body.buffers[tensor] for tensor in (*self.inputs, *self.outputs, *body.constants)]

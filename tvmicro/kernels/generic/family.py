@@ -34,7 +34,8 @@ def _nameless(shape: tuple[int, ...], dtype: DType, quantization: Quantization |
 def _computation(op: ops.Op, inputs: tuple[Tensor, ...], outputs: tuple[Tensor, ...], target: Target) -> Computation:
     operands = Operands(Node(op, inputs, outputs), projector := Projection(target))
     results = affine_sum(operands) or projected_product(operands, projector) or op.kernel(operands)
-    return Computation(operands.activations(), results if isinstance(results, tuple) else [results], target, {})
+    results = results if isinstance(results, tuple) else (results,)
+    return Computation(operands.activations(), results, target, {}, operands.draft)
 
 
 @dataclass(frozen=True)
