@@ -13,6 +13,8 @@ from tvmicro.graph.expressions.scaling import mean_scaling as mean_scaling
 from tvmicro.graph.expressions.scaling import quantize_multiplier as quantize_multiplier
 from tvmicro.graph.expressions.scaling import stored_range as stored_range
 
+_AFFINE_FROM = 256  # elements
+
 
 def rescale(values: Array, multiplier: Array | int, shift: Array | int) -> Array:
     """What a kernel must compute: a product rounded half up, then a right shift rounded half away from zero."""
@@ -111,6 +113,12 @@ class Addition:
     def affine(self) -> AffineSum | None:
         """A cheaper form that gives the same for all 65,536 pairs, if one is found."""
         return _affine_sum(self)
+
+
+def worthwhile_affine(node: Node) -> AffineSum | None:
+    """Of an int8 ADD or SUB that has enough elements to repay the search."""
+    is_sum = node.op.name in ("add", "sub") and node.output.dtype == np.int8 and node.output.quantization
+    return Addition.of(node).affine() if is_sum and node.output.size >= _AFFINE_FROM else None
 
 
 @cache

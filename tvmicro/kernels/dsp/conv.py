@@ -12,6 +12,7 @@ from tvmicro.kernels.dsp.common import DspKernel
 from tvmicro.kernels.dsp.conv_driver import ConvDriver
 from tvmicro.kernels.dsp.dense import DspDense
 from tvmicro.kernels.dsp.patches import Patches, PatchSource
+from tvmicro.kernels.nodes import window_of
 from tvmicro.kernels.staging import pays_to_stage
 from tvmicro.targets import Target
 
@@ -119,7 +120,9 @@ class DspConv(DspKernel):
         """The one configuration that stands for all that give the same code."""
         width = node.output.shape[2]
         pairs_ends = self.pixels == 2 and width % 2 == 1 and node.output.shape[1] > 1 and self.span > 2
-        spans = {"strip": min(self.span, width + width % 2), "patches": 2, "wide": 4 if pairs_ends else 0, "direct": 0}
+        within = min(self.span, width + width % 2)
+        patches = within if window_of(node).dilation[1] > 1 else 2  # otherwise a strip holds many pixels in less room
+        spans = {"strip": within, "patches": patches, "wide": 4 if pairs_ends else 0, "direct": 0}
         span = spans[self.source]
         return replace(self, span=span, single=self.single and self.pixels == 2 and width % 2 == 1)
 

@@ -7,11 +7,10 @@ from tvmicro.graph import Node, Tensor, ops
 from tvmicro.kernels.dsp.add import affine_form
 from tvmicro.kernels.dsp_activations.rescale import Finish, Held, Rescale, Step, reach
 from tvmicro.kernels.elementwise import is_quantized, levels
+from tvmicro.kernels.fixed_point import worthwhile_affine
 from tvmicro.machine.assembly import WORD
 from tvmicro.machine.operands import Holder, Shift
 from tvmicro.targets import Feature
-
-_AFFINE_FROM = 256  # elements, where the search is worth its time
 
 Parts = Sequence[Holder]
 _Single = tuple[Step, Step, Callable[[Holder, Holder], Holder]]
@@ -115,11 +114,9 @@ def _product(node: Node, op: ops.Binary, has_dsp: bool) -> Plan | None:
     return Plan(by_fours, WORD, 1) if is_usual and _has_whole_words(node) else _one_by_one(node, singly)
 
 
-def _affine(node: Node, op: ops.Binary) -> Plan | None:
+def _affine(node: Node) -> Plan | None:
     """Two products and a shift, where that is proven for all pairs."""
-    if op.kind == "squared_difference" or node.output.dtype.itemsize > 1 or node.output.size < _AFFINE_FROM:
-        return None
-    if not (form := affine_form(node)):
+    if not (worthwhile_affine(node) and (form := affine_form(node))):
         return None
     numbers, epilogue = form
 
@@ -173,4 +170,4 @@ def plan_for(node: Node, needs: Feature) -> Plan | None:
         return _extreme(node, op, Feature.DSP in needs)
     if op.kind == "mul":
         return _product(node, op, Feature.DSP in needs)
-    return _affine(node, op) or _stepwise(node, op) if op.kind in ("add", "sub", "squared_difference") else None
+    return _affine(node) or _stepwise(node, op) if op.kind in ("add", "sub", "squared_difference") else None

@@ -7,14 +7,13 @@ import numpy as np
 
 from tvmicro.graph import Node, ops
 from tvmicro.graph.attributes import NO_CLAMP
-from tvmicro.kernels.fixed_point import Addition, AffineSum, Requantization, quantize_multiplier, stored_range
+from tvmicro.kernels.fixed_point import AffineSum, Requantization, quantize_multiplier, stored_range, worthwhile_affine
 from tvmicro.kernels.helium.common import VECTOR, VECTORS, Helium
 from tvmicro.kernels.helium.rescale import Rescale
 from tvmicro.machine.operands import Holder
 
 KINDS = ("add", "sub", "squared_difference", "mul", "maximum", "minimum")
 
-_AFFINE_FROM = 512  # elements, where the search is worth its time
 _HALF = 2**30, 0
 
 
@@ -74,8 +73,7 @@ class Arithmetic(Constants):
         elif self._kind == "mul":
             self.lanes, self.compute = 8, self._product()
         else:
-            is_large = self._kind == "add" and self._bits == 8 and result.size >= _AFFINE_FROM
-            form = Addition.of(node).affine() if is_large else None
+            form = worthwhile_affine(node)
             self.lanes, self.compute = 4, (form and self._affine(form)) or self._stepwise()
 
     def _extreme(self, a: Holder, b: Holder) -> Holder:

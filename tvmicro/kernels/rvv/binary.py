@@ -11,7 +11,7 @@ import numpy as np
 from tvmicro.graph import Node, ops
 from tvmicro.kernels.base import SYMBOL, Built, Kernel, RowKernel
 from tvmicro.kernels.elementwise import Level, is_quantized, levels
-from tvmicro.kernels.fixed_point import Addition, quantize_multiplier, stored_range
+from tvmicro.kernels.fixed_point import Addition, quantize_multiplier, stored_range, worthwhile_affine
 from tvmicro.kernels.nodes import adds_images
 from tvmicro.kernels.rvv.vectors import Vectors, round_halves_up, runs
 from tvmicro.kernels.scalar.riscv import Rv32
@@ -23,7 +23,6 @@ from tvmicro.machine.source import Source
 from tvmicro.targets import Feature, Target
 
 _KINDS = ("add", "sub", "mul", "maximum", "minimum")
-_AFFINE_FROM = 512  # elements, where the search is worth its time
 _NAMES = ("first", "second")
 
 
@@ -54,7 +53,7 @@ def _combine(code: Rv32, node: Node, vectors: Vectors, words: Sequence[Register]
         vectors.switch(code, 4)
         for word, half in zip(words, halves, strict=True):
             code.do("vsext.vf2", word, half)
-        if form := kind == "add" and node.output.size >= _AFFINE_FROM and Addition.of(node).affine():
+        if form := worthwhile_affine(node):
             zeros = [tensor.zero_point for tensor in node.inputs]
             code.do("vmul.vx", total, total, code.constant(form.first))
             code.do("vmacc.vx", total, code.constant(form.second), other)
