@@ -94,7 +94,7 @@ def test_every_operator_that_has_lanes_keeps_its_results_on_helium():
 
 def test_vectors_treat_nan_and_infinities_as_scalars_do():
     values = np.resize(np.float32([np.nan, np.inf, -np.inf, 1e30, -1e30, 0, 3]), 16)
-    functions = ops.Unary("sigmoid"), ops.Unary("tanh"), ops.Unary("leaky_relu", 0.5), ops.Unary("abs")
+    functions = ops.Unary("sigmoid"), ops.Unary("tanh"), ops.Unary("abs"), ops.Unary("clamp", clamp=ops.Clamp(0, 6))
     net = Builder()
     x = net.input(values.shape)
     graph = net.build(*(net.apply(op, x) for op in functions))
