@@ -33,6 +33,7 @@ class _Habits(NamedTuple):
 
     is_narrow: bool  # it has only Thumb-1's short instructions, and no conditional ones
     has_floats: bool
+    fuses_floats: bool
     pace: float  # the share of their own cycles that operations take
     bulk: float  # bytes for each byte that is counted: the others set up loops, move and spill
 
@@ -41,15 +42,15 @@ class _Habits(NamedTuple):
 def _habits(core: Core) -> _Habits:
     has_floats = core.timing[Unit.FLOAT].cycles <= 2
     if Feature.THUMB in core.features and Feature.THUMB2 not in core.features:
-        return _Habits(True, has_floats, pace=1.1, bulk=1.5)
+        return _Habits(True, has_floats, core.fuses_floats, pace=1.1, bulk=1.5)
     pace = 0.76 if core.pairs else 0.85 if Unit.LOOP_END in core.timings else 0.97
-    return _Habits(False, has_floats, pace, bulk=1.22)
+    return _Habits(False, has_floats, core.fuses_floats, pace, bulk=1.22)
 
 
 class Tally:
     """Of a call, only the caller's side."""
 
-    __slots__ = ("_has_floats", "_is_narrow", "counts", "size", "weight_bytes")
+    __slots__ = ("_fuses_floats", "_has_floats", "_is_narrow", "counts", "size", "weight_bytes")
 
     def __init__(self, part: Part, core: Core) -> None:
         self.counts: defaultdict[Unit, float] = defaultdict(float)
@@ -58,7 +59,7 @@ class Tally:
             self.counts.update(part.counts)
             self.weight_bytes, self.size = part.weight_bytes, part.size
             return
-        self._is_narrow, self._has_floats, pace, bulk = _habits(core)
+        self._is_narrow, self._has_floats, self._fuses_floats, pace, bulk = _habits(core)
         self._statement(part)
         if isinstance(part, Assign):
             for unit in self.counts.keys() - {Unit.LOAD}:
@@ -181,6 +182,7 @@ class Tally:
             elif node.type in _ELEMENT_BYTES or (is_wide and operands[0].type not in _WIDE):
                 self._add(Unit.ALU, share, 0.5)
         elif node.type == "float":
+            product = product if self._fuses_floats else None
             fused = Unit.FLOAT if product is None else Unit.FLOAT_MULTIPLY_ADD
             self._add(Unit.FLOAT_DIVIDE if op == "/" else fused, share)
             if product is not None:
