@@ -121,6 +121,14 @@ def convolution(rng, dtype, over=None):
     return weighted(rng, op, data, (*shape, outputs * groups), (outputs * groups, *over.size, inputs), 0)
 
 
+def square_convolution(rng, dtype):
+    """As Winograd likes them."""
+    over = replace(window(rng, (3, 3)), stride=(1, 1), dilation=(1, 1))
+    inputs, outputs = pick(rng, [8, 12, 20, 32]), pick(rng, [2, 4, 6, 12, 16])
+    data, shape = image(rng, over, inputs, dtype)
+    return weighted(rng, ops.Conv(over, pick(rng, CLAMPS)), data, (*shape, outputs), (outputs, 3, 3, inputs), 0)
+
+
 def pointwise(rng, dtype):
     return convolution(rng, dtype, ops.Window())
 
@@ -288,6 +296,7 @@ MAKERS = [
     signal_cases.bank,
     signal_cases.suppression,
     convolution,
+    square_convolution,
     pointwise,
     residual_convolution,
     layer_with_table,

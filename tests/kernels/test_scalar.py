@@ -16,6 +16,7 @@ from tvmicro.kernels.scalar.depthwise import ThumbDepthwise
 from tvmicro.kernels.scalar.packing import Packing
 from tvmicro.kernels.scalar.pixel_lanes import ThumbPixelLanes
 from tvmicro.kernels.scalar.weight_words import ReversedBytes
+from tvmicro.kernels.scalar.winograd import ThumbWinograd
 from tvmicro.targets import find_target
 
 CONVOLUTIONS = [ThumbChannelLanes, ThumbPixelLanes, ReversedBytes]
@@ -41,7 +42,8 @@ def layer(op, shape, weights, factors, bias=0, zero_point=-128):
 @pytest.mark.parametrize("level", [2, pytest.param(0, marks=pytest.mark.long)])
 def test_families_match_the_reference_on_thumb2(level, pytestconfig):
     rng, board = np.random.default_rng([level, pytestconfig.getoption("--seed")]), boards.find_board("qemu_m3")
-    steps = [step for family in [*CONVOLUTIONS, ThumbDepthwise] for step in random_steps(family, board.target, rng, 12)]
+    families = [*CONVOLUTIONS, ThumbDepthwise, ThumbWinograd]
+    steps = [step for family in families for step in random_steps(family, board.target, rng, 10)]
     check_steps(steps, board, rng, flags=[f"-O{level}"])
 
 
@@ -82,6 +84,21 @@ def test_sums_at_both_ends_of_their_lanes(kind, board):
             inputs.append([np.broadcast_to(values, node.inputs[0].shape)])
     assert len(steps) >= 6
     check_steps(steps, board, rng, inputs)
+
+
+@pytest.mark.parametrize("board", BOARDS)
+def test_winograd_with_its_largest_operands(board):
+    """Signs that follow a row of the transforms make the transformed inputs and filters as large as they get."""
+    family, rng = family_for(board := boards.find_board(board), "conv_winograd_{}"), np.random.default_rng(1)
+    rows = np.array([[1, 1, -1, 1, 1, 1], [1, -1, -1, 1, 1, 1], [1, 1, -1, -1, 1, 1], [1, 1, 1, -1, 1, 1]])
+    patterns = np.stack([sign * np.outer(row, row) for row in rows for sign in (1, -1)], axis=-1)
+    data = np.where(np.tile(patterns, (2, 2, 1))[None, :10, :10] > 0, 127, -128).astype(np.int8)
+    weights = np.stack([np.full((3, 3, 8), -128), np.full((3, 3, 8), 127), *rng.choice([-128, 127], (2, 3, 3, 8))])
+    node = layer(ops.Conv(ops.Window((3, 3))), data.shape, weights, 2e-4, zero_point=0)
+    node = replace(node, outputs=(replace(node.output, shape=(1, 8, 8, 4)),))
+    chosen = [k for k in family.candidates(node, board.target) if (k.batch, k.lanes, k.sharers) == (4, 4, 1)]
+    assert len(chosen) == 3
+    check_steps([step_for(node, kernel, board.target) for kernel in chosen], board, rng, [[data]] * 3)
 
 
 @pytest.mark.parametrize("board", [*BOARDS, pytest.param("qemu_rv32v", marks=pytest.mark.long)])

@@ -53,6 +53,11 @@ def as_words(values: Array) -> Array:
     return padded.view("<i4")
 
 
+def word_order(length: int) -> Array:
+    """Of the bytes of words, each taken as a pair of its even ones and then one of its odd ones."""
+    return np.arange(length).reshape(-1, 2, 2).transpose(0, 2, 1).ravel()
+
+
 def halves(low: Array, high: Array) -> Array:
     """Words of two int16 values."""
     return np.asarray((low.astype(np.int64) & 0xFFFF) | (high.astype(np.int64) << 16))

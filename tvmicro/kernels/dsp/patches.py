@@ -5,8 +5,9 @@ from typing import Literal
 import numpy as np
 
 from tvmicro.graph import Array, Layout, Node
-from tvmicro.kernels.dsp.widening import Widening, word_order
+from tvmicro.kernels.dsp.widening import Widening
 from tvmicro.kernels.nodes import window_of
+from tvmicro.kernels.stream import word_order
 
 PatchSource = Literal["strip", "patches", "wide", "direct"]
 """

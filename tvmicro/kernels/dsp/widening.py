@@ -8,6 +8,7 @@ import numpy as np
 
 from tvmicro.graph import Array, Tensor, ops
 from tvmicro.kernels.dsp.common import largest_divisor
+from tvmicro.kernels.stream import word_order
 from tvmicro.machine.assembly import WORD, Assembly
 from tvmicro.machine.expr import condition
 from tvmicro.machine.ir import Function
@@ -15,11 +16,6 @@ from tvmicro.machine.isa.arm import LOW, LOW_FIRST
 from tvmicro.machine.operands import Register, Shift
 from tvmicro.machine.source import Source
 from tvmicro.targets import Target
-
-
-def word_order(length: int) -> Array:
-    """The order in which two SXTB16 leave the bytes of words."""
-    return np.arange(length).reshape(-1, 2, 2).transpose(0, 2, 1).ravel()
 
 
 @dataclass(frozen=True)

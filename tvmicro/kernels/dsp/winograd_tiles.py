@@ -1,8 +1,4 @@
-"""The assembly of a Winograd convolution.
-
-A tile has a grid of positions. Transformed inputs lie by position, pair of input channels and tile; transformed filters
-by position, pair and output channel; products by position, tile and output channel. So the core reads in sequence.
-"""
+"""The assembly of a Winograd convolution. Transformed filters lie by pairs of input channels."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -15,8 +11,9 @@ from tvmicro.graph import Array
 from tvmicro.kernels.dsp.arithmetic import Arithmetic
 from tvmicro.kernels.dsp.common import Unrolling, largest_divisor
 from tvmicro.kernels.dsp.epilogue import Epilogue
-from tvmicro.kernels.dsp.transforms import Program, Transform
 from tvmicro.kernels.stream import Field, Run, Stream, as_words, halves
+from tvmicro.kernels.transforms import THUMB2, Program, Spelling
+from tvmicro.kernels.winograd import ROUTINES, Tiles
 from tvmicro.machine.assembly import WORD, Assembly
 from tvmicro.machine.ir import Function
 from tvmicro.machine.isa.arm import LOW
@@ -26,22 +23,22 @@ from tvmicro.targets import Target
 SUMS = 8  # tiles × output channels in the core
 _HELD_IN_REGISTERS = 8
 _TRANSFORM_REGISTERS = 9
+_SPILLED_BITS = 0x00030003  # what a shift by two moves across the middle of a word
 _REACH = 4096  # of an offset
 _ANY_EPILOGUE = Epilogue("twice", 0, 0, 0)
-_FUNCTIONS = {
-    "inputs": (["void *columns", "int32_t *to"], "Transforms one tile's widened columns, which are overwritten."),
-    "filters": (["const int32_t *weights", "int32_t *to"], "Transforms the filters of the next few output channels."),
-    "multiply": (
-        ["const int32_t *inputs", "const int32_t *filters", "int32_t *products"],
-        "Sums over the input channels, at each position of a few tiles and for a few output channels.",
-    ),
-    "finish": (
-        ["int32_t *products", "const int32_t *constants", "uint8_t **out", "int32_t tiles"],
-        "Transforms the products back, and stores them. `out` has a pointer for each row of a tile, which moves on.",
-    ),
-}
+_INPUTS = ["void *columns", "int32_t *to"], "Transforms one tile's widened columns, which are overwritten."
 
 _Places = Sequence[tuple[Register, int]]  # pointers and offsets
+
+
+def _shifted_halves(code: Assembly, pair: Holder, bits: int) -> Holder:
+    """By one bit or two."""
+    return (
+        code("sadd16", pair, pair) if bits == 1 else code("and", code.constant(~_SPILLED_BITS), pair, Shift("lsl", 2))
+    )
+
+
+_HALVES = Spelling("sadd16", "ssub16", _shifted_halves)
 
 
 def _repeat(code: Assembly, trips: int) -> AbstractContextManager[None]:
@@ -50,32 +47,19 @@ def _repeat(code: Assembly, trips: int) -> AbstractContextManager[None]:
 
 
 @dataclass(frozen=True)
-class WinogradTiles:
-    down: Transform
-    across: Transform
-    depth: int
+class DspTiles(Tiles):
     stored: bool  # flash holds the filters transformed; otherwise they are transformed in scratch
     strides: tuple[int, int]  # of the output: pixels, channels
     unroll: int
     epilogue: Epilogue
 
     @property
-    def channels(self) -> int:
-        """In the core. Fewer need less scratch for their filters."""
-        return 4 if self.stored else 2
+    def filter_words(self) -> int:
+        return 0 if self.stored else self.channels * self.tile_words
 
     @property
-    def tiles(self) -> int:
-        return SUMS // self.channels
-
-    @property
-    def positions(self) -> int:
-        return self.down.points * self.across.points
-
-    @property
-    def tile_words(self) -> int:
-        """Of one tile's inputs, or of one channel's transformed filter."""
-        return self.positions * self.depth // 2
+    def finish_parameters(self) -> Sequence[str]:
+        return self.epilogue.parameters
 
     @property
     def _tap_words(self) -> int:
@@ -85,13 +69,6 @@ class WinogradTiles:
     @property
     def _constant_words(self) -> int:
         return self.channels * (1 + self.epilogue.words)
-
-    @property
-    def scale(self) -> tuple[int, int]:
-        """Sums come out times 2^bits × odd. Modulo 2^32 an odd factor has an inverse, so only the bits cost range."""
-        scale = self.down.scale * self.across.scale
-        bits = (scale & -scale).bit_length() - 1
-        return bits, scale >> bits
 
     def stream(self, numbers: Arithmetic, arranged: Callable[[], Array]) -> Stream:
         """`arranged` gives each channel's filter by tap down, tap across and place in the depth."""
@@ -119,10 +96,10 @@ class WinogradTiles:
 
     @lru_cache(maxsize=1024)  # noqa: B019
     def _routine(self, name: str, target: Target) -> Function:
-        parameters, purpose = _FUNCTIONS[name]
+        parameters, purpose = ROUTINES.get(name, _INPUTS)
         code = Assembly(target, f"KERNEL_{name}", parameters + self.epilogue.parameters, purpose)
-        writers = self._transform_inputs, self._transform_filters, self._multiply, self._finish
-        dict(zip(_FUNCTIONS, writers, strict=True))[name](code)
+        writers = {"inputs": self._inputs, "filters": self._filters, "multiply": self._multiply, "finish": self._finish}
+        writers[name](code)
         return code.finish()
 
     def _sweep(self, code: Assembly, program: Program, words: int, source: _Places, to: _Places, step: int = 4) -> None:
@@ -131,13 +108,13 @@ class WinogradTiles:
         with _repeat(code, words // together):
             for _ in range(together):
                 operands = [code.load(*place) for place in source]
-                for value, place in zip(program(code, operands), to, strict=True):
+                for value, place in zip(list(_HALVES.run(code, program, operands)), to, strict=True):
                     if value not in operands:
                         code.store(value, *place)
                 for pointer, distance in ({p: 4 for p, _ in source} | {p: step for p, _ in to}).items():
                     code.advance(pointer, distance)
 
-    def _transform_inputs(self, code: Assembly) -> None:
+    def _inputs(self, code: Assembly) -> None:
         (columns, to), height, width = code.arguments, self.down.points, self.across.points
         row, words = 2 * self.depth, self.depth // 2
         if height > 1:
@@ -152,7 +129,7 @@ class WinogradTiles:
             self._sweep(code, self.across.inputs, words, across, positions, 4 * self.tiles)
             code.advance(to, positions[-1][1])
 
-    def _transform_filters(self, code: Assembly) -> None:
+    def _filters(self, code: Assembly) -> None:
         """A filter's first and last rows are final once they are transformed across. The middle one waits between."""
         weights, to = code.arguments
         position = 2 * self.depth * self.channels
@@ -170,8 +147,8 @@ class WinogradTiles:
             pairs = (code("sxtb16", word, *rotation) for word in words for rotation in ([], [Shift("ror", 8)]))
             for _ in range(self.channels):
                 for pointer, offset in taps:
-                    results = self.across.filters(code, [next(pairs) for _ in range(self.across.taps)])
-                    for column, value in enumerate(results):
+                    results = _HALVES.run(code, self.across.filters, [next(pairs) for _ in range(self.across.taps)])
+                    for column, value in enumerate(list(results)):
                         code.store(value, pointer, offset + column * position)
                 for pointer in moving:
                     code.advance(pointer, 4)
@@ -239,7 +216,7 @@ class WinogradTiles:
         places = [[WORD * SUMS * (row * width + column) for row in range(height)] for column in range(width)]
 
         def down(offsets: list[int]) -> list[Holder]:
-            return self.down.results(code, [code.load(products, offset) for offset in offsets])
+            return list(THUMB2.run(code, self.down.results, [code.load(products, offset) for offset in offsets]))
 
         if self.down.outputs * width <= _HELD_IN_REGISTERS:
             columns = list(map(down, places))
@@ -260,7 +237,7 @@ class WinogradTiles:
             values = [column[row] for column in columns]
             if odd == 1:  # of four products, the second counts once in every result
                 values[1] = code("add", values[1], bias)
-            sums = self.across.results(code, values)
+            sums = list(THUMB2.run(code, self.across.results, values))
             if odd > 1:
                 sums = [code("mla", value, code.constant(pow(odd, -1, 2**32)), bias) for value in sums]
             to = code.load(out, 4 * row)

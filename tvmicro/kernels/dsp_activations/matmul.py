@@ -11,11 +11,11 @@ from typing import NamedTuple, Self
 from tvmicro.graph import Node, ops
 from tvmicro.graph.expressions.fixed import short_multiplier
 from tvmicro.kernels.base import Built, Kernel
-from tvmicro.kernels.dsp.widening import word_order
 from tvmicro.kernels.dsp_activations.loops import runs
 from tvmicro.kernels.dsp_activations.rescale import Finish, Held, reach
 from tvmicro.kernels.elementwise import is_quantized, matrix_offset
 from tvmicro.kernels.fixed_point import quantize_multiplier
+from tvmicro.kernels.stream import word_order
 from tvmicro.machine.assembly import WORD, Assembly
 from tvmicro.machine.expr import INDEX, Expr
 from tvmicro.machine.ir import Function

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import ClassVar
 
+from tvmicro.kernels.transforms import Spelling
 from tvmicro.machine.assembly import WORD, Assembly, Test
 from tvmicro.machine.operands import Bank, Holder, Register, in_order
 from tvmicro.machine.registers import RegisterFile
@@ -20,6 +21,8 @@ class Scalar(Assembly, ABC):
     most_sharers: ClassVar[int]  # sets of sums that can share the load of a word
     prefers_unsigned: ClassVar[bool] = False  # bytes, which load faster
     byte_store: ClassVar[str]
+    signed_shift: ClassVar[str]  # to the right
+    spelling: ClassVar[Spelling]
 
     @classmethod
     def most_sums(cls, target: Target) -> int:
@@ -95,6 +98,10 @@ class Scalar(Assembly, ABC):
     def load_byte(self, pointer: Holder, offset: int = 0, signed: bool = True) -> Holder: ...
 
     @abstractmethod
+    def halves(self, pointer: Holder, offset: int) -> Iterator[Holder]:
+        """The two int16 of a word, each made when it is asked for."""
+
+    @abstractmethod
     def load_indexed(self, pointer: Holder, index: Holder) -> Holder:
         """A signed byte."""
 
@@ -123,6 +130,10 @@ class Scalar(Assembly, ABC):
     @abstractmethod
     def flip(self, word: Holder, bits: Holder) -> None:
         """word ^= bits"""
+
+    @abstractmethod
+    def mask(self, word: Holder, bits: Holder) -> None:
+        """word &= bits"""
 
     @abstractmethod
     def subtract(self, value: Holder, amount: Holder) -> Test:

@@ -1,6 +1,9 @@
 """The tiles' operations on RV32IM."""
 
+from collections.abc import Iterator
+
 from tvmicro.kernels.scalar.idioms import Scalar
+from tvmicro.kernels.transforms import Spelling
 from tvmicro.machine.assembly import Test
 from tvmicro.machine.isa.riscv import GENERAL
 from tvmicro.machine.operands import Holder, Register
@@ -8,12 +11,16 @@ from tvmicro.machine.operands import Holder, Register
 
 class Rv32(Scalar):
     sum_bank, beside_sums, product_room, most_sharers, byte_store = GENERAL, 8, 1, 10, "sb"
+    signed_shift, spelling = "srai", Spelling("add", "sub", lambda code, value, bits: code("slli", value, bits))
 
     def reach(self, width: int) -> int:
         return 2048
 
     def load_byte(self, pointer: Holder, offset: int = 0, signed: bool = True) -> Holder:
         return self.load(pointer, offset, "lb" if signed else "lbu")
+
+    def halves(self, pointer: Holder, offset: int) -> Iterator[Holder]:
+        return (self.load(pointer, at, "lh") for at in (offset, offset + 2))
 
     def load_indexed(self, pointer: Holder, index: Holder) -> Holder:
         return self.load_byte(self("add", pointer, index))
@@ -41,6 +48,9 @@ class Rv32(Scalar):
 
     def flip(self, word: Holder, bits: Holder) -> None:
         self.do("xor", word, word, bits)
+
+    def mask(self, word: Holder, bits: Holder) -> None:
+        self.do("and", word, word, bits)
 
     def subtract(self, value: Holder, amount: Holder) -> Test:
         return self.compare(self("sub", value, amount, into=value), ">=", 0)

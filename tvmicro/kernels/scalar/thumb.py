@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import cast
 
 from tvmicro.kernels.scalar.idioms import Scalar
+from tvmicro.kernels.transforms import THUMB2, Spelling
 from tvmicro.machine.assembly import Test
 from tvmicro.machine.isa.arm import CORE, HIGH
 from tvmicro.machine.operands import Address, Holder, Mode, Register, Shift, listed
@@ -48,6 +49,9 @@ class _Thumb(Scalar):
     def flip(self, word: Holder, bits: Holder) -> None:
         self.do("eors", word, bits)
 
+    def mask(self, word: Holder, bits: Holder) -> None:
+        self.do("ands", word, bits)
+
     def subtract(self, value: Holder, amount: Holder) -> Test:
         self._settle()
         self.do("subs", value, value, amount)
@@ -58,6 +62,7 @@ class Thumb1(_Thumb):
     """ARMv6-M. Sums live in the high registers, which can only add, and all else in the low ones."""
 
     sum_bank, beside_sums, most_sharers, prefers_unsigned = HIGH, 0, 1, True
+    signed_shift, spelling = "asrs", Spelling("adds", "subs", lambda code, value, bits: code("lsls", value, bits))
 
     def reach(self, width: int) -> int:
         return 32 * width
@@ -76,6 +81,10 @@ class Thumb1(_Thumb):
     def load_byte(self, pointer: Holder, offset: int = 0, signed: bool = True) -> Holder:
         byte = self.load(pointer, offset, "ldrb")
         return self("sxtb", byte) if signed else byte
+
+    def halves(self, pointer: Holder, offset: int) -> Iterator[Holder]:
+        yield self("sxth", word := self.load(pointer, offset))
+        yield self("asrs", word, 16)
 
     def multiply(self, product: Holder, factor: Holder) -> None:
         self.do("muls", product, factor, product)
@@ -105,6 +114,7 @@ class Thumb1(_Thumb):
 
 class Thumb2(_Thumb):
     sum_bank, beside_sums, most_sharers = CORE, 8, 2
+    signed_shift, spelling = "asr", THUMB2
 
     def reach(self, width: int) -> int:
         return 4096
@@ -120,6 +130,9 @@ class Thumb2(_Thumb):
 
     def load_byte(self, pointer: Holder, offset: int = 0, signed: bool = True) -> Holder:
         return self.load(pointer, offset, "ldrsb" if signed else "ldrb")
+
+    def halves(self, pointer: Holder, offset: int) -> Iterator[Holder]:
+        return (self.load(pointer, at, "ldrsh") for at in (offset, offset + 2))
 
     def multiply(self, product: Holder, factor: Holder) -> None:
         self.do("mul", product, factor, product)
