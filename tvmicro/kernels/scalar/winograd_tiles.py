@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
@@ -29,7 +28,8 @@ _WORDS_IN_A_TRIP = 4
 _SHORT_LINE = 3
 
 
-class _Grids(NamedTuple):
+@dataclass(frozen=True)
+class _Grids:
     """Some grids to transform, one after another: first each line with one program, then across them with the other."""
 
     count: int
@@ -39,7 +39,7 @@ class _Grids(NamedTuple):
     apart: int = 1
     of_bytes: bool = False
     constant: int = 0
-    finish: Callable[[Scalar, Holder, Holder], Holder] = lambda code, result, constant: result
+    finish: Callable[[Scalar, Holder, Holder], Holder] | None = None  # of a result, with the constant
 
 
 @dataclass(frozen=True)
@@ -93,12 +93,8 @@ class ScalarTiles(Tiles):
     def _inputs(self) -> Function:
         width, programs = self.across.points, (self.down.inputs, self.across.inputs)
         steps, stride = (WORD * width, WORD, WORD * self.positions), 2 * self.depth * self.tiles
-        grids = _Grids(self.depth // 2, programs, steps, stride, self.tiles)
-        parameters, grids = (
-            ["const int32_t *grids", "int32_t *to"],
-            grids._replace(constant=_HALF_SIGN, finish=_as_halves),
-        )
-        return self._transformer("inputs", parameters, "Transforms one tile.", grids)
+        grids = _Grids(self.depth // 2, programs, steps, stride, self.tiles, constant=_HALF_SIGN, finish=_as_halves)
+        return self._transformer("inputs", ["const int32_t *grids", "int32_t *to"], "Transforms one tile.", grids)
 
     def _filters(self) -> Function:
         count, programs = self.depth * self.channels, (self.down.filters, self.across.filters)
@@ -123,8 +119,8 @@ class ScalarTiles(Tiles):
     def _results(self) -> Function:
         (bits, odd), apart, width = self.scale, WORD * self.tiles * self.channels, self.across.points
         programs, steps = (self.across.results, self.down.results), (apart, apart * width, WORD)
-        grids = _Grids(self.channels, programs, steps, WORD * self.channels)
-        grids = grids._replace(constant=pow(odd, -1, 2**32), finish=_Unscaling(bits, odd > 1))
+        inverse, unscaling = pow(odd, -1, 2**32), _Unscaling(bits, odd > 1)
+        grids = _Grids(self.channels, programs, steps, WORD * self.channels, constant=inverse, finish=unscaling)
         purpose = "Transforms one tile's products back, to sums by column, row and channel."
         return self._transformer("results", ["const int32_t *products", "int32_t *sums"], purpose, grids)
 
@@ -165,7 +161,8 @@ def _as_halves(code: Scalar, both: Holder, sign: Holder) -> Holder:
     return halves
 
 
-class _Unscaling(NamedTuple):
+@dataclass(frozen=True)
+class _Unscaling:
     bits: int
     multiplies: bool
 
@@ -240,7 +237,7 @@ def _transformer(
             for _ in _each(code, at, rows, WORD * lines, lines):
                 operands, needed = [code.read(at) for _ in range(lines)], code.fetch(constant)
                 for result in code.spelling.run(code, second, operands):
-                    store(grids.finish(code, result, needed))
+                    store(grids.finish(code, result, needed) if grids.finish else result)
         code.advance(to, WORD * grids.apart - rows * columns * grids.stride)
     return code.finish()
 
