@@ -138,6 +138,18 @@ def test_a_run_ends_once_and_init_abandons_it(tmp_path):
     subprocess.run([tmp_path / "a.out"], check=True)
 
 
+def test_slices_are_counted_through_loops_of_any_length():
+    def around(op):
+        net = Builder()
+        return net.build(net.apply(op, net.input((1, 500))))
+
+    def said(outer, inner):
+        model = around(ops.Loop((around(ops.Loop((around(ops.Unary("neg")),), inner)),), outer))
+        return tvmicro.compile(model, slice=50_000).slices.number
+
+    assert said(10**6, 10**4) == pytest.approx(said(10, 10**4) * 10**5, rel=0.1)
+
+
 def test_slices_end_inside_loops_and_branches(tmp_path):
     models = (Programs(seed).graph() for seed in range(100))
     model = next(

@@ -14,7 +14,7 @@ from tvmicro.codegen.gpu import GpuDriver, GpuEmitter
 from tvmicro.codegen.options import Options
 from tvmicro.codegen.placement import WHOLE, Placement, choose, repriced
 from tvmicro.codegen.plan import Plan
-from tvmicro.codegen.slicing import Slices, slices_of
+from tvmicro.codegen.slicing.counting import Slices, slices_of
 from tvmicro.codegen.slicing.driver import SlicedDriver
 from tvmicro.codegen.streaming import Streamed
 from tvmicro.files import write_generated

@@ -1,9 +1,7 @@
 """A run in pieces of bounded time. See docs/slices.md."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,17 +10,9 @@ from tvmicro.codegen.control import Construct, Mark, Part, outline
 from tvmicro.codegen.plan import Plan
 from tvmicro.codegen.search import BudgetError
 from tvmicro.codegen.slicing.costs import Sliced
-from tvmicro.codegen.steps import SlicedCost
 from tvmicro.graph import Graph, Node, State, Tensor
 
 _DRIVER_SLOTS = 4  # its place, and the call that it is about to make
-
-
-class Slices(NamedTuple):
-    """Estimates for one run."""
-
-    number: int
-    longest: int
 
 
 def _tightest(form: Graph, estimator: Sliced) -> tuple[float, Node | None]:
@@ -55,18 +45,3 @@ def sliceable(forms: Sequence[Graph], estimator: Sliced) -> list[Graph]:
 
 def bookmark_of(plan: Plan) -> Tensor:
     return plan.graph.states[-1].current
-
-
-def slices_of(plan: Plan, cycles: int) -> Slices:
-    """As the driver fills them: with one call after another, while the next still fits."""
-    lengths = [0]
-    for call in plan.schedule.calls:
-        step = plan.steps[call.step]
-        if isinstance(cost := step.cost, SlicedCost):
-            parts = math.ceil(cost.stopping.parts * call.rows / step.height) if cost.stopping else 1
-            charge = min(cost.most_for_call + call.rows * cost.most_for_row, cycles)
-            for _ in range(step.runs * parts):
-                if lengths[-1] + charge > cycles:
-                    lengths.append(0)
-                lengths[-1] += charge
-    return Slices(len(lengths), max(lengths))
