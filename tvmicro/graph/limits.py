@@ -15,10 +15,12 @@ FOLDED_BYTES = 256 << 20  # read and written while constants are computed at loa
 NODES = 10_000
 TENSORS = 3 * NODES  # in a TFLite file
 ENTRIES = 10 * NODES  # nodes, weights and declarations at the top of an ONNX file
+SUBGRAPHS = 1000  # in a TFLite file
 NESTING = 16  # of loops, branches and functions
 TRIPS = 100_000  # of all loops in one run of the reference, which must end even if a loop does not
 RANK = 6  # of a tensor that a kernel sees
 NUMPY_RANK = 32  # of any shape, since NumPy broadcasts no more
+TRANSFORM = 1 << 17  # the length of an FFT
 WINDOW = 32_767  # a window's extent, stride or padding along one axis
 
 

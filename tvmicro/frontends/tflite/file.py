@@ -104,7 +104,9 @@ class _Parser:
         model = self.model
         if model.Version() != 3:
             raise ModelError(f"the file has TFLite schema version {model.Version()}, not 3. Convert the model again.")
-        limits.require_within(model.SubgraphsLength() + model.MetadataLength(), 1000, "the number of subgraphs")
+        limits.require_within(
+            model.SubgraphsLength() + model.MetadataLength(), limits.SUBGRAPHS, "the number of subgraphs"
+        )
         tables = [model.Subgraphs(index) for index in range(model.SubgraphsLength())]
         limits.require_within(sum(t.OperatorsLength() for t in tables), limits.NODES, "the number of operators")
         limits.require_within(sum(t.TensorsLength() for t in tables), limits.TENSORS, "the number of tensors")

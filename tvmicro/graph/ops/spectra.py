@@ -10,6 +10,7 @@ from typing import Literal
 
 import numpy as np
 
+from tvmicro.graph import limits
 from tvmicro.graph.arrays.fourier import FixedFourier
 from tvmicro.graph.ir import Array, Node
 from tvmicro.graph.ops.base import Op
@@ -31,6 +32,9 @@ class _Transform(Op):
     length: int
 
     is_folded = False
+
+    def check(self, node: Node) -> None:
+        limits.require_within(self.length, limits.TRANSFORM, "the length of the transform")
 
     def problems(self, node: Node) -> Iterator[str]:
         if not has_quick_transform(self.length, node.output.dtype.kind == "f"):
@@ -68,6 +72,7 @@ class Rfft(_Transform):
         return [wanted if wanted and math.prod(wanted) == math.prod(shape) else shape]
 
     def check(self, node: Node) -> None:
+        super().check(node)
         is_plain = self.result == "complex" and len(node.inputs) == 1
         require(is_plain or node.output.dtype == np.float32, "only float32 has a window or magnitudes")
         require(all(t.is_constant and t.dtype == np.float32 for t in node.inputs[1:]), "a window is a float32 constant")
