@@ -23,7 +23,6 @@ from tvmicro.machine.registers import OutOfRegistersError
 from tvmicro.machine.source import Source
 from tvmicro.targets import Feature, Target
 
-_LEAST_SIZE = 16
 _SPARE = 3  # core registers, for the loop's count and for values in passing
 _WORDS = ("float", "int32_t", "uint32_t")
 _ARITHMETIC = {"+": "vadd", "-": "vsub", "*": "vmul"}
@@ -39,20 +38,19 @@ class Vectorised(Generic):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        has_family = isinstance(node.op, ops.Conv | ops.Depthwise)
-        if hasattr(node.op, "kernel") and not has_family and _built(computation_of(node, target)):
+        """Convolutions have families of their own, and copies gain little."""
+        is_arithmetic = hasattr(node.op, "kernel") and not isinstance(node.op, ops.Conv | ops.Depthwise | ops.Movement)
+        if (
+            is_arithmetic
+            and max(tensor.size for tensor in node.inputs) >= LANES
+            and _built(computation_of(node, target))
+        ):
             yield cls()
 
     def build(self, node: Node, target: Target) -> Built:
         built = _built(computation_of(node, target))
         assert built
         return built
-
-    @classmethod
-    def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
-        """Copies gain little, and a few elements nothing."""
-        is_worth = not isinstance(node.op, ops.Movement) and max(t.size for t in node.inputs) >= _LEAST_SIZE
-        return cls.candidates(node, target) if is_worth else iter(())
 
     @property
     def is_compact(self) -> bool:
