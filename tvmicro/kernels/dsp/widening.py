@@ -13,9 +13,11 @@ from tvmicro.machine.assembly import WORD, Assembly
 from tvmicro.machine.expr import condition
 from tvmicro.machine.ir import Function
 from tvmicro.machine.isa.arm import LOW, LOW_FIRST
-from tvmicro.machine.operands import Register, Shift
+from tvmicro.machine.operands import Address, Register, Shift
 from tvmicro.machine.source import Source
 from tvmicro.targets import Target
+
+_LONGEST_RUN = 6
 
 
 @dataclass(frozen=True)
@@ -99,40 +101,47 @@ class Widening:
         return code.finish()
 
     def _copy_row(self, code: Assembly, source: Register, to: Register, count: Register, columns: int) -> None:
-        together = self.unroll // (self.channels // self._unit)
+        loads = self.unroll if self._unit == WORD else self.unroll * 3 // 2  # which need no widening
+        together = loads // (self.channels // self._unit)
         if not 1 < together <= columns:
             with code.count_down(count, columns):
-                self._copy_column(code, source, to)
+                self._copy_columns(code, source, to, 1)
             return
         with code.when(code.compare(count, ">=", together), 1), code.loop(columns // together) as again:
-            for _ in range(together):
-                self._copy_column(code, source, to)
+            self._copy_columns(code, source, to, together)
             code.advance(count, -together)
             again.append(code.compare(count, ">=", together))
         rest = columns % together
         with code.when(code.compare(count, "!=", 0), float(rest > 0)), code.count_down(count, rest):
-            self._copy_column(code, source, to)
+            self._copy_columns(code, source, to, 1)
 
-    def _copy_column(self, code: Assembly, source: Register, to: Register) -> None:
-        units = self.channels // self._unit
+    def _copy_columns(self, code: Assembly, source: Register, to: Register, count: int) -> None:
+        """Several must be short enough to need no loop."""
+        units, apart = self.channels // self._unit, self.gap * self.channels
         body = units if units <= self.unroll else max(largest_divisor(units, self.unroll), self.unroll // 2)
-        with code.repeat(units // body):
-            self._copy(code, source, to, body)
-        self._copy(code, source, to, units % body)
-        code.advance(source, (self.gap - 1) * self.channels * self.item)
-        code.advance(to, 2 * (self.column - self.channels))
+        looped = units // body * body * self._unit if units > body else 0
+        if looped:
+            with code.repeat(units // body):
+                self._copy(code, source, to, [(at, at) for at in range(0, body * self._unit, self._unit)])
+                code.advance(source, body * self._unit * self.item)
+                code.advance(to, 2 * body * self._unit)
+        rest = range(0, self.channels - looped, self._unit)
+        self._copy(code, source, to, [(n * apart + at, n * self.column + at) for n in range(count) for at in rest])
+        code.advance(source, (count * apart - looped) * self.item)
+        code.advance(to, 2 * (count * self.column - looped))
 
-    def _copy(self, code: Assembly, source: Register, to: Register, units: int) -> None:
-        for _ in range(units):
-            if self._unit == WORD:
-                value = code.read(source)
-                code.store(code("sxtb16", value, into=LOW_FIRST), to)
-                code.store(code("sxtb16", value, Shift("ror", 8), into=LOW_FIRST), to, WORD)
-            elif self._unit > 1:
-                code.store(code.read(source), to)
-            else:
-                code.store(code.read(source, "ldrsb" if self.item == 1 else "ldrsh"), to, name="strh")
-            code.advance(to, 2 * self._unit)
+    def _copy(self, code: Assembly, source: Register, to: Register, moves: list[tuple[int, int]]) -> None:
+        """From and to these elements. Loads go in runs, since one that follows a store waits."""
+        load = "ldr" if self._unit > 1 else "ldrsb" if self.item == 1 else "ldrsh"
+        length = min(code.free() - 1, _LONGEST_RUN)
+        for run in (moves[first : first + length] for first in range(0, len(moves), length)):
+            values = [code(load, Address(source, at * self.item), into=LOW_FIRST) for at, _ in run]
+            for value, (_, at) in zip(values, run, strict=True):
+                if self._unit == WORD:
+                    code.store(code("sxtb16", value, into=LOW_FIRST), to, 2 * at)
+                    code.store(code("sxtb16", value, Shift("ror", 8), into=LOW_FIRST), to, 2 * at + WORD)
+                else:
+                    code.store(value, to, 2 * at, "str" if self._unit > 1 else "strh")
 
     def _fill(self, code: Assembly, to: Register, elements: int, padding: int) -> None:
         name, size = ("str", WORD) if self._unit > 1 else ("strh", 2)
