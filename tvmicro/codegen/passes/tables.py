@@ -1,6 +1,5 @@
 """Elementwise layers that depend on one 8-bit tensor become a table, with what they give for each of its values."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
@@ -149,7 +148,8 @@ def fuse_tables(graph: Graph, estimator: Estimator) -> Graph:
             return None
         op = replace(conv.op, table=ops.Table(own.scale, own.zero_point, tables.value.tobytes()))
         both = Node(op, conv.inputs, lookup.outputs, conv.layers + lookup.layers)
-        return [both] if estimator.least_cycles(both) < math.inf else None
+        plain = (kernel for kernel in estimator.contenders(both) if kernel.needs and kernel.reads().is_plain)
+        return [both] if any(estimator.cost(both, kernel) for kernel in plain) else None
 
     fusions = {node: nodes for node in graph.nodes if (nodes := fused(node))}
     return rewrite(graph, fusions.get) if fusions else graph

@@ -95,6 +95,7 @@ def products_routine(target: Target, units: int, depth: int) -> Function:
     code.add(sums, WORD * TILE * tiles, into=vector)
     place = code.spill(sums)
     code.release(zero, sums)
+    code.flush()
     code.trail(vector, WORD)
     code.trail(weights, WORD)
 
