@@ -281,4 +281,5 @@ class _Routine:
         else:
             values = (epilogue.requantize(code, [total], weights, scales[n])[0] for n, total in enumerate(sums))
         for lane, value in enumerate(values):
-            epilogue.store(code, value, to, min(lane, self.stored - 1) * epilogue.bits // 8, table)
+            (found,) = epilogue.look_up(code, [value], table)
+            epilogue.store(code, found, to, min(lane, self.stored - 1) * epilogue.bits // 8)

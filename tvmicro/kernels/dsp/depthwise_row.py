@@ -185,9 +185,8 @@ class DepthwiseRow:
         pixels = len(sums) // self.channels
         for channel in range(self.channels):
             values = self.epilogue.requantize(code, sums[channel * pixels : (channel + 1) * pixels], weights)
-            start = (first + channel) * self.strides[1]
-            placed = [(value, to, start + pixel * self.strides[0]) for pixel, value in enumerate(values)]
-            self.epilogue.store_all(code, placed, entries)
+            for pixel, value in enumerate(self.epilogue.look_up(code, values, entries)):
+                self.epilogue.store(code, value, to, pixel * self.strides[0] + (first + channel) * self.strides[1])
 
     def _add_row(
         self, code: Assembly, tile: Tile, row: Holder, weights: Register, sums: list[Holder], in_place: bool

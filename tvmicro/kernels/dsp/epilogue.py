@@ -91,14 +91,12 @@ class Epilogue:
             raised = code("usat", bits, code.add(raised, headroom))
         return code.add(raised, high - 2**bits + 1)
 
-    def store(self, code: Assembly, value: Holder, base: Holder, offset: int, table: Holder | None = None) -> None:
-        self.store_all(code, [(value, base, offset)], table)
+    def look_up(self, code: Assembly, values: list[Holder], table: Holder | None) -> list[Holder]:
+        """Without a table, the values. Give it several: going from flash to RAM and back takes time."""
+        if not table:
+            return values
+        found = [code("ldrsb", Address(table, by=value), into=code.isa.for_loads) for value in values]
+        return [code.add(value, -self.entry_zero) for value in found] if self.wide else found
 
-    def store_all(self, code: Assembly, placed: Sequence[tuple[Holder, Holder, int]], table: Holder | None) -> None:
-        """Values with their addresses. All are looked up first, since going from flash to RAM and back takes time."""
-        values = [value for value, _, _ in placed]
-        if table:
-            values = [code("ldrsb", Address(table, by=value), into=code.isa.for_loads) for value in values]
-            values = [code.add(value, -self.entry_zero) for value in values] if self.wide else values
-        for value, (_, base, offset) in zip(values, placed, strict=True):
-            code.store(value, base, offset, "strh" if self.wide or self.bits == 16 else "strb")
+    def store(self, code: Assembly, value: Holder, base: Holder, offset: int) -> None:
+        code.store(value, base, offset, "strh" if self.wide or self.bits == 16 else "strb")

@@ -249,15 +249,15 @@ class Matmul:
     ) -> None:
         """Requantise and store a tile whose first channel is `first` after the one at `out`."""
         places: list[tuple[Holder, int]] = [(out, pixel * self.strides[0]) for pixel in range(self.pixels)]
-        placed: list[tuple[Holder, Holder, int]] = []
-        for lane in range(self._lanes):
-            scaled = _LANE_BITS if self.stacked and lane % 2 else 0
-            values = self.epilogue.requantize(code, sums[lane :: self._lanes], weights, scaled)
-            if apart and lane == 0:
+        for lanes in [range(self._lanes)] if table else [[lane] for lane in range(self._lanes)]:
+            values, outputs = list[Holder](), list[tuple[int, int]]()
+            for lane in lanes:
+                scaled = _LANE_BITS if self.stacked and lane % 2 else 0
+                values += self.epilogue.requantize(code, sums[lane :: self._lanes], weights, scaled)
+                outputs += itertools.product(range(self.pixels), range(first + lane, first + self.width, self._lanes))
+            values = self.epilogue.look_up(code, values, table)
+            if apart and 0 in lanes:
                 places[1] = code("add", out, code.fetch(apart)), 0
-            outputs = itertools.product(places, range(first + lane, first + self.width, self._lanes))
-            for value, ((base, offset), channel) in zip(values, outputs, strict=True):
-                placed.append((value, base, offset + min(channel, self.channels - 1) * self.strides[1]))
-            if not table or lane == self._lanes - 1:
-                self.epilogue.store_all(code, placed, table)
-                placed = []
+            for value, (pixel, channel) in zip(values, outputs, strict=True):
+                base, offset = places[pixel]
+                self.epilogue.store(code, value, base, offset + min(channel, self.channels - 1) * self.strides[1])

@@ -241,8 +241,9 @@ class DspTiles(Tiles):
             if odd > 1:
                 sums = [code("mla", value, code.constant(pow(odd, -1, 2**32)), bias) for value in sums]
             to = code.load(out, 4 * row)
-            results = enumerate(self.epilogue.requantize(code, sums, constants, bits))
-            self.epilogue.store_all(code, [(value, to, column * self.strides[0]) for column, value in results], table)
+            results = self.epilogue.requantize(code, sums, constants, bits)
+            for column, result in enumerate(self.epilogue.look_up(code, results, table)):
+                self.epilogue.store(code, result, to, column * self.strides[0])
             code.advance(to, self.strides[1])
             code.store(to, out, 4 * row)
             code.advance(constants, -4 * self.epilogue.words)
