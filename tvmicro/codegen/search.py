@@ -1,7 +1,7 @@
 """Finds the plan that the options ask for, among forms of the graph, selections of kernels and schedules."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
@@ -9,11 +9,10 @@ from itertools import takewhile
 from tvmicro.codegen import interpreter
 from tvmicro.codegen.estimator import Estimator
 from tvmicro.codegen.flash import count_flash, rough_flash, shortfall
-from tvmicro.codegen.liveness import Liveness
+from tvmicro.codegen.forms import Fits, Form
 from tvmicro.codegen.options import Options
 from tvmicro.codegen.plan import Plan, cycles_of
-from tvmicro.codegen.schedule import Interleavings, Scheduler
-from tvmicro.codegen.selection import Prices, Selector
+from tvmicro.codegen.selection import Prices
 from tvmicro.codegen.steps import Step
 from tvmicro.errors import UsageError
 from tvmicro.graph import Graph
@@ -22,9 +21,7 @@ from tvmicro.graph import Graph
 _SLOWDOWN = {"speed": 1.06, "ram": 1.8, "flash": 2.0}
 # A model too deep for an interpreter's flash still gets this much more than its least.
 _FLASH_HEADROOM = {"speed": 1.1, "ram": 1.5, "flash": 1.1}
-# Prices, as the share of the time that the whole of the RAM or the flash is worth.
-_DEAR_RAM = 100
-_CHEAP_FLASH, _DEAR_FLASH = 0.002, 1e4
+_DEAR_RAM = 100  # as the share of the time that the whole of the RAM is worth
 _RAM_WORTH = 0.04  # by default, halving the RAM is worth 2^this, or 3%, of the time
 _NEXT_TO_NOTHING = 1.002
 _ROOM_STEP = 0.84  # from one limit on RAM that kernels are selected for to the next
@@ -33,67 +30,11 @@ _LEAST_SCRATCH = 256
 _PACKINGS = 10
 _ROUGHNESS = 1.25  # a budget this far above the rough flash needs no count
 
-Fits = Callable[[Sequence[Step]], bool]
-"""A limit on flash."""
 Slowdown = Callable[[Plan], float]
 
 
 class BudgetError(UsageError):
     """No plan fits the RAM or the flash."""
-
-
-class _Form:
-    """The selections and schedules of one form of the graph."""
-
-    def __init__(self, graph: Graph, estimator: Estimator, ample_flash: float) -> None:
-        """Kernels that only save flash are not priced if the others can get within `ample_flash`."""
-        self._graph, self._estimator, self._ample_flash = graph, estimator, ample_flash
-        self._usual = Selector(graph, estimator, estimator.contenders)
-        self._interleavings: Interleavings = {}
-        fastest = self._usual.select(Prices())
-        self._cycles_per_flash = cycles_of(fastest) / rough_flash(fastest)
-        self.fast = self._select(Prices(), _CHEAP_FLASH)
-
-    @cached_property
-    def _thrifty(self) -> Selector:
-        return Selector(self._graph, self._estimator, self._estimator.kernels)
-
-    @cached_property
-    def _for_less_flash(self) -> Selector:
-        lean = self._usual.select(Prices(flash=_DEAR_FLASH * self._cycles_per_flash))
-        return self._usual if rough_flash(lean) <= self._ample_flash else self._thrifty
-
-    @cached_property
-    def smallest(self) -> list[Step]:
-        return self._select(Prices(), _DEAR_FLASH)
-
-    def fits(self, flash: Fits) -> bool:
-        return flash(self.fast) or flash(self.smallest)
-
-    def _select(self, prices: Prices, flash_price: float) -> list[Step]:
-        selector = self._usual if flash_price <= _CHEAP_FLASH else self._for_less_flash
-        selector = self._thrifty if prices.thrifty else selector
-        return selector.select(replace(prices, flash=flash_price * self._cycles_per_flash))
-
-    def bisect(self, prices: Prices, good: float, bad: float, holds: Callable[[list[Step]], bool]) -> list[Step]:
-        """The selection at the price of flash nearest to `bad` for which `holds`, or else at `good`."""
-        if holds(steps := self._select(prices, bad)):
-            return steps
-        best = self._select(prices, good)
-        for _ in range(12):
-            middle = math.sqrt(good * bad)
-            if holds(steps := self._select(prices, middle)):
-                best, good = steps, middle
-            else:
-                bad = middle
-        return best
-
-    def within(self, flash: Fits, prices: Prices) -> list[Step]:
-        return self.bisect(prices, _DEAR_FLASH, _CHEAP_FLASH, flash)
-
-    def schedules(self, steps: Sequence[Step]) -> Iterator[Plan]:
-        liveness = Liveness(replace(self._graph, nodes=tuple(step.node for step in steps)), steps)
-        return (Plan(liveness, schedule) for schedule in Scheduler(liveness, self._interleavings).frontier())
 
 
 class Search:
@@ -102,7 +43,7 @@ class Search:
         self._least_ram = max((tensor.nbytes for tensor in (*model.inputs, *model.outputs)), default=0)
         wants_speed = options.optimize == "speed" and options.flash is None
         ample_flash = default_flash / _FLASH_HEADROOM["speed"] if wants_speed else 0
-        self._options, self._forms = options, [_Form(form, estimator, ample_flash) for form in forms]
+        self._options, self._forms = options, [Form(form, estimator, ample_flash) for form in forms]
         self._budget: Fits = lambda steps: True
         if options.flash is not None:
             self._budget = _counted_within(options.flash, estimator)
@@ -121,10 +62,7 @@ class Search:
         self._flash: Fits = by_default if options.flash is None else self._budget
         if options.optimize == "flash":
             allowed = min(cycles_of(form.within(self._flash, Prices())) for form in self._forms) * _SLOWDOWN["flash"]
-            lean = (
-                form.bisect(Prices(), _CHEAP_FLASH, _DEAR_FLASH, lambda steps: cycles_of(steps) <= allowed)
-                for form in self._forms
-            )
+            lean = (form.leanest(allowed) for form in self._forms)
             if sizes := [rough_flash(steps) for steps in lean if cycles_of(steps) <= allowed and self._flash(steps)]:
                 # Prices only approximate what steps share.
                 least = _roughly_within(max(min(sizes), rough_flash(self._smallest)))

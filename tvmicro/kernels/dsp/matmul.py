@@ -136,14 +136,12 @@ class Matmul:
         size, apart = code.stacked_argument(4), code.stacked_argument(len(parameters) - 1) if self.scattered else None
         table = code.spill(code.fetch(code.stacked_argument(5))) if self.epilogue.looked_up else None
         pixel, count, is_looped = code.spill(start), code.spill(pairs), self._tiles > together
-        out = code.reserve() if is_looped else pixel
+        out = code.spill(start) if is_looped else pixel
         weights_end = code.spill(code("add", weights, code.fetch(size))) if is_looped else None
         code.release(start, pairs)
         if mask := code.take() if self.nibbles else None:
             code.move(mask, _NIBBLE_MASK)
         with code.count_down(count, 1, rereads=True):
-            if is_looped:
-                code.spill(code.fetch(pixel), out)
             patch_end = code.spill(code.add(patch, WORD * steps)) if unrolling.trips else None
             excess = self._excess(code, patch, unrolling, patch_end) if self.weight_zero else []
             with code.until(weights, weights_end, self._tiles // together):
@@ -158,7 +156,9 @@ class Matmul:
                     code.spill(code("add", first, code.read(weights)), out)
                 elif is_looped:
                     code.spill(code.add(first, together * self.width * self.strides[1]), out)
-            code.spill(code.add(code.fetch(pixel), self.pixels * self.strides[0]), pixel)
+            following = code.add(code.fetch(pixel), self.pixels * self.strides[0])
+            for slot in dict.fromkeys((pixel, out)):
+                code.spill(following, slot)
             code.advance(patch, self.pixels * self.patch_stride)
             code("sub", weights, code.fetch(size), into=weights)
         return code.finish()
