@@ -6,7 +6,10 @@ import tvmicro
 from tests.conftest import SHARED_MODELS
 
 NAMES = sorted(path.name for path in SHARED_MODELS.glob("*") if path.suffix in (".tflite", ".onnx")) or ["none"]
-QUICK = ["mlperf_kws_int8.tflite", "wakeword_v2.tflite", "onnx_kws_qdq.onnx"]
+ON_M4 = [
+    "mlperf_kws_int8.tflite",
+    *(pytest.param(name, marks=pytest.mark.long) for name in ("wakeword_v2.tflite", "onnx_kws_qdq.onnx")),
+]
 
 
 def check(path, board, **options):
@@ -14,7 +17,7 @@ def check(path, board, **options):
         assert session.check(path.with_suffix(".npz")).difference is None
 
 
-@pytest.mark.parametrize("name", QUICK)
+@pytest.mark.parametrize("name", ON_M4)
 def test_on_cortex_m4(models, name):
     check(models / name, "qemu_m4")
 

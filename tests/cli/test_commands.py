@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 
+from tests.commands import run_command
 from tests.conftest import DIGITS, ROOT
 from tvmicro.cli import COMMANDS
 
@@ -15,8 +16,7 @@ DOCUMENTED = set(re.findall(r"[`\"](\w+)[`\"]", (ROOT / "docs" / "commands.md").
 
 
 def tvmicro(*arguments, status=0):
-    command = [sys.executable, "-m", "tvmicro", *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
+    done = run_command(arguments, ROOT)
     assert done.returncode == status, done.stderr
     assert "Traceback" not in done.stderr
     if "--json" not in arguments:

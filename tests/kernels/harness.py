@@ -11,7 +11,7 @@ from tests.kernels import cases
 from tvmicro import reference
 from tvmicro.boards.connection import open_session
 from tvmicro.boards.firmware import build_firmware
-from tvmicro.codegen.bench import Bench
+from tvmicro.codegen.bench import GUARD, Bench
 from tvmicro.codegen.estimator import with_layouts
 from tvmicro.codegen.plan import DRIVER_STACK
 from tvmicro.codegen.steps import Step
@@ -49,7 +49,8 @@ def _on_board(bench, jobs, board, flags):
     with open_session(build_firmware(bench.module, board)) as session:
         memory, run_step = session.zeros(bench.size, np.uint8), session.function("run_step")
         for index, arena, calls in jobs:
-            memory.write(arena, 0)
+            memory.fill_bytes(GUARD, 0, len(arena))  # an emulated UART is slow
+            memory.write(arena[: np.flatnonzero(arena != GUARD).max(initial=0) + 1], 0)
             depth = max(run_step(memory, *call).stack for call in calls)
             if board.cpu.startswith(("cortex-m", "rv32")):
                 assert depth <= bench.steps[index].cost.stack + DRIVER_STACK, f"{bench.steps[index].kernel}: stack"

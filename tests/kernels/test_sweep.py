@@ -16,6 +16,7 @@ from tvmicro.targets import Feature
 MAKERS = cases.MAKERS + other_cases.MAKERS
 LAYOUTS = [Layout(planar, wide) for planar in (False, True) for wide in (False, True)]
 # The least core that has the instructions: it lacks the others, and qemu_m0 refuses unaligned access.
+# A second board is for --long.
 BOARDS = {
     Feature.GPU: [],
     Feature.VECTOR: ["host", "linux_aarch64"],
@@ -30,9 +31,9 @@ BOARDS = {
 }
 LEVELS = [["-O2"], ["-Os", "-fno-omit-frame-pointer"], ["-O3"]]
 FAMILIES = [
-    pytest.param(family, board, id=f"{name}-{board}")
+    pytest.param(family, board, id=f"{name}-{board}", marks=[pytest.mark.long] if rank else [])
     for name, family in kernels.families().items()
-    for board in next(names for needs, names in BOARDS.items() if needs in family.needs)
+    for rank, board in enumerate(next(names for needs, names in BOARDS.items() if needs in family.needs))
 ]
 
 
@@ -81,6 +82,6 @@ def check_declarations(step, target):
 def test_family_matches_the_reference(family, board, optimised, pytestconfig):
     rng = np.random.default_rng([zlib.crc32(family.family.encode()), optimised, pytestconfig.getoption("--seed")])
     board, flags = boards.find_board(board), cases.pick(rng, LEVELS) if optimised else ["-O0", "-fno-builtin"]
-    steps = random_steps(family, board.target, rng, 16 if optimised else 8)
+    steps = random_steps(family, board.target, rng, 16 if optimised and pytestconfig.option.long else 8)
     check_steps(steps, board, rng, flags=flags if board.emulated else ())
     check_declarations(steps[0], board.target)

@@ -1,12 +1,11 @@
 import json
 import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 
 import tvmicro
+from tests.commands import run_command
 from tests.conftest import DIGITS
 from tvmicro.graph.builder import Builder
 
@@ -17,8 +16,7 @@ needs_zephyr = pytest.mark.skipif(not os.environ.get("ZEPHYR_BASE"), reason="ZEP
 
 def cli(*arguments, status=0):
     """What the command prints with --json."""
-    command = [sys.executable, "-m", "tvmicro", *map(str, arguments), "--json"]
-    result = subprocess.run(command, capture_output=True, text=True)
+    result = run_command([*arguments, "--json"])
     assert result.returncode == status, result.stderr
     return json.loads(result.stdout)
 
