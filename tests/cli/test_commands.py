@@ -12,7 +12,8 @@ from tests.conftest import DIGITS, ROOT
 from tvmicro.cli import COMMANDS
 
 SEVEN, FLOAT = DIGITS.with_name("seven.npy"), DIGITS.with_name("float.tflite")
-DOCUMENTED = set(re.findall(r"[`\"](\w+)[`\"]", (ROOT / "docs" / "commands.md").read_text("utf-8")))
+PAGES = "".join((ROOT / "docs" / page).read_text("utf-8") for page in ("commands.md", "tuning.md"))
+DOCUMENTED = set(re.findall(r"[`\"](\w+)[`\"]", PAGES))
 
 
 def tvmicro(*arguments, status=0):
@@ -174,9 +175,10 @@ def test_a_report_that_cannot_be_written_leaves_one_json_object():
 
 
 def test_a_terminal_that_has_only_ascii(tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
-    assert "1x6x6x16" in tvmicro("inspect", DIGITS)
-    assert "\\xe7a" in tvmicro("compile", DIGITS, "-o", tmp_path / "ça")
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")  # which only a new interpreter reads
+    command = [sys.executable, "-m", "tvmicro"]
+    assert b"1x6x6x16" in subprocess.check_output([*command, "inspect", DIGITS])
+    assert b"\\xe7a" in subprocess.check_output([*command, "compile", DIGITS, "-o", tmp_path / "ça"])
 
 
 def test_a_narrow_terminal_keeps_each_layer_on_one_line(monkeypatch):
