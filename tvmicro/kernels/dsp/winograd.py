@@ -21,12 +21,12 @@ from tvmicro.machine.source import Source
 from tvmicro.targets import Target
 
 _POINTS = (4, 6)
-_BATCHES = (0, 4, 8, 16, 32)
+_BATCHES = (0, 4, 8, 12, 16, 32)
 _FAST_UNROLL = 16
 _LEAST_SAVING = 14  # products for each output; along one axis, the transforms cost about as much
 _MOST_TILES_FROM_FLASH = 16  # for more, filters that wait for flash lose to those made in scratch
 _MOST_SCRATCH = 40 * 1024
-_ROOMY_SCRATCH = 26 * 1024  # beyond it, a batch larger than the least gains too little for an untuned compile
+_ROOMY_SCRATCH = 26 * 1024  # beyond it, a larger batch of square tiles gains too little for an untuned compile
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class DspWinograd(Winograd, DspKernel):
         if self.rows == 1 and math.prod(node.inputs[1].shape[1:]) - products < _LEAST_SAVING:
             return False
         if self.batch:
-            return self.batch == _BATCHES[1] or self._scratch(node, target) <= _ROOMY_SCRATCH
+            return self.rows == 1 or self.batch == _BATCHES[1] or self._scratch(node, target) <= _ROOMY_SCRATCH
         tiles, cache = self._tiles(node, target), target.chip.data_cache or target.chip.code_cache
         waits = target.chip.flash_wait and cache.size < WORD * tiles.channels * tiles.tile_words
         return not waits or self._count(node) <= _MOST_TILES_FROM_FLASH
