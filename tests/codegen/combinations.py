@@ -59,7 +59,7 @@ class Combination:
         if draw.flip():
             self._add_stream(seed)
         target, board = draw.pick(*TARGETS)
-        self.board = find_board(board)
+        self.board, self.level = find_board(board), draw.pick("-O2", "-O2", "-O2", "-Os", "-O3")
         self.options |= target | {"optimize": draw.pick("speed", "speed", "ram", "flash")}
         if draw.flip():
             self.options["slice"] = draw.pick(ALWAYS_KEPT, ALWAYS_KEPT, draw.between(2_000, 200_000))
@@ -70,7 +70,7 @@ class Combination:
 
     def __str__(self):
         options = {name: value if name != "front" else "..." for name, value in self.options.items()}
-        return f"{self.draw.dtype}, {self.model.inputs[0].shape}, {options}"
+        return f"{self.draw.dtype}, {self.model.inputs[0].shape}, {self.level}, {options}"
 
     def _loaded(self, name, content):
         (path := self.folder / name).write_bytes(content)
@@ -140,10 +140,11 @@ class Combination:
 
     def _on_the_board(self, program, runs):
         """The emulator counts instructions, each of which takes a cycle or more, unless two go at once."""
-        with tvmicro.connect(build_model(program, self.board)) as session:
+        board = self.board.changed(cflags=[*self.board.cflags, self.level])
+        with tvmicro.connect(build_model(program, board)) as session:
             found = [session.run(*inputs) for inputs in runs]
             (arena := Arena(session, program)).write_inputs(runs[-1])
-            if program.slices:
+            if program.slices and self.level == "-O2":
                 longest = max(arena.time_slices()) / (2 if program.target.core.pairs else 1)
                 assert longest <= MOST_OVER * self.options["slice"], f"a slice took {longest:,}"
             assert session.function("run")(arena.array).stack <= program.plan.stack

@@ -11,6 +11,7 @@ from tests.frontends.tflite_writer import run_tflm
 
 CHANNELS = (1, 3, 4, 5, 8, 8, 12, 16, 16, 19, 24, 32, 32, 48, 64, 130)
 MOST_ELEMENTS, MOST_MACS = 10_000, 600_000  # of a layer
+MOST_UNROLLED = 10
 
 
 class Blocks(Draft):
@@ -24,6 +25,9 @@ class Blocks(Draft):
 
     def _parameters(self, x, shape, depth, axis):
         kernel = weights(self, shape, depth / 3, axis)
+        if not axis and not self.between(0, 7):  # as after pruning
+            stored = self.model.buffers[-1]
+            stored.data = (stored.data.reshape(shape[0], -1) * (self.random.random((shape[0], 1)) < 0.7)).ravel()
         return [kernel, bias(self, x, kernel, shape[axis or 0], "int64" if self.dtype == np.int16 else None)]
 
     def _window(self, x, keeps_size=False, dilates=True):
@@ -61,6 +65,12 @@ class Blocks(Draft):
         inputs = [x, *self._parameters(x, [1, *size, x.shape[3] * times], size.prod(), 3)]
         result = self.result([x.shape[0], *counts, x.shape[3] * times])
         return self.op("DEPTHWISE_CONV_2D", inputs, result, "DepthwiseConv2D", **options)
+
+    def grouped(self, x):
+        (size, counts, options), groups = self._window(x), math.gcd(x.shape[3], self.pick(2, 4, 8))
+        shape = [groups * self.pick(1, 2, 4, 5), *size, x.shape[3] // groups]
+        inputs = [x, *self._parameters(x, shape, math.prod(shape[1:]), 0)]
+        return self.op("CONV_2D", inputs, self.result([x.shape[0], *counts, shape[0]]), "Conv2D", **options)
 
     def separable(self, x):
         return self.pointwise(self.depthwise(x))
@@ -143,6 +153,27 @@ class Blocks(Draft):
         shape = np.zeros(x.shape).sum(tuple(axes), keepdims=keeps).shape
         return self.op("MEAN", [x, self.constant(axes)], self.result(shape), "Reducer", keepDims=keeps)
 
+    def layer_normalization(self, x):
+        """The variance stays above its zero point, below which TFLM has no root."""
+        mean = self._mean(x, [3])
+        squares = self.op("SQUARED_DIFFERENCE", [x, mean], self.result(x.shape, 16))
+        one = self.constant(np.array(100, x.dtype), 0.01) if self.is_quantized else self.constant(np.float32(1))
+        variance = self.tensor(mean.shape, x.dtype, self.quantization(8)[0], -128 if x.dtype == np.int8 else 0)
+        self._binary("ADD", self._mean(squares, [3]), one, variance)
+        return self._binary(
+            "MUL", self._binary("SUB", x, mean), self.op("RSQRT", [variance], self.result(mean.shape, 2))
+        )
+
+    def prelu(self, x):
+        slopes = self.values(x.shape[3:], "int8") if self.is_quantized else self.values(x.shape[3:]) / np.float32(8)
+        return self.op("PRELU", [x, self.constant(slopes, 0.004 if self.is_quantized else None)], self.result(x.shape))
+
+    def in_floats(self, x):
+        """A layer that the converter did not quantise."""
+        real = self.op("DEQUANTIZE", [x], self.tensor(x.shape)) if self.is_quantized else x
+        real = self.op("NEG", [real], self.like(real))
+        return self.op("QUANTIZE", [real], self.result(x.shape)) if self.is_quantized else real
+
     def excitation(self, x):
         summary = self._mean(x, self.pick([1, 2], [1, 2], [2], [3]))
         return self._binary("MUL", x, self._squashed("LOGISTIC", self.pointwise(summary, x.shape[3])))
@@ -221,6 +252,20 @@ class Blocks(Draft):
         self.op("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, result, "UnidirectionalSequenceLSTM", **options)
         return reshaped(self, result, (batch, time, 1, units))
 
+    def svdf(self, x):
+        x, (units, memory) = (
+            reshaped(self, x, (x.shape[0], math.prod(x.shape[1:]))),
+            (self.pick(4, 7, 16), self.pick(4, 9)),
+        )
+        feature, time = weights(self, [units, x.shape[1]], x.shape[1]), weights(self, [units, memory], memory)
+        state_type = self.pick(("int8", 0.05), ("int16", 0.001)) if self.is_quantized else ()
+        if self.is_quantized:
+            time = self.constant(self.values(time.shape, "int8").astype(state_type[0]), time.scale)
+        state = self.tensor([x.shape[0], units * memory], *state_type, isVariable=True)
+        inputs = [x, feature, time, bias(self, state, time, units), state]
+        result = self.op("SVDF", inputs, self.result([x.shape[0], units]), "SVDF", rank=1, fusedActivationFunction=1)
+        return reshaped(self, result, (x.shape[0], 1, 1, units))
+
     def _body(self, x):
         """Gives a tensor like `x`, in a subgraph."""
         outer, self.seen, self.depth = self.seen, [], self.depth + 1
@@ -237,24 +282,57 @@ class Blocks(Draft):
     def branch(self, x):
         return choose(self, self.source((1,), dtype=bool), [x], self._body, self._body)
 
+    def _cell(self, depth, units):
+        """A gated one, as a function of a step and the state. Its steps share their weights."""
+        layers = [self.values((units, count), "int8" if self.is_quantized else None) for count in (depth, units) * 2]
+        made = {}
+
+        def dense(x, number):
+            if number not in made:
+                scale = 1 / math.sqrt(x.shape[1]) / (100 if self.is_quantized else 2)
+                values = np.maximum(layers[number], -127)
+                made[number] = (
+                    self.constant(values, scale) if self.is_quantized else self.constant(values * np.float32(scale))
+                )
+            return self.op(
+                "FULLY_CONNECTED", [x, made[number], None], self.result((x.shape[0], units)), "FullyConnected"
+            )
+
+        def binary(name, left, right):
+            return self.op(name, [left, right], self.result(left.shape, 3), name.title())
+
+        def cell(step, state):
+            gate, news = (binary("ADD", dense(step, first), dense(state, first + 1)) for first in (0, 2))
+            gate, news = self._squashed("LOGISTIC", gate), self._squashed("TANH", news)
+            return binary("ADD", news, binary("MUL", gate, binary("SUB", state, news)))
+
+        return cell
+
     def recurrence(self, x):
-        """A simple RNN, as a loop over time."""
+        """As a loop over time or, for a few steps, unrolled."""
         x, units = self._steps(x), self.pick(4, 9, 32)
-        batch, time, depth = x.shape
-        first = self.constant(self.values((batch, units)), *self.quantization(1))
+        (batch, time, depth), cell = x.shape, self._cell(x.shape[2], units)
+        state = self.constant(self.values((batch, units)), *self.quantization(1))
 
         def trip(count, _, state, sequence):
             step = self.op("GATHER", [sequence, count], self.like(sequence, (batch, depth)), "Gather", axis=1)
-            gates = self._binary("ADD", self.dense(step, units), self.dense(state, units))
-            return self._as(self._squashed("TANH", gates), state), sequence
+            return self._as(cell(step, state), state), sequence
 
-        return reshaped(self, repeat(self, self.constant(time), [first, x], trip)[0], (batch, 1, 1, units))
+        if time > MOST_UNROLLED:
+            state = repeat(self, self.constant(time), [state, x], trip)[0]
+        else:
+            steps = [self.like(x, (batch, depth)) for _ in range(time)]
+            for step in self.op("UNPACK", [x], steps, "Unpack", num=time, axis=1):
+                state = cell(step, state)
+        return reshaped(self, state, (batch, 1, 1, units))
 
     def _block(self, x):
         usual = [self.convolution, self.separable, self.pointwise, self.depthwise, self.residual, self.pool]
         blocks = [*usual * 3, *[self.causal, self.along_one_axis, self.join, self.activated, self.loop] * 2]
         blocks += [self.normalization, self.excitation, self.gated, self.crop, self.turn, self.dense, self.branch]
+        blocks += [self.grouped, self.layer_normalization, self.prelu, self.in_floats]
         if math.prod(x.shape) <= MOST_ELEMENTS // 3:
+            blocks += [self.svdf] if self.dtype != np.int16 else []
             blocks += [self.concatenation, self.pad, self.enlarge]
             blocks += [self.attention, self.lstm, self.recurrence] if max(x.shape[1:3]) <= 50 else []
         return self.pick(*blocks)(x)
