@@ -86,13 +86,21 @@ class Combination:
             self.front_content = self.front.front(window.size // length * hop)
             self.options["front"] = self._loaded("front", self.front_content)
 
+    def _expected(self, runs):
+        try:
+            return self.draw.oracle(self.content, runs)
+        except RuntimeError:  # TFLM lacks a few operators in int16
+            assert self.draw.dtype == np.int16
+            interpreter = reference.Interpreter(self.model)
+            return [interpreter.run(*inputs) for inputs in runs]
+
     def vectors(self):
         """Each run's inputs, and what the oracle gives for the window that ends with them."""
         window, hop = self.model.inputs[0], self.options.get("stream")
         count = min(window.shape[self.axis] // hop + 4, MOST_HOPS) if hop else 3
         runs = [[sampler() for sampler in self.draw.samplers] for _ in range(count)]
         if not hop:
-            return runs, self.draw.oracle(self.content, runs)
+            return runs, self._expected(runs)
         given = newest = [run[0].take(range(hop), self.axis) for run in runs]
         if self.front:
             given = [self.front.samplers[0]() for _ in runs]
@@ -101,7 +109,7 @@ class Combination:
         starts = range(hop, hop * count + 1, hop)
         windows = [signal.take(range(start, start + window.shape[self.axis]), self.axis) for start in starts]
         given, windows = ([[x, *run[1:]] for x, run in zip(firsts, runs, strict=True)] for firsts in (given, windows))
-        return given, self.draw.oracle(self.content, windows)
+        return given, self._expected(windows)
 
     def _compile(self):
         """A budget that is refused gives way to the least that the refusal names, which must then do."""

@@ -111,6 +111,13 @@ def test_a_filter_bank_keeps_to_the_budget_in_its_long_bands():
     assert max(slice_times(model, "qemu_m3", 20_000)[0]) <= 20_000
 
 
+@pytest.mark.parametrize("cpu", ["cortex-m0plus", "cortex-m4", "rv32imc"])
+def test_a_single_sum_that_is_longer_than_a_slice(cpu):
+    net = Network()
+    model = net.build(net.classify(net.image(1, 60_000), 2))
+    assert tvmicro.compile(model, cpu, slice=50_000).slices.number > 2
+
+
 def test_the_least_slice_that_a_refusal_names_is_kept():
     least = least_slice(model := float_network(), "cortex-m4")
     assert tvmicro.compile(model, "cortex-m4", slice=least).slices.longest <= least < 5000

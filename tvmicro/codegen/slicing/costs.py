@@ -122,12 +122,8 @@ class _Fitter:
         """A kernel in C may hand its products to one long routine in assembly, and can do without."""
         node, target, core = self._step.node, self._target, self._target.core
         yield self._kernel.build(node, target)
-        if (
-            not self._kernel.needs
-            and not self._step.by_rows
-            and (fast := core.features & (Feature.DSP | Feature.HELIUM))
-        ):
-            yield self._kernel.build(node, replace(target, core=replace(core, features=core.features ^ fast)))
+        if not self._kernel.needs and not self._step.by_rows:
+            yield self._kernel.build(node, replace(target, core=replace(core, features=core.features & Feature.FPU)))
 
     def _refill(self, code_bytes: int) -> float:
         """A kernel's price fetches its code once, but other work between the slices may empty the cache."""
