@@ -61,6 +61,13 @@ def _on_board(bench, jobs, board, flags):
         assert not reports, "\n".join(reports)
 
 
+def _stray_writes(writable, before, after):
+    changed = before != after
+    for place in writable:
+        changed[place] = False
+    return int(changed.sum())
+
+
 def check_steps(steps, board, rng, inputs=None, flags=()):
     """On `host` this runs under sanitizers. `inputs` has each step's activations; the default is random ones."""
     bench = Bench(steps, board.target, scatter=rng)
@@ -73,7 +80,7 @@ def check_steps(steps, board, rng, inputs=None, flags=()):
     for (index, before, calls), after in zip(jobs, list(results), strict=True):
         node, given = steps[index].node, iter(inputs[index])
         where = f"{steps[index].kernel} on {node.op}, {node.inputs[0]}, {node.output}, {node.output.layout}, {calls[0]}"
-        assert not bench.stray_writes(index, before, after), f"wrote outside its buffers: {where}"
+        assert not _stray_writes(bench.writable(index), before, after), f"wrote outside its buffers: {where}"
         expected = reference.evaluate(node, [t.value if t.is_constant else next(given) for t in node.inputs])
         for got, want in zip(bench.outputs(index, after), expected, strict=True):
             allowed = 1e-4 * np.abs(want).max() if want.dtype.kind == "f" else 0

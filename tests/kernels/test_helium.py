@@ -140,6 +140,7 @@ def test_the_epilogue_hides_between_the_products():
     assert 2 * products < HeliumConv("strips", 0, 0).cost(node, M55).cycles < 2.2 * products
 
 
+@pytest.mark.long
 def test_a_reserved_register_is_left_alone_and_a_helium_kernel_remains():
     target, rng = replace(M55, reserved=R[9].bits), np.random.default_rng(7)
     estimator, steps = Estimator(target), []
@@ -152,6 +153,7 @@ def test_a_reserved_register_is_left_alone_and_a_helium_kernel_remains():
 
 
 @pytest.mark.skipif(not shutil.which("clang"), reason="needs clang")
+@pytest.mark.long
 def test_clang_assembles_every_family(tmp_path):
     rng = np.random.default_rng(6)
     steps = [step for family in FAMILIES for step in random_steps(family, M55, rng, 6)]

@@ -39,7 +39,8 @@ def layer(op, shape, weights, factors, bias=0, zero_point=-128):
     return Node(op, (data, constant("weights", weights.astype(np.int8), scales), biases), (result,))
 
 
-@pytest.mark.parametrize("level", [2, pytest.param(0, marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("level", [2, 0])
 def test_families_match_the_reference_on_thumb2(level, pytestconfig):
     rng, board = np.random.default_rng([level, pytestconfig.getoption("--seed")]), boards.find_board("qemu_m3")
     families = [*CONVOLUTIONS, ThumbDepthwise, ThumbWinograd]

@@ -38,7 +38,7 @@ class Posix(GccPlatform[PosixBoard]):
 
     def flags(self, board: PosixBoard) -> tuple[list[str], list[str]]:
         """For compiling, and for linking."""
-        cpu = [f"-mcpu={board.mcpu}"] if board.mcpu else ["-march=native"] if board.cpu == "native" else []
+        cpu = [f"-mcpu={board.mcpu}"] if board.mcpu else ["-march=native"] if board.target.core.is_host else []
         return [*cpu, "-pthread"], [] if sys.platform == "darwin" else ["-no-pie", "-Wl,-z,now", "-Wl,--gc-sections"]
 
     def render(self, application: Application, board: PosixBoard) -> dict[str, str]:

@@ -103,10 +103,3 @@ class Bench:
             decode(np.concatenate([after[place] for place in self._places(tensor)]), tensor).reshape(tensor.shape)
             for tensor in self.steps[index].node.outputs
         ]
-
-    def stray_writes(self, index: int, before: Array, after: Array) -> int:
-        """How many bytes a step changed outside its outputs and scratch."""
-        changed = before != after
-        for place in self.writable(index):
-            changed[place] = False
-        return int(changed.sum())

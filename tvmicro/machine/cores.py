@@ -37,6 +37,7 @@ class Core:
     pairs: frozenset[Neighbours] = frozenset()  # which can start in one cycle
     items: int = 1  # of a GPU: the work-items that it needs at once to be busy
     lanes: int = 1  # the floats of a vector that one item works on at once
+    is_host: bool = False  # whichever the computer has that builds the code
 
     @cached_property
     def timing(self) -> dict[Unit, Timing]:
@@ -199,7 +200,8 @@ RV32_ZVE32X = replace(
 
 # A Cortex-M4 stands for the microcontrollers that portable C is built for.
 GENERIC = replace(M4, name="generic", features=Feature.NONE)
-NATIVE, AARCH64 = (replace(M7, name=name, features=Feature.VECTOR) for name in ("native", "aarch64"))
+AARCH64 = replace(M7, name="aarch64", features=Feature.VECTOR)
+NATIVE = replace(AARCH64, name="native", is_host=True)
 
 # These stand for whole kinds of devices, and only rank kernels until they are tuned. Loads are from global memory.
 OPENCL = Core("opencl", Feature.GPU | Feature.OPENCL, {Unit.LOAD: Timing(0.7)}, taken_branch=1, items=4, lanes=8)

@@ -30,7 +30,7 @@ def package_files(program: Program, kind: str) -> dict[str, str]:
         "prefix": name.upper(),
         "model": program.model,
         "version": _VERSION,
-        "summary": f"The neural network {name}, compiled for {'any 32-bit core' if cpu == 'generic' else cpu}.",
+        "summary": f"The neural network {name}, compiled for {cpu if program.target.features else 'any 32-bit core'}.",
         "sources": [file for file in files if file.endswith(".c")],
     }
     return files | {file.format(name): render(f"packages/{text}.j2", **values) for file, text in PACKAGES[kind].items()}

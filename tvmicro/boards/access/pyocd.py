@@ -51,7 +51,7 @@ def flash(image: Path, target: str, serial: str | None) -> None:
         session.target.reset()
 
 
-class Memory:
+class ProbeMemory:
     """A probe reaches it while the core runs."""
 
     def __init__(self, target: Any) -> None:
@@ -75,7 +75,7 @@ class Memory:
 
 
 @contextmanager
-def memory(target: str | None, serial: str | None) -> Iterator[Memory]:
+def memory(target: str | None, serial: str | None) -> Iterator[ProbeMemory]:
     require(finding())
     with _explained(), _session(target, serial, "attach") as session:
-        yield Memory(session.target)
+        yield ProbeMemory(session.target)
