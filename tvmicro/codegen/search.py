@@ -18,7 +18,7 @@ from tvmicro.errors import UsageError
 from tvmicro.graph import Graph
 
 # How much slower than the fastest plan a goal may be for the sake of memory. A budget goes further.
-_SLOWDOWN = {"speed": 1.06, "ram": 1.8, "flash": 2.0}
+_SLOWDOWN = {"speed": 1.06, "ram": 2.0, "flash": 2.0}
 # A model too deep for an interpreter's flash still gets this much more than its least.
 _FLASH_HEADROOM = {"speed": 1.1, "ram": 1.5, "flash": 1.1}
 _DEAR_RAM = 100  # as the share of the time that the whole of the RAM is worth
