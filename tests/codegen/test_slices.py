@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tvmicro
-from tests.codegen.networks import Network, assert_runs_like_the_reference, random_network, residual_network
+from tests.codegen.networks import LINEAR, Network, assert_runs_like_the_reference, random_network, residual_network
 from tests.codegen.test_control import Programs
 from tests.codegen.test_streaming import random_stream
 from tests.frontends.tflite_cases import assert_runs_agree
@@ -116,6 +116,15 @@ def test_a_single_sum_that_is_longer_than_a_slice(cpu):
     net = Network()
     model = net.build(net.classify(net.image(1, 60_000), 2))
     assert tvmicro.compile(model, cpu, slice=50_000).slices.number > 2
+
+
+def test_a_long_kernel_on_whole_tensors_runs_in_parts():
+    net = Network()
+    data = net.image(1, 23, 9, 47)
+    model = net.build(net.mul(data, net.max_pool(data, (23, 9), stride=1, padding="valid"), **LINEAR))
+    whole, cut = (tvmicro.compile(model, "cortex-m4", slice=cycles).plan for cycles in (None, 30_000))
+    assert cut.cycles < 1.1 * whole.cycles and max(step.cycles for step in whole.steps) > 60_000
+    assert max(slice_times(model, "qemu_m4", 30_000)[0]) <= 30_000
 
 
 def test_the_least_slice_that_a_refusal_names_is_kept():

@@ -7,13 +7,13 @@ from tvmicro import ctext
 from tvmicro.codegen.estimator import Estimator
 from tvmicro.codegen.gpu import suited_to_gpus
 from tvmicro.codegen.options import Options
-from tvmicro.codegen.passes import lower
+from tvmicro.codegen.passes import lower, unchanged
 from tvmicro.codegen.plan import Plan
 from tvmicro.codegen.program import Program
 from tvmicro.codegen.search import BudgetError, Search
 from tvmicro.codegen.slicing import sliceable
 from tvmicro.codegen.slicing.costs import Sliced
-from tvmicro.codegen.slicing.splitting import split_filters
+from tvmicro.codegen.slicing.splitting import split_filters, split_outer
 from tvmicro.codegen.verify import verify
 from tvmicro.errors import UsageError
 from tvmicro.graph import Graph
@@ -28,7 +28,8 @@ def search_for(model: Graph, estimator: Estimator, options: Options) -> Search:
     if not options.slice:
         return Search(lower(model, estimator), estimator, options, model)
     sliced = Sliced(estimator, options.slice)
-    forms = lower(model, sliced, partial(split_filters, estimator=sliced))
+    filters, outer = (partial(split, estimator=sliced) for split in (split_filters, split_outer))
+    forms = lower(model, sliced, [[filters], [outer, unchanged]])
     return Search(sliceable(forms, sliced), sliced, options, model)
 
 

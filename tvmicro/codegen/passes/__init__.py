@@ -1,6 +1,6 @@
 """Passes, each graph -> graph, that suit a model to the kernels and the planner without changing an integer result."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from tvmicro.codegen.estimator import Estimator
@@ -25,35 +25,37 @@ from tvmicro.codegen.passes.transposed import expand_transposed
 from tvmicro.graph import Graph
 from tvmicro.graph.nesting import everywhere
 
+Stage = list[Callable[[Graph], Graph]]
+"""One pass, or several to choose from."""
 
-def _unchanged(graph: Graph) -> Graph:
+
+def unchanged(graph: Graph) -> Graph:
     return graph
 
 
-def lower(graph: Graph, estimator: Estimator, split: Callable[[Graph], Graph] = _unchanged) -> list[Graph]:
-    """The forms of the graph that are worth weighing against each other. `split` cuts layers that are too long."""
-    # Each stage has one pass, or several to choose from.
-    stages: list[list[Callable[[Graph], Graph]]] = [
+def lower(graph: Graph, estimator: Estimator, splits: Sequence[Stage] = ()) -> list[Graph]:
+    """The forms of the graph that are worth weighing against each other. `splits` cut layers that are too long."""
+    stages: list[Stage] = [
         [fuse_spectra],
         [ring_states],
-        [split_recurrent, _unchanged],
+        [split_recurrent, unchanged],
         [trim_loops],
         [fold_biases],
-        [project_ahead, partial(project_ahead, in_blocks=True), _unchanged],
-        [expand_transposed, _unchanged],
+        [project_ahead, partial(project_ahead, in_blocks=True), unchanged],
+        [expand_transposed, unchanged],
         [as_convolutions],
         [merge_reshapes],
         [add_as_images],
         [fold_padding],
         [drop_dead_channels],
         [crop_unread],
-        [partial(split_groups, estimator=estimator), _unchanged],
+        [partial(split_groups, estimator=estimator), unchanged],
         [partial(turn_sequences, away_from=axis) for axis in (HEIGHT, WIDTH)],
         [partial(tabulate, estimator=estimator)],
-        [partial(tabulate, estimator=estimator, by_channel=True), _unchanged],
+        [partial(tabulate, estimator=estimator, by_channel=True), unchanged],
         [merge_reshapes],
         [pool_before_tables],
-        [split],
+        *splits,
         [partial(fuse_residuals, estimator=estimator)],
         [partial(fuse_tables, estimator=estimator)],
         [partial(fuse_chains, estimator=estimator)],

@@ -35,13 +35,15 @@ class _Filling:
         return place + charge
 
     def _after_trips(self, trips: int, after_trip: Callable[[int], int], start: int) -> int:
-        outer, place = self._followed, start
-        followed = max(min(trips, outer), 1)
-        self._followed = outer // followed
-        for _ in range(followed):
+        """The first trip may also end a slice that others began."""
+        outer = self._followed
+        followed = min(trips, max(outer, 2))
+        self._followed = outer // max(followed, 1)
+        first = place = after_trip(start)
+        for _ in range(followed - 1):
             place = after_trip(place)
         self._followed = outer
-        return start + (place - start) * trips // followed
+        return first + (place - first) * (trips - 1) // max(followed - 1, 1)
 
     def _after_construct(self, construct: Construct, place: int) -> int:
         ways = [partial(self.after, body) for body in construct.bodies]
