@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,12 @@ _TAKEN_NAMES = re.compile(
 
 
 def c_type(dtype: DTypeLike) -> str:
-    name = np.dtype(dtype).name
-    return _SPECIAL_TYPES.get(name, f"{name}_t")
+    return _c_type(np.dtype(dtype))
+
+
+@cache
+def _c_type(dtype: np.dtype[Any]) -> str:
+    return _SPECIAL_TYPES.get(dtype.name, f"{dtype.name}_t")
 
 
 def literal(value: float | np.generic) -> str:

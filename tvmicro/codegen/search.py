@@ -23,6 +23,7 @@ _SLOWDOWN = {"speed": 1.06, "ram": 2.0, "flash": 2.0}
 _FLASH_HEADROOM = {"speed": 1.1, "ram": 1.5, "flash": 1.1}
 _DEAR_RAM = 100  # as the share of the time that the whole of the RAM is worth
 _RAM_WORTH = 0.04  # by default, halving the RAM is worth 2^this, or 3%, of the time
+_ROOMY = 1.5  # by default, kernels that only save RAM are weighed where the others fit only this much slower
 _NEXT_TO_NOTHING = 1.002
 _ROOM_STEP = 0.84  # from one limit on RAM that kernels are selected for to the next
 _PACKING_MARGIN = 0.95  # a plan this far within a limit is taken to stay there when it is packed
@@ -111,7 +112,7 @@ class Search:
                 break
         if not all(step.node.output.layout.is_plain for step in self._fastest.steps):
             explore(Prices(plain=True))
-        if allowed <= self._fastest.cycles * _SLOWDOWN["speed"] ** 2:
+        if allowed <= self._fastest.cycles * (_ROOMY if self._options.ram is None else _SLOWDOWN["speed"] ** 2):
             return [plan for plan in plans if flash(plan.steps)]
         # Large scratch buffers also leave gaps when the arena is packed.
         lean = min(plans, key=lambda plan: plan.least_ram)
