@@ -35,6 +35,6 @@ def test_the_wheel_checks_a_model_and_writes_a_project(tmp_path):
         run(tvmicro, "project", model, "--board", board, "--kind", "standalone", "-o", board)
     assert (home / "nucleo_l4r5zi" / "prj.conf").exists()
     assert ".elf" in run(tvmicro, "build", "qemu_m4")
-    assert 'pip install ".[zephyr]"' in run(tvmicro, "build", "nucleo_l4r5zi", status=1)
+    assert ".[zephyr]" in run(tvmicro, "doctor", "--board", "nucleo_l4r5zi", "--json", status=1)
     assert "qemu_m4" in run(tvmicro, "doctor") and "qemu_m4" in run(tvmicro, "boards")
     run(python, "-c", f"import importlib.util; assert not any(map(importlib.util.find_spec, {OPTIONAL}))")
