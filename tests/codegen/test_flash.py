@@ -24,6 +24,12 @@ def test_the_estimate_is_good_to_a_tenth(cpu, tmp_path):
     assert program.flash == pytest.approx(built_size(program, tmp_path), rel=0.1)
 
 
+@pytest.mark.parametrize(("name", "cpu"), [("int8", "cortex-m4"), ("f32", "cortex-m0plus")])
+def test_the_estimate_is_good_to_a_tenth_where_half_is_code(models, name, cpu, tmp_path):
+    program = tvmicro.compile(tvmicro.load(models / f"tflm_hello_world_{name}.tflite"), cpu, optimize="flash")
+    assert program.flash == pytest.approx(built_size(program, tmp_path), rel=0.1)
+
+
 @pytest.mark.long
 def test_an_unrolled_network_is_not_refused_a_budget_that_it_fits(models, tmp_path, caplog):
     model = tvmicro.load(models.parent / "wanted" / "keras_gru_unrolled_int8.tflite")

@@ -12,13 +12,13 @@ from tvmicro.sizes import parse_size
 from tvmicro.targets import TARGETS
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(word.lower(), list(known), n=1)
+def suggestion(word: str, known: Iterable[str], likeness: float = 0.6) -> str:
+    close = difflib.get_close_matches(word.lower(), list(known), 1, likeness)
     return f" Did you mean {close[0]!r}?" if close else ""
 
 
-def unknown(what: str, word: str, known: Collection[str]) -> str:
-    hint = suggestion(word, known) or f" The {what}s are {', '.join(known)}."
+def unknown(what: str, word: str, known: Collection[str], likeness: float = 0.6) -> str:
+    hint = suggestion(word, known, likeness) or f" The {what}s are {', '.join(known)}."
     return f"unknown {what} {word!r}.{hint}"
 
 

@@ -204,8 +204,10 @@ class Tally:
             self._add(Unit.MULTIPLY_ADD, share)
             self.size += 2 if self._is_narrow else 0
             return operands[1 - product], *operands[product].operands
+        elif product is not None and not self._is_narrow:
+            self._add(Unit.ALU, share, 0.5)  # a long product can add
         elif op in ("<<", ">>"):
-            wide_shift = 2.5 if number is not None else 8
+            wide_shift = 8 if number is None else 0 if number == 32 else 2.5
             self._add(Unit.ALU, share, wide_shift if is_wide else 1 if self._is_narrow or number is None else 0.7)
         else:
             self._add(Unit.ALU, share, 2 if is_wide else 1)

@@ -17,7 +17,7 @@ from tvmicro.kernels.float32.tiled import Tiled
 from tvmicro.kernels.nodes import padding_rows, window_of
 from tvmicro.kernels.source import ROW_PARAMETERS
 from tvmicro.kernels.staging import pays_to_stage, stager
-from tvmicro.machine.expr import Expr, all_of, select
+from tvmicro.machine.expr import Expr, all_of, expr, select
 from tvmicro.machine.library import memcpy, memset
 from tvmicro.machine.source import Source
 from tvmicro.targets import Feature, Target
@@ -79,27 +79,37 @@ class _Convolution(Tiled):
         sources = code.let("from", code.arguments[-1], "const float **")
         targets = code.let("to", (sources + slots * shape.runs).cast("float **"))
         spare = floats_at(targets + slots)
-        left = code.let("left", code.arguments[3] * node.output.shape[2])
-        walk = _Walk(code, node, code.let("y", 0), code.let("x", 0), left)
-        blocks, tiles_in_all = -(-pixels // slots), -(-pixels // self.pixels)
-        with code.loop(left > 0, blocks, rereads=True, by_rows=True):
-            tiles, usual = code.let("tiles", 0), tiles_in_all / blocks
-            with code.loop(all_of(tiles < self.block, left > 0), usual, (tiles, 1)):
-                table = code.let("sources", sources + tiles * (self.pixels * shape.runs))
-                with code.each("p", self.pixels) as pixel:
-                    slot = tiles * self.pixels + pixel
-                    code.set(targets[slot], walk.output())
-                    if self.im2col:
-                        walk.copy(table[pixel], spare + staged // FLOAT + slot * shape.depth)
-                    else:
-                        walk.point(table + pixel, self.pixels, code.arguments[5] if shape.skips else None)
-                    walk.step()
-                if shape.skips:
-                    self._mark_skipped(code, table, shape, code.arguments[5])
+
+        def fill(walk: _Walk, tile: Expr) -> None:
+            table = code.let("sources", sources + tile * (self.pixels * shape.runs))
+            with code.each("p", self.pixels) as pixel:
+                slot = tile * self.pixels + pixel
+                code.set(targets[slot], walk.output())
+                if self.im2col:
+                    walk.copy(table[pixel], spare + staged // FLOAT + slot * shape.depth)
+                else:
+                    walk.point(table + pixel, self.pixels, code.arguments[5] if shape.skips else None)
+                walk.step()
+            if shape.skips:
+                self._mark_skipped(code, table, shape, code.arguments[5])
+
+        def multiply(tiles: Expr, usual: float) -> None:
             if isinstance(product, Assembled) and staged:
                 self._multiply_staged(code, product, node, (sources, targets, spare, tiles), usual)
             else:
                 product.call(code, sources, targets, code.arguments[4], tiles, round(usual))
+
+        if pixels == 1:
+            fill(_Walk(code, node, expr(0), expr(0), None), expr(0))
+            multiply(expr(1), 1)
+        else:
+            left = code.let("left", code.arguments[3] * node.output.shape[2])
+            walk, blocks = _Walk(code, node, code.let("y", 0), code.let("x", 0), left), -(-pixels // slots)
+            with code.loop(left > 0, blocks, rereads=True, by_rows=True):
+                tiles, usual = code.let("tiles", 0), -(-pixels // self.pixels) / blocks
+                with code.loop(all_of(tiles < self.block, left > 0), usual, (tiles, 1)):
+                    fill(walk, tiles)
+                multiply(tiles, usual)
         whole = replace(product, shape=replace(shape, outputs=node.output.shape[3] // shape.groups))
         weights = whole.stream(lambda: whole.pack(filters.value, bias.value))
         slot_size = pointer_size(target) * (shape.runs + 1) + (FLOAT * shape.depth if self.im2col else 0)
@@ -134,7 +144,7 @@ class _Walk:
     node: Node
     y: Expr
     x: Expr
-    left: Expr
+    left: Expr | None  # None where there is only one
 
     def output(self) -> Expr:
         arena, _, out = self.code.arguments[:3]
@@ -142,6 +152,8 @@ class _Walk:
 
     def step(self) -> None:
         code, width = self.code, self.node.output.shape[2]
+        if self.left is None:
+            return
         code.set(self.left, self.left - 1)
         with code.when(self.left > 0, 1):
             code.set(self.x, self.x + 1)
