@@ -65,7 +65,7 @@ def test_the_listing_reads_back_as_the_same_chips(write):
         ("chips: {mine: {cpu: cortex-m4}}", "chip mine: mhz: Field required"),
         ("chips: {mine: {extends: stm32l4r5, flash_waits: 2}}", "Did you mean 'flash_wait'"),
         ("chips: {mine: {extends: stm32l4}}", "Did you mean 'stm32l4r5'"),
-        ("chips: {mine: {extends: stm32f407}}", "unknown chip 'stm32f407'. The chips are stm32l4r5"),
+        ("chips: {mine: {extends: stm32f407}}", "'stm32f407', which is unknown. It must be a known one"),
         ("chips: {min: {extends: rp2040}}", "unknown chip 'mine'. Did you mean 'min'"),
     ],
 )

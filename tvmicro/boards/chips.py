@@ -50,5 +50,5 @@ def shipped_chips() -> dict[str, dict[str, Any]]:
 
 def chip_named(name: object, known: Mapping[str, Entry]) -> Entry:
     if (wanted := str(name).strip().lower()) not in known:
-        raise ValueError(unknown("chip", str(name), known, likeness=0.85))  # stm32f407 is no slip for stm32f746
+        raise ValueError(unknown("chip", str(name), known))
     return known[wanted]

@@ -12,13 +12,15 @@ from tvmicro.sizes import parse_size
 from tvmicro.targets import TARGETS
 
 
-def suggestion(word: str, known: Iterable[str], likeness: float = 0.6) -> str:
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """Part numbers differ in a few digits, so one with several must be all but equal."""
+    likeness = 0.85 if sum(map(str.isdigit, word)) > 3 else 0.6
     close = difflib.get_close_matches(word.lower(), list(known), 1, likeness)
     return f" Did you mean {close[0]!r}?" if close else ""
 
 
-def unknown(what: str, word: str, known: Collection[str], likeness: float = 0.6) -> str:
-    hint = suggestion(word, known, likeness) or f" The {what}s are {', '.join(known)}."
+def unknown(what: str, word: str, known: Collection[str]) -> str:
+    hint = suggestion(word, known) or f" The {what}s are {', '.join(known)}."
     return f"unknown {what} {word!r}.{hint}"
 
 
