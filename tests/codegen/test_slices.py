@@ -82,6 +82,7 @@ def slice_times(model, board, cycles, *inputs, **options):
         return arena.time_slices(), program.slices.number
 
 
+@pytest.mark.long
 def test_long_copies_stop_halfway_even_where_they_go_byte_by_byte():
     net = Network()
     data = net.input((1, 90_001), np.int8, scale=1)
@@ -103,6 +104,13 @@ def test_suppression_keeps_to_the_budget_whatever_it_finds(op):
     assert max(times) <= 10_000 and said / 2 < len(times) < said * 2
     crowded = np.float32(np.hstack([corners / 50, corners / 50 + 1])).reshape(boxes.shape), np.sort(usual[1])
     assert max(slice_times(model, "qemu_m4", 10_000, *crowded)[0]) <= 10_000
+
+
+def test_a_c_library_may_copy_even_floats_byte_by_byte():
+    """The one for RISC-V here does."""
+    net = Builder()
+    model = net.build(net.apply(ops.Pad((0, 1, 1, 0), (0, 1, 1, 0), mode="reflect"), net.input((1, 6, 90, 6))))
+    assert max(slice_times(model, "qemu_rv32", 50_000, stream=4, stream_axis=2)[0]) <= 50_000
 
 
 def test_a_filter_bank_keeps_to_the_budget_in_its_long_bands():

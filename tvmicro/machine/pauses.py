@@ -73,7 +73,7 @@ def expected_charge(block: Block) -> float:
     return sum(map(of, block))
 
 
-def moves_bytes(statement: Statement) -> bool:
+def _moves_bytes(statement: Statement) -> bool:
     return isinstance(statement, Call) and statement.function.name in ("memcpy", "memset")
 
 
@@ -149,7 +149,7 @@ class _Marker:
             return False
         if self._every_trip and any(isinstance(inner, Loop) for inner in walk((statement,))):
             return True
-        return cycles > self._grain and (bool(_blocks(statement)) or moves_bytes(statement))
+        return cycles > self._grain and (bool(_blocks(statement)) or _moves_bytes(statement))
 
     def _opened(self, statement: Statement, names: set[object], scale: _Causes) -> Statement:
         if isinstance(statement, Call):

@@ -10,12 +10,12 @@ import numpy as np
 from tvmicro.codegen.estimator import Estimator, with_layouts
 from tvmicro.codegen.sharing import work_of
 from tvmicro.codegen.steps import SlicedCost, Step, Stopping
-from tvmicro.graph import Layout, Node
+from tvmicro.graph import Layout, Node, ops
 from tvmicro.kernels import Cost, Kernel
 from tvmicro.kernels.base import Built
 from tvmicro.machine.expr import declared
-from tvmicro.machine.ir import Function, walk
-from tvmicro.machine.pauses import SLOT, expected_charge, longest_stretch, moves_bytes, resumable, with_pauses
+from tvmicro.machine.ir import Function
+from tvmicro.machine.pauses import SLOT, expected_charge, longest_stretch, resumable, with_pauses
 from tvmicro.machine.price import price
 from tvmicro.targets import Feature, Target
 
@@ -27,7 +27,8 @@ CALL_CYCLES = 60
 
 # An estimate of assembly is counted from its instructions. One of C is a guess at what a compiler makes.
 _CAUTION_WITH_ASSEMBLY, _CAUTION_WITH_C = 1.1, 1.35
-_CAUTION_WITH_COPIES = 7  # where a core cannot read an unaligned word, its memcpy may go byte by byte
+# A C library that was built for size copies byte by byte, and compilers turn loops that copy into its calls.
+_CYCLES_FOR_A_BYTE, _CAUTION_WITH_COPIES = 7, 8
 _STRETCHES = 4  # in a slice, where a kernel stops halfway
 _STOP_CYCLES, _STOP_LOSS = 100, 1.03  # a loop that can be entered in the middle is optimised less well
 _MOST_REFILL = 0.25  # of a slice: it runs only a part of a large kernel
@@ -84,8 +85,9 @@ class _Fitter:
         self._step, self._kernel, self._target, self._cycles = Step(node, kernel, cost), kernel, target, cycles
         self._is_c = kernel.needs in Feature.VECTOR
         self._caution = _CAUTION_WITH_C if self._is_c else _CAUTION_WITH_ASSEMBLY
-        if self._may_copy_bytewise():
-            self._caution = _CAUTION_WITH_COPIES
+        if self._is_c and isinstance(node.op, ops.Movement | ops.Delay | ops.Stack):
+            bytewise = _CYCLES_FOR_A_BYTE * sum(tensor.nbytes for tensor in node.outputs)
+            self._caution = min(self._caution + bytewise / cost.cycles, _CAUTION_WITH_COPIES)
         image = cost.cycles / self._step.images
         fixed = min(cost.call_cycles + cost.setup_cycles, image)
         self._whole = SlicedCost(
@@ -94,12 +96,6 @@ class _Fitter:
             most_for_call=cycles if kernel.work_varies else math.ceil(self._caution * fixed) + CALL_CYCLES,
             most_for_row=math.ceil(self._caution * (image - fixed) / self._step.height),
         )
-
-    def _may_copy_bytewise(self) -> bool:
-        node, target = self._step.node, self._target
-        if target.has(Feature.THUMB2) or not self._is_c or node.op.macs(node) or node.output.dtype.itemsize >= 4:
-            return False
-        return any(map(moves_bytes, walk(self._kernel.build(node, target).function.body)))
 
     def best(self) -> _Fit:
         step, whole = self._step, self._whole

@@ -9,7 +9,8 @@ from tvmicro.codegen.control import Construct, Part, Repeat
 from tvmicro.codegen.plan import Plan
 from tvmicro.codegen.steps import SlicedCost
 
-_FOLLOWED = 64  # trips of a loop, with those of the loops around it. The others are taken to go alike.
+# So many trips are followed of one loop, and of it with those around it. The others are taken to go alike.
+_FOLLOWED, _FOLLOWED_IN_ALL = 32, 1024
 
 
 class Slices(NamedTuple):
@@ -26,7 +27,7 @@ class _Filling:
     """
 
     def __init__(self, plan: Plan, cycles: int) -> None:
-        self._plan, self._cycles, self._followed, self.longest = plan, cycles, _FOLLOWED, 0
+        self._plan, self._cycles, self._followed, self.longest = plan, cycles, _FOLLOWED_IN_ALL, 0
 
     def _after_call(self, charge: int, place: int) -> int:
         if (used := place % self._cycles) + charge > self._cycles:
@@ -37,7 +38,7 @@ class _Filling:
     def _after_trips(self, trips: int, after_trip: Callable[[int], int], start: int) -> int:
         """The first trip may also end a slice that others began."""
         outer = self._followed
-        followed = min(trips, max(outer, 2))
+        followed = min(trips, _FOLLOWED, max(outer, 2))
         self._followed = outer // max(followed, 1)
         first = place = after_trip(start)
         for _ in range(followed - 1):
