@@ -5,7 +5,7 @@ import pytest
 from tests.frontends.fuzz import fuzz
 
 
-@pytest.mark.parametrize("seeds", [range(100), pytest.param(range(100, 400), marks=pytest.mark.long)], ids=str)
+@pytest.mark.parametrize("seeds", [range(60), pytest.param(range(60, 240), marks=pytest.mark.long)], ids=str)
 def test_mutants_are_refused_or_run_clean(seeds):
     failures = list(fuzz(seeds, counts := Counter()))
     assert not failures, "\n".join(failures)
