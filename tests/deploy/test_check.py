@@ -144,6 +144,14 @@ def test_rounding_that_a_loop_or_a_state_carries_passes():
     assert report.passed and max(filter(None, report.errors.values())) > 0
 
 
+def test_an_inner_loop_that_starts_from_a_copy_passes():
+    inner, outer, net = Builder(), Builder(), Builder()
+    given, carried = inner.input((1, 8)), outer.input((1, 8))
+    doubled = outer.apply(ops.Loop((inner.build(inner.add(given, given)),), 3), carried)
+    model = net.build(net.apply(ops.Loop((outer.build(outer.add(doubled, carried)),), 2), net.input((1, 8))))
+    assert checked(model, model, "host").passed
+
+
 def test_keras_layer_normalization(models):
     model = tvmicro.load(models.with_name("wanted") / "keras_layernorm_f32.tflite")
     with tvmicro.connect(tvmicro.build(model, "qemu_m4")) as session:

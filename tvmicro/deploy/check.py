@@ -14,7 +14,7 @@ from tvmicro.deploy.arena import Arena, Progress
 from tvmicro.deploy.tolerance import FLOAT_TOLERANCE, Allowances
 from tvmicro.deploy.vectors import Vectors
 from tvmicro.graph import Array, Graph, Layer, Node, Origin, Tensor
-from tvmicro.graph.nesting import all_nodes
+from tvmicro.graph.nesting import all_nodes, bodies_of
 
 log = logging.getLogger(__name__)
 
@@ -87,6 +87,7 @@ class _Check:
         self._arena, self._vectors, self._progress = arena, vectors, progress
         self._model, self._plan = arena.program.model, arena.plan
         self._allowances = Allowances(self._model, vectors.samples)
+        self._carried = {t for node, _ in all_nodes(self._model) for body in bodies_of(node) for t in body.inputs}
         self._errors: dict[int, float | None] = {}
         inner_bytes = sum(t.nbytes * step.runs for step in self._plan.steps if step.kernel for t in step.node.outputs)
         self._inner_runs = min(len(vectors.samples), max(_INNER_BYTES // max(inner_bytes, 1), 1))
@@ -144,7 +145,8 @@ class _Check:
                 source, nth = (origin.trips[visit], 0) if origin.trips else (origin.tensor, visit)
                 nth, time = divmod(nth, len(origin.steps or [0]))
                 visits = source.value if source.is_constant else trace.get(source, np.zeros(0))
-                if nth >= visits.size // source.size:
+                # An inner loop's first values are copied once for all its trips, and traced in each.
+                if nth >= visits.size // source.size or (source in self._carried and step.runs > 1):
                     self._errors.setdefault(call.step, None)
                     continue
                 want = visits.reshape(-1, *source.shape)[nth]
