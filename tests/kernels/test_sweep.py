@@ -65,16 +65,21 @@ def test_random_layers_respond_to_their_input(maker):
     assert sum(cases.responds(rng, maker(rng, np.int8)) for _ in range(100)) >= 90
 
 
+def in_batches(node, times):
+    inputs, outputs = (
+        tuple(t if t.is_constant else replace(t, shape=(times * t.shape[0], *t.shape[1:])) for t in tensors)
+        for tensors in (node.inputs, node.outputs)
+    )
+    return replace(node, inputs=inputs, outputs=outputs)
+
+
 def check_declarations(step, target):
     """What the compiler takes a family's word for."""
     assert "KERNEL" not in Bench([step], target).module.files["bench_steps.c"], "only functions' names are replaced"
     if step.by_rows:
-        inputs, outputs = (
-            tuple(t if t.is_constant else replace(t, shape=(3 * t.shape[0], *t.shape[1:])) for t in tensors)
-            for tensors in (step.node.inputs, step.node.outputs)
-        )
-        tripled = step.kernel.cost(replace(step.node, inputs=inputs, outputs=outputs), target)
-        assert tripled.cycles == pytest.approx(3 * step.cost.cycles), "the estimate must cover every image of a batch"
+        # Both are large, since a shortcut may be proven only for a tensor that is worth it.
+        many, tripled = (step.kernel.cost(in_batches(step.node, times), target).cycles for times in (4096, 3 * 4096))
+        assert tripled == pytest.approx(3 * many), "the estimate must cover every image of a batch"
 
 
 @pytest.mark.parametrize(("family", "board"), FAMILIES)

@@ -44,4 +44,4 @@ def test_a_long_loop_jumps_back_past_a_branch():
     with code.repeat(2, counter=GENERAL):
         for _ in range(1100):
             code.store(code.arguments[0], code.arguments[0], 2000)
-    assert assembly_lines(code.finish())[-4:] == ["beqz t0, 0f", "j 1b", "0:", "ret"]
+    assert assembly_lines(code.finish())[-4:] == ("beqz t0, 0f", "j 1b", "0:", "ret")
