@@ -9,7 +9,7 @@ import numpy as np
 
 from tvmicro.graph import Array
 from tvmicro.kernels.dsp.arithmetic import Arithmetic
-from tvmicro.kernels.dsp.common import Unrolling, largest_divisor, with_trips
+from tvmicro.kernels.dsp.common import Unrolling, largest_divisor, widened, with_trips
 from tvmicro.kernels.dsp.epilogue import Epilogue
 from tvmicro.kernels.stream import Field, Run, Stream, halves
 from tvmicro.machine.assembly import WORD, Assembly
@@ -215,7 +215,7 @@ class Matmul:
             totals = values[:-1]
             for pixel in range(self.pixels):
                 word = code.load(patch, pixel * self.patch_stride)
-                for pair in [code("sxtb16", word), code("sxtb16", word, Shift("ror", 8))] if self.narrow else [word]:
+                for pair in widened(code, word) if self.narrow else [word]:
                     totals[pixel] = code("smlad", pair, factor, totals[pixel], into=totals[pixel] if in_place else None)
             code.advance(patch, 4)
             return [*totals, factor]

@@ -10,13 +10,13 @@ from tvmicro import graph, te
 from tvmicro.graph import Array
 from tvmicro.graph.expressions import fixed
 from tvmicro.graph.expressions.sums import Reader
+from tvmicro.kernels.stream import word_order
 from tvmicro.targets import Feature, Target
 from tvmicro.te.tensor import Routine, flattened, with_routine
 
 _ROWS, _STEP = 4, 8  # a block of the packed matrix
 _SCALAR_ROWS, _RISCV_VECTOR_ROWS = 8, 16
 _LEAST_DEPTH = 16
-_DSP_ORDER = [0, 2, 1, 3, 4, 6, 5, 7]  # SXTB16 takes every second byte
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Projection:
         if self.takes_columns:
             packed = packed.swapaxes(2, 3) ^ np.int8(-128 if _is_plain_thumb(self.target) else 0)
         elif not self.target.has(Feature.HELIUM):  # the first words of the four rows, then their second words
-            packed = packed[..., _DSP_ORDER].reshape(blocks, steps, _ROWS, 2, 4).swapaxes(2, 3)
+            packed = packed[..., word_order(_STEP)].reshape(blocks, steps, _ROWS, 2, 4).swapaxes(2, 3)
         return self._call(vector, start, te.constant(packed.reshape(-1), name="weights"), blocks, steps)
 
     def _call(

@@ -6,7 +6,7 @@ import numpy as np
 
 from tvmicro.graph import Array
 from tvmicro.kernels.dsp_activations.loops import runs
-from tvmicro.kernels.stream import halves
+from tvmicro.kernels.stream import halves, word_order
 from tvmicro.kernels.varying.gains import Shortcut
 from tvmicro.machine.assembly import WORD, Assembly
 from tvmicro.machine.ir import Function
@@ -80,7 +80,7 @@ def stacked(matrix: Array) -> Array:
     """By tile, pair of taps and pair of units."""
     units, depth = matrix.shape
     padded = np.pad(matrix.astype(np.int32), [(0, -units % TILE), (0, depth % 2)])
-    taps = padded if depth % WORD else padded.reshape(len(padded), -1, 2, 2).swapaxes(2, 3)
+    taps = padded if depth % WORD else padded[:, word_order(depth)]
     pairs = taps.reshape(-1, TILE // 2, 2, (depth + 1) // 2, 2).transpose(2, 4, 0, 3, 1)
     return halves(*(256 * pairs[1] + pairs[0])).astype(np.int32).ravel()
 
