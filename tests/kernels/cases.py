@@ -15,6 +15,7 @@ CHANNELS = [1, 2, 3, 4, 4, 5, 6, 7, 8, 8, 9, 12, 15, 16, 16, 17, 20, 24, 31, 32,
 DEPTHS = [*CHANNELS, 65, 127, 128, 130, 256, 300, 640, 1100]
 CLAMPS = [ops.Clamp(), ops.Clamp(0), ops.Clamp(0), ops.Clamp(0, 6), ops.Clamp(-1, 1)]
 WINDOWS = [(1, 1), (3, 3), (3, 3), (3, 3), (5, 5), (2, 2), (1, 3), (3, 1), (5, 1), (1, 7), (10, 4), (2, 3), (7, 7)]
+POOLS = [(2, 2), (2, 2), (2, 2), (1, 2), (1, 2), (2, 1), (3, 3), (1, 4), (4, 4)]
 
 
 def pick(rng, choices):
@@ -134,14 +135,21 @@ def pointwise(rng, dtype):
 
 
 def residual_convolution(rng, dtype):
-    conv = convolution(rng, dtype)
+    conv = pick(rng, [convolution, square_convolution, pointwise])(rng, dtype)
     other, result = (activation(rng, name, conv.output.shape, dtype) for name in ("other", "sum"))
     residual = ops.Residual(conv.output.scale, conv.output.zero_point, pick(rng, CLAMPS))
     return Node(replace(conv.op, residual=residual), (*conv.inputs, other), (result,))
 
 
+def pooled_convolution(rng, dtype):
+    conv, pool = pick(rng, [convolution, square_convolution])(rng, dtype), pick(rng, POOLS)
+    op = replace(conv.op, pool=tuple(map(min, pool, conv.output.shape[1:3])))
+    (shape,) = op.shapes([tensor.shape for tensor in conv.inputs], None)
+    return Node(op, conv.inputs, (replace(conv.output, shape=shape),))
+
+
 def layer_with_table(rng, dtype):
-    node = pick(rng, [convolution, pointwise, dense, depthwise])(rng, np.int8)
+    node = pick(rng, [convolution, square_convolution, pooled_convolution, pointwise, dense, depthwise])(rng, np.int8)
     table = ops.Table(node.output.scale, node.output.zero_point, rng.bytes(256))
     return Node(replace(node.op, table=table), node.inputs, (activation(rng, "found", node.output.shape, np.int8),))
 
@@ -299,6 +307,7 @@ MAKERS = [
     square_convolution,
     pointwise,
     residual_convolution,
+    pooled_convolution,
     layer_with_table,
     dense,
     depthwise,

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tvmicro.graph import Node, Tensor, ops
+from tvmicro.graph.attributes import POINT
 from tvmicro.kernels import Code, Cost, Kernel, RowKernel
 from tvmicro.kernels.base import Built
 
@@ -82,7 +83,8 @@ class Step:
 
     def window(self, operand: int) -> ops.Window:
         """Through which an output row sees the activation with this index."""
-        return getattr(self.node.op, "window", ops.Window()) if operand == 0 else ops.Window()
+        op = self.node.op
+        return POINT if operand else op.reach if isinstance(op, ops.Conv) else getattr(op, "window", POINT)
 
     @cached_property
     def _reaches(self) -> list[tuple[int, int, int, int]]:

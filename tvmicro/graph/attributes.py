@@ -33,3 +33,4 @@ class Window:
 
 
 POINT = Window()
+NO_POOL = (1, 1)

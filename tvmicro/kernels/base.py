@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from tvmicro.graph import Array, Layout, Node, ops
+from tvmicro.graph.attributes import NO_POOL
 from tvmicro.kernels.stream import Stream
 from tvmicro.machine.ir import Function
 from tvmicro.machine.price import Cycles, price
@@ -85,6 +86,7 @@ class Kernel(ABC):
     needs: ClassVar[Feature] = Feature.NONE
     fuses_residual: ClassVar[bool] = False
     fuses_table: ClassVar[bool] = False
+    fuses_pool: ClassVar[bool] = False
     work_varies: ClassVar[bool] = False  # with the data or along a table, so that its loops' trips are only averages
     keeps_weights_apart: ClassVar[bool] = False  # in a constant of their own, which layers with other scales can share
 
@@ -92,7 +94,11 @@ class Kernel(ABC):
     def knows(cls, op: ops.Op) -> bool:
         """Whether it does what was fused into a convolution. Only then is it asked for candidates."""
         residual, table = (getattr(op, name, None) for name in ("residual", "table"))
-        return (cls.fuses_residual or not residual) and (cls.fuses_table or not isinstance(table, ops.Table))
+        return (
+            (cls.fuses_residual or not residual)
+            and (cls.fuses_table or not isinstance(table, ops.Table))
+            and (cls.fuses_pool or getattr(op, "pool", NO_POOL) == NO_POOL)
+        )
 
     @classmethod
     @abstractmethod
@@ -155,8 +161,9 @@ class RowKernel(Kernel):
 
     Each activation and the output come as a table of offsets into the arena. Output row `y` of the call is at
     `out[y]`. Under an operator's window, its tap `k` reads the row at `in[y * stride + k * dilation]`, which may be
-    PADDING_ROW; any other activation gives `in[y]`. `rows` is any count from 1 up. A row is aligned to the largest of
-    4, 2 and 1 that divides its length. Output rows overlap no input row of the same call, unless `in_place`.
+    PADDING_ROW; any other activation gives `in[y]`. A convolution that pools makes output row `y` of its own rows from
+    `y * pool[0]` on. `rows` is any count from 1 up. A row is aligned to the largest of 4, 2 and 1 that divides its
+    length. Output rows overlap no input row of the same call, unless `in_place`.
 
     With a `setup`, it also takes `int32_t first` before `scratch`: the number of the call's first row. Calls then come
     in order from row 0, and nothing else touches its scratch between them.

@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from tvmicro.graph import Array, Node, ops
+from tvmicro.graph.attributes import NO_POOL
 
 Result = TypeVar("Result")
 
@@ -36,10 +37,20 @@ def window_of(node: Node) -> ops.Window:
     return node.op.window
 
 
+def pool_of(node: Node) -> tuple[int, int]:
+    """The rows and columns of a convolution's own result that make one of its output."""
+    return node.op.pool if isinstance(node.op, ops.Conv) else NO_POOL
+
+
+def own_shape(node: Node) -> tuple[int, ...]:
+    """Of an image before any pooling that was fused in."""
+    return node.op.own_result(node).shape if isinstance(node.op, ops.Conv) else node.output.shape
+
+
 def padding_rows(node: Node) -> Array:
-    """For each output row and row of its window, whether that lies outside the input."""
+    """For each row of a node's own result and row of its window, whether that lies outside the input."""
     window = window_of(node)
-    tops = np.arange(node.output.shape[1]) * window.stride[0] - window.before[0]
+    tops = np.arange(own_shape(node)[1]) * window.stride[0] - window.before[0]
     rows = np.add.outer(tops, np.arange(window.size[0]) * window.dilation[0])
     return np.asarray((rows < 0) | (rows >= node.inputs[0].shape[1]))
 
@@ -52,7 +63,7 @@ def filters_of(node: Node) -> Array:
 
 def is_one_product(node: Node) -> bool:
     """Whether it is a convolution whose one window is its whole input: a matrix times a vector."""
-    if not (isinstance(node.op, ops.Conv) and node.op.groups == 1 and node.output.shape[:3] == (1, 1, 1)):
+    if not (isinstance(node.op, ops.Conv) and node.op.groups == 1 and own_shape(node)[:3] == (1, 1, 1)):
         return False
     window = node.op.window
     return window.size == node.inputs[0].shape[1:3] and not any(window.before + window.after)

@@ -10,17 +10,17 @@ from tvmicro.codegen.passes.channels import drop_dead_channels
 from tvmicro.codegen.passes.convolutions import as_convolutions, fold_padding
 from tvmicro.codegen.passes.copies import merge_reshapes, store_results
 from tvmicro.codegen.passes.crops import crop_unread
+from tvmicro.codegen.passes.epilogues import add_as_images, fuse_epilogues
 from tvmicro.codegen.passes.flatten import flatten
 from tvmicro.codegen.passes.groups import split_groups
 from tvmicro.codegen.passes.loops import project_ahead, trim_loops
 from tvmicro.codegen.passes.order import order_for_memory
 from tvmicro.codegen.passes.recurrent import split_recurrent
-from tvmicro.codegen.passes.residuals import add_as_images, fuse_residuals
 from tvmicro.codegen.passes.rolling import roll_up
 from tvmicro.codegen.passes.sequences import HEIGHT, WIDTH, turn_sequences
 from tvmicro.codegen.passes.shifts import ring_states
 from tvmicro.codegen.passes.spectra import fuse_spectra
-from tvmicro.codegen.passes.tables import fuse_tables, pool_before_tables, tabulate
+from tvmicro.codegen.passes.tables import pool_before_tables, tabulate
 from tvmicro.codegen.passes.transposed import expand_transposed
 from tvmicro.graph import Graph
 from tvmicro.graph.nesting import everywhere
@@ -56,8 +56,7 @@ def lower(graph: Graph, estimator: Estimator, splits: Sequence[Stage] = ()) -> l
         [merge_reshapes],
         [pool_before_tables],
         *splits,
-        [partial(fuse_residuals, estimator=estimator)],
-        [partial(fuse_tables, estimator=estimator)],
+        [partial(fuse_epilogues, estimator=estimator), unchanged],
         [partial(fuse_chains, estimator=estimator)],
         [order_for_memory],
     ]

@@ -129,27 +129,3 @@ def pool_before_tables(graph: Graph) -> Graph:
 
     swaps = {node: nodes for node in graph.nodes if (nodes := swapped(node))}
     return rewrite(graph, swaps.get) if swaps else graph
-
-
-def fuse_tables(graph: Graph, estimator: Estimator) -> Graph:
-    """A table becomes the last stage of the convolution before it, where that rules out none of its fast kernels."""
-
-    def fused(lookup: Node) -> list[Node] | None:
-        if not isinstance(lookup.op, ops.Lookup) or not (conv := graph.producers.get(lookup.inputs[0])):
-            return None
-        if not isinstance(conv.op, ops.Conv | ops.Depthwise) or len(conv.inputs) > 3:
-            return None
-        (own, tables), result = lookup.inputs, lookup.output
-        is_plain = conv.inputs[0].dtype == own.dtype == result.dtype == np.int8 and result.quantization
-        if not (is_plain and tables.shape[0] == 1 and graph.sole_consumer(own)):
-            return None
-        fast = [kernel for kernel in estimator.kernels(conv) if kernel.needs]
-        if not (fast and all(kernel.fuses_table for kernel in fast)):
-            return None
-        op = replace(conv.op, table=ops.Table(own.scale, own.zero_point, tables.value.tobytes()))
-        both = Node(op, conv.inputs, lookup.outputs, conv.layers + lookup.layers)
-        plain = (kernel for kernel in estimator.contenders(both) if kernel.needs and kernel.reads().is_plain)
-        return [both] if any(estimator.cost(both, kernel) for kernel in plain) else None
-
-    fusions = {node: nodes for node in graph.nodes if (nodes := fused(node))}
-    return rewrite(graph, fusions.get) if fusions else graph

@@ -10,13 +10,14 @@ import numpy as np
 from tvmicro import te
 from tvmicro.graph import limits
 from tvmicro.graph.arrays.sums import factors, finish_sums, windows
-from tvmicro.graph.attributes import NO_CLAMP, POINT, Clamp, Window
+from tvmicro.graph.attributes import NO_CLAMP, NO_POOL, POINT, Clamp, Window
 from tvmicro.graph.expressions.operands import Operands, tiled
 from tvmicro.graph.expressions.sums import under_window, window_taps
 from tvmicro.graph.ir import Array, Node, Quantization, Tensor
 from tvmicro.graph.ops.base import Ratio
 from tvmicro.graph.ops.binary import Binary
 from tvmicro.graph.ops.products import WEIGHTED, Weighted
+from tvmicro.graph.ops.spatial import Pool
 from tvmicro.graph.shapes import Shape, check_window, slide
 from tvmicro.graph.types import Signature
 from tvmicro.te import Expr
@@ -52,23 +53,36 @@ def _before(fused: Residual | Table | None, result: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Conv(Weighted):
-    """Inputs: NHWC data, OHWI weights, a bias and, with `residual`, the tensor to add. It then has no `table`."""
+    """Inputs: NHWC data, OHWI weights, a bias and, with `residual`, the tensor to add.
+
+    Without one, its result may be pooled, and then looked up in a `table`.
+    """
 
     window: Window = POINT
     clamp: Clamp = NO_CLAMP
     groups: int = 1
     residual: Residual | None = None
     table: Table | None = None
+    pool: tuple[int, int] = NO_POOL  # of each block of so many rows and columns, the largest is kept
 
     types: ClassVar = {"conv": WEIGHTED}
     is_folded = False
+
+    @property
+    def reach(self) -> Window:
+        """Through which a pooled output sees the input."""
+        if self.pool == NO_POOL:
+            return self.window
+        height, width = (self.window.extent(axis) + (self.pool[axis] - 1) * self.window.stride[axis] for axis in (0, 1))
+        stride = self.window.stride[0] * self.pool[0], self.window.stride[1] * self.pool[1]
+        return Window((height, width), stride, before=self.window.before, after=self.window.after)
 
     def takes(self, count: int) -> bool:
         return count == (4 if self.residual else 3)
 
     def shapes(self, inputs: Sequence[Shape], wanted: Shape | None) -> list[Shape]:
         channels = _channels(self, inputs)
-        slid = slide(self.window, inputs[0]) if channels else None
+        slid = slide(self.reach, inputs[0]) if channels else None
         result = slid and (*slid[:3], channels)
         return [result] if result and all(addend == result for addend in inputs[3:]) else []
 
@@ -77,7 +91,13 @@ class Conv(Weighted):
         return types[:3] + types[4:] if self.residual and types[3] == types[0] else types
 
     def own_result(self, node: Node) -> Tensor:
-        return _before(self.residual or self.table, node.output)
+        """Without the rows and columns that fill no block of the pooling."""
+        own, (images, height, width, channels) = _before(self.residual or self.table, node.output), node.output.shape
+        shape = images, height * self.pool[0], width * self.pool[1], channels
+        return own if self.pool == NO_POOL else replace(own, shape=shape)
+
+    def macs(self, node: Node) -> int:
+        return super().macs(node) * math.prod(self.pool)
 
     def ratios(self, node: Node) -> Iterator[Ratio]:
         yield from super().ratios(node)
@@ -86,12 +106,14 @@ class Conv(Weighted):
             yield Ratio(max(self.residual.scale, node.inputs[3].scale) / node.output.scale, 0, most)
 
     def reference(self, node: Node, data: Array, weights: Array, bias: Array, addend: Array | None = None) -> Array:
-        data, weights = factors(node, data, weights)
-        patches, sums = windows(data, self.window, 0), np.zeros(node.output.shape)
+        (data, weights), own = factors(node, data, weights), self.own_result(node)
+        patches, sums = windows(data, self.window, 0)[:, : own.shape[1], : own.shape[2]], np.zeros(own.shape)
         for row, column in np.ndindex(self.window.size):
             sums += _mix_channels(patches[..., row, column], np.ascontiguousarray(weights[:, row, column]), self.groups)
-        own = self.own_result(node)
         convolved = finish_sums(node, sums, bias, own, self.clamp)
+        if self.pool != NO_POOL:
+            pool = Pool("max_pool", Window(self.pool, self.pool))
+            convolved = pool.reference(Node(pool, (own,), (replace(own, shape=node.output.shape),)), convolved)
         if self.residual is None or addend is None:
             return self.table.apply(convolved) if self.table else convolved
         add = Binary("add", self.residual.clamp)
