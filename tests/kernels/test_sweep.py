@@ -51,7 +51,7 @@ def random_steps(family, target, rng, count):
         assert family in kernels.eligible(node, target), "its package's may_suit would hide this family"
         makers[maker], kernel = 0, cases.pick(rng, choices)
         is_image = node.output.dtype == np.int8 and len(node.output.shape) == 4
-        layouts = [Layout(), *(filter(kernel.writes, LAYOUTS) if is_image else ())]
+        layouts = [Layout(), *(layout for layout in LAYOUTS if is_image and kernel.may_write(node, layout))]
         steps.append(step_for(node, kernel, target, cases.pick(rng, layouts)))
         if len(steps) == count:
             return steps

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 from tvmicro.codegen.aliasing import Aliasing
 from tvmicro.codegen.control import Mark, expected_runs
@@ -127,7 +127,7 @@ class Selector:
         for kernel in self._kernels[node]:
             if kernel.reads() != _PLAIN and node not in self._feeder:
                 continue
-            for writes in filter(kernel.writes, dict.fromkeys([_PLAIN, *wanted])):
+            for writes in filter(partial(kernel.may_write, node), dict.fromkeys([_PLAIN, *wanted])):
                 laid_out = with_layouts(node, kernel.reads(), writes, self._laid_out)
                 if cost := self._estimator.cost(laid_out, kernel):
                     step = Step(laid_out, kernel, cost, self._runs[node])

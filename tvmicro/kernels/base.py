@@ -137,6 +137,10 @@ class Kernel(ABC):
     def writes(self, layout: Layout) -> bool:
         return layout.is_plain
 
+    def may_write(self, node: Node, layout: Layout) -> bool:
+        """A sum that was fused in lies as its addend does, so that one distance leads from either to the other."""
+        return self.writes(layout) and (layout.is_plain or len(node.activations) == 1)
+
     def in_place(self, node: Node) -> bool:
         """Whether the output may lie exactly on an input of its own size."""
         return False

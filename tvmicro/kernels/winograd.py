@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from tvmicro.graph import Array, Node, ops
 from tvmicro.kernels.base import Built, RowKernel
 from tvmicro.kernels.layer import Range
-from tvmicro.kernels.nodes import window_of
-from tvmicro.kernels.source import ROW_PARAMETERS
+from tvmicro.kernels.nodes import own_shape, window_of
+from tvmicro.kernels.source import row_parameters
 from tvmicro.kernels.stream import WORD, Run, Stream
 from tvmicro.kernels.transforms import Transform
 from tvmicro.machine.expr import Expr, condition, minimum
@@ -56,6 +56,17 @@ class Tiles(ABC):
     depth: int
     tiles: int
     channels: int
+    pool: tuple[int, int]
+    adds: bool  # `out` has after a tile's pointers the distance from each to the tensor that is added
+
+    @property
+    def stored_rows(self) -> int:
+        return self.down.outputs // self.pool[0]
+
+    @property
+    def target_words(self) -> int:
+        """Of `out`, for each tile."""
+        return self.stored_rows * (1 + self.adds)
 
     @property
     def positions(self) -> int:
@@ -92,7 +103,9 @@ class Tiles(ABC):
 class Winograd(RowKernel):
     """Tiles are transformed until they fill a batch, which then goes through all output channels."""
 
-    rows: int  # of outputs in a tile
+    fuses_pool = True
+
+    rows: int  # of outputs in a tile, before any pooling
     columns: int
     batch: int  # tiles for which the filters are transformed anew; with 0, flash holds them transformed
 
@@ -108,9 +121,10 @@ class Winograd(RowKernel):
         """Of the tile whose rows are in the table `rows`, from the column `first` on."""
 
     def _suits(self, node: Node, target: Target, sums: Range) -> bool:
-        tiles, (*_, width, channels) = self._tiles(node, target), node.output.shape
+        tiles, (*_, width, channels) = self._tiles(node, target), own_shape(node)
         return (
             sums.reach.max() < 2**31 >> tiles.scale[0]
+            and self.rows % tiles.pool[0] == self.columns % tiles.pool[1] == 0
             and tiles.depth >= _LEAST_DEPTH
             and channels % tiles.channels == 0
             and width >= self.columns
@@ -119,7 +133,8 @@ class Winograd(RowKernel):
 
     def _grid(self, node: Node) -> tuple[int, int]:
         """Tiles down and across."""
-        return -(-node.output.shape[1] // self.rows), -(-node.output.shape[2] // self.columns)
+        _, height, width, _ = own_shape(node)
+        return -(-height // self.rows), -(-width // self.columns)
 
     def _count(self, node: Node) -> int:
         return math.prod(self._grid(node))
@@ -145,33 +160,39 @@ class Winograd(RowKernel):
         tiles, window, (stream, others) = self._tiles(node, target), window_of(node), self._constants(node, target)
         (down, across), held, width = self._grid(node), self._held(node, tiles), node.output.shape[2]
         batches = -(-down * across // held)
-        code = Source("KERNEL", [*ROW_PARAMETERS, "const int32_t *weights", *others, "void *scratch"])
-        arena, _, out, rows, weights, *further, scratch = code.arguments
+        places, height, pool = row_parameters(node), tiles.stored_rows, tiles.pool
+        code = Source("KERNEL", [*places, "const int32_t *weights", *others, "void *scratch"])
+        arena, table, *addend, out, rows = code.arguments[: len(places)]
+        weights, *further, scratch = code.arguments[len(places) :]
+        columns = self.columns // pool[1]
         inputs = code.let("inputs", scratch, "int32_t *")
-        targets, count = code.array("targets", "uint8_t *", held * self.rows), code.let("count", 0)
-        with code.each("y", rows, self.rows, trips=down, rereads=True, by_rows=True) as y:
-            sources = self._sources(code, node, y)
-            with code.each("next", width, self.columns, rereads=True) as step:
+        targets, count = code.array("targets", "uint8_t *", held * tiles.target_words), code.let("count", 0)
+        with code.each("y", rows, height, trips=down, rereads=True, by_rows=True) as y:
+            sources = self._sources(code, node, table, y * pool[0], rows * pool[0])
+            with code.each("next", width, columns, rereads=True) as step:
                 # A tile that would pass the last column moves left.
-                x = code.named("x", minimum(step, width - self.columns) if width % self.columns else step)
-                with code.each("i", self.rows) as i:
-                    row = y if self.rows == 1 else minimum(y + i, rows - 1)
-                    code.set(targets[count * self.rows + i], arena + out[row] + x * node.output.strides[0])
+                x = code.named("x", minimum(step, width - columns) if width % columns else step)
+                with code.each("i", height) as i:
+                    row, at = y if height == 1 else minimum(y + i, rows - 1), count * tiles.target_words + i
+                    code.set(targets[at], arena + out[row] + x * node.output.strides[0])
+                    for other in addend:
+                        code.set(targets[at + height], (other[row] - out[row]).cast("intptr_t").cast("uint8_t *"))
                 to = inputs + count // tiles.tiles * (tiles.tiles * tiles.tile_words) + count % tiles.tiles
-                self._transform_inputs(code, node, target, sources, x * window.stride[1] - window.before[1], to)
+                self._transform_inputs(
+                    code, node, target, sources, x * (pool[1] * window.stride[1]) - window.before[1], to
+                )
                 code.set(count, count + 1)
-                is_last = condition("&&", step + self.columns >= width, y + self.rows >= rows)
+                is_last = condition("&&", step + columns >= width, y + height >= rows)
                 with code.when(condition("||", count.equals(held), is_last), batches / (down * across)):
                     batch = self._batch(node, target, stream.runs[0], batches)
                     code.call(batch, inputs, weights, targets, count, *further[: len(tiles.finish_parameters)])
                     code.set(count, 0)
         # A call of fewer rows than fill whole batches would leave the core partly idle.
         bands = min(held // math.gcd(held, across), down)
-        return Built(code.finish(), (stream, *others.values()), self._scratch(node, target), bands * self.rows)
+        return Built(code.finish(), (stream, *others.values()), self._scratch(node, target), bands * height)
 
-    def _sources(self, code: Source, node: Node, y: Expr) -> Expr:
+    def _sources(self, code: Source, node: Node, table: Expr, y: Expr, rows: Expr) -> Expr:
         """The table of the rows under a tile. One that reaches past the call's last row repeats that."""
-        _, table, _, rows, *_ = code.arguments
         if self.rows == 1:
             return table + y * window_of(node).stride[0]
         sources = code.array("sources", "int32_t", self.rows + 2)
@@ -198,6 +219,6 @@ class Winograd(RowKernel):
                     tiles.routine("multiply", target), inputs + at * tiles.tile_words, filters, products + at * words
                 )
             with code.each("tile", count, tiles.tiles, trips=trips, rereads=True) as at:
-                filled, places = minimum(count - at, tiles.tiles), targets + at * self.rows
+                filled, places = minimum(count - at, tiles.tiles), targets + at * tiles.target_words
                 code.call(tiles.routine("finish", target), products + at * words, constants, places, filled, *further)
         return code.finish()

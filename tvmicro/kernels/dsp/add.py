@@ -1,6 +1,6 @@
 """ADD as two multiply-accumulates and a saturating shift, where that is proven for all pairs of inputs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -15,6 +15,7 @@ from tvmicro.kernels.nodes import adds_images
 from tvmicro.kernels.source import add_rows
 from tvmicro.machine.assembly import Assembly
 from tvmicro.machine.ir import Function
+from tvmicro.machine.operands import Address, Holder
 from tvmicro.targets import Target
 
 
@@ -28,6 +29,34 @@ def affine_form(node: Node) -> tuple[tuple[int, int, int], Epilogue] | None:
     if abs(offset) + 128 * (abs(form.first) + abs(form.second)) >= 2**31 and epilogue.lowered_by:
         return None
     return (form.first, form.second, offset), epilogue
+
+
+@dataclass(frozen=True)
+class FusedAdd:
+    """The last stage of a convolution's tile. Its sums leave few registers, so the constants wait in the frame."""
+
+    constants: tuple[int, int, int]
+    epilogue: Epilogue
+
+    @classmethod
+    def of(cls, node: Node) -> Self | None:
+        form = affine_form(node) if len(node.activations) > 1 and node.output.dtype == np.int8 else None
+        return form and cls(*form)
+
+    @classmethod
+    def suits(cls, node: Node) -> bool:
+        """Also a convolution that adds nothing."""
+        return len(node.activations) == 1 or bool(cls.of(node))
+
+    def begin(self, code: Assembly) -> list[Address]:
+        return [code.spill(code.constant(number)) for number in self.constants]
+
+    def apply(
+        self, code: Assembly, constants: Iterable[Holder], values: Sequence[Holder], addends: Iterable[Holder]
+    ) -> Iterator[Holder]:
+        first, second, offset = constants
+        for total, addend in zip([code("mla", value, first, offset) for value in values], addends, strict=True):
+            yield self.epilogue.saturate(code, code("mla", addend, second, total), self.epilogue.shift)
 
 
 @dataclass(frozen=True)

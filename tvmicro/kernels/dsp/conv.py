@@ -1,22 +1,26 @@
 """Convolutions and dense layers: patches are widened into scratch, a few at a time, and multiplied."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
 from tvmicro.graph import Layout, Node, ops
+from tvmicro.graph.attributes import NO_POOL
 from tvmicro.kernels.base import Built, added
+from tvmicro.kernels.dsp.add import FusedAdd
 from tvmicro.kernels.dsp.arithmetic import arithmetic
 from tvmicro.kernels.dsp.common import DspKernel
 from tvmicro.kernels.dsp.conv_driver import ConvDriver
 from tvmicro.kernels.dsp.dense import DspDense
 from tvmicro.kernels.dsp.patches import Patches, PatchSource
-from tvmicro.kernels.nodes import window_of
+from tvmicro.kernels.nodes import own_shape, pool_of, window_of
 from tvmicro.kernels.staging import pays_to_stage
 from tvmicro.targets import Target
 
 _TILES = ((2, 4), (2, 2), (1, 8), (1, 6), (1, 4), (1, 2))
+_PAIRS = (1, 2)  # the pooling that a tile of two pixels can do
 _UNROLLS = (2, 4, 8, 10, 16, 32)
 _SPANS = (2, 8, 16, 64)
 _BLOCK_BYTES = (1024, 2560, 6144, 20480)
@@ -27,7 +31,7 @@ _BYTES_FOR_EACH_UNROLL = 100  # of the code cache: a step's own, and its share o
 @dataclass(frozen=True)
 class DspConv(DspKernel):
     family = "conv_dsp"
-    fuses_table = True
+    fuses_table = fuses_residual = fuses_pool = True
 
     source: PatchSource
     pixels: int
@@ -43,6 +47,8 @@ class DspConv(DspKernel):
     def _sources(cls, node: Node) -> list[PatchSource]:
         if not isinstance(node.op, ops.Conv) or node.op.groups != 1 or not arithmetic(node):
             return []
+        if pool_of(node) not in (NO_POOL, _PAIRS) or not FusedAdd.suits(node):
+            return []
         window, depth, item = node.op.window, node.inputs[0].shape[3], node.inputs[0].dtype.itemsize
         is_pointwise = window.size == (1, 1) and not any(window.before + window.after)
         allowed: dict[PatchSource, bool] = {
@@ -55,7 +61,8 @@ class DspConv(DspKernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        choices = itertools.product(cls._sources(node), _TILES, _UNROLLS, _SPANS, (False, True))
+        tiles = [tile for tile in _TILES if tile[0] >= pool_of(node)[1]]
+        choices = itertools.product(cls._sources(node), tiles, _UNROLLS, _SPANS, (False, True))
         plain = dict.fromkeys(cls(s, *tile, n, span, one)._canonical(node) for s, tile, n, span, one in choices)
         reusing = (k._in_blocks(node, *way) for k in plain if k.unroll >= 8 for way in k._reuses(node, target))
         return iter(dict.fromkeys([*cls._favourites(node, target), *plain, *reusing]))
@@ -63,17 +70,19 @@ class DspConv(DspKernel):
     @classmethod
     def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
         """A dense layer has a family of its own, which only packed weights can beat."""
-        is_outdone = node.inputs[0].shape[1:2] == (1,) and DspDense.suits(node)
+        is_outdone = node.inputs[0].shape[1:2] == (1,) and DspDense.knows(node.op) and DspDense.suits(node)
         return (kernel for kernel in super().shortlist(node, target) if kernel.nibbles or not is_outdone)
 
     @classmethod
     def _favourites(cls, node: Node, target: Target) -> Iterator[Self]:
         if not (sources := cls._sources(node)):
             return
-        _, height, width, channels = node.output.shape
+        _, height, width, channels = own_shape(node)
         pixels, cache = min(height * width, 2), target.chip.code_cache.size
         tile = pixels, 2 if channels <= 2 else 8 if pixels == 1 and channels % 8 == 0 else 4
         unroll = max(n for n in _UNROLLS[:-1] if not cache or n * _BYTES_FOR_EACH_UNROLL <= max(cache, 512))
+        if len(node.activations) > 1 and unroll < _UNROLLS[-2]:
+            unroll = min(unroll, 6)  # a sum's epilogue leaves less of the cache
         fast = cls(sources[0], *tile, unroll, 2, single=True)
         spans = [replace(fast, span=span)._canonical(node) for span in _SPANS]
         quick = [[fast, *(k for k in spans if k._patches(node).scratch <= most)][-1] for most in _USUAL_SCRATCH]
@@ -101,7 +110,7 @@ class DspConv(DspKernel):
 
     def _reuses(self, node: Node, target: Target) -> list[tuple[int, bool]]:
         """Bytes of weights in a block, and whether it is staged, for the ways that may spare reads of flash."""
-        if not pays_to_stage(target, node.output.shape[1] * node.output.shape[2] / self.pixels):
+        if not pays_to_stage(target, math.prod(own_shape(node)[1:3]) / self.pixels):
             return []
         cache = target.chip.data_cache or target.chip.code_cache
         held = [(cache.size * 3 // 4, False)] if cache.size >= _BLOCK_BYTES[0] else []
@@ -118,8 +127,8 @@ class DspConv(DspKernel):
 
     def _canonical(self, node: Node) -> Self:
         """The one configuration that stands for all that give the same code."""
-        width = node.output.shape[2]
-        pairs_ends = self.pixels == 2 and width % 2 == 1 and node.output.shape[1] > 1 and self.span > 2
+        _, height, width, _ = own_shape(node)
+        pairs_ends = self.pixels == 2 and width % 2 == 1 and height > 1 and self.span > 2
         within = min(self.span, width + width % 2)
         patches = within if window_of(node).dilation[1] > 1 else 2  # otherwise a strip holds many pixels in less room
         spans = {"strip": within, "patches": patches, "wide": 4 if pairs_ends else 0, "direct": 0}

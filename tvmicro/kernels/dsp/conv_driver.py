@@ -5,10 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from tvmicro.kernels.base import Built
+from tvmicro.kernels.dsp.add import FusedAdd
 from tvmicro.kernels.dsp.arithmetic import arithmetic
 from tvmicro.kernels.dsp.matmul import Matmul
 from tvmicro.kernels.dsp.patches import Patches
-from tvmicro.kernels.source import ROW_PARAMETERS
+from tvmicro.kernels.nodes import own_shape, pool_of
+from tvmicro.kernels.source import row_parameters
 from tvmicro.kernels.staging import stager
 from tvmicro.machine.assembly import WORD
 from tvmicro.machine.expr import Expr, expr, minimum
@@ -29,7 +31,8 @@ class ConvDriver:
         nibbles: bool,
     ) -> None:
         self.patches, self.target, self.staged, node = patches, target, staged, patches.node
-        _, self.height, self.width, self.channels = node.output.shape
+        _, self.height, self.width, self.channels = own_shape(node)
+        self.pool, self.addition = pool_of(node)[1], FusedAdd.of(node)
         numbers, self.block = arithmetic(node), block or self.channels
         assert numbers
         self.numbers = numbers
@@ -48,6 +51,8 @@ class ConvDriver:
             scattered=patches.waits,
             epilogue=numbers.epilogue,
             uniform=numbers.is_uniform,
+            pooled=self.pool > 1,
+            addition=self.addition,
         )
         firsts = np.minimum(np.arange(0, self.channels, self.block), self.channels - self.block)
         zero_point = 0 if patches.source == "wide" else node.inputs[0].zero_point
@@ -83,9 +88,10 @@ class ConvDriver:
         scratch = ["void *scratch"] if patches.scratch or self.staged else []
         scratch = ["int32_t first", *scratch] if setup else scratch
         constants = ["const int32_t *weights", *self.numbers.epilogue.parameters]
-        self.code = code = Source("KERNEL", [*ROW_PARAMETERS, *constants, *scratch])
-        self.sized = [expr(self.block_size), *code.arguments[5 : 4 + len(constants)]]  # for the routines that multiply
-        self.arena, table, out, rows, weights = code.arguments[:5]
+        places = row_parameters(patches.node)
+        self.code = code = Source("KERNEL", [*places, *constants, *scratch])
+        self.arena, table, *addend, out, rows = code.arguments[: len(places)]
+        weights, *tables = code.arguments[len(places) :][: len(constants)]
         if patches.scratch:
             self.widened = code.let("patches", code.arguments[-1].cast("int16_t *") + staged_size // 2)
         with code.each("block", -(-self.channels // self.block)) as block:
@@ -102,6 +108,8 @@ class ConvDriver:
             with code.each("y", rows, trips=self.height, rereads=True, by_rows=True) as y:
                 self.table = code.named("taps", table + y * patches.window.stride[0])
                 self.row = code.let("row", outputs + out[y])
+                # What the routines that multiply take after their count.
+                self.sized = [expr(self.block_size), *tables, *(code.let("beside", at[y] - out[y]) for at in addend)]
                 self._row()
             if patches.waits:
                 # As a loop by rows it adds nothing to the price of a call, since only the last has an odd row.
@@ -150,7 +158,7 @@ class ConvDriver:
                     self.multiply,
                     source,
                     self.weights,
-                    self.row + x * pixel,
+                    self.row + (x * pixel if self.pool == 1 else (x >> 1) * pixel),
                     count // patches.pixels,
                     *self.sized,
                     *apart,

@@ -8,6 +8,16 @@ from tvmicro.machine.assembly import Assembly
 from tvmicro.machine.operands import Address, Holder, Register, Shift
 
 
+def largest(code: Assembly, sums: Sequence[Holder]) -> Holder:
+    """It overwrites the first. A larger sum never gives a smaller output, so only this one needs requantising."""
+    first, *others = sums
+    for other in others:
+        code.do("cmp", first, other)
+        code.do("it", "lt")
+        code.do("movlt", first, other)
+    return first
+
+
 @dataclass(frozen=True)
 class Epilogue:
     """What the code needs to know. Each channel's constants come from the stream of weights.

@@ -1,16 +1,17 @@
 """The core of convolutions and dense layers: a few pixels' patches times all filters, with SMLAD."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
 import numpy as np
 
 from tvmicro.graph import Array
+from tvmicro.kernels.dsp.add import FusedAdd
 from tvmicro.kernels.dsp.arithmetic import Arithmetic
 from tvmicro.kernels.dsp.common import Unrolling, largest_divisor, widened, with_trips
-from tvmicro.kernels.dsp.epilogue import Epilogue
+from tvmicro.kernels.dsp.epilogue import Epilogue, largest
 from tvmicro.kernels.stream import Field, Run, Stream, halves
 from tvmicro.machine.assembly import WORD, Assembly
 from tvmicro.machine.ir import Function
@@ -47,6 +48,13 @@ class Matmul:
     scattered: bool  # a further argument gives the distance between the two pixels' outputs
     epilogue: Epilogue
     uniform: bool  # channels share their constants, so a tile has only those of its first two
+    pooled: bool  # only the larger of the two pixels is stored
+    addition: FusedAdd | None  # a further argument gives the distance from the output to what is added
+
+    @property
+    def _outputs(self) -> int:
+        """Pixels that a tile stores."""
+        return 1 if self.pooled else self.pixels
 
     @property
     def _tiles(self) -> int:
@@ -125,6 +133,8 @@ class Matmul:
         parameters += self.epilogue.parameters
         if self.scattered:
             parameters.append("int32_t apart")
+        if self.addition:
+            parameters.append("int32_t beside")
         purpose = (
             f"`count` {'pairs of ' if self.pixels == 2 else ''}pixels, for the channels in `size` bytes of weights."
         )
@@ -133,8 +143,9 @@ class Matmul:
         code.trail(patch, WORD)
         code.trail(weights, WORD)
         steps, unrolling = self._steps, self._unrolling
-        size, apart = code.stacked_argument(4), code.stacked_argument(len(parameters) - 1) if self.scattered else None
+        size, last = code.stacked_argument(4), code.stacked_argument(len(parameters) - 1)
         table = code.spill(code.fetch(code.stacked_argument(5))) if self.epilogue.looked_up else None
+        slots = self.addition.begin(code) if self.addition else []
         pixel, count, is_looped = code.spill(start), code.spill(pairs), self._tiles > together
         out = code.spill(start) if is_looped else pixel
         weights_end = code.spill(code("add", weights, code.fetch(size))) if is_looped else None
@@ -151,12 +162,16 @@ class Matmul:
                     code.advance(patch, -WORD * steps)
                     first = code.fetch(out)
                     sums = self._separate(code, sums, excess)
-                    self._finish(code, sums, weights, first, apart, tile * self.width, table and code.fetch(table))
+                    if self.pooled:
+                        sums = [largest(code, sums[channel :: self.width]) for channel in range(self.width)]
+                    self._finish(
+                        code, sums, weights, first, last, tile * self.width, table and code.fetch(table), slots
+                    )
                 if self._overlaps:
                     code.spill(code("add", first, code.read(weights)), out)
                 elif is_looped:
                     code.spill(code.add(first, together * self.width * self.strides[1]), out)
-            following = code.add(code.fetch(pixel), self.pixels * self.strides[0])
+            following = code.add(code.fetch(pixel), self._outputs * self.strides[0])
             for slot in dict.fromkeys((pixel, out)):
                 code.spill(following, slot)
             code.advance(patch, self.pixels * self.patch_stride)
@@ -243,21 +258,26 @@ class Matmul:
         sums: list[Holder],
         weights: Register,
         out: Holder,
-        apart: Address | None,
+        distance: Address,
         first: int,
         table: Holder | None,
+        slots: list[Address],
     ) -> None:
         """Requantise and store a tile whose first channel is `first` after the one at `out`."""
         places: list[tuple[Holder, int]] = [(out, pixel * self.strides[0]) for pixel in range(self.pixels)]
-        for lanes in [range(self._lanes)] if table else [[lane] for lane in range(self._lanes)]:
+        for lanes in [range(self._lanes)] if table or self.addition else [[lane] for lane in range(self._lanes)]:
             values, outputs = list[Holder](), list[tuple[int, int]]()
             for lane in lanes:
                 scaled = _LANE_BITS if self.stacked and lane % 2 else 0
                 values += self.epilogue.requantize(code, sums[lane :: self._lanes], weights, scaled)
-                outputs += itertools.product(range(self.pixels), range(first + lane, first + self.width, self._lanes))
-            values = self.epilogue.look_up(code, values, table)
-            if apart and 0 in lanes:
-                places[1] = code("add", out, code.fetch(apart)), 0
-            for value, (pixel, channel) in zip(values, outputs, strict=True):
-                base, offset = places[pixel]
-                self.epilogue.store(code, value, base, offset + min(channel, self.channels - 1) * self.strides[1])
+                outputs += itertools.product(range(self._outputs), range(first + lane, first + self.width, self._lanes))
+            results: Iterable[Holder] = self.epilogue.look_up(code, values, table)
+            if self.scattered and 0 in lanes:
+                places[1] = code("add", out, code.fetch(distance)), 0
+            offsets = [places[pixel][1] + min(at, self.channels - 1) * self.strides[1] for pixel, at in outputs]
+            if self.addition:
+                other = code("add", out, code.fetch(distance))
+                addends = [code.load(other, at, "ldrsb") for at in offsets]
+                results = self.addition.apply(code, map(code.fetch, slots), values, addends)
+            for value, (pixel, _), offset in zip(results, outputs, offsets, strict=True):
+                self.epilogue.store(code, value, places[pixel][0], offset)

@@ -6,7 +6,7 @@ import numpy as np
 
 from tvmicro.graph import Array, Layout, Node
 from tvmicro.kernels.dsp.widening import Widening
-from tvmicro.kernels.nodes import window_of
+from tvmicro.kernels.nodes import own_shape, window_of
 from tvmicro.kernels.stream import word_order
 
 PatchSource = Literal["strip", "patches", "wide", "direct"]
@@ -23,7 +23,7 @@ class Patches:
 
     def __init__(self, node: Node, source: PatchSource, pixels: int, span: int) -> None:
         self.node, self.source, self.pixels, self.window = node, source, pixels, window_of(node)
-        window, channels, (_, height, width, _) = self.window, node.inputs[0].shape[3], node.output.shape
+        window, channels, (_, height, width, _) = self.window, node.inputs[0].shape[3], own_shape(node)
         self.item = node.inputs[0].dtype.itemsize
         self.is_narrow = source == "direct" and self.item == 1
         self.span = span or width + width % 2
@@ -39,7 +39,8 @@ class Patches:
             size = 2 * self.column * self.columns(min(span, width) if pixels == 1 else span)
             self.scratch = size + size % 4
         self.depth = -(-self.column * window.size[1] // 2) * 2
-        has_lone_pixels = pixels == 2 and width % 2 == 1 and height > 1
+        # In two rows, the tensor that is added lies at two distances from the output.
+        has_lone_pixels = pixels == 2 and width % 2 == 1 and height > 1 and len(node.activations) == 1
         self.carries = has_lone_pixels and (source == "patches" or (source == "strip" and window.size[1] == 1))
         """Whether a row's odd pixel waits for the first of the next row."""
         self.pairs_ends = has_lone_pixels and source == "wide" and span > 0

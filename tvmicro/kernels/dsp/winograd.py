@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from typing import Self
 
 from tvmicro.graph import Array, Layout, Node
+from tvmicro.kernels.dsp.add import FusedAdd
 from tvmicro.kernels.dsp.arithmetic import arithmetic
 from tvmicro.kernels.dsp.common import DspKernel
 from tvmicro.kernels.dsp.patches import Patches
 from tvmicro.kernels.dsp.widening import Widening
 from tvmicro.kernels.dsp.winograd_tiles import SUMS, DspTiles
-from tvmicro.kernels.nodes import window_of
+from tvmicro.kernels.nodes import own_shape, pool_of, window_of
 from tvmicro.kernels.stream import WORD, Stream
 from tvmicro.kernels.transforms import Transform
 from tvmicro.kernels.winograd import SQUARES, Winograd, is_int8_convolution, is_square
@@ -37,7 +38,7 @@ class DspWinograd(Winograd, DspKernel):
     """
 
     family = "conv_winograd_dsp"
-    fuses_table = True
+    fuses_table = fuses_residual = True
 
     unroll: int
 
@@ -48,6 +49,8 @@ class DspWinograd(Winograd, DspKernel):
     @classmethod
     def _unrolled(cls, node: Node, target: Target, *unrolls: int) -> Iterator[Self]:
         if not (shapes := _shapes(node)) or not (numbers := arithmetic(node)) or numbers.layer.weight_zero:
+            return
+        if not FusedAdd.suits(node):
             return
         kernels = (cls(*shape, *rest) for shape, *rest in itertools.product(shapes, _BATCHES, unrolls))
         exact = (kernel for kernel in kernels if kernel._suits(node, target, numbers.layer.accumulators))
@@ -63,7 +66,7 @@ class DspWinograd(Winograd, DspKernel):
             yield from (k for k in likely if (k.rows, k.columns) in ((best.rows, best.columns), SQUARES[0]))
 
     def _may_pay(self, node: Node, target: Target) -> bool:
-        products = self._products(node, target) / math.prod(node.output.shape[1:3])
+        products = self._products(node, target) / math.prod(own_shape(node)[1:3])
         if self.rows == 1 and math.prod(node.inputs[1].shape[1:]) - products < _LEAST_SAVING:
             return False
         if self.batch:
@@ -80,7 +83,7 @@ class DspWinograd(Winograd, DspKernel):
         return True
 
     def _tiles(self, node: Node, target: Target) -> DspTiles:
-        numbers, window = arithmetic(node), window_of(node)
+        numbers, window, addition = arithmetic(node), window_of(node), FusedAdd.of(node)
         assert numbers
         channels = 2 if self.batch else 4  # fewer need less scratch for their filters
         return DspTiles(
@@ -89,6 +92,9 @@ class DspWinograd(Winograd, DspKernel):
             depth=_strip(node).stride // 2 if self.rows == 1 else node.inputs[0].shape[3],
             tiles=SUMS // channels,
             channels=channels,
+            pool=pool_of(node),
+            adds=bool(addition),
+            addition=addition,
             stored=not self.batch,
             strides=node.output.strides[:2],
             unroll=self.unroll,

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from tvmicro.graph import Array, Node
-from tvmicro.kernels.nodes import window_of
+from tvmicro.kernels.nodes import pool_of, window_of
 from tvmicro.kernels.scalar.layer import scalar_layer
 from tvmicro.kernels.scalar.winograd_tiles import ScalarTiles
 from tvmicro.kernels.stream import WORD, Stream
@@ -63,7 +63,7 @@ class ScalarWinograd(Winograd):
         layer = scalar_layer(node, target)
         assert layer
         transforms = Transform(self.rows, 3), Transform(self.columns, 3)
-        return ScalarTiles(*transforms, layer.data.shape[3], self.sharers, self.lanes, layer)
+        return ScalarTiles(*transforms, layer.data.shape[3], self.sharers, self.lanes, pool_of(node), False, layer)
 
     def _constants(self, node: Node, target: Target) -> tuple[Stream, dict[str, Array]]:
         data = node.inputs[0]
