@@ -108,3 +108,14 @@ def test_computed_values_are_not():
 def test_what_the_core_lacks_is_an_error(cpu, line, message):
     with pytest.raises(EncodingError, match=message):
         emitted(lambda code, *_: code.do(*line), cpu=cpu)
+
+
+def test_a_carried_value_that_is_only_overwritten_keeps_its_register():
+    def write(code, source, to):
+        first, second = code.load(source), code.load(source, 4)
+        with code.when(code.compare(first, "<", second), 0.5, [second]):
+            code("mov", source, into=second)
+        code.store(second, to)
+
+    registers = {line.split()[0]: line.split()[1] for line in emitted(write) if " " in line}
+    assert registers["ldr"] == registers["mov"] == registers["str"]

@@ -334,6 +334,9 @@ class Assembly:
                 lagging = None  # only as the base may it lag
             elif holder in places:
                 self._prepare(holder)
+        if draft.result in self._live:  # a branch may skip this, so the value must stay in its register
+            draft.values.append(draft.result)
+            draft.result = None
         self._drafts.append(draft)
         for changed in instr.writes:
             places.pop(changed, None)
