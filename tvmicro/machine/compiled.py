@@ -31,7 +31,8 @@ Part = Declare | Assign | Return | Call | Opaque | Expr
 class _Habits(NamedTuple):
     """Of compiled code for one core."""
 
-    is_narrow: bool  # it has only Thumb-1's short instructions, and no conditional ones
+    is_narrow: bool  # it has only Thumb-1's short instructions
+    is_conditional: bool  # it has instructions that select or saturate without a branch
     has_floats: bool
     fuses_floats: bool
     pace: float  # the share of their own cycles that operations take
@@ -42,15 +43,15 @@ class _Habits(NamedTuple):
 def _habits(core: Core) -> _Habits:
     has_floats = core.timing[Unit.FLOAT].cycles <= 2
     if Feature.THUMB in core.features and Feature.THUMB2 not in core.features:
-        return _Habits(True, has_floats, core.fuses_floats, pace=1.1, bulk=1.5)
+        return _Habits(True, False, has_floats, core.fuses_floats, pace=1.1, bulk=1.5)
     pace = 0.76 if core.pairs else 0.85 if Unit.LOOP_END in core.timings else 0.97
-    return _Habits(False, has_floats, core.fuses_floats, pace, bulk=1.22)
+    return _Habits(False, Feature.RISCV not in core.features, has_floats, core.fuses_floats, pace, bulk=1.22)
 
 
 class Tally:
     """Of a call, only the caller's side."""
 
-    __slots__ = ("_fuses_floats", "_has_floats", "_is_narrow", "counts", "size", "weight_bytes")
+    __slots__ = ("_fuses_floats", "_has_floats", "_is_conditional", "_is_narrow", "counts", "size", "weight_bytes")
 
     def __init__(self, part: Part, core: Core) -> None:
         self.counts: defaultdict[Unit, float] = defaultdict(float)
@@ -59,7 +60,7 @@ class Tally:
             self.counts.update(part.counts)
             self.weight_bytes, self.size = part.weight_bytes, part.size
             return
-        self._is_narrow, self._has_floats, self._fuses_floats, pace, bulk = _habits(core)
+        self._is_narrow, self._is_conditional, self._has_floats, self._fuses_floats, pace, bulk = _habits(core)
         self._statement(part)
         if isinstance(part, Assign):
             for unit in self.counts.keys() - {Unit.LOAD}:
@@ -160,11 +161,11 @@ class Tally:
 
     def _select(self, node: Expr, share: float) -> None:
         test, *arms = node.operands
-        if not self._is_narrow and any(arm.number in _SATURATING for arm in arms) and node.type not in _WIDE:
+        if self._is_conditional and any(arm.number in _SATURATING for arm in arms) and node.type not in _WIDE:
             self._add(Unit.ALU, share, 0.7)  # half of a saturation, or of a clamp with its constant in a register
         else:
             self._test(test, share)
-            self._add(Unit.BRANCH if self._is_narrow else Unit.ALU, share)
+            self._add(Unit.ALU if self._is_conditional else Unit.BRANCH, share)
             self._add(Unit.ALU, share / 2, 2 if node.type in _WIDE else 1)
         for arm in arms:
             self._value(arm, share / 2)

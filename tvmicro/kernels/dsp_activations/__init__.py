@@ -1,8 +1,9 @@
-"""Kernels in Thumb-2, and mostly in its DSP extension, for quantised layers that have no weights."""
+"""Kernels in assembly for quantised layers that have no weights, on cores without vectors."""
 
 from tvmicro.graph import Node, ops
 from tvmicro.targets import Feature, Target
 
 
 def may_suit(node: Node, target: Target) -> bool:
-    return target.has(Feature.THUMB2) and isinstance(node.op, ops.Binary | ops.MatMul | ops.Convert | ops.Softmax)
+    is_known = isinstance(node.op, ops.Binary | ops.MatMul | ops.Convert | ops.Softmax)
+    return is_known and (target.has(Feature.THUMB) or target.has(Feature.RISCV))

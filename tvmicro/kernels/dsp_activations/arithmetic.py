@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from tvmicro.graph import Node, Tensor, ops
 from tvmicro.kernels.dsp.add import affine_form
-from tvmicro.kernels.dsp_activations.rescale import Finish, Held, Rescale, Step, reach
+from tvmicro.kernels.dsp_activations.elements import Elements, Step
+from tvmicro.kernels.dsp_activations.rescale import Finish, Rescale, reach
+from tvmicro.kernels.dsp_activations.thumb2 import raised_by
 from tvmicro.kernels.elementwise import is_quantized, levels
 from tvmicro.kernels.fixed_point import worthwhile_affine
 from tvmicro.machine.assembly import WORD
@@ -27,14 +29,18 @@ class _Steps(NamedTuple):
 
 
 class Plan(NamedTuple):
-    begin: Callable[[Held], _Steps]
+    begin: Callable[[Elements], _Steps]
     read: int  # bytes that one load takes
     written: int  # and one store
 
 
-def _one_by_one(node: Node, begin: Callable[[Held], _Single]) -> Plan:
-    def steps(held: Held) -> _Steps:
-        first, second, combine = begin(held)
+def _same(value: Holder) -> Holder:
+    return value
+
+
+def _one_by_one(node: Node, begin: Callable[[Elements], _Single]) -> Plan:
+    def steps(each: Elements) -> _Steps:
+        first, second, combine = begin(each)
         return _Steps([lambda x: [first(x)], lambda y: [second(y)]], lambda x, y: [(combine(x[0], y[0]), 0)])
 
     return Plan(steps, node.output.dtype.itemsize, node.output.dtype.itemsize)
@@ -48,22 +54,15 @@ def _extreme(node: Node, op: ops.Binary, has_dsp: bool) -> Plan | None:
     if op.clamp != ops.Clamp() or len({tensor.quantization for tensor in (*node.inputs, node.output)}) > 1:
         return None
 
-    def steps(held: Held) -> _Steps:
+    def steps(each: Elements) -> _Steps:
         def choose(x: Parts, y: Parts) -> Iterator[tuple[Holder, int]]:
-            held.code(f"ssub{8 * node.output.dtype.itemsize}", *x, *y)
-            yield held.code("sel", *x, *y) if op.kind == "maximum" else held.code("sel", *y, *x), 0
+            each.code(f"ssub{8 * node.output.dtype.itemsize}", *x, *y)
+            yield each.code("sel", *x, *y) if op.kind == "maximum" else each.code("sel", *y, *x), 0
 
         return _Steps([lambda x: [x]] * 2, choose)
 
-    def singly(held: Held) -> _Single:
-        def choose(x: Holder, y: Holder) -> Holder:
-            code, condition = held.code, "gt" if op.kind == "maximum" else "lt"
-            chosen = code("mov", x)
-            code.do("cmp", y, chosen)
-            code.do("it", condition)
-            return code(f"mov{condition}", y, into=chosen)
-
-        return (lambda x: x), (lambda y: y), choose
+    def singly(each: Elements) -> _Single:
+        return _same, _same, lambda x, y: each.choose(x, ">" if op.kind == "maximum" else "<", y)
 
     if not has_dsp:
         return _one_by_one(node, singly)
@@ -71,32 +70,21 @@ def _extreme(node: Node, op: ops.Binary, has_dsp: bool) -> Plan | None:
     return Plan(steps, size, size)
 
 
-def _centring(held: Held, tensor: Tensor, bits: int) -> Step:
-    """Less the zero point, and shifted left."""
-    code = held.code
-    if not bits:
-        return lambda x: code.add(x, -tensor.zero_point)
-    if not tensor.zero_point:
-        return lambda x: code("lsl", x, bits)
-    offset = held.constant(-tensor.zero_point << bits)
-    return lambda x: code("add", offset, x, Shift("lsl", bits))
-
-
 def _product(node: Node, op: ops.Binary, has_dsp: bool) -> Plan | None:
     (a, b), result = node.inputs, node.output
     if not (finish := Finish.of(a.scale * b.scale / result.scale, reach(a) * reach(b), result, op.clamp)):
         return None
 
-    def singly(held: Held) -> _Single:
-        last = finish.step(held)
-        centrings = _centring(held, a, 0), _centring(held, b, finish.rescale.raised_by)
-        return *centrings, lambda x, y: last(held.code("mul", x, y))
+    def singly(each: Elements) -> _Single:
+        last = each.finishing(finish)
+        centrings = each.centring(a.zero_point), each.centring(b.zero_point, each.raised_by(finish.rescale))
+        return *centrings, lambda x, y: last(each.multiply(x, y))
 
-    def by_fours(held: Held) -> _Steps:
-        code, last, doubled = held.code, finish.step(held), int(levels(node)[-1].varies[0])
+    def by_fours(each: Elements) -> _Steps:
+        code, last, doubled = each.code, each.finishing(finish), int(levels(node)[-1].varies[0])
 
         def halves(operand: int) -> Callable[[Holder], Parts]:
-            zero = held.constant((-node.inputs[operand].zero_point & 0xFFFF) * 0x10001)
+            zero = each.constant((-node.inputs[operand].zero_point & 0xFFFF) * 0x10001)
 
             def split(word: Holder) -> Parts:
                 pairs = [code("sxtab16", zero, word), code("sxtab16", zero, word, Shift("ror", 8))]
@@ -110,7 +98,7 @@ def _product(node: Node, op: ops.Binary, has_dsp: bool) -> Plan | None:
 
         return _Steps([halves(0), halves(1)], multiply)
 
-    is_usual = has_dsp and result.dtype.itemsize == 1 and finish.rescale.raised_by == 1
+    is_usual = has_dsp and result.dtype.itemsize == 1 and raised_by(finish.rescale) == 1
     return Plan(by_fours, WORD, 1) if is_usual and _has_whole_words(node) else _one_by_one(node, singly)
 
 
@@ -118,15 +106,20 @@ def _affine(node: Node) -> Plan | None:
     """Two products and a shift, where that is proven for all pairs."""
     if not (worthwhile_affine(node) and (form := affine_form(node))):
         return None
-    numbers, epilogue = form
+    (*factors, start), epilogue = form
+    early = int(not levels(node)[-1].varies[1])  # the operand that a loop may not move along
 
-    def plan(held: Held) -> _Single:
-        code, (first, second, start) = held.code, map(held.constant, numbers)
-        return (
-            lambda x: code("mla", x, first, start),
-            lambda y: y,
-            lambda x, y: epilogue.saturate(code, code("mla", y, second, x), epilogue.shift),
-        )
+    def plan(each: Elements) -> _Single:
+        first, second, offset = each.factor(factors[early]), each.factor(factors[1 - early]), each.constant(start)
+        saturate = each.saturation(epilogue, epilogue.shift)
+
+        def begin(x: Holder) -> Holder:
+            return each.multiply_add(x, first, offset)
+
+        def complete(begun: Holder, y: Holder) -> Holder:
+            return saturate(each.multiply_add(y, second, begun))
+
+        return (_same, begin, lambda y, begun: complete(begun, y)) if early else (begin, _same, complete)
 
     return _one_by_one(node, plan)
 
@@ -137,27 +130,30 @@ def _stepwise(node: Node, op: ops.Binary) -> Plan | None:
     headroom, power = {1: (20, 7), 2: (15, 0)}[result.dtype.itemsize][squares], 1 + squares
     unit = 2 * max(tensor.scale for tensor in node.inputs)
     largest = (sum(map(reach, node.inputs)) << headroom >> 1) ** power
-    finish = Finish.of(unit**power / (2 ** (headroom * power) * result.scale), largest, result, op.clamp)
+    real = unit**power / (2 ** (headroom * power) * result.scale)
+    finish = Finish.of(real, largest, result, op.clamp, is_signed=not squares)
     finer = min(node.inputs, key=lambda tensor: tensor.scale)
-    rescale = Rescale.of(finer.scale / unit, reach(finer) << headroom)
-    if not (headroom and finish and rescale):
+    rescale = Rescale.of(finer.scale / unit, reach(finer), headroom=headroom)
+    if not (finish and rescale):
         return None
 
-    def scaling(held: Held, tensor: Tensor) -> Step:
+    def scaling(each: Elements, tensor: Tensor) -> Step:
+        if 2 * tensor.scale == unit and headroom:
+            return each.centring(tensor.zero_point, headroom - 1)
         if 2 * tensor.scale == unit:
-            return _centring(held, tensor, headroom - 1)
-        centre, apply = _centring(held, tensor, headroom + rescale.raised_by), rescale.step(held)
-        return lambda x: held.code("asr", apply(centre(x)), rescale.right)
+            return lambda x: each.shift_right(each.code.add(x, 1, into=x), 1)
+        centre, apply = each.centring(tensor.zero_point, each.raised_by(rescale)), each.rescaling(rescale)
+        return lambda x: each.shift_right(apply(centre(x)), rescale.right)
 
-    def plan(held: Held) -> _Single:
-        code, last, raised_by = held.code, finish.step(held), finish.rescale.raised_by
+    def plan(each: Elements) -> _Single:
+        last = each.finishing(finish)
 
         def combine(x: Holder, y: Holder) -> Holder:
-            total = code("add" if op.kind == "add" else "sub", x, y)
-            total = code("mul", total, total) if squares else total
-            return last(code("lsl", total, raised_by) if raised_by else total)
+            total = each.add(x, y) if op.kind == "add" else each.subtract(x, y)
+            total = each.multiply(total, total) if squares else total
+            return last(each.shift_left(total, each.raised_by(finish.rescale)))
 
-        return scaling(held, node.inputs[0]), scaling(held, node.inputs[1]), combine
+        return scaling(each, node.inputs[0]), scaling(each, node.inputs[1]), combine
 
     return _one_by_one(node, plan)
 

@@ -12,9 +12,11 @@ from tvmicro.graph import Node, ops
 from tvmicro.graph.expressions.fixed import short_multiplier
 from tvmicro.kernels.base import Built, Kernel
 from tvmicro.kernels.dsp_activations.loops import runs
-from tvmicro.kernels.dsp_activations.rescale import Finish, Held, reach
+from tvmicro.kernels.dsp_activations.rescale import Finish, reach
+from tvmicro.kernels.dsp_activations.thumb2 import Thumb2Elements, raised_by
 from tvmicro.kernels.elementwise import is_quantized, matrix_offset
 from tvmicro.kernels.fixed_point import quantize_multiplier
+from tvmicro.kernels.scalar.thumb import Thumb2
 from tvmicro.kernels.stream import word_order
 from tvmicro.machine.assembly import WORD, Assembly
 from tvmicro.machine.expr import INDEX, Expr
@@ -40,13 +42,13 @@ class _ShortSums(NamedTuple):
 
     @property
     def raised_by(self) -> int:
-        return self.finish.rescale.raised_by
+        return raised_by(self.finish.rescale)
 
     def add(self, code: Assembly, total: Sum | None, first: Holder, second: Holder) -> Sum:
         return [code("smlad", first, second, *total, into=total[0]) if total else code("smuad", first, second)]
 
-    def results(self, code: Assembly, totals: Sequence[Sum]) -> Iterator[Holder]:
-        last = self.finish.step(Held(code))
+    def results(self, code: Thumb2, totals: Sequence[Sum]) -> Iterator[Holder]:
+        last = Thumb2Elements(code).finishing(self.finish)
         return (last(total) for (total,) in totals)
 
 
@@ -63,7 +65,7 @@ class _LongSums(NamedTuple):
         code.do("smlald", *total, first, second)
         return total
 
-    def results(self, code: Assembly, totals: Sequence[Sum]) -> Iterator[Holder]:
+    def results(self, code: Thumb2, totals: Sequence[Sum]) -> Iterator[Holder]:
         factor, half = code.constant(self.multiplier), 1 << self.right - 1
         for bottom, top in totals:
             low, high = code("mov", half % 2**32), code("mul", top, factor)
@@ -85,7 +87,7 @@ def _sums(node: Node) -> _ShortSums | _LongSums | None:
         fits = 0 < depth <= _MOST_LONG_DEPTH and -32 < shift < 15
         return _LongSums(short_multiplier(multiplier), 15 - shift) if fits else None
     finish = Finish.of(gain, depth * reach(left) * reach(right), result, ops.Clamp())
-    return _ShortSums(finish) if depth and finish and finish.rescale.raised_by <= _MOST_RAISED else None
+    return _ShortSums(finish) if depth and finish and raised_by(finish.rescale) <= _MOST_RAISED else None
 
 
 @dataclass(frozen=True)
@@ -171,7 +173,7 @@ def _widener(target: Target, length: int, zero_point: int) -> Function:
 def _strip(target: Target, sums: _ShortSums | _LongSums, shape: tuple[int, int], columns: int, pairs: int) -> Function:
     """`shape` is that of a tile, whose sums leave no registers for the output or for constants."""
     parameters, (rows, widest), item = ["const int16_t *left", "const int16_t *right", "void *out"], shape, sums.words
-    code = Assembly(target, f"KERNEL_rows{rows}", parameters, "Some rows, times every column.")
+    code = Thumb2(target, f"KERNEL_rows{rows}", parameters, "Some rows, times every column.")
     left, right, first = code.arguments
     place = code.spill(first)
     code.release(first)

@@ -1,74 +1,39 @@
 """TFLM's two roundings, for one multiplier that stays in a register."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
 from tvmicro.graph import Tensor, ops
 from tvmicro.kernels.dsp.epilogue import Epilogue
 from tvmicro.kernels.fixed_point import quantize_multiplier, stored_range
-from tvmicro.machine.assembly import Assembly
-from tvmicro.machine.operands import Holder, Shift
-from tvmicro.targets import Feature
 
-Step = Callable[[Holder], Holder]
-_LIMIT = 2**31
-
-
-def rounded_product(code: Assembly, first: Holder, second: Holder, addend: Holder) -> Holder:
-    """addend + first × second / 2^32, rounded half up."""
-    if code.target.has(Feature.DSP):
-        return code("smmlar", first, second, addend)
-    code.do("smlal", code("mov", 2**31), high := code("mov", addend), first, second)
-    return high
-
-
-class Held(list[Holder]):
-    """The values that the loops carry."""
-
-    def __init__(self, code: Assembly) -> None:
-        self.code = code
-
-    def constant(self, number: int) -> Holder:
-        if (value := self.code.constant(number)) not in self:
-            self.append(value)
-        return value
+_LIMIT = 2**31 - 2**17  # so that the products of a value's signed halves add up within a word
 
 
 @dataclass(frozen=True)
 class Rescale:
-    """It takes values that are shifted left by `raised_by`, and leaves the last shift, by `right`, to its user.
-
-    Where there is room that is one bit more than TFLM's, so that a single product rounds and adds.
-    """
+    """(value << left) × multiplier / 2^31, rounded, plus the addend. The last shift, by `right`, is its user's."""
 
     multiplier: int
-    raised_by: int
+    left: int
     right: int
     addend: int
-    is_doubled: bool
+    largest: int  # magnitude of a value
+    minds_sign: bool  # whether negative ties must be lowered, to round away from zero
 
     @classmethod
-    def of(cls, real: float, largest: int, offset: int = 0) -> Self | None:
-        """For magnitudes up to `largest`, with an offset for the result. None if something could overflow."""
+    def of(cls, real: float, largest: int, offset: int = 0, headroom: int = 0, is_signed: bool = True) -> Self | None:
+        """With an offset for the result, and for values that first gain `headroom` bits. None if one could overflow."""
         multiplier, shift = quantize_multiplier(real)
-        left, right = max(shift, 0), max(-shift, 0)
+        left, right = max(shift, 0) + headroom, max(-shift, 0)
         addend = (offset << right) + (1 << right >> 1)
         if not multiplier or (largest << left) + abs(addend) >= _LIMIT:
             return None
-        is_doubled = largest << left + 1 < _LIMIT
-        return cls(multiplier, left + is_doubled, right, addend, is_doubled)
+        return cls(multiplier, left, right, addend, largest, is_signed and right > 0)
 
-    def step(self, held: Held) -> Step:
-        code, addend = held.code, held.constant(self.addend)
-        # Twice the multiplier reads as 2^32 less, which adding the value gives back.
-        factor = held.constant(self.multiplier if self.is_doubled else 2 * self.multiplier - 2**32)
-
-        def apply(value: Holder) -> Holder:
-            start = code("add", addend, value, Shift("asr", 31)) if self.right else addend
-            return rounded_product(code, value, factor, start if self.is_doubled else code("add", start, value))
-
-        return apply
+    @property
+    def can_double(self) -> bool:
+        return self.largest << self.left + 1 < 2**31
 
 
 @dataclass(frozen=True)
@@ -79,17 +44,19 @@ class Finish:
     epilogue: Epilogue
 
     @classmethod
-    def of(cls, real: float, largest: int, result: Tensor, clamp: ops.Clamp) -> Self | None:
-        limits = stored_range(clamp, result.dtype, result.scale, result.zero_point)
-        epilogue = Epilogue("fitted", result.zero_point, *limits, bits=8 * result.dtype.itemsize)
-        rescale = Rescale.of(real, largest, result.zero_point - epilogue.lowered_by)
+    def of(cls, real: float, largest: int, result: Tensor, clamp: ops.Clamp, is_signed: bool = True) -> Self | None:
+        epilogue = saturating(result, clamp)
+        is_signed &= epilogue.low < result.zero_point
+        rescale = Rescale.of(real, largest, result.zero_point - epilogue.lowered_by, is_signed=is_signed)
         return cls(rescale, epilogue) if rescale else None
 
-    def step(self, held: Held) -> Step:
-        apply = self.rescale.step(held)
-        return lambda total: self.epilogue.saturate(held.code, apply(total), self.rescale.right)
+
+def saturating(result: Tensor, clamp: ops.Clamp) -> Epilogue:
+    limits = stored_range(clamp, result.dtype, result.scale, result.zero_point)
+    return Epilogue("fitted", result.zero_point, *limits, bits=8 * result.dtype.itemsize)
 
 
 def reach(tensor: Tensor) -> int:
     """The largest distance of a stored value from the zero point."""
-    return (1 << 8 * int(tensor.dtype.itemsize) - 1) + abs(tensor.zero_point)
+    end = 1 << 8 * int(tensor.dtype.itemsize) - 1
+    return max(end + tensor.zero_point, end - 1 - tensor.zero_point)

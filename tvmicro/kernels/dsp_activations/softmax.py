@@ -9,7 +9,7 @@ import numpy as np
 from tvmicro.graph import Node
 from tvmicro.kernels.base import Built, Kernel
 from tvmicro.kernels.dsp_activations.loops import runs
-from tvmicro.kernels.dsp_activations.rescale import rounded_product
+from tvmicro.kernels.dsp_activations.thumb2 import rounded_product
 from tvmicro.kernels.int8_c.softmax import NEWTON_START, PortableSoftmax, exponentials_of
 from tvmicro.machine.assembly import WORD, Assembly
 from tvmicro.machine.operands import Address, Holder, Region, Register, Shift

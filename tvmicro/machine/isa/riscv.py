@@ -29,6 +29,7 @@ _SMALL, _TINY = range(-2048, 2048), range(-32, 32)
 _RELATIONS = {"==": "beq", "!=": "bne", "<": "blt", "<=": "ble", ">": "bgt", ">=": "bge"}
 _OPPOSITES = {"beq": "bne", "blt": "bge", "bgt": "ble"}
 _INVERSES = {x + z: y + z for a, b in _OPPOSITES.items() for x, y in ((a, b), (b, a)) for z in ("", "z")}
+_INVERSES |= {"bgtu": "bleu", "bleu": "bgtu"}
 _NEAR = 4080  # bytes that a conditional branch reaches
 _STACK_ALIGNMENT = 16
 

@@ -1,0 +1,26 @@
+"""Which instruction set a kernel is written in."""
+
+from collections.abc import Sequence
+
+from tvmicro.kernels.dsp_activations.elements import Elements
+from tvmicro.kernels.dsp_activations.riscv import Rv32Elements
+from tvmicro.kernels.dsp_activations.thumb1 import Thumb1Elements
+from tvmicro.kernels.dsp_activations.thumb2 import Thumb2Elements
+from tvmicro.targets import Feature, Target
+
+_CORES: dict[Feature, type[Elements]] = {
+    Feature.DSP: Thumb2Elements,
+    Feature.THUMB2: Thumb2Elements,
+    Feature.THUMB: Thumb1Elements,
+    Feature.RISCV: Rv32Elements,
+}
+
+
+def best_of(target: Target) -> Feature:
+    """Of the families that differ only in their `needs`, a core takes the one that needs this."""
+    return next(filter(target.has, _CORES))
+
+
+def routine(target: Target, name: str, declarations: Sequence[str], purpose: str) -> Elements:
+    kind = _CORES[best_of(target)]
+    return kind(kind.idioms(target, name, declarations, purpose))

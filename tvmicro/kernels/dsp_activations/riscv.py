@@ -1,0 +1,37 @@
+"""Operations on elements in RV32IM."""
+
+from collections.abc import Callable
+
+from tvmicro.kernels.dsp.epilogue import Epilogue
+from tvmicro.kernels.dsp_activations.elements import Branching, Step
+from tvmicro.kernels.dsp_activations.rescale import Rescale
+from tvmicro.kernels.scalar.riscv import Rv32
+from tvmicro.machine.assembly import WORD, Test
+from tvmicro.machine.operands import Holder
+
+
+class Rv32Elements(Branching):
+    idioms = Rv32
+    loads, stores = {1: "lb", 2: "lh", WORD: "lw"}, {1: "sb", 2: "sh", WORD: "sw"}
+
+    def rescaling(self, rescale: Rescale) -> Step:
+        code, factor, addend = self.code, self.constant(2 * rescale.multiplier), self.constant(rescale.addend)
+
+        def apply(x: Holder) -> Holder:
+            value = self.shift_left(x, rescale.left)
+            start = self.add(addend, self.shift_right(value, 31)) if rescale.minds_sign else addend
+            half = code("srli", code("mul", value, factor), 31)
+            return self.add(self.add(code("mulhsu", value, factor), start), half)
+
+        return apply
+
+    def _beyond(self, epilogue: Epilogue) -> Callable[[Holder], Test]:
+        span, distance = self.constant(epilogue.high - epilogue.low), epilogue.lowered_by - epilogue.low
+        if distance.bit_length() < 12:
+            return lambda value: Test("bgtu", self.code.add(value, distance), span)
+        offset = self.constant(distance)
+        return lambda value: Test("bgtu", self.add(value, offset), span)
+
+    def _bits(self, operation: str, x: Holder, number: int) -> None:
+        is_short = number.bit_length() < 12
+        self.code(operation + "i" * is_short, x, number if is_short else self.code.constant(number), into=x)
