@@ -8,8 +8,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import tvmicro
+from tests.codegen.networks import Network
 from tests.codegen.test_c_interface import clang, cross_compile
-from tests.kernels import cases
+from tests.kernels import cases, other_cases
 from tests.kernels.harness import check_steps, step_for
 from tests.kernels.test_sweep import random_steps
 from tvmicro import boards, kernels
@@ -19,8 +21,9 @@ from tvmicro.files import write_files
 from tvmicro.graph import Node, Quantization, Tensor, constant, ops
 from tvmicro.kernels.fixed_point import Addition, Requantization
 from tvmicro.kernels.helium.binary import HeliumAdd
-from tvmicro.kernels.helium.convolution import HeliumConv
+from tvmicro.kernels.helium.convolution import METHODS, HeliumConv
 from tvmicro.kernels.helium.dense import HeliumDense
+from tvmicro.kernels.helium.depthwise import HeliumDepthwise
 from tvmicro.kernels.helium.pool import HeliumPool
 from tvmicro.kernels.requantize import fit_scaled_sum
 from tvmicro.machine.isa.arm import R
@@ -100,6 +103,55 @@ def layer(rng, shape, outputs, size, stride=(1, 1), dilation=(1, 1)):
     if outputs:
         return cases.weighted(rng, ops.Conv(window), data, result, (outputs, *size, shape[2]), 0)
     return cases.weighted(rng, ops.Depthwise(window), data, result, (1, *size, shape[2]), 3)
+
+
+def pooled(rng, dtype):
+    node = cases.pick(rng, [cases.convolution, cases.pointwise, other_cases.wide_layer])(rng, dtype)
+    if not isinstance(node.op, ops.Conv) or node.output.shape[2] < 2:
+        return pooled(rng, dtype)
+    op = replace(node.op, pool=(min(cases.pick(rng, [1, 2]), node.output.shape[1]), 2))
+    (shape,) = op.shapes([tensor.shape for tensor in node.inputs], None)
+    return Node(op, node.inputs, (replace(node.output, shape=shape),))
+
+
+def steps_of(rng, maker, family, count, wanted=lambda kernel: True):
+    steps = []
+    while len(steps) < count:
+        node = maker(rng, np.int8)
+        choices = list(filter(wanted, family.candidates(node, M55))) if family.knows(node.op) else []
+        if choices and cases.responds(rng, node):
+            steps.append(step_for(node, cases.pick(rng, choices), M55))
+    return steps
+
+
+def test_every_method_pools_its_sums():
+    rng, steps = np.random.default_rng(9), []
+    for method in METHODS:
+        steps += steps_of(rng, pooled, HeliumConv, 5, lambda kernel, method=method: kernel.method == method)
+    check(steps, rng)
+
+
+def test_sums_that_a_left_shift_may_wrap_are_not_pooled():
+    def offered(shift):
+        node = tied_layer([shift], ops.Clamp(), 0)
+        data, result = (replace(t, shape=(1, 1, n, t.shape[3])) for t, n in ((node.inputs[0], 16), (node.output, 8)))
+        return any(HeliumConv.candidates(Node(ops.Conv(pool=(1, 2)), (data, *node.inputs[1:]), (result,)), M55))
+
+    assert offered(-2) and not offered(-27)
+
+
+def test_every_layer_looks_up_its_results():
+    rng = np.random.default_rng(10)
+    families = HeliumConv, HeliumDense, HeliumDepthwise
+    check([step for family in families for step in steps_of(rng, cases.layer_with_table, family, 6)], rng)
+
+
+def test_pooling_and_tables_cost_less_within_a_convolution():
+    net = Network()
+    data = net.max_pool(net.convolve(net.image(1, 14, 14, 3), 8), (2, 2))
+    data = net.apply(ops.Unary("hard_swish"), net.convolve(data, 16), scale=0.02, zero_point=-100)
+    steps = tvmicro.compile(net.build(data), cpu="cortex-m55").plan.steps
+    assert [step.kernel.family for step in steps if step.kernel] == ["conv_helium"] * 2
 
 
 LARGE = [

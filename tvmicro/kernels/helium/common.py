@@ -146,6 +146,12 @@ class Rows(Helium):
         self.points(self.fetch(slot or self.weights, pointer := self.take(arm.ODD)), Region.WEIGHTS)
         return pointer
 
+    def translated(self, values: Holder, bits: int = 8, table: Address | None = None) -> Holder:
+        """By the bytes that the weights start with, or those that another word of the frame points at."""
+        with self.borrow(1, arm.ODD) as (entries,):
+            self.points(self.fetch(table or self.weights, entries), Region.WEIGHTS)
+            return self.vector(f"vldrb.u{bits}", Address(entries, by=values))
+
     def row(self, table: Address, into: Register | None = None) -> Holder:
         """The address of the first row of a table."""
         return self("add", self.fetch(self.arena), self.load(self.fetch(table)), into=into)

@@ -3,20 +3,23 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from typing import Self
 
 import numpy as np
 
 from tvmicro.graph import Array, Node, ops
+from tvmicro.graph.attributes import NO_POOL
 from tvmicro.kernels.base import Built, RowKernel
 from tvmicro.kernels.helium.common import ADDRESSES, SCRATCH, Rows, has_near_rows
-from tvmicro.kernels.helium.epilogue import PIXELS, Epilogue, Rotation, channel_groups, emit_group
+from tvmicro.kernels.helium.epilogue import PIXELS, Epilogue, Rotation, channel_groups, emit_group, suits_table
 from tvmicro.kernels.helium.layer import VectorLayer, analysed, interleaved
 from tvmicro.kernels.helium.patches import Patches
+from tvmicro.kernels.helium.pooled import Pooled, suits_pool
 from tvmicro.kernels.helium.products import NOTHING, SUMS, Filler, by_channels, collect, loop_split, multiply
+from tvmicro.kernels.helium.rescale import Rescale
 from tvmicro.kernels.helium.strips import RowPatches, Strips
 from tvmicro.kernels.helium.tiles import AlongRows, InPlace, InRow, Place, Tiles
+from tvmicro.kernels.nodes import pool_of
 from tvmicro.kernels.stream import Field, Run, Stream
 from tvmicro.machine.assembly import WORD
 from tvmicro.machine.isa.arm import ODD
@@ -44,6 +47,7 @@ class HeliumConv(RowKernel):
     family = "conv_helium"
     version = 2
     needs = Feature.HELIUM
+    fuses_table = fuses_pool = True
 
     method: str
     unroll: int  # steps in the loop over a sum, or 0 for no loop
@@ -53,13 +57,15 @@ class HeliumConv(RowKernel):
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
         if not (isinstance(node.op, ops.Conv) and VectorLayer.of(node) and has_near_rows(node)):
             return
+        if not (suits_table(node) and suits_pool(node)):
+            return
         for method, kind in METHODS.items():
             if not kind.applies(node):
                 continue
             tiles = kind(node)
             taps = len(tiles.taps(0))
             if tiles.steps * taps <= _MAX_STRAIGHT:
-                holdings = (0,) if taps > 1 else (0, 3) if tiles.steps > 1 else (PIXELS,)
+                holdings = (0,) if taps > 1 or tiles.drop else (0, 3) if tiles.steps > 1 else (PIXELS,)
                 yield from (cls(method, 0, held) for held in holdings)
             for unroll in (1, 2, 3, 4, 6, 8, 12):
                 if unroll * taps <= _MAX_LOOPED and (loop_split(tiles.steps, unroll)[1] or unroll == 1 < tiles.steps):
@@ -73,8 +79,8 @@ class HeliumConv(RowKernel):
             if kernel.method != "direct" or kernel.held == PIXELS or not _is_lean(target):
                 methods.setdefault(kernel.method, []).append(kernel)
         for method, (first, *others) in methods.items():
-            tiles, width = METHODS[method](node), node.output.shape[2]
-            taps = len(tiles.taps(0))
+            tiles = METHODS[method](node)
+            taps, width = len(tiles.taps(0)), tiles.width
             yield [first, *(k for k in others if first.unroll and k.unroll * taps <= _USUAL_LOOPED)][-1]
             if not isinstance(tiles, AlongRows) or width + -width % PIXELS <= _LITTLE_WASTE * width:
                 return
@@ -87,58 +93,77 @@ class HeliumConv(RowKernel):
         tiles, layer = METHODS[self.method](node, _is_lean(target)), analysed(node)
         # Strips wait only for the multiplier. Elsewhere every instruction counts.
         slides = isinstance(tiles, Strips)
-        epilogue = Epilogue(node, layer.rescale(slides) if slides or self.held else layer.shortest)
+        rescale = layer.rescale(slides) if slides or self.held else layer.shortest
         code = Rows(
             target, "Rows of a convolution, in tiles of four pixels by two channels.", SCRATCH if tiles.scratch else ""
         )
-        groups, addresses = channel_groups(node.output.shape[3]), code.take(ADDRESSES)
-        rotates = epilogue.stores_words and not self.held and len(groups) >= _LEAST_ROTATED
-        if rotates:
-            groups = np.roll(groups, -WORD // node.output.dtype.itemsize)
-        run = _run(tiles, epilogue, groups)
-        lead = Run(
-            1, unused=Field(epilogue.size(1) // WORD if rotates else 0, lambda: np.zeros(epilogue.size(1) // WORD))
-        )
+        addresses = code.take(ADDRESSES)
         with tiles.walk(code, addresses) as pointers:
             places = (place for step in range(tiles.steps) for place in tiles.taps(step)[0])
             held = {
                 at: tiles.load(code, pointers[at[0]], at[1]) for _, at in zip(range(self.held), places, strict=False)
             }
-            weights, carried = code.take_weights(), list(held.values())
-            code.advance(weights, lead.stride)
-            code.flush(carried)
-            if self.held == PIXELS:
-                code.release(*pointers)
-            sums = _Sums(code, tiles, epilogue, self.unroll, pointers, weights, held, carried)
-            rotation = Rotation(code, epilogue, weights, addresses) if rotates else None
-            is_shallow = self.held == PIXELS
-            with code.counted(run.tiles, carried) if is_shallow else _each_group(code, run, weights, list(carried)):
-                if rotation:
-                    rotation.emit_group(sums.of_half)
-                else:
-                    emit_group(
-                        code, epilogue, sums.of_held if is_shallow else sums.collected, weights, addresses, carried
-                    )
-            if rotation:
-                rotation.finish()
+            code.advance(weights := code.take_weights(), rescale.entries.stride)
+            sums = _Sums(code, tiles, self.unroll, pointers, weights, held, list(held.values()))
+            runs = (_plain if pool_of(node) == NO_POOL else _pooled)(sums, rescale, addresses)
             code.release(weights, *pointers)
-        return Built(code.finish(), (Stream(lead, run),), tiles.scratch, tiles.band)
+        return Built(code.finish(), (Stream(rescale.entries, *runs),), tiles.scratch, tiles.band)
+
+
+def _plain(sums: "_Sums", rescale: Rescale, addresses: Register) -> list[Run]:
+    """Emits the loop over a tile's channels, and gives what it reads."""
+    code, node, weights, carried = sums.code, sums.tiles.node, sums.weights, sums.carried
+    epilogue, groups = Epilogue(node, rescale), channel_groups(node.output.shape[3])
+    rotates = epilogue.stores_words and not sums.held and len(groups) >= _LEAST_ROTATED
+    if rotates:
+        groups = np.roll(groups, -WORD // node.output.dtype.itemsize)
+    first, second = (_weights(sums.tiles, groups[:, half]) for half in epilogue.halves)
+    parameters = [epilogue.parameters(half, groups) for half in (0, 1)]
+    run = Run(len(groups), first_weights=first, first=parameters[0], second_weights=second, second=parameters[1])
+    unused = epilogue.size(1) // WORD if rotates else 0
+    lead = Run(1, unused=Field(unused, lambda: np.zeros(unused)))
+    sums.begin(lead)
+    rotation = Rotation(code, epilogue, weights, addresses) if rotates else None
+    with code.counted(run.tiles, carried) if sums.is_shallow else _each_group(code, run, weights, list(carried)):
+        if rotation:
+            rotation.emit_group(sums.emit)
+        else:
+            halves = 2 * [sums.of_held if sums.is_shallow else sums.collected]
+            emit_group(code, epilogue, halves, weights, addresses, carried)
+    if rotation:
+        rotation.finish()
+    return [lead, run]
+
+
+def _pooled(sums: "_Sums", rescale: Rescale, addresses: Register) -> list[Run]:
+    code, tiles = sums.code, sums.tiles
+    pooled = Pooled(code, tiles.node, rescale, sums.weights, addresses)
+    weights, lead = _weights(tiles, pooled.pairs), Run(1, unused=pooled.parameters(pooled.pairs[:1]))
+    run = Run(len(pooled.pairs), weights=weights, parameters=pooled.parameters(pooled.pairs))
+    sums.begin(lead)
+    with _each_group(code, run, sums.weights, sums.carried):
+        filler = pooled.filler()
+        if tiles.drop:
+            pooled.keep(sums.emit(filler), 1)
+            code.advance(sums.weights, -WORD * weights.words)
+            filler = NOTHING
+        sums.advance(tiles.drop)
+        pooled.keep(sums.emit(filler), 0)
+        code.advance(sums.weights, lead.stride)
+        sums.advance(-tiles.drop)
+    pooled.filler().run()
+    return [lead, run]
 
 
 def _is_lean(target: Target) -> bool:
     return bool(target.reserved & ODD.bits)
 
 
-def _run(tiles: Tiles, epilogue: Epilogue, groups: Array) -> Run:
+def _weights(tiles: Tiles, pairs: Array) -> Field:
+    """For each pair of channels."""
     layer = analysed(tiles.node)
-    arranged = cache(lambda: tiles.arrange(layer.filters))
-
-    def weights(half: int) -> Field:
-        words = 2 * tiles.steps * len(tiles.taps(0)) * layer.lanes // WORD
-        return Field(words, lambda: interleaved(arranged(), groups[:, epilogue.halves[half]]))
-
-    first, second = (epilogue.parameters(half, groups) for half in (0, 1))
-    return Run(len(groups), first_weights=weights(0), first=first, second_weights=weights(1), second=second)
+    words = 2 * tiles.steps * len(tiles.taps(0)) * layer.lanes // WORD
+    return Field(words, lambda: interleaved(tiles.arrange(layer.filters), pairs))
 
 
 @contextmanager
@@ -159,14 +184,23 @@ def _each_group(code: Rows, run: Run, weights: Register, carried: list[Holder]) 
 class _Sums:
     code: Rows
     tiles: Tiles
-    epilogue: Epilogue
     unroll: int
     pointers: list[Register]
     weights: Register
     held: dict[Place, Holder]
     carried: list[Holder]
 
-    def of_half(self, half: int, filler: Filler) -> dict[int, Holder]:
+    @property
+    def is_shallow(self) -> bool:
+        return len(self.held) == PIXELS
+
+    def begin(self, lead: Run) -> None:
+        self.code.advance(self.weights, lead.stride)
+        self.code.flush(self.carried)
+        if self.is_shallow:
+            self.code.release(*self.pointers)
+
+    def emit(self, filler: Filler) -> dict[int, Holder]:
         code, tiles, sums = self.code, self.tiles, dict[int, Holder]()
         if self.held:  # no register is left to overlap with
             filler.run()
@@ -174,18 +208,17 @@ class _Sums:
         self._add(sums, range(head), 0, filler)
         if trips:
             start, following = (tiles.taps(step)[0][0][1] for step in (head, head + self.unroll))
-            self._advance(start)
+            self.advance(start)
             with code.repeat(trips, [*sums.values(), *self.carried], ODD):
                 self._add(sums, range(head, head + self.unroll), start, NOTHING)
-                self._advance(following - start)
-            self._advance(-start - trips * (following - start))
-        code.advance(self.weights, self.epilogue.size(half))
+                self.advance(following - start)
+            self.advance(-start - trips * (following - start))
         return sums
 
-    def collected(self, half: int, filler: Filler) -> list[Holder]:
-        return collect(self.code, self.of_half(half, filler))
+    def collected(self, filler: Filler) -> list[Holder]:
+        return collect(self.code, self.emit(filler))
 
-    def of_held(self, half: int, filler: Filler) -> list[Holder]:
+    def of_held(self, filler: Filler) -> list[Holder]:
         """One vector of each pixel is the whole input."""
         code, layer, inputs = self.code, analysed(self.tiles.node), list(self.held.values())
 
@@ -193,11 +226,11 @@ class _Sums:
             return inputs[n] if n >= 0 else layer.load_weights(code, self.weights, ~n * layer.lanes)
 
         vectors = by_channels(code, [(n, ~(n // PIXELS), n % PIXELS) for n in range(SUMS)], load, layer.product, filler)
-        code.advance(self.weights, 2 * layer.lanes + self.epilogue.size(half))
+        code.advance(self.weights, 2 * layer.lanes)
         return vectors
 
-    def _advance(self, distance: int) -> None:
-        for pointer in self.pointers:
+    def advance(self, distance: int) -> None:
+        for pointer in self.pointers if distance else ():
             self.code.advance(pointer, distance)
 
     def _add(self, sums: dict[int, Holder], steps: range, start: int, filler: Filler) -> None:

@@ -54,7 +54,7 @@ class HeliumDense(RowKernel):
     family = "dense_helium"
     version = 2
     needs = Feature.HELIUM
-    keeps_weights_apart = True
+    keeps_weights_apart = fuses_table = True
 
     unroll: int  # vectors of input in the loop over a sum, or 0 for no loop
 
@@ -80,6 +80,7 @@ class HeliumDense(RowKernel):
     def build(self, node: Node, target: Target) -> Built:
         code = Rows(target, "A dense layer on each row, eight channels at a time.", "const int32_t *parameters")
         depth, (_, height, _, channels), runs = node.inputs[0].strides[0], node.output.shape, _runs(node)
+        entries = analysed(node).shortest.entries
         with code.each_row(height, 1), code.borrow(1, ODD_FROM_TOP) as (source,), code.borrow(1, ODD) as (to,):
             code.row(code.inputs, source)
             code.row(code.outputs, to)
@@ -90,6 +91,7 @@ class HeliumDense(RowKernel):
                 starts = [] if self.unroll else block_starts(depth)[:_MAX_HELD]
                 held = {start: code.load_vector(source, start, depth % WORD == 0) for start in starts}
             pointers = weights, table = code.take_weights(), code.take_weights(code.stacked_argument(5))
+            code.advance(table, entries.stride)
             # The channels that are left wait in the frame where a register is reserved.
             left = code.kept(channels, ODD) if code.free(ODD) > 1 else code.spill(code.constant(channels))
             with code.loop(runs[0].tiles, held.values()) as again:
@@ -102,7 +104,7 @@ class HeliumDense(RowKernel):
                         code.spill(count, left)
                 again.append(Test("bgt"))
             code.release(*pointers, *([left] if isinstance(left, Register) else []))
-        return Built(code.finish(), tuple(map(Stream, runs)))
+        return Built(code.finish(), (Stream(runs[0]), Stream(entries, runs[1])))
 
     def _sums(self, code: Rows, node: Node, source: Holder, weights: Holder, held: dict[int, Holder]) -> list[Holder]:
         layer, depth, sums = analysed(node), node.inputs[0].strides[0], dict[int, Holder]()
@@ -143,7 +145,7 @@ def _finish(code: Rows, node: Node, run: Run, halves: list[Holder], table: Holde
                 rescale.apply(code, name, values, scalar or next(own), is_scalar=bool(scalar))
     result = rescale.narrow(code, halves, common)
     code.advance(table, run.stride)
-    return result
+    return code.translated(code.vector("vmovlb.u8", result), 16, code.stacked_argument(5)) if rescale.table else result
 
 
 def _store(code: Rows, node: Node, result: Holder, to: Holder, left: Holder) -> None:

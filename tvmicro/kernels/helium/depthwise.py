@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -16,7 +16,7 @@ import numpy as np
 from tvmicro.graph import Array, Node, ops
 from tvmicro.kernels.base import Built, RowKernel
 from tvmicro.kernels.helium.common import ADDRESSES, SCRATCH, VECTOR, VECTORS, Rows, block_starts, has_near_rows
-from tvmicro.kernels.helium.epilogue import GROUP, PIXELS, Epilogue, channel_groups, emit_group, lead
+from tvmicro.kernels.helium.epilogue import GROUP, PIXELS, Epilogue, channel_groups, emit_group, lead, suits_table
 from tvmicro.kernels.helium.interleave import Interleaved
 from tvmicro.kernels.helium.layer import VectorLayer, analysed
 from tvmicro.kernels.helium.products import Filler, by_channels, collect, multiply
@@ -175,6 +175,7 @@ class HeliumDepthwise(RowKernel):
     family = "depthwise_helium"
     version = 2
     needs = Feature.HELIUM
+    fuses_table = True
 
     rows: int  # of a tile of four pixels
     whole: bool  # interleave all channels at once, and not 16 at a time
@@ -182,7 +183,7 @@ class HeliumDepthwise(RowKernel):
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
         layer = VectorLayer.of(node) if isinstance(node.op, ops.Depthwise) else None
-        if not (layer and layer.item == node.output.dtype.itemsize == 1 and has_near_rows(node)):
+        if not (layer and layer.item == node.output.dtype.itemsize == 1 and has_near_rows(node) and suits_table(node)):
             return
         (_, _, width, channels), data = node.output.shape, node.inputs[0]
         for rows, whole in itertools.product((1, 2, 4), (False, True)):
@@ -206,10 +207,10 @@ class HeliumDepthwise(RowKernel):
     def build(self, node: Node, target: Target) -> Built:
         plan = _Plan.of(node, self.rows, self.whole)
         purpose = "Rows of a depthwise convolution. Scratch interleaves the input, so that a gather gives a window."
-        code = Rows(target, purpose, SCRATCH)
+        code, entries = Rows(target, purpose, SCRATCH), plan.epilogue.rescale.entries
         plan.staged.pad_columns(code)
         with code.each_row(node.output.shape[1], window_of(node).stride[0], self.rows):
-            header = code.take_weights()
+            code.advance(header := code.take_weights(), entries.stride)
             offsets, vectors = plan.staged.find_rows(code, header), _aim(code, plan, header)
             weights = code.spill(header)
             code.release(header)
@@ -217,7 +218,7 @@ class HeliumDepthwise(RowKernel):
                 plan.staged.copy(code, offsets, channel)
                 code.flush()
                 _sweep(code, plan, vectors, weights, channel, groups)
-        return Built(code.finish(), (Stream(plan.header, plan.run()),), plan.scratch, self.rows)
+        return Built(code.finish(), (Stream(entries, plan.header, plan.run()),), plan.scratch, self.rows)
 
 
 def _aim(code: Rows, plan: _Plan, header: Register) -> Address:
@@ -269,7 +270,7 @@ def _sweep(code: Rows, plan: _Plan, vectors: Address, start: Address, channel: A
             sums = _Sums(code, plan, weights, dict(zip(plan.distinct_bases, bases, strict=True)))
             trips = len(plan.groups) / len(plan.starts)
             with code.counted(trips, count=groups) if len(bases) < _MAX_BASES else _count_down(code, groups, trips):
-                emit_group(code, epilogue, sums.of_half, weights, addresses, [])
+                emit_group(code, epilogue, [partial(sums.of_half, half) for half in (0, 1)], weights, addresses, [])
         if len(plan.starts) > 1:
             code.spill(weights, start)
         code.release(weights)
@@ -316,5 +317,5 @@ class _Sums(NamedTuple):
             sums: dict[int, Holder] = {}
             multiply(code, sums, products, load)
             vectors = collect(code, sums)
-        code.advance(weights, before + 2 * each + epilogue.size(half))
+        code.advance(weights, before + 2 * each)
         return vectors

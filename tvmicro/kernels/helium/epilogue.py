@@ -7,9 +7,12 @@ from typing import TypeVar
 import numpy as np
 
 from tvmicro.graph import Array, Node
-from tvmicro.kernels.helium.common import VECTOR, VECTORS, Helium
+from tvmicro.graph.attributes import NO_POOL
+from tvmicro.kernels.helium.common import VECTOR, VECTORS, Rows
+from tvmicro.kernels.helium.layer import analysed
 from tvmicro.kernels.helium.products import NOTHING, SUMS, Filler, collect, scalars
 from tvmicro.kernels.helium.rescale import Rescale
+from tvmicro.kernels.nodes import pool_of
 from tvmicro.kernels.stream import Field
 from tvmicro.machine.assembly import WORD
 from tvmicro.machine.operands import Address, Holder, Mode
@@ -19,7 +22,12 @@ GROUP = 4  # channels, in two halves
 
 
 def lead(node: Node) -> int:
-    return 0 if node.output.shape[3] % GROUP else WORD
+    return 0 if node.output.shape[3] % GROUP or pool_of(node) != NO_POOL else WORD
+
+
+def suits_table(node: Node) -> bool:
+    """Only a whole vector of bytes is looked up as cheaply as in a step of its own."""
+    return bool(lead(node)) or not analysed(node).table
 
 
 @dataclass(frozen=True)
@@ -65,7 +73,7 @@ class Epilogue:
         return WORD * len(self._columns(half))
 
     def steps(
-        self, code: Helium, half: int, vectors: Sequence[Holder], table: Holder, addresses: Holder, result: Holder
+        self, code: Rows, half: int, vectors: Sequence[Holder], table: Holder, addresses: Holder, result: Holder
     ) -> Iterator[None]:
         """`table` points just past the half's parameters. `result` passes from the first half to the second."""
         rescale, size = self.rescale, self.size(half)
@@ -87,6 +95,7 @@ class Epilogue:
             words = result if rescale.bits == 8 else vectors[0]
             rescale.finish(code, words, parameters)
             yield
+            words = code.translated(words) if rescale.table else words
             code.do("vstrw.32", words, Address(addresses, WORD, Mode.MOVE_BEFORE))
 
     def filler(self, steps: Iterator[None]) -> Filler:
@@ -94,25 +103,27 @@ class Epilogue:
 
 
 Sums = TypeVar("Sums")
-Half = Callable[[int, Filler], Sums]
-"""Emits the sums of a half with a filler among them, and moves the weights' pointer past them and their parameters."""
+Half = Callable[[Filler], Sums]
+"""Emits the sums of a half with a filler among them, and moves the weights' pointer past their weights."""
 
 
 def emit_group(
-    code: Helium,
+    code: Rows,
     epilogue: Epilogue,
-    summed: Half[list[Holder]],
+    halves: Sequence[Half[list[Holder]]],
     weights: Holder,
     addresses: Holder,
     carried: list[Holder],
 ) -> None:
-    """`summed` gives a vector for each channel. `carried` gains the value that it must keep."""
-    result = code.value(VECTORS)
-    first = epilogue.steps(code, 0, summed(0, NOTHING), weights, addresses, result)
-    if epilogue.stores_words and epilogue.node.output.dtype.itemsize == 1:
-        carried.append(result)
-    second = summed(1, epilogue.filler(first))
-    list(epilogue.steps(code, 1, second, weights, addresses, result))
+    """Each half gives a vector for each channel. `carried` gains the value that they must keep."""
+    result, filler = code.value(VECTORS), NOTHING
+    for half, summed in enumerate(halves):
+        if half and epilogue.stores_words and epilogue.node.output.dtype.itemsize == 1:
+            carried.append(result)
+        vectors = summed(filler)
+        code.advance(weights, epilogue.size(half))
+        filler = epilogue.filler(epilogue.steps(code, half, vectors, weights, addresses, result))
+    filler.run()
 
 
 class Rotation:
@@ -121,7 +132,7 @@ class Rotation:
     So the first trip stores a word of nothing. The channels of that word come last, and overwrite it.
     """
 
-    def __init__(self, code: Helium, epilogue: Epilogue, weights: Holder, addresses: Holder) -> None:
+    def __init__(self, code: Rows, epilogue: Epilogue, weights: Holder, addresses: Holder) -> None:
         self._code, self._epilogue, self._weights, self._addresses = code, epilogue, weights, addresses
         self._result, self._sums = code.take(VECTORS), code.reserve(WORD * SUMS)
 
@@ -132,10 +143,10 @@ class Rotation:
 
     def emit_group(self, summed: Half[dict[int, Holder]]) -> None:
         code, epilogue, at = self._code, self._epilogue, self._sums
-        vectors = collect(code, summed(0, epilogue.filler(self._second_half())))
-        sums = summed(
-            1, epilogue.filler(epilogue.steps(code, 0, vectors, self._weights, self._addresses, self._result))
-        )
+        vectors = collect(code, summed(epilogue.filler(self._second_half())))
+        code.advance(self._weights, epilogue.size(0))
+        sums = summed(epilogue.filler(epilogue.steps(code, 0, vectors, self._weights, self._addresses, self._result)))
+        code.advance(self._weights, epilogue.size(1))
         for first in (0, 4, 2, 6):
             code.transfer("str", [sums[first], sums[first + 1]], at.base, at.offset + WORD * first)
 

@@ -1,6 +1,6 @@
 """A convolution or depthwise layer as VMLADAV computes it: int8 weights, 8 or 16 bits of data, and 32-bit sums."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -22,6 +22,7 @@ class VectorLayer:
     bits: int  # of a result
     is_wide: bool  # it rounds as a 64-bit accumulator does
     quantized: QuantizedLayer
+    table: ops.Table | None
 
     @staticmethod
     def of(node: Node) -> "VectorLayer | None":
@@ -31,7 +32,7 @@ class VectorLayer:
         """Its bias has the input's zero point folded in, which makes padding read as that zero point."""
         scaling = self.quantized.scaling
         rest = Rescale.wide(scaling) if self.is_wide else Rescale.of(scaling, self.bits, spares_multiplier)
-        return rest.after(self._bias)
+        return replace(rest.after(self._bias), table=self.table)
 
     @cached_property
     def _bias(self) -> Array:
@@ -43,7 +44,13 @@ class VectorLayer:
         layer = self.quantized
         is_ordered = (self.item, self.bits) == (1, 8) and not layer.wraps().any()
         fit = fit_scaled_sum(layer.scaling, *layer.accumulators) if is_ordered else None
-        return Rescale.fitted(layer.scaling, fit, self._bias) if fit else self.rescale()
+        return replace(Rescale.fitted(layer.scaling, fit, self._bias), table=self.table) if fit else self.rescale()
+
+    @property
+    def keeps_order(self) -> bool:
+        """Whether a larger sum never gives a smaller result."""
+        layer, reach = self.quantized, 1 << 8 * self.item
+        return self.is_wide or not layer.wraps(layer.sums(-reach, reach).plus(layer.bias)).any()
 
     @property
     def lanes(self) -> int:
@@ -97,4 +104,5 @@ def _analyse(node: Node) -> VectorLayer | None:
     if isinstance(node.op, ops.Conv) and node.op.groups > 1:
         own = np.arange(layer.channels) * node.op.groups // layer.channels
         filters = np.concatenate([filters * (own == group)[:, None, None, None] for group in range(node.op.groups)], 3)
-    return VectorLayer(filters, item, bits, is_wide, layer)
+    assert isinstance(node.op, ops.Conv | ops.Depthwise)
+    return VectorLayer(filters, item, bits, is_wide, layer, node.op.table)

@@ -12,7 +12,7 @@ from tvmicro.kernels.helium.common import ODD_FROM_TOP, VECTOR, VECTORS, Rows
 from tvmicro.kernels.helium.epilogue import PIXELS
 from tvmicro.kernels.helium.layer import analysed
 from tvmicro.kernels.helium.tiles import AnyFour, Place, Tiles
-from tvmicro.kernels.nodes import padding_rows, window_of
+from tvmicro.kernels.nodes import padding_rows, pool_of, window_of
 from tvmicro.machine.assembly import WORD, Test
 from tvmicro.machine.isa.arm import HIGH, LOW, LR, SP
 from tvmicro.machine.operands import Register, Shift
@@ -37,6 +37,15 @@ class Packed(Tiles):
     def steps(self) -> int:
         return -(-window_of(self.node).size[0] * self.run // VECTOR)
 
+    @property
+    def drop(self) -> int:
+        return (pool_of(self.node)[0] - 1) * window_of(self.node).stride[0] * self.run
+
+    @property
+    def _read(self) -> int:
+        """The bytes of a patch, in whole words."""
+        return VECTOR * self.steps + self.drop + -self.drop % WORD
+
     def taps(self, step: int) -> list[list[Place]]:
         return [[(0, pixel * self.pitch + VECTOR * step) for pixel in range(PIXELS)]]
 
@@ -53,7 +62,7 @@ class Patches(Packed, AnyFour):
 
     @property
     def pitch(self) -> int:
-        return VECTOR * self.steps
+        return self._read
 
     @property
     def scratch(self) -> int:
@@ -92,7 +101,7 @@ class Patches(Packed, AnyFour):
 
     def _copy(self, code: Rows, patch: Register, start: Register, table: Register) -> None:
         """In whole vectors, where they neither meet padding nor leave the row."""
-        window, width = window_of(self.node), self.node.output.shape[2]
+        window, width = self.window, self.width
         lanes = next(lanes for lanes in (4, 8, VECTOR) if lanes >= min(self.run, VECTOR))
         offsets, bits = range(0, self.run, lanes), 8 * VECTOR // lanes
         last_start = self.node.inputs[0].strides[2] - lanes * len(offsets)
@@ -118,13 +127,13 @@ class Patches(Packed, AnyFour):
 
     def _copy_carefully(self, code: Rows, patch: Register, start: Register, table: Register) -> None:
         """The zero point everywhere, and over it the part of each run that lies inside the image."""
-        window, data = window_of(self.node), self.node.inputs[0]
+        window, data = self.window, self.node.inputs[0]
         runs = window.size[1] if window.dilation[1] > 1 else 1
         length = self.run // runs
         if any(window.before + window.after):
             with code.borrow(1, LOW) as (to,):
                 code.do("mov", to, patch)
-                with code.counted(self.steps, [padding := code.filled(data.zero_point)]):
+                with code.counted(-(-self.pitch // VECTOR), [padding := code.filled(data.zero_point)]):
                     code.store_vector(padding, to)
                     code.advance(to, VECTOR)
         with code.repeat(runs), code.borrow(4, LOW) as (first, count, line, entry):

@@ -5,13 +5,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tvmicro.graph import Array
+from tvmicro.graph import Array, ops
 from tvmicro.kernels.fixed_point import Requantization
 from tvmicro.kernels.helium.common import Helium, bounds
 from tvmicro.kernels.requantize import ScaledFit
+from tvmicro.kernels.stream import Field, Run, as_words
+from tvmicro.machine.assembly import WORD
 from tvmicro.machine.operands import Holder
 
 _MAX_NUDGED_SHIFT = {8: 11, 16: 7, 32: 0}
+_ENTRIES = 256
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Rescale:
     bits: int
     left: int = 0  # of a first step "vmlas", which adds its parameter after this shift
     right: int = 0  # the narrowing's own
+    table: ops.Table | None = None  # in which the results are looked up. It takes the place of `finish`.
 
     @classmethod
     def of(cls, scaling: Requantization, bits: int = 8, spares_multiplier: bool = False) -> "Rescale":
@@ -108,9 +112,18 @@ class Rescale:
         """The scalars that `to_bytes` and `finish` take between them."""
         if self.bits == 16:
             return list(bounds(self.low, self.high, 16).values())
-        return [self.zero_point] if self.zero_point else []
+        return [self.zero_point] if self.zero_point and not (self.table and self.is_unsigned) else []
+
+    @property
+    def entries(self) -> Run:
+        """Of the table, by what `to_bytes` gives."""
+        given = np.arange(_ENTRIES) - 128 if self.is_unsigned else np.arange(_ENTRIES).astype(np.int8)
+        found = self.table.apply(np.clip(given, self.low, self.high)) if self.table else given[:0]
+        return Run(1, entries=Field(len(found) // WORD, lambda: as_words(found[None])))
 
     def finish(self, code: Helium, values: Holder, words: Iterator[Holder]) -> None:
+        if self.table:
+            return
         if self.is_unsigned:
             code.update("vadd.i8", values, next(words))
         code.clamp(values, self.low, self.high, self.bits, words if self.bits == 16 else None)

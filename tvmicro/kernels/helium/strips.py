@@ -15,7 +15,7 @@ from tvmicro.kernels.helium.epilogue import PIXELS
 from tvmicro.kernels.helium.layer import analysed
 from tvmicro.kernels.helium.patches import Packed
 from tvmicro.kernels.helium.tiles import AlongRows, Place
-from tvmicro.kernels.nodes import padding_rows, window_of
+from tvmicro.kernels.nodes import own_shape, padding_rows, window_of
 from tvmicro.machine.assembly import WORD
 from tvmicro.machine.isa.arm import LOW
 from tvmicro.machine.operands import Holder, Register
@@ -56,7 +56,7 @@ class _Copied(AlongRows):
 
     @cached_property
     def _kinds(self) -> list[_Kind]:
-        window, width = window_of(self.node), self.node.output.shape[2]
+        window, width = self.window, self.width
         starts = (min(x, width - PIXELS) for x in range(0, width, PIXELS))
         kinds = itertools.groupby(starts, lambda x: tuple(self._moves(x * window.stride[1] - window.before[1])))
         return [(moves, list(tiles)) for moves, tiles in kinds]
@@ -87,7 +87,7 @@ class _Copied(AlongRows):
             self._choose(code, others, x, registers)
 
     def _copy(self, code: Rows, moves: Sequence[_Move], *registers: Register) -> None:
-        (base, table, to, row, padding), window = registers, window_of(self.node)
+        (base, table, to, row, padding), window = registers, self.window
         with code.repeat(window.size[0], counter=LOW) if self._has_inner_loop else code.counted(window.size[0]):
             code.load(table, into=row)
             code.advance(table, WORD * window.dilation[0])
@@ -125,7 +125,7 @@ class Strips(_Copied):
 
     @classmethod
     def applies(cls, node: Node) -> bool:
-        is_wide = node.inputs[0].strides[0] >= VECTOR and node.output.shape[2] >= PIXELS
+        is_wide = node.inputs[0].strides[0] >= VECTOR and own_shape(node)[2] >= PIXELS
         return is_wide and 1 < window_of(node).size[1] <= _MAX_TAPS
 
     @cached_property
@@ -152,8 +152,12 @@ class Strips(_Copied):
         return window_of(self.node).size[0] * len(self._starts)
 
     @property
+    def drop(self) -> int:
+        return self.scratch - VECTOR * self.steps * len(self._columns)
+
+    @property
     def scratch(self) -> int:
-        return VECTOR * self.steps * len(self._columns)
+        return VECTOR * self.window.size[0] * len(self._starts) * len(self._columns)
 
     def taps(self, step: int) -> list[list[Place]]:
         first = step * len(self._columns)
@@ -198,14 +202,14 @@ class RowPatches(Packed, _Copied):
     def applies(cls, node: Node) -> bool:
         window = window_of(node)
         is_dense = window.dilation[1] == 1 and window.size != (1, 1)
-        return is_dense and node.output.shape[2] >= PIXELS and window.size[1] * node.inputs[0].strides[0] <= _MAX_RUN
+        return is_dense and own_shape(node)[2] >= PIXELS and window.size[1] * node.inputs[0].strides[0] <= _MAX_RUN
 
     @cached_property
     def pitch(self) -> int:
         spill = (
             VECTOR - 1 if any(window_of(self.node).before[1:] + window_of(self.node).after[1:]) else -self.run % VECTOR
         )
-        return max(VECTOR * self.steps, WORD * math.ceil((window_of(self.node).size[0] * self.run + spill) / WORD))
+        return max(self._read, WORD * math.ceil((self.window.size[0] * self.run + spill) / WORD))
 
     @property
     def scratch(self) -> int:

@@ -4,14 +4,15 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tvmicro.graph import Array, Node
-from tvmicro.kernels.helium.common import ODD_FROM_TOP, VECTOR, Rows, block_starts
+from tvmicro.graph import Array, Node, ops
+from tvmicro.kernels.helium.common import ODD_FROM_TOP, VECTOR, VECTORS, Rows, block_starts
 from tvmicro.kernels.helium.epilogue import PIXELS, lead
 from tvmicro.kernels.helium.layer import analysed
-from tvmicro.kernels.nodes import window_of
+from tvmicro.kernels.helium.runs import load_name
+from tvmicro.kernels.nodes import own_shape, pool_of, window_of
 from tvmicro.machine.assembly import WORD
 from tvmicro.machine.isa.arm import EVEN
 from tvmicro.machine.operands import Holder, Lane, Register
@@ -22,7 +23,10 @@ Place = tuple[int, int]
 
 @dataclass(frozen=True)
 class Tiles(ABC):
-    """The sum for each output runs over `steps` steps. From the second on, they lie evenly spaced."""
+    """The sum for each output runs over `steps` steps. From the second on, they lie evenly spaced.
+
+    Where a pooling follows, a tile's pixels are two pairs, and its input includes that of the rows pooled with them.
+    """
 
     node: Node
     is_lean: bool = False  # a register is reserved, so the sums have no room for a pointer to each pixel
@@ -47,6 +51,34 @@ class Tiles(ABC):
     def walk(self, code: Rows, addresses: Register) -> AbstractContextManager[list[Register]]:
         """The loop over tiles. Sets the pixels' addresses, and gives pointers to their input, to release."""
 
+    @cached_property
+    def window(self) -> ops.Window:
+        """Over the input of a pixel, and of those below it in its pool."""
+        window, rows = window_of(self.node), pool_of(self.node)[0]
+        (height, width), (down, across) = window.size, window.stride
+        return replace(window, size=(height + (rows - 1) * down, width), stride=(rows * down, across))
+
+    @property
+    def drop(self) -> int:
+        """The bytes from a pixel's input to that of the one below it."""
+        return 0
+
+    @property
+    def width(self) -> int:
+        return own_shape(self.node)[2]
+
+    @property
+    def is_paired(self) -> bool:
+        return pool_of(self.node)[1] > 1
+
+    def _offsets(self, code: Rows, columns: Holder) -> Holder:
+        """Of pixels in an output row. The two lanes of a pair get neighbouring channels of its one output."""
+        pitch, item = self.node.output.strides[0], self.node.output.dtype.itemsize
+        offsets = code.vector("vmul.i32", columns, code.constant(item if self.is_paired else pitch))
+        if self.is_paired:
+            code.do("vmla.s32", offsets, code.vector("vshr.u32", columns, 1), code.constant(pitch - 2 * item))
+        return offsets
+
     @property
     def depth(self) -> int:
         """The bytes of an input pixel."""
@@ -57,15 +89,16 @@ class Tiles(ABC):
         return 0
 
     @property
-    def aligned(self) -> bool:
-        return True
+    def alignment(self) -> int:
+        """Of every vector of input. The offset of a load reaches that much further."""
+        return math.gcd(self.drop, WORD)
 
     @property
     def band(self) -> int:
         return 1
 
     def load(self, code: Rows, pointer: Holder, offset: int) -> Holder:
-        return code.load_vector(pointer, offset, self.aligned)
+        return code.load(pointer, offset, load_name(self.alignment, VECTOR // self.alignment, ""), VECTORS)
 
 
 @dataclass(frozen=True)
@@ -75,44 +108,47 @@ class AlongRows(Tiles):
     @contextmanager
     def _neighbours(self, code: Rows, addresses: Register, in_place: bool) -> Iterator[tuple[Holder, Holder]]:
         """Gives the first column, and where its window starts: in its row, or else in a row at offset zero."""
-        window, (_, height, width, _), pitch = window_of(self.node), self.node.output.shape, self.node.output.strides[0]
+        window, height, pitch = self.window, self.node.output.shape[1], self.node.output.strides[0]
         line, source = code.reserve(VECTOR), code.reserve()
         with code.each_row(height, window.stride[0]):
             code.move(zero := code.value(EVEN), 0)
-            lanes = code.vector("vmul.i32", code.vector("vidup.u32", zero, 1), code.constant(pitch))
+            lanes = self._offsets(code, code.vector("vidup.u32", zero, 1))
             code.update("vadd.i32", lanes, code.add(code.row(code.outputs), -lead(self.node)))
             code.store_vector(lanes, line.base, line.offset)
             start = code.row(code.inputs) if in_place else code.fetch(code.arena)
             code.spill(code.add(start, -window.before[1] * self.depth), source)
-            with code.each_tile(width, PIXELS) as x:
-                lanes = code.load_vector(line.base, line.offset)
-                code.vector("vadd.i32", lanes, code("mul", x, code.constant(pitch)), into=addresses)
+            with code.each_tile(self.width, PIXELS) as x:
+                lanes, column = code.load_vector(line.base, line.offset), code("lsr", x, 1) if self.is_paired else x
+                code.vector("vadd.i32", lanes, code("mul", column, code.constant(pitch)), into=addresses)
                 yield x, code("mla", x, code.constant(window.stride[1] * self.depth), code.fetch(source))
 
 
 @dataclass(frozen=True)
 class AnyFour(Tiles):
-    """Pixels in reading order, across rows. The last one fills up its tile."""
+    """Pixels in reading order, across rows. The last one, or the last pair, fills up its tile."""
 
     @staticmethod
     def _can_divide(node: Node) -> bool:
         """Whether multiplying a pixel's index by the reciprocal of the width gives its row."""
-        _, height, width, _ = node.output.shape
+        _, height, width, _ = own_shape(node)
         return height * width * width < 2**31
 
     @property
     def band(self) -> int:
-        return PIXELS // math.gcd(PIXELS, self.node.output.shape[2])
+        return PIXELS // math.gcd(PIXELS, self.width)
 
     @contextmanager
     def _any_four(self, code: Rows, addresses: Register) -> Iterator[tuple[Holder, Holder]]:
         """Gives vectors of each window's first place in the table of rows, and of its first byte in a row."""
-        window, (_, height, width, _) = window_of(self.node), self.node.output.shape
+        window, height, width = self.window, self.node.output.shape[1], self.width
         last = code.spill(code.add(code("mul", code.fetch(code.rows), code.constant(width)), -1))
         following = code.spill(code.constant(0))
         with code.loop(-(-height * width // PIXELS), by_rows=True) as again:
             index = code.load(following.base, following.offset, into=EVEN)
-            x = code.vector("vmin.u32", code.vector("vidup.u32", index, 1), code.vector("vdup.32", code.fetch(last)))
+            x, limit = code.vector("vidup.u32", index, 1), code.vector("vdup.32", code.fetch(last))
+            if self.is_paired:
+                code.update("vsub.i32", limit, code.vector("vbic", code.vector("vmov.i32", 1), x))
+            code.update("vmin.u32", x, limit)
             code.spill(index, following)
             if width > 1:
                 y = code.vector("vqdmulh.s32", x, code.constant(-(-(2**31) // width)))
@@ -122,7 +158,10 @@ class AnyFour(Tiles):
             code.look_up(code.fetch(code.outputs), y, addresses)
             code.update("vadd.i32", addresses, code.add(code.fetch(code.arena), -lead(self.node)))
             if width > 1:
-                code.do("vmla.s32", addresses, x, code.constant(self.node.output.strides[0]))
+                if self.is_paired:
+                    code.update("vadd.i32", addresses, self._offsets(code, x))
+                else:
+                    code.do("vmla.s32", addresses, x, code.constant(self.node.output.strides[0]))
                 code.update("vmul.i32", x, code.constant(window.stride[1] * self.depth))
             if window.stride[0] > 1:
                 code.update("vmul.i32", y, code.constant(window.stride[0]))
@@ -138,7 +177,7 @@ class _Pointwise(Tiles):
     @staticmethod
     def _is_point(node: Node) -> bool:
         window = window_of(node)
-        return window.size == (1, 1) and not any(window.before + window.after)
+        return window.size == (1, 1) and pool_of(node)[0] == 1 and not any(window.before + window.after)
 
     @cached_property
     def _starts(self) -> list[int]:
@@ -149,8 +188,8 @@ class _Pointwise(Tiles):
         return len(self._starts)
 
     @property
-    def aligned(self) -> bool:
-        return self.depth % WORD == 0
+    def alignment(self) -> int:
+        return math.gcd(self.depth, WORD)
 
     def arrange(self, filters: Array) -> Array:
         return analysed(self.node).blocks(filters[:, 0, 0])
@@ -189,7 +228,7 @@ class InRow(_Pointwise, AlongRows):
     def applies(cls, node: Node) -> bool:
         pitch, depth = window_of(node).stride[1] * node.inputs[0].strides[0], node.inputs[0].strides[0]
         is_near = (PIXELS - 1) * pitch + depth <= (512 if depth % WORD == 0 else 128)
-        return cls._is_point(node) and node.output.shape[2] >= PIXELS and is_near
+        return cls._is_point(node) and own_shape(node)[2] >= PIXELS and is_near
 
     def taps(self, step: int) -> list[list[Place]]:
         pitch = window_of(self.node).stride[1] * self.depth
