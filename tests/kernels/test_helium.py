@@ -146,6 +146,28 @@ def test_every_layer_looks_up_its_results():
     check([step for family in families for step in steps_of(rng, cases.layer_with_table, family, 6)], rng)
 
 
+def four_bits(rng, dtype):
+    node = cases.pick(rng, [other_cases.wide_layer, pooled, cases.convolution, cases.dense])(rng, dtype)
+    data, weights, bias = node.inputs
+    return replace(node, inputs=(data, replace(weights, data=weights.value >> 4), bias))
+
+
+@pytest.mark.parametrize("family", [HeliumConv, HeliumDense])
+def test_weights_of_four_bits_stay_packed(family):
+    rng = np.random.default_rng(11)
+    check(steps_of(rng, four_bits, family, 12, lambda kernel: kernel.nibbles), rng)
+
+
+def test_packed_weights_halve_a_dense_layer_at_about_its_speed():
+    node = layer(np.random.default_rng(12), (1, 1, 640), 128, (1, 1))
+    node = replace(
+        node, inputs=(node.inputs[0], replace(node.inputs[1], data=node.inputs[1].value >> 4), node.inputs[2])
+    )
+    plain, packed = (HeliumDense(8, nibbles).cost(node, M55) for nibbles in (False, True))
+    assert set(HeliumDense.shortlist(node, M55)) == {HeliumDense(1, True), HeliumDense(8, True)}
+    assert packed.flash < 0.52 * plain.flash and packed.cycles < 1.03 * plain.cycles
+
+
 def test_pooling_and_tables_cost_less_within_a_convolution():
     net = Network()
     data = net.max_pool(net.convolve(net.image(1, 14, 14, 3), 8), (2, 2))

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Self
 
 import numpy as np
 
 from tvmicro.graph import Array, Node, ops
 from tvmicro.graph.attributes import NO_POOL
-from tvmicro.kernels.base import Built, RowKernel
+from tvmicro.kernels.base import Built, RowKernel, added
 from tvmicro.kernels.helium.common import ADDRESSES, SCRATCH, Rows, has_near_rows
 from tvmicro.kernels.helium.epilogue import PIXELS, Epilogue, Rotation, channel_groups, emit_group, suits_table
 from tvmicro.kernels.helium.layer import VectorLayer, analysed, interleaved
@@ -20,7 +21,7 @@ from tvmicro.kernels.helium.rescale import Rescale
 from tvmicro.kernels.helium.strips import RowPatches, Strips
 from tvmicro.kernels.helium.tiles import AlongRows, InPlace, InRow, Place, Tiles
 from tvmicro.kernels.nodes import pool_of
-from tvmicro.kernels.stream import Field, Run, Stream
+from tvmicro.kernels.stream import Field, Run, Stream, as_words
 from tvmicro.machine.assembly import WORD
 from tvmicro.machine.isa.arm import ODD
 from tvmicro.machine.operands import Holder, Register
@@ -52,6 +53,7 @@ class HeliumConv(RowKernel):
     method: str
     unroll: int  # steps in the loop over a sum, or 0 for no loop
     held: int  # vectors of input that stay in registers for all channels
+    nibbles: bool = added(False)  # a byte has the weights of both channels, the first's at the bottom
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
@@ -59,6 +61,7 @@ class HeliumConv(RowKernel):
             return
         if not (suits_table(node) and suits_pool(node)):
             return
+        packings = analysed(node).packings
         for method, kind in METHODS.items():
             if not kind.applies(node):
                 continue
@@ -67,27 +70,29 @@ class HeliumConv(RowKernel):
             if tiles.steps * taps <= _MAX_STRAIGHT:
                 holdings = (0,) if taps > 1 or tiles.drop else (0, 3) if tiles.steps > 1 else (PIXELS,)
                 yield from (cls(method, 0, held) for held in holdings)
+                yield from (cls(method, 0, 0, True) for nibbles in packings if nibbles)
             for unroll in (1, 2, 3, 4, 6, 8, 12):
                 if unroll * taps <= _MAX_LOOPED and (loop_split(tiles.steps, unroll)[1] or unroll == 1 < tiles.steps):
-                    yield cls(method, unroll, 0)
+                    yield from (cls(method, unroll, 0, nibbles) for nibbles in packings)
 
     @classmethod
     def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
         """Of the first method whose tiles are full enough, and of those before it: the fastest form."""
         methods: dict[str, list[Self]] = {}
         for kernel in cls.candidates(node, target):
-            if kernel.method != "direct" or kernel.held == PIXELS or not _is_lean(target):
+            if not kernel.nibbles and (kernel.method != "direct" or kernel.held == PIXELS or not _is_lean(target)):
                 methods.setdefault(kernel.method, []).append(kernel)
         for method, (first, *others) in methods.items():
             tiles = METHODS[method](node)
             taps, width = len(tiles.taps(0)), tiles.width
-            yield [first, *(k for k in others if first.unroll and k.unroll * taps <= _USUAL_LOOPED)][-1]
+            fastest = [first, *(k for k in others if first.unroll and k.unroll * taps <= _USUAL_LOOPED)][-1]
+            yield from (replace(fastest, nibbles=True, held=0) if n else fastest for n in analysed(node).packings)
             if not isinstance(tiles, AlongRows) or width + -width % PIXELS <= _LITTLE_WASTE * width:
                 return
 
     @property
     def name(self) -> str:
-        return f"{self.family}_{self.method}_4x2"
+        return f"{self.family}_{self.method}_4x2{'_int4' if self.nibbles else ''}"
 
     def build(self, node: Node, target: Target) -> Built:
         tiles, layer = METHODS[self.method](node, _is_lean(target)), analysed(node)
@@ -104,7 +109,7 @@ class HeliumConv(RowKernel):
                 at: tiles.load(code, pointers[at[0]], at[1]) for _, at in zip(range(self.held), places, strict=False)
             }
             code.advance(weights := code.take_weights(), rescale.entries.stride)
-            sums = _Sums(code, tiles, self.unroll, pointers, weights, held, list(held.values()))
+            sums = _Sums(code, tiles, self.unroll, self.nibbles, pointers, weights, held, list(held.values()))
             runs = (_plain if pool_of(node) == NO_POOL else _pooled)(sums, rescale, addresses)
             code.release(weights, *pointers)
         return Built(code.finish(), (Stream(rescale.entries, *runs),), tiles.scratch, tiles.band)
@@ -117,7 +122,7 @@ def _plain(sums: "_Sums", rescale: Rescale, addresses: Register) -> list[Run]:
     rotates = epilogue.stores_words and not sums.held and len(groups) >= _LEAST_ROTATED
     if rotates:
         groups = np.roll(groups, -WORD // node.output.dtype.itemsize)
-    first, second = (_weights(sums.tiles, groups[:, half]) for half in epilogue.halves)
+    first, second = (sums.field(groups[:, half]) for half in epilogue.halves)
     parameters = [epilogue.parameters(half, groups) for half in (0, 1)]
     run = Run(len(groups), first_weights=first, first=parameters[0], second_weights=second, second=parameters[1])
     unused = epilogue.size(1) // WORD if rotates else 0
@@ -138,7 +143,7 @@ def _plain(sums: "_Sums", rescale: Rescale, addresses: Register) -> list[Run]:
 def _pooled(sums: "_Sums", rescale: Rescale, addresses: Register) -> list[Run]:
     code, tiles = sums.code, sums.tiles
     pooled = Pooled(code, tiles.node, rescale, sums.weights, addresses)
-    weights, lead = _weights(tiles, pooled.pairs), Run(1, unused=pooled.parameters(pooled.pairs[:1]))
+    weights, lead = sums.field(pooled.pairs), Run(1, unused=pooled.parameters(pooled.pairs[:1]))
     run = Run(len(pooled.pairs), weights=weights, parameters=pooled.parameters(pooled.pairs))
     sums.begin(lead)
     with _each_group(code, run, sums.weights, sums.carried):
@@ -159,13 +164,6 @@ def _is_lean(target: Target) -> bool:
     return bool(target.reserved & ODD.bits)
 
 
-def _weights(tiles: Tiles, pairs: Array) -> Field:
-    """For each pair of channels."""
-    layer = analysed(tiles.node)
-    words = 2 * tiles.steps * len(tiles.taps(0)) * layer.lanes // WORD
-    return Field(words, lambda: interleaved(tiles.arrange(layer.filters), pairs))
-
-
 @contextmanager
 def _each_group(code: Rows, run: Run, weights: Register, carried: list[Holder]) -> Iterator[None]:
     """Where the epilogue needs the last registers, the loop ends at the end of the weights."""
@@ -180,11 +178,20 @@ def _each_group(code: Rows, run: Run, weights: Register, carried: list[Holder]) 
             again.append(code.compare(weights, "!=", code.fetch(end, limit)))
 
 
+def _nibbles(code: Rows, packed: Holder, channel: int, item: int) -> Holder:
+    """In bytes, those of the first channel stay 16 times too large."""
+    if channel:
+        return code.vector(f"vshr.s{8 * item}", packed, 4)
+    top = code.vector(f"vshl.i{8 * item}", packed, 8 * item - 4)
+    return top if item == 1 else code.vector("vshr.s16", top, 12)
+
+
 @dataclass(frozen=True)
 class _Sums:
     code: Rows
     tiles: Tiles
     unroll: int
+    nibbles: bool
     pointers: list[Register]
     weights: Register
     held: dict[Place, Holder]
@@ -193,6 +200,22 @@ class _Sums:
     @property
     def is_shallow(self) -> bool:
         return len(self.held) == PIXELS
+
+    @property
+    def _tap(self) -> int:
+        """The bytes of weights for one vector of each pixel."""
+        return analysed(self.tiles.node).lanes * (1 if self.nibbles else 2)
+
+    def field(self, pairs: Array) -> Field:
+        """The weights of each pair of channels."""
+
+        def make() -> Array:
+            filters = self.tiles.arrange(analysed(self.tiles.node).filters)
+            if not self.nibbles:
+                return interleaved(filters, pairs)
+            return as_words((filters[pairs[:, 1]] << 4 | filters[pairs[:, 0]] & 15).reshape(len(pairs), -1))
+
+        return Field(self.tiles.steps * len(self.tiles.taps(0)) * self._tap // WORD, make)
 
     def begin(self, lead: Run) -> None:
         self.code.advance(self.weights, lead.stride)
@@ -213,6 +236,8 @@ class _Sums:
                 self._add(sums, range(head, head + self.unroll), start, NOTHING)
                 self.advance(following - start)
             self.advance(-start - trips * (following - start))
+        for total in range(PIXELS) if self.nibbles and analysed(tiles.node).item == 1 else ():
+            code("asr", sums[total], 4, into=sums[total])
         return sums
 
     def collected(self, filler: Filler) -> list[Holder]:
@@ -241,11 +266,15 @@ class _Sums:
             order = 0, 4, 1, 5, 2, 6, 3, 7  # two weights stay while the inputs pass
             products += [(n, (_WEIGHT, 2 * index + n // PIXELS), places[n % PIXELS]) for n in order]
 
+        @cache
+        def stored(index: int) -> Holder:
+            return layer.load_weights(code, self.weights, index * layer.lanes)
+
         def load(place: Place) -> Holder:
             pointer, offset = place
             if pointer == _WEIGHT:
-                return layer.load_weights(code, self.weights, offset * layer.lanes)
+                return _nibbles(code, stored(offset // 2), offset % 2, layer.item) if self.nibbles else stored(offset)
             return self.held.get(place) or tiles.load(code, self.pointers[pointer], offset - start)
 
         multiply(code, sums, products, load, layer.product, filler)
-        code.advance(self.weights, 2 * len(taps) * layer.lanes)
+        code.advance(self.weights, len(taps) * self._tap)

@@ -1,34 +1,41 @@
-"""Dense layers: one pixel by eight channels. Every weight is used once, so loading it is half of the work."""
+"""Dense layers: one pixel by eight channels. Every weight is used once, so loading it is half of the work.
+
+Two channels' weights of four bits share a byte, as 16 × second + first + 8. A shift gives the second, in place of its
+load. The first's sum follows from that of the bytes as they are, and that of the input.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Self
 
 import numpy as np
 
 from tvmicro.graph import Array, Node, ops
-from tvmicro.kernels.base import Built, RowKernel
+from tvmicro.kernels.base import Built, RowKernel, added
 from tvmicro.kernels.helium.common import ODD_FROM_TOP, VECTOR, Rows, block_starts, predicated
 from tvmicro.kernels.helium.layer import VectorLayer, analysed, interleaved
 from tvmicro.kernels.helium.products import SUMS, collect, loop_split, multiply, scalars
-from tvmicro.kernels.helium.runs import store_name
+from tvmicro.kernels.helium.runs import spans, store_name
 from tvmicro.kernels.stream import Field, Run, Stream
 from tvmicro.machine.assembly import WORD, Test
-from tvmicro.machine.isa.arm import ODD
-from tvmicro.machine.operands import Holder, Register
+from tvmicro.machine.isa.arm import ODD, R
+from tvmicro.machine.operands import Address, Holder, Register
 from tvmicro.targets import Feature, Target
 
 _ORDER = [0, 2, 4, 6, 1, 3, 5, 7]  # narrowing interleaves the two vectors of sums
+_HALF = SUMS // 2
 _MAX_STRAIGHT = 16
 _USUAL_UNROLL = 8
 _MAX_HELD = 5
+_ALWAYS_PACKED = 8192  # weights; from here, packing costs a few percent of the time at most
 
 
 def _varies(step: str, parameters: Array) -> bool:
     return step == "vmlas" or bool(np.ptp(parameters))
 
 
-def _runs(node: Node) -> tuple[Run, Run]:
+def _runs(node: Node, nibbles: bool) -> tuple[Run, Run]:
     """The weights, and the parameters. Those that all channels have in common are scalars."""
     layer, count = analysed(node), node.output.shape[3]
     blocks = np.minimum(np.add.outer(np.arange(0, count, SUMS), _ORDER), count - 1)
@@ -39,9 +46,13 @@ def _runs(node: Node) -> tuple[Run, Run]:
     common += rescale.last_words
 
     def weights() -> Array:
-        return interleaved(layer.blocks(layer.filters[:, 0, 0]), blocks)
+        matrix = layer.filters[:, 0, 0]
+        if not nibbles:
+            return interleaved(layer.blocks(matrix), blocks)
+        packed = 16 * matrix[blocks[:, _HALF:].ravel()] + matrix[blocks[:, :_HALF].ravel()] + 8
+        return interleaved(layer.blocks(packed), np.arange(len(packed)).reshape(-1, _HALF))
 
-    words = SUMS * len(block_starts(node.inputs[0].strides[0])) * layer.lanes // WORD
+    words = (_HALF if nibbles else SUMS) * len(block_starts(node.inputs[0].strides[0])) * layer.lanes // WORD
     return Run(len(blocks), weights=Field(words, weights)), Run(
         len(blocks),
         vectors=Field(SUMS * len(vectors), lambda: np.hstack(vectors)),
@@ -57,33 +68,38 @@ class HeliumDense(RowKernel):
     keeps_weights_apart = fuses_table = True
 
     unroll: int  # vectors of input in the loop over a sum, or 0 for no loop
+    nibbles: bool = added(False)  # weights of four bits stay packed
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
         is_pointwise = isinstance(node.op, ops.Conv) and node.op.window == ops.Window()
-        if is_pointwise and node.output.shape[2] == 1 and VectorLayer.of(node):
+        if is_pointwise and node.output.shape[2] == 1 and (layer := VectorLayer.of(node)):
             steps = len(block_starts(node.inputs[0].strides[0]))
-            if steps <= _MAX_STRAIGHT:
-                yield cls(0)
-            yield from (cls(unroll) for unroll in (1, 2, 4, 8, 13) if steps >= 2 * unroll)
+            unrolls = [0] * (steps <= _MAX_STRAIGHT) + [unroll for unroll in (1, 2, 4, 8, 13) if steps >= 2 * unroll]
+            yield from (cls(unroll, nibbles) for nibbles in layer.packings for unroll in unrolls)
 
     @classmethod
     def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
-        """The straight form or a long loop, and the shortest loop."""
+        """The straight form or a long loop, and the shortest loop. Many weights of four bits are always packed."""
         kernels = [kernel for kernel in cls.candidates(node, target) if kernel.unroll <= _USUAL_UNROLL]
-        return iter(kernels[:2] if kernels and not kernels[0].unroll else kernels[:1] + kernels[-1:])
+        if kernels and node.inputs[1].size >= _ALWAYS_PACKED:
+            kernels = [kernel for kernel in kernels if kernel.nibbles] or kernels
+        unrolls = sorted({kernel.unroll for kernel in kernels})
+        chosen = unrolls[:2] if 0 in unrolls else unrolls[:1] + unrolls[-1:]
+        return (kernel for kernel in kernels if kernel.unroll in chosen)
 
     @property
     def name(self) -> str:
-        return f"{self.family}_1x8"
+        return f"{self.family}_1x8{'_int4' if self.nibbles else ''}"
 
     def build(self, node: Node, target: Target) -> Built:
         code = Rows(target, "A dense layer on each row, eight channels at a time.", "const int32_t *parameters")
-        depth, (_, height, _, channels), runs = node.inputs[0].strides[0], node.output.shape, _runs(node)
+        depth, (_, height, _, channels), runs = node.inputs[0].strides[0], node.output.shape, _runs(node, self.nibbles)
         entries = analysed(node).shortest.entries
         with code.each_row(height, 1), code.borrow(1, ODD_FROM_TOP) as (source,), code.borrow(1, ODD) as (to,):
             code.row(code.inputs, source)
             code.row(code.outputs, to)
+            surplus = _surplus(code, node, source) if self.nibbles else None
             if depth < VECTOR:
                 code.mask(depth)
                 held = {0: code.load_part(source)}
@@ -95,7 +111,11 @@ class HeliumDense(RowKernel):
             # The channels that are left wait in the frame where a register is reserved.
             left = code.kept(channels, ODD) if code.free(ODD) > 1 else code.spill(code.constant(channels))
             with code.loop(runs[0].tiles, held.values()) as again:
-                result = _finish(code, node, runs[1], self._sums(code, node, source, weights, held), table)
+                first, second = halves = self._sums(code, node, source, weights, held)
+                if surplus:
+                    code.update("vsub.i32", first, code.vector("vshl.i32", second, 4))
+                    code.update("vsub.i32", first, next(scalars(code, surplus.base, surplus.offset, 1)))
+                result = _finish(code, node, runs[1], halves, table)
                 if isinstance(left, Register):
                     _store(code, node, result, to, left)
                 else:
@@ -108,18 +128,25 @@ class HeliumDense(RowKernel):
 
     def _sums(self, code: Rows, node: Node, source: Holder, weights: Holder, held: dict[int, Holder]) -> list[Holder]:
         layer, depth, sums = analysed(node), node.inputs[0].strides[0], dict[int, Holder]()
-        starts = block_starts(depth)
-
-        def load(operand: int) -> Holder:
-            """The offset of an input, or the complement of that of some weights."""
-            if operand < 0:
-                return layer.load_weights(code, weights, ~operand)
-            return held.get(operand) or code.load_vector(source, operand, depth % WORD == 0)
+        starts, stored = block_starts(depth), _HALF if self.nibbles else SUMS
 
         def add(part: list[int]) -> None:
-            steps = ((n, SUMS * step + n, start - part[0]) for step, start in enumerate(part) for n in range(SUMS))
-            multiply(code, sums, [(n, start, ~(index * layer.lanes)) for n, index, start in steps], load, layer.product)
-            code.advance(weights, SUMS * len(part) * layer.lanes)
+            @cache
+            def load(operand: int | tuple[int, int]) -> Holder:
+                """The offset of an input, or a step and a sum."""
+                if isinstance(operand, int):
+                    return held.get(operand) or code.load_vector(source, operand, depth % WORD == 0)
+                step, n = operand
+                if n >= stored:
+                    return code.vector(f"vshr.{layer.product}", load((step, n - stored)), 4)
+                return layer.load_weights(code, weights, (stored * step + n) * layer.lanes)
+
+            order = sorted(range(SUMS), key=lambda n: n % stored)
+            products: list[tuple[int, int | tuple[int, int], int | tuple[int, int]]] = [
+                (n, start - part[0], (step, n)) for step, start in enumerate(part) for n in order
+            ]
+            multiply(code, sums, products, load, layer.product)
+            code.advance(weights, stored * len(part) * layer.lanes)
 
         head, trips = loop_split(len(starts), self.unroll or len(starts))
         add(starts[:head])
@@ -130,6 +157,19 @@ class HeliumDense(RowKernel):
                 code.advance(source, VECTOR * self.unroll)
             code.advance(source, -depth)
         return collect(code, sums)
+
+
+def _surplus(code: Rows, node: Node, source: Holder) -> Address:
+    """Puts 8 × the sum of the input in the frame."""
+    layer, depth = analysed(node), node.inputs[0].shape[3]
+    with code.borrow(1, R[12]) as (total,):
+        code.move(total, 0)
+        for span in spans(code, depth, layer.lanes, _USUAL_UNROLL):
+            code.do(f"vaddva.{layer.product}", total, span.read(source, layer.item))
+        code.advance(source, -depth * layer.item)
+        slot = code.spill(code("lsl", total, 3))
+    code.flush()
+    return slot
 
 
 def _finish(code: Rows, node: Node, run: Run, halves: list[Holder], table: Holder) -> Holder:

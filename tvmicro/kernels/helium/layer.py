@@ -52,6 +52,12 @@ class VectorLayer:
         layer, reach = self.quantized, 1 << 8 * self.item
         return self.is_wide or not layer.wraps(layer.sums(-reach, reach).plus(layer.bias)).any()
 
+    @cached_property
+    def packings(self) -> tuple[bool, ...]:
+        """The choices for `nibbles`. With them, 16 × any sum of int8 data fits an int32."""
+        is_small = self.filters.min() >= -8 and self.filters.max() < 8 and self.filters[0].size < 2**17
+        return (False, True) if is_small else (False,)
+
     @property
     def lanes(self) -> int:
         """Also the bytes of weights that one product takes."""
