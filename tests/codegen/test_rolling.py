@@ -97,9 +97,10 @@ def test_check_names_the_layer_of_the_step(dtype, monkeypatch):
 
 
 @pytest.mark.long
-def test_keras_gru_fits_in_64_kib(models):
+@pytest.mark.parametrize("board", ["qemu_m4", "qemu_m55"])
+def test_keras_gru_fits_in_64_kib(models, board):
     path = models.parent / "wanted" / "keras_gru_unrolled_int8.tflite"
-    with tvmicro.connect(tvmicro.build(tvmicro.load(path), "qemu_m4")) as session:
+    with tvmicro.connect(tvmicro.build(tvmicro.load(path), board)) as session:
         assert session.program.flash < 64 * 1024
         vectors = np.load(path.with_suffix(".npz"))
         np.testing.assert_array_equal(session.run(vectors["input0"])[0], vectors["output0"])

@@ -1,40 +1,110 @@
 """Layers of a rolled-up network, in cases that the sweep does not meet."""
 
 from dataclasses import replace
+from itertools import cycle, product
 
 import numpy as np
 import pytest
 
-from tests.kernels.cases import activation
+from tests.kernels.cases import activation, values
 from tests.kernels.harness import check_steps, step_for
 from tests.kernels.test_sweep import random_steps
 from tvmicro import boards, kernels
 from tvmicro.graph import Node, Quantization, Tensor, constant, ops
+from tvmicro.kernels.fixed_point import Requantization
 from tvmicro.machine.isa.arm import R
 from tvmicro.targets import TARGETS
 
+CORES = "cortex-m0plus", "cortex-m4", "cortex-m55"
+DENSE = [
+    ("dense_varying", "host"),
+    ("dense_varying", "qemu_m0"),
+    ("dense_varying_dsp", "qemu_m4"),
+    ("dense_varying_helium", "qemu_m55"),
+]
 
-@pytest.mark.parametrize(("family", "board"), [("dense_varying", "host"), ("dense_varying_dsp", "qemu_m4")])
-def test_results_near_a_tie_get_the_exact_multiplier(family, board):
-    """It takes thousands of results to meet one that the shortcut alone would get wrong."""
-    rng, board, (batch, units, depth) = np.random.default_rng(3), boards.find_board(board), (60, 70, 8)
-    scales = Quantization(tuple(np.float32(rng.uniform(0.008, 0.015, units)).tolist()), (0,) * units, 0)
-    weights = constant("weights", rng.integers(-20, 21, (units, depth), np.int8), scales)
+
+def varying(steps):
+    return Node(
+        ops.Varying(tuple(steps)), (*steps[0].activations, Tensor("trip", (), np.dtype(np.int32))), steps[0].outputs
+    )
+
+
+def dense(rng, shape, biases, scale_count=None, steps=10, spread=2, gain=None):
+    """Biases are `converted` from real ones, `random`, `none` or `shared`. `fixed` shares the input's scale too."""
+    batch, units, depth = shape
+    scales = np.float32(0.01 / spread ** rng.random(scale_count or units))
+    quantization = Quantization(tuple(scales.tolist()), (0,) * len(scales), 0)
+    weights = constant("weights", rng.integers(-127, 128, (units, depth), np.int8), quantization)
+    real, shared = rng.normal(0, 60, units), rng.integers(-999, 999, units)
+    fixed = activation(rng, "", (batch, depth), np.int8, 0.9)
 
     def step():
-        data, result = (activation(rng, "", (batch, length), np.int8, rng.uniform(0.9, 1)) for length in (depth, units))
-        return Node(ops.Dense(), (data, weights, constant("bias", rng.integers(-999, 999, units, np.int32))), (result,))
+        data = fixed if biases == "fixed" else activation(rng, "", fixed.shape, np.int8, rng.uniform(0.9, 1))
+        result = activation(
+            rng, "", (batch, units), np.int8, rng.uniform(1, 1.1) * (0.01 / gain if gain else depth**0.5)
+        )
+        drawn = {"converted": np.rint(real / data.scale / scales), "random": rng.integers(-40_000, 40_000, units)}
+        bias = constant("bias", drawn.get(biases, shared * (biases != "none")).astype(np.int32))
+        return Node(ops.Dense(), (data, weights, bias), (result,))
 
-    steps = tuple(step() for _ in range(10))
-    node = Node(ops.Varying(steps), (steps[0].inputs[0], Tensor("trip", (), np.dtype(np.int32))), steps[0].outputs)
-    (kernel,) = kernels.families()[family].candidates(node, board.target)
-    inputs = [rng.integers(-128, 128, (batch, depth), np.int8), np.array(4, np.int32)]
-    check_steps([step_for(node, kernel, board.target)], board, rng, [inputs])
+    return varying([step() for _ in range(steps)])
+
+
+def check(nodes, family, board, rng):
+    """Each in a step that is neither the first nor the last."""
+    board = boards.find_board(board)
+    steps = [step_for(n, next(kernels.families()[family].candidates(n, board.target)), board.target) for n in nodes]
+    inputs = [[*(values(rng, t, ends=False) for t in node.inputs[:-1]), np.array(4, np.int32)] for node in nodes]
+    check_steps(steps, board, rng, inputs)
+
+
+@pytest.mark.parametrize(("family", "board"), DENSE)
+def test_results_near_a_tie_get_the_exact_multiplier_and_bias(family, board):
+    """It takes thousands of results to meet one that the shortcut alone would get wrong."""
+    rng = np.random.default_rng(3)
+    batch = 24 if board == "qemu_m0" else 100
+    nodes = [dense(rng, (batch, 70, 3), kind, spread=1.1, gain=0.0078) for kind in ("converted", "converted", "random")]
+    check(nodes, family, board, rng)
+
+
+@pytest.mark.parametrize(("family", "board"), DENSE)
+def test_every_kind_of_bias_with_one_scale_and_with_many(family, board):
+    rng = np.random.default_rng(4)
+    kinds = product(("converted", "random", "shared", "fixed", "none"), (1, None))
+    shapes = cycle([(2, 13, 21), (1, 40, 32), (1, 7, 130), (3, 4, 3), (1, 9, 300), (1, 2, 16), (1, 34, 50)])
+    check([dense(rng, shape, *kind) for kind, shape in zip(kinds, shapes, strict=False)], family, board, rng)
+
+
+def test_sums_on_both_sides_of_a_threshold_with_scales_that_lie_far_apart():
+    """Such large sums show the last bits of a multiplier. With weights of zero, the biases set them."""
+    rng = np.random.default_rng(6)
+
+    def on_edge(step):
+        data, weights, _ = step.inputs
+        level = -20 if step.output.zero_point > 0 else 20
+        edges = Requantization.of(step).thresholds()[127 + step.output.zero_point + level] - rng.integers(2, size=30)
+        return replace(step, inputs=(data, replace(weights, data=weights.value * 0), constant("", np.int32(edges))))
+
+    nodes = [dense(rng, (1, 30, 4), "none", spread=spread, gain=2**-24 * spread) for spread in (2, 2**10, 2**18)]
+    check([varying([*map(on_edge, node.op.steps)]) for node in nodes], "dense_varying_helium", "qemu_m55", rng)
+
+
+@pytest.mark.parametrize("cpu", CORES)
+def test_biases_that_a_converter_made_are_not_listed_for_each_step(cpu):
+    def flash(kind):
+        node = dense(np.random.default_rng(7), (1, 96, 32), kind, steps=50)
+        return min(kernel.cost(node, TARGETS[cpu]).flash for kernel in kernels.shortlist(node, TARGETS[cpu]))
+
+    assert flash("converted") < flash("shared") + 1000 < flash("random") - 15_000
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("family", ["dense_varying_dsp", "product_varying_dsp", "sum_varying_thumb2"])
+@pytest.mark.parametrize("family", [name for name, family in kernels.families().items() if "varying_" in name])
 def test_the_assembly_needs_no_r9(family):
     """No kernel in C is weighed beside it."""
-    target = replace(TARGETS["cortex-m4"], reserved=R[9].bits)
-    assert random_steps(kernels.families()[family], target, np.random.default_rng(5), 6)
+    family, rng = kernels.families()[family], np.random.default_rng(5)
+    target = next(replace(t, reserved=R[9].bits) for t in map(TARGETS.get, CORES) if t.has(family.needs))
+    assert random_steps(family, target, rng, 6)
+    for node in (dense(rng, (1, 40, 40), kind) for kind in ("converted", "random")):
+        assert all(kernel.cost(node, target) for kernel in family.candidates(node, target))

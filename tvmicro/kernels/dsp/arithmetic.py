@@ -23,7 +23,7 @@ class Arithmetic:
     factors: Array
     epilogue: Epilogue
     is_uniform: bool  # all channels have the same factors
-    can_stack: bool = False  # 256 × one weight + another fits an int16, and 256 × any sum an int32
+    can_stack: bool = False
     tables: tuple[Array, ...] = ()  # the one in which the epilogue looks up, if it does
 
     @cached_property
@@ -46,6 +46,16 @@ class Arithmetic:
         return factors
 
 
+def stacks(weights: Array, reach: Array) -> bool:
+    """Whether 256 × one weight + another fits an int16, and 256 × any sum an int32."""
+    return bool(weights.min() > -128 and reach.max() < _STACKED_REACH)
+
+
+def tie_safe(bits: int) -> range:
+    """The right shifts for which one more in the second factor moves ties and nothing else."""
+    return range(2, (32 - bits) // 2 + 1)
+
+
 def arithmetic(node: Node) -> Arithmetic | None:
     """For a convolution or depthwise node, unless its types or the size of its sums rule these kernels out."""
     found = _analyse(node) if isinstance(node.op, ops.Conv | ops.Depthwise) else None
@@ -64,8 +74,7 @@ def _analyse(node: Node) -> Arithmetic | None:
     is_tame = given.accumulators.reach.max() < _STACKED_REACH and not given.wraps(bits=31).any()
     layer = given if is_tame and _is_uniform(given.scaling) and given.scaling.multipliers.all() else given.tamed
     found = _with_epilogue(layer, layer.accumulators, bits)
-    stacks = layer.filters.min() + layer.weight_zero > -128 and found.layer.accumulators.reach.max() < _STACKED_REACH
-    found = replace(found, can_stack=bool(stacks))
+    found = replace(found, can_stack=stacks(layer.filters + layer.weight_zero, found.layer.accumulators.reach))
     assert isinstance(node.op, ops.Conv | ops.Depthwise)
     return _with_table(found, node.op.table, node.output.zero_point) if node.op.table else found
 
@@ -113,12 +122,10 @@ def _with_epilogue(layer: QuantizedLayer, accumulators: Range, bits: int) -> Ari
     epilogue = Epilogue("general", scaling.zero_point, scaling.low, scaling.high, bits=bits)
     right, doubled = np.maximum(-scaling.shifts, 0), 2 * scaling.multipliers
     rounds_negatives = scaling.low < scaling.zero_point
-    # For these shifts, one more in the second factor moves ties and nothing else.
-    tie_safe = range(2, (32 - bits) // 2 + 1)
     if bits == 8 and (fit := fit_single_product(scaling, least, most)):
         layer, factors = replace(layer, bias=layer.bias + fit.nudges), [fit.factors, fit.addends]
         epilogue = replace(epilogue, method="fitted", shift=fit.shift)
-    elif np.isin(right, tie_safe).all() if rounds_negatives else right.all():
+    elif np.isin(right, tie_safe(bits)).all() if rounds_negatives else right.all():
         factors, epilogue = [doubled, -(2**32 >> right) - rounds_negatives], replace(epilogue, method="twice")
     else:
         factors = [np.maximum(scaling.shifts, 0), doubled, -(2**31 >> right)]

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from tvmicro.machine.assembly import Assembly
-from tvmicro.machine.operands import Holder
+from tvmicro.machine.assembly import WORD, Assembly
+from tvmicro.machine.operands import Holder, Shift
 
 
 def runs(
@@ -21,3 +21,12 @@ def runs(
             yield unroll
     if rest:
         yield rest
+
+
+def widen_words(code: Assembly, source: Holder, to: Holder, addends: Holder, words: int, unroll: int) -> None:
+    """Bytes become halves, in `word_order`. `addends` has what is added to them, in both its halves."""
+    for count in runs(code, words, unroll, [to, addends]):
+        for word in [code.read(source) for _ in range(count)]:
+            for rotation in ([], [Shift("ror", 8)]):
+                code.store(code("sxtab16", addends, word, *rotation), to)
+                code.advance(to, WORD)

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 from tvmicro.graph import Node, ops
 from tvmicro.graph.expressions.fixed import short_multiplier
 from tvmicro.kernels.base import Built, Kernel
-from tvmicro.kernels.dsp_activations.loops import runs
+from tvmicro.kernels.dsp_activations.loops import runs, widen_words
 from tvmicro.kernels.dsp_activations.rescale import Finish, reach
 from tvmicro.kernels.dsp_activations.thumb2 import Thumb2Elements, raised_by
 from tvmicro.kernels.elementwise import is_quantized, matrix_offset
@@ -162,11 +162,7 @@ class DspMatMul(Kernel):
 def _widener(target: Target, length: int, zero_point: int) -> Function:
     code = Assembly(target, f"KERNEL_widen{length}", ["const int8_t *in", "int16_t *to"], "Less the zero point.")
     (source, to), zero = code.arguments, code.constant((-zero_point & 0xFFFF) * 0x10001)
-    for count in runs(code, length // WORD, _WORDS_IN_A_LOOP, [zero]):
-        for word in [code.read(source) for _ in range(count)]:
-            for rotation in ([], [Shift("ror", 8)]):
-                code.store(code("sxtab16", zero, word, *rotation), to)
-                code.advance(to, WORD)
+    widen_words(code, source, to, zero, length // WORD, _WORDS_IN_A_LOOP)
     return code.finish()
 
 

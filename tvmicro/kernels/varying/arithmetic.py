@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Self
+from types import ModuleType
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -12,13 +13,11 @@ from tvmicro.graph import Array, Node
 from tvmicro.graph.expressions.scaling import quantize_multiplier
 from tvmicro.kernels.base import Built
 from tvmicro.kernels.fixed_point import Addition
-from tvmicro.kernels.varying import dsp
+from tvmicro.kernels.varying import dsp, helium
 from tvmicro.kernels.varying.common import Frame, VaryingKernel, clamps, is_arithmetic, steps_of
 from tvmicro.machine.expr import Expr, Term, expr
 from tvmicro.machine.ir import Function
 from tvmicro.targets import Feature, Target
-
-_TIE_SAFE = range(2, 13)  # right shifts
 
 
 def _begin(steps: Sequence[Node], target: Target, constants: dict[str, Array]) -> tuple[Frame, list[Expr]]:
@@ -127,6 +126,7 @@ class VaryingArithmetic(VaryingKernel):
 class ThumbVaryingSum(VaryingArithmetic):
     family = "sum_varying_thumb2"
     needs = Feature.THUMB2
+    _routines: ClassVar[ModuleType] = dsp
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
@@ -134,24 +134,39 @@ class ThumbVaryingSum(VaryingArithmetic):
             yield cls()
 
     def build(self, node: Node, target: Target) -> Built:
-        return _sum(steps_of(node), target, dsp.sum_routine(target, node.output.size))
+        return _sum(steps_of(node), target, self._routines.sum_routine(target, node.output.size))
+
+
+@dataclass(frozen=True)
+class HeliumVaryingSum(ThumbVaryingSum):
+    family = "sum_varying_helium"
+    needs = Feature.HELIUM
+    _routines: ClassVar[ModuleType] = helium
 
 
 @dataclass(frozen=True)
 class DspVaryingProduct(VaryingArithmetic):
     family = "product_varying_dsp"
     needs = Feature.DSP
+    _routines: ClassVar[ModuleType] = dsp
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
         steps = steps_of(node)
         is_product = is_arithmetic(node) and steps[0].op.name == "mul" and not clamps(steps)
-        if is_product and np.isin(-_product_numbers(steps)[1][:, 1], _TIE_SAFE).all():
+        if is_product and np.isin(-_product_numbers(steps)[1][:, 1], cls._routines.TIE_SAFE).all():
             yield cls()
 
     def build(self, node: Node, target: Target) -> Built:
         zeros, gains = _product_numbers(steps := steps_of(node))
-        frame, operands = _begin(steps, target, {"forms": dsp.product_form(zeros, *gains.T)})
-        routine = dsp.product_routine(target, node.output.size)
+        frame, operands = _begin(steps, target, {"forms": self._routines.product_form(zeros, *gains.T)})
+        routine = self._routines.product_routine(target, node.output.size)
         frame.code.call(routine, *operands, frame.tables["output"], frame.start("forms"))
         return frame.finish()
+
+
+@dataclass(frozen=True)
+class HeliumVaryingProduct(DspVaryingProduct):
+    family = "product_varying_helium"
+    needs = Feature.HELIUM
+    _routines: ClassVar[ModuleType] = helium

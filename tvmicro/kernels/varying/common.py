@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,11 +10,17 @@ from tvmicro.graph import Array, Node, ops
 from tvmicro.graph.expressions.scaling import stored_range
 from tvmicro.kernels.base import Built, Kernel
 from tvmicro.kernels.int8_c.common import Portable
+from tvmicro.machine.assembly import WORD, Assembly
 from tvmicro.machine.expr import INDEX, Expr, Term, maximum, minimum, variable
-from tvmicro.machine.operands import Region
-from tvmicro.targets import Target
+from tvmicro.machine.isa.arm import R
+from tvmicro.machine.operands import Bank, Region, Register
+from tvmicro.targets import Feature, Target
+
+OPERANDS = "const int8_t *first", "const int8_t *second", "int8_t *out", "const int32_t *weights"
+"""Of a routine for two tensors. The last is the step's row of numbers."""
 
 _UNROLL = 4
+_BUT_LR = Bank("core", R[12], *R[:12])  # which counts Helium's loops
 
 
 def steps_of(node: Node) -> tuple[Node, ...]:
@@ -43,11 +49,19 @@ def clamps(steps: Sequence[Node]) -> bool:
     return any(_range(step) != (-128, 127) for step in steps)
 
 
-def biases_of(steps: Sequence[Node]) -> Array:
-    """Of dense layers: a row for each step, or one for all, in the narrowest type."""
-    biases = np.array([step.inputs[2].value for step in steps], np.int64)
-    biases = biases[:1] if (biases == biases[0]).all() else biases
-    return biases.astype(np.int16 if np.abs(biases).max() < 2**15 else np.int32)
+def narrowest(values: Array, least: type[np.signedinteger[Any]]) -> Array:
+    """In that type, or a wider one if they need it. 32 bits wrap, as sums do."""
+    kinds = (kind for kind in (least, np.int16) if np.array_equal(values.astype(kind), values))
+    return values.astype(next(kinds, np.int32))
+
+
+def form_in_registers(code: Assembly, count: int) -> list[Register]:
+    """The first words at the last argument, whose register is then one of theirs."""
+    row = code.arguments[-1]
+    registers = [*(code.take(_BUT_LR) for _ in range(count - 1)), row]
+    for column, register in enumerate(registers):
+        code.load(row, WORD * column, into=register)
+    return registers
 
 
 @dataclass(frozen=True)
@@ -67,6 +81,7 @@ class Frame:
         self, steps: Sequence[Node], target: Target, constants: dict[str, Array], has_scratch: bool = False
     ) -> None:
         self._size = steps[0].output.size
+        self._has_long_products = target.has(Feature.THUMB2) or not target.has(Feature.THUMB)
         self._constants = constants | ({"ranges": np.array([*map(_range, steps)], np.int8)} if clamps(steps) else {})
         parameters: list[str | Expr] = [f"const int8_t *{n}" for n in ("first", "second")[: len(steps[0].activations)]]
         parameters += ["const int32_t *trip", "int8_t *output"]
@@ -85,6 +100,13 @@ class Frame:
         start = self.start(table, index)
         type_ = "uint32_t" if self._constants[table].dtype == np.uint32 else INDEX
         return [self.code.let(name, start[column], type_) for column, name in enumerate(names.split())]
+
+    def rough_high_word(self, first: Expr, second: Expr) -> Expr:
+        """Of their product, and at most two less. The second is not negative."""
+        if self._has_long_products:
+            return (first.cast("int64_t") * second >> 32).cast(INDEX)
+        a, b = (self.code.named(name, value) for name, value in (("a", first), ("b", second)))
+        return (a >> 16) * (b >> 16) + ((a >> 16) * b.cast("uint16_t") >> 16) + (a.cast("uint16_t") * (b >> 16) >> 16)
 
     def store(self, index: Term, value: Expr, zero: Expr | None = None) -> None:
         """Of a variable, which is changed."""

@@ -5,34 +5,28 @@ from functools import lru_cache
 import numpy as np
 
 from tvmicro.graph import Array
-from tvmicro.kernels.dsp_activations.loops import runs
+from tvmicro.kernels.dsp.arithmetic import tie_safe
+from tvmicro.kernels.dsp_activations.loops import runs, widen_words
 from tvmicro.kernels.stream import halves, word_order
-from tvmicro.kernels.varying.gains import Shortcut
+from tvmicro.kernels.varying.common import OPERANDS, form_in_registers
+from tvmicro.kernels.varying.gains import Gains
 from tvmicro.machine.assembly import WORD, Assembly
+from tvmicro.machine.expr import declared
 from tvmicro.machine.ir import Function
 from tvmicro.machine.operands import Holder, Region, Register, Shift
 from tvmicro.targets import Target
 
+TIE_SAFE = tie_safe(8)
 TILE = 8  # units
 MARKS = 32  # in a word
 _UNROLL = 4  # a loop's body is fetched from flash again in every step of the network, so it is short
-_OPERANDS = "const int8_t *first", "const int8_t *second", "int8_t *out", "const int32_t *weights"
 _ROTATIONS: tuple[list[Shift], ...] = [], [Shift("ror", 8)]
-
-
-def _form(code: Assembly, count: int) -> list[Register]:
-    """The first words at the last argument, whose register is then one of theirs."""
-    row = code.arguments[-1]
-    registers = [*(code.take() for _ in range(count - 1)), row]
-    for column, register in enumerate(registers):
-        code.load(row, WORD * column, into=register)
-    return registers
 
 
 @lru_cache(64)
 def sum_routine(target: Target, size: int) -> Function:
-    code = Assembly(target, "KERNEL_sum", _OPERANDS, "`weights` has two factors, an offset and a shift.")
-    (first, second, out, _), (p, q, offset, shift) = code.arguments, _form(code, 4)
+    code = Assembly(target, "KERNEL_sum", OPERANDS, "`weights` has two factors, an offset and a shift.")
+    (first, second, out, _), (p, q, offset, shift) = code.arguments, form_in_registers(code, 4)
     for count in runs(code, size, _UNROLL, spare=3):
         for _ in range(count):
             total = code("mla", code.read(second, "ldrsb"), q, code("mla", code.read(first, "ldrsb"), p, offset))
@@ -51,8 +45,8 @@ def product_form(zero_points: Array, multipliers: Array, shifts: Array) -> Array
 @lru_cache(64)
 def product_routine(target: Target, size: int) -> Function:
     purpose = "`weights` has the operands' zero points, negated and in both halves, two factors and an addend."
-    code = Assembly(target, "KERNEL_product", _OPERANDS, purpose)
-    (*sources, out, _), (*zeros, factor, scale, addend) = code.arguments, _form(code, 5)
+    code = Assembly(target, "KERNEL_product", OPERANDS, purpose)
+    (*sources, out, _), (*zeros, factor, scale, addend) = code.arguments, form_in_registers(code, 5)
 
     def multiply(lanes: int, load: str) -> None:
         words = [code.read(source, load) for source in sources]
@@ -69,11 +63,6 @@ def product_routine(target: Target, size: int) -> Function:
     for _ in range(size % WORD):
         multiply(1, "ldrb")
     return code.finish()
-
-
-def stacks(matrix: Array) -> bool:
-    """As in `Matmul`: 256 × a weight + another fits an int16, and 256 × any sum an int32."""
-    return bool(matrix.min() > -128 and np.abs(matrix.astype(np.int64)).sum(1).max() * 255 < 2**23)
 
 
 def stacked(matrix: Array) -> Array:
@@ -132,30 +121,39 @@ def _widen(code: Assembly, source: Register, zero: Register, to: Holder, depth: 
                 code.advance(to, 2)
     else:
         code("pkhbt", zero, zero, Shift("lsl", 16), into=zero)
-        for count in runs(code, depth // WORD, 2, [to]):
-            for word in [code.read(source) for _ in range(count)]:
-                for rotation in _ROTATIONS:
-                    code.store(code("sxtab16", zero, word, *rotation), to)
-                    code.advance(to, WORD)
+        widen_words(code, source, to, zero, depth // WORD, 2)
     code.flush()
 
 
-@lru_cache(64)
-def shortcut_routine(target: Target, units: int, shortcut: Shortcut, bias_bits: int) -> Function:
-    parameters = ["const int32_t *sums", f"const int{bias_bits}_t *biases", "const int32_t *weights", "int8_t *out"]
-    parameters += ["int32_t ratio", "int32_t offset", "uint32_t *marks"]
+def shortcut_routine(target: Target, units: int, gains: Gains) -> Function:
+    """Its parameters after the first four are those of `Biases.begin`, and the units' shares if they differ."""
+    assert gains.shortcut
+    headroom, bits, margin = gains.shortcut
+    table, has_factors = gains.biases.tables.get("biases"), bool(gains.biases.factors)
+    parameters = ["const int32_t *sums", "int8_t *out", "int32_t ratio", "int32_t offset", "uint32_t *marks"]
+    parameters += [] if table is None else [f"const {table.dtype}_t *biases"]
+    parameters += ["int32_t factor"] * has_factors + ["const int32_t *shares"] * ("by_unit" in gains.tables)
     purpose = f"Stores each unit's likely result. Of every {MARKS}, a word marks those in doubt, the last in bit 0."
     code = Assembly(target, "KERNEL_requantize", parameters, purpose)
-    (sums, biases, gains, out), (headroom, bits, margin) = code.arguments, shortcut
-    code.points(biases, Region.WEIGHTS)
-    ratio, offset = (code.fetch(code.stacked_argument(index), code.take()) for index in (4, 5))
-    place, limit, marks = code.spill(code.fetch(code.stacked_argument(6))), code.take(), code.take()
-    code.move(limit, 2 * margin << 32 - bits)
+    (sums, out, ratio, offset), place = code.arguments, code.spill(code.fetch(code.stacked_argument(4)))
+    given = {
+        declared(parameter).detail: code.points(code.fetch(code.stacked_argument(index), code.take()), Region.WEIGHTS)
+        for index, parameter in enumerate(parameters[5:], 5)
+    }
+    code.move(limit := code.take(), 2 * margin << 32 - bits)
+    marks = code.take()
+
+    def raised(is_odd: int) -> Holder:
+        total, left = code.read(sums), headroom - 8 * is_odd
+        if table is not None and not has_factors:
+            bias = code.read(given["biases"], "ldr" if table.itemsize == WORD else "ldrsh")
+            return code("lsl", code("add", bias, total, *[Shift("asr", 8)] * is_odd), headroom)
+        total = code("lsl", total, left) if left >= 0 else code("asr", total, -left)
+        return code("smmla", code.read(given["biases"]), given["factor"], total) if has_factors else total
 
     def likely(is_odd: int) -> Holder:
-        bias = code.read(biases, "ldr" if bias_bits == 32 else "ldrsh")
-        total = code("add", bias, code.read(sums), *([Shift("asr", 8)] if is_odd else []))
-        return code("smmla", code("lsl", total, headroom), code("smmul", code.read(gains), ratio), offset)
+        total, gain = raised(is_odd), code("smmul", code.read(given["shares"]), ratio) if "shares" in given else ratio
+        return code("smmla", total, gain, offset)
 
     for length in runs(code, units, MARKS, spare=MARKS):
         code.move(marks, 0)

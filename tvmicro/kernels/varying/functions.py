@@ -8,11 +8,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from tvmicro.graph import Array, Node
-from tvmicro.kernels.base import Built, Kernel
+from tvmicro.kernels.base import Built
 from tvmicro.kernels.generic.now import apply_elementwise
-from tvmicro.kernels.varying.common import Frame, steps_of
+from tvmicro.kernels.varying import helium
+from tvmicro.kernels.varying.common import Frame, VaryingKernel, steps_of
 from tvmicro.machine.expr import Expr, Term
-from tvmicro.targets import Target
+from tvmicro.targets import Feature, Target
 
 _BYTES = np.arange(-128, 128)
 _FEW_CELLS, _MOST_CELLS = 512, 2048
@@ -59,7 +60,7 @@ def _form(steps: tuple[Node, ...]) -> _Staircase | Array:
 
 
 @dataclass(frozen=True)
-class VaryingFunction(Kernel):
+class VaryingFunction(VaryingKernel):
     family = "function_varying"
 
     @classmethod
@@ -75,6 +76,25 @@ class VaryingFunction(Kernel):
         steps = steps_of(node)
         form = _form(steps)
         return _climb(steps, form, target) if isinstance(form, _Staircase) else _look_up(steps, form, target)
+
+
+@dataclass(frozen=True)
+class HeliumVaryingFunction(VaryingFunction):
+    family = "function_varying_helium"
+    needs = Feature.HELIUM
+
+    @classmethod
+    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
+        if any(super().candidates(node, target)) and isinstance(_form(steps_of(node)), _Staircase):
+            yield cls()
+
+    def build(self, node: Node, target: Target) -> Built:
+        stairs = _form(steps := steps_of(node))
+        assert isinstance(stairs, _Staircase)
+        frame = Frame(steps, target, {"lines": stairs.lines, "cells": stairs.cells})
+        routine, tables = helium.staircase_routine(target, node.output.size, stairs.shift, stairs.end), frame.tables
+        frame.code.call(routine, tables["first"], tables["cells"], tables["output"], frame.start("lines"))
+        return frame.finish()
 
 
 def _look_up(steps: Sequence[Node], tables: Array, target: Target) -> Built:

@@ -7,11 +7,13 @@ import numpy as np
 
 from tvmicro.graph import Array, Node
 from tvmicro.graph.expressions.scaling import quantize_multiplier
+from tvmicro.kernels.varying.biases import Biases
 from tvmicro.kernels.varying.common import Frame
 from tvmicro.machine.expr import INDEX, Expr
 
 _MOST_LISTED = 512  # multipliers
 _MOST_DOUBT = 1 / 16  # of the results
+_MOST_LOST = 8  # in the last place, by the shortcut's products
 
 
 class Shortcut(NamedTuple):
@@ -27,25 +29,20 @@ class Shortcut(NamedTuple):
         return 2 * self.margin / 2.0**self.bits
 
 
-def _high_word(first: Expr, second: Expr) -> Expr:
-    return (first.cast("int64_t") * second >> 32).cast(INDEX)
-
-
 class Gains:
     """Each is the product of its step's ratio and its unit's scale."""
 
-    def __init__(self, steps: Sequence[Node], wants_shortcut: bool = False) -> None:
-        """Where all units have one scale, there is a shortcut only if one is wanted."""
-        weights = steps[0].inputs[1]
+    def __init__(self, steps: Sequence[Node]) -> None:
+        weights, self.biases = steps[0].inputs[1], Biases(steps)
         assert weights.quantization
         self._scales = np.array(weights.quantization.scales)
         self._ratios = np.array([step.inputs[0].scale / step.output.scale for step in steps])
         gains = ([step.inputs[0].scale * own / step.output.scale for own in self._scales.tolist()] for step in steps)
-        self._listed = np.array([[quantize_multiplier(gain) for gain in row] for row in gains], np.int32)
-        self.tables = self._factors() or {"gains": self._listed.reshape(len(steps), -1)}
-        products = np.abs(weights.value.astype(np.int64) - weights.zero_point).sum(1) * 255
-        largest = max(int((products + np.abs(np.int64(step.inputs[2].value))).max()) for step in steps)
-        self.shortcut = self._find_shortcut(largest, len(products)) if wants_shortcut or len(self._scales) > 1 else None
+        self.listed = np.array([[quantize_multiplier(gain) for gain in row] for row in gains], np.int32)
+        self.largest = self._ratios * self._scales.max()  # of each step
+        self.shares = np.rint(self._scales / (self._scales.max() or 1) * (2**31 - 1)).astype(np.int64)  # of that
+        self.tables = self._factors() or {"gains": self.listed.reshape(len(steps), -1)}
+        self.shortcut = self._find_shortcut()
 
     def _factors(self) -> dict[str, Array] | None:
         """Each ratio as two words and a shift, and each scale as 24 bits above a shift, if they give all exactly."""
@@ -58,60 +55,54 @@ class Gains:
         is_large = (upper >> 31).astype(int)
         multipliers = np.where(is_large, (upper + 1) >> 1, upper + (lower >> 31)).astype(int)
         if not np.array_equal(
-            np.dstack([multipliers, ratio_shifts[:, None] - 1 + scale_shifts + is_large]), self._listed
+            np.dstack([multipliers, ratio_shifts[:, None] - 1 + scale_shifts + is_large]), self.listed
         ):
             return None
         by_step = np.column_stack([part.astype(np.uint32) for part in (high, low, ratio_shifts - 1)])
         return {"ratios": by_step, "scales": mantissas.astype(np.uint32) | scale_shifts.astype(np.uint8)}
 
-    def _find_shortcut(self, largest_sum: int, units: int) -> Shortcut | None:
-        largest, headroom = self._ratios.max() * self._scales.max(), 31 - largest_sum.bit_length()
-        if headroom < 0 or not largest:
+    def _find_shortcut(self) -> Shortcut | None:
+        headroom, exponent = self.biases.headroom, int(np.frexp(self.largest.max())[1])
+        if headroom < 0 or not self.largest.any():
             return None
-        bits = min(headroom - 3 - int(np.frexp(largest)[1]), 22)
-        # The exact way first rounds to less than the gain, and the shortcut loses at most four units.
-        margin = 5 + int(np.ldexp(largest, bits))
+        bits, is_uniform = min(headroom - 3 - exponent, 22), len(self.shares) == 1
+        # The exact way rounds twice, and a bias that comes from factors is not rounded at all.
+        doubt = 2.0 ** (exponent - 1) + (self.largest.max() / 2 if self.biases.factors else 0)
+        margin = _MOST_LOST + int(np.ldexp(doubt, bits))
         if 2 * margin > _MOST_DOUBT * 2.0**bits:
             return None
-        self.tables["by_step"] = np.rint(np.ldexp(self._ratios * self._scales.max(), bits + 33 - headroom)).astype(
-            np.int32
-        )[:, None]
-        shares = np.broadcast_to(self._scales / self._scales.max(), units)
-        self.tables["by_unit"] = np.rint(shares * (2**31 - 1)).astype(np.int32)
+        by_step = np.ldexp(self.largest, bits + 33 - is_uniform - headroom)
+        self.tables["by_step"] = np.rint(by_step).astype(np.int32)[:, None]
+        if not is_uniform:
+            self.tables["by_unit"] = self.shares.astype(np.int32)
         return Shortcut(headroom, bits, margin)
 
     def begin(self, frame: Frame, zero: Expr) -> list[Expr]:
-        """What `apply` needs that is the same for all units."""
-        if self.shortcut:
-            _, bits, margin = self.shortcut
-            return [
-                *frame.row("by_step", "ratio"),
-                frame.code.let("offset", zero * 2**bits + (2 ** (bits - 1) + margin)),
-            ]
-        return frame.row("gains", "gain shift") if len(self._scales) == 1 else []
-
-    def apply(self, frame: Frame, total: Expr, unit: Expr, zero: Expr, begun: list[Expr]) -> None:
-        """Requantises a variable, and adds the zero point."""
-        code = frame.code
+        """What the shortcut needs that is the same for all units."""
         if not self.shortcut:
-            self._exactly(frame, total, zero, *begun or self._multiplier(frame, unit))
+            return []
+        _, bits, margin = self.shortcut
+        return [*frame.row("by_step", "ratio"), frame.code.let("offset", zero * 2**bits + (2 ** (bits - 1) + margin))]
+
+    def apply(self, frame: Frame, total: Expr, unit: Expr, zero: Expr, bias: list[Expr], begun: list[Expr]) -> None:
+        """Adds the bias to a variable, requantises it, and adds the zero point."""
+        if not self.shortcut:
+            self.apply_exactly(frame, total, unit, zero, bias)
             return
-        (headroom, bits, margin), (ratio, offset) = self.shortcut, begun
-        near = code.let(
-            "near", _high_word(total * 2**headroom, _high_word(frame.tables["by_unit"][unit], ratio)) + offset
-        )
+        code, (_, bits, margin), (ratio, offset) = frame.code, self.shortcut, begun
+        gain = frame.rough_high_word(frame.tables["by_unit"][unit], ratio) if "by_unit" in self.tables else ratio
+        near = code.let("near", frame.rough_high_word(self.biases.raised(frame, total, unit, bias), gain) + offset)
         with code.when((near & 2**bits - 1) >= 2 * margin, 1 - self.shortcut.doubt):
             code.set(total, near >> bits)
         with code.otherwise():
-            self.apply_exactly(frame, total, unit, zero)
+            self.apply_exactly(frame, total, unit, zero, bias)
 
-    def apply_exactly(self, frame: Frame, total: Expr, unit: Expr, zero: Expr) -> None:
-        gain = frame.row("gains", "gain shift") if len(self._scales) == 1 else self._multiplier(frame, unit)
-        self._exactly(frame, total, zero, *gain)
-
-    def _exactly(self, frame: Frame, total: Expr, zero: Expr, *gain: Expr) -> None:
-        frame.code.rescale(total, gain[0], gain[1], self._listed[..., 1])
-        if self._listed[..., 1].max() >= 0:  # so that adding cannot overflow
+    def apply_exactly(self, frame: Frame, total: Expr, unit: Expr, zero: Expr, bias: list[Expr]) -> None:
+        gain, shift = frame.row("gains", "gain shift") if len(self._scales) == 1 else self._multiplier(frame, unit)
+        if bias:
+            frame.code.set(total, self.biases.added(total, unit, bias))
+        frame.code.rescale(total, gain, shift, self.listed[..., 1])
+        if self.listed[..., 1].max() >= 0:  # so that adding cannot overflow
             frame.code.clamp(total, -256, 255)
         frame.code.set(total, total + zero)
 

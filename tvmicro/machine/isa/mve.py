@@ -40,7 +40,7 @@ def _define_arithmetic() -> None:
     TABLE.define(f"{_typed('vadd vsub', 'i')} {_typed('vqadd vqsub vhadd vhsub')}", _alu(pair), _alu(with_scalar))
     TABLE.define(f"{_typed('vmax vmin vabd')} vand vorr veor vbic vmaxnm.f32 vminnm.f32", _alu(pair))
     TABLE.define(_typed("vshl vrshl vqshl vqrshl"), _alu(pair), _alu((_both, source)))
-    TABLE.define(f"{_typed('vneg vabs vqneg', 's')} {_typed('vclz', 'i')} vmov vmvn", _alu((_to, _source)))
+    TABLE.define(f"{_typed('vneg vabs vqneg vcls', 's')} {_typed('vclz', 'i')} vmov vmvn", _alu((_to, _source)))
     TABLE.define(_typed("vmovlb vmovlt", sizes=(8, 16)), _alu((_to, _source)))
     TABLE.define("vmov.i8", _alu((_to, immediate(range(256)))))
     TABLE.define("vmov.i32", _alu((_to, immediate([1 << bit for bit in range(32)]))))
