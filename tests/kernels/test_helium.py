@@ -1,6 +1,7 @@
 """What the random sweep seldom meets: rounding ties at every shift, and sizes past the reach of immediates."""
 
 import itertools
+import math
 import re
 import shutil
 from dataclasses import replace
@@ -166,6 +167,37 @@ def test_packed_weights_halve_a_dense_layer_at_about_its_speed():
     plain, packed = (HeliumDense(8, nibbles).cost(node, M55) for nibbles in (False, True))
     assert set(HeliumDense.shortlist(node, M55)) == {HeliumDense(1, True), HeliumDense(8, True)}
     assert packed.flash < 0.52 * plain.flash and packed.cycles < 1.03 * plain.cycles
+
+
+def deep_layer(shape, size, gain):
+    """Its input can take each channel's sum far past 32 bits, and back again."""
+    depth, rng = math.prod(size) * shape[2], np.random.default_rng(13)
+    signs = [
+        np.ones(depth),
+        -np.ones(depth),
+        np.sign(np.arange(depth) - depth / 2 + 0.5),
+        *rng.choice([-1, 1], (5, depth)),
+    ]
+    filters = (127 * np.array(signs)).astype(np.int8).reshape(-1, *size, shape[2])
+    weights = constant("weights", filters, Quantization((gain,), (0,)))
+    bias = constant("bias", rng.integers(-(2**24), 2**24, len(filters)))
+    result = (1, shape[0] - size[0] + 1, shape[1] - size[1] + 1, len(filters))
+    data, result = (other_cases.widened(int8("wide", own)) for own in ((1, *shape), result))
+    return Node(ops.Conv(ops.Window(size)), (data, weights, bias), (result,))
+
+
+def test_sums_that_pass_32_bits_saturate():
+    rng, steps, inputs = np.random.default_rng(14), [], []
+    for node in (deep_layer((1, 1, 2070), (1, 1), 2e-5), deep_layer((3, 6, 140), (3, 3), 1e-4)):
+        offered = [
+            k for family in (HeliumConv, HeliumDense) for k in family.candidates(node, M55) if k.unroll in (1, 4)
+        ]
+        for kernel, level in itertools.product(offered, (32767, 16400, 8100)):
+            steps.append(step_for(node, kernel, M55))
+            inputs.append([(level - rng.integers(200, size=node.inputs[0].shape)).astype(np.int16)])
+    assert {step.kernel.family for step in steps} == {"conv_helium", "dense_helium"}
+    check(steps, rng, inputs)
+    assert not list(HeliumDense.candidates(deep_layer((1, 1, 2070), (1, 1), 1.5e-5), M55))
 
 
 def test_pooling_and_tables_cost_less_within_a_convolution():

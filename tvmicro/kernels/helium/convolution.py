@@ -14,6 +14,7 @@ from tvmicro.kernels.base import Built, RowKernel, added
 from tvmicro.kernels.helium.common import ADDRESSES, SCRATCH, Rows, has_near_rows
 from tvmicro.kernels.helium.epilogue import PIXELS, Epilogue, Rotation, channel_groups, emit_group, suits_table
 from tvmicro.kernels.helium.layer import VectorLayer, analysed, interleaved
+from tvmicro.kernels.helium.long_sums import loops
 from tvmicro.kernels.helium.patches import Patches
 from tvmicro.kernels.helium.pooled import Pooled, suits_pool
 from tvmicro.kernels.helium.products import NOTHING, SUMS, Filler, by_channels, collect, loop_split, multiply
@@ -224,7 +225,7 @@ class _Sums:
             self.code.release(*self.pointers)
 
     def emit(self, filler: Filler) -> dict[int, Holder]:
-        code, tiles, sums = self.code, self.tiles, dict[int, Holder]()
+        code, tiles, layer, sums = self.code, self.tiles, analysed(self.tiles.node), dict[int, Holder]()
         if self.held:  # no register is left to overlap with
             filler.run()
         head, trips = loop_split(tiles.steps, self.unroll or tiles.steps)
@@ -232,11 +233,11 @@ class _Sums:
         if trips:
             start, following = (tiles.taps(step)[0][0][1] for step in (head, head + self.unroll))
             self.advance(start)
-            with code.repeat(trips, [*sums.values(), *self.carried], ODD):
+            for _ in loops(code, sums, trips, self.unroll * len(tiles.taps(0)), self.carried, layer.is_long):
                 self._add(sums, range(head, head + self.unroll), start, NOTHING)
                 self.advance(following - start)
             self.advance(-start - trips * (following - start))
-        for total in range(PIXELS) if self.nibbles and analysed(tiles.node).item == 1 else ():
+        for total in range(PIXELS) if self.nibbles and layer.item == 1 else ():
             code("asr", sums[total], 4, into=sums[total])
         return sums
 

@@ -15,6 +15,7 @@ from tvmicro.graph import Array, Node, ops
 from tvmicro.kernels.base import Built, RowKernel, added
 from tvmicro.kernels.helium.common import ODD_FROM_TOP, VECTOR, Rows, block_starts, predicated
 from tvmicro.kernels.helium.layer import VectorLayer, analysed, interleaved
+from tvmicro.kernels.helium.long_sums import loops
 from tvmicro.kernels.helium.products import SUMS, collect, loop_split, multiply, scalars
 from tvmicro.kernels.helium.runs import spans, store_name
 from tvmicro.kernels.stream import Field, Run, Stream
@@ -152,7 +153,7 @@ class HeliumDense(RowKernel):
         add(starts[:head])
         if trips:
             code.advance(source, starts[head])
-            with code.repeat(trips, sums.values(), ODD):
+            for _ in loops(code, sums, trips, self.unroll, [], layer.is_long):
                 add(starts[-self.unroll :])
                 code.advance(source, VECTOR * self.unroll)
             code.advance(source, -depth)

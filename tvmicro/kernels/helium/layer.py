@@ -14,6 +14,8 @@ from tvmicro.kernels.requantize import fit_scaled_sum
 from tvmicro.kernels.stream import as_words
 from tvmicro.machine.operands import Holder
 
+_MOST_LONG = 2**16  # products
+
 
 @dataclass(frozen=True, eq=False)
 class VectorLayer:
@@ -21,6 +23,7 @@ class VectorLayer:
     item: int  # bytes of an input
     bits: int  # of a result
     is_wide: bool  # it rounds as a 64-bit accumulator does
+    is_long: bool  # and its sums may pass 32 bits, where the result saturates
     quantized: QuantizedLayer
     table: ops.Table | None
 
@@ -32,7 +35,7 @@ class VectorLayer:
         """Its bias has the input's zero point folded in, which makes padding read as that zero point."""
         scaling = self.quantized.scaling
         rest = Rescale.wide(scaling) if self.is_wide else Rescale.of(scaling, self.bits, spares_multiplier)
-        return replace(rest.after(self._bias), table=self.table)
+        return replace(rest.after(self._bias, self.is_long), table=self.table)
 
     @cached_property
     def _bias(self) -> Array:
@@ -56,7 +59,7 @@ class VectorLayer:
     def packings(self) -> tuple[bool, ...]:
         """The choices for `nibbles`. With them, 16 × any sum of int8 data fits an int32."""
         is_small = self.filters.min() >= -8 and self.filters.max() < 8 and self.filters[0].size < 2**17
-        return (False, True) if is_small else (False,)
+        return (False, True) if is_small and not self.is_long else (False,)
 
     @property
     def lanes(self) -> int:
@@ -93,6 +96,13 @@ def interleaved(filters: Array, channels: Array) -> Array:
     return as_words(filters[channels].swapaxes(1, 2).reshape(len(channels), -1))
 
 
+def _saturates(node: Node, layer: QuantizedLayer) -> Array:
+    """The channels in which every sum near the ends of an int32 gives the same as those beyond."""
+    gains = np.ldexp(layer.scaling.multipliers, layer.scaling.shifts - 31)
+    is_known = isinstance(node.op, ops.Conv) and layer.depth <= _MOST_LONG
+    return np.asarray(is_known & ((2**31 - np.abs(layer.bias)) * gains > 2**15 + 4))
+
+
 @per_layer
 def _analyse(node: Node) -> VectorLayer | None:
     layer, item, bits = (
@@ -103,7 +113,8 @@ def _analyse(node: Node) -> VectorLayer | None:
     if not layer or layer.weight_zero or (item == 2 and layer.input_zero) or (bits == 16 and node.output.zero_point):
         return None
     is_wide = node.inputs[2].dtype == np.int64
-    if is_wide and (layer.scaling.shifts.max() > 0 or layer.sums(-(2**15), 2**15).plus(layer.bias).reach.max() >> 31):
+    overflows = is_wide & (layer.sums(-(2**15), 2**15).reach + np.abs(layer.bias) >= 2**31)
+    if is_wide and (layer.scaling.shifts.max() > 0 or (overflows & ~_saturates(node, layer)).any()):
         return None
     layer = layer.tamed if item == 1 else layer
     filters = layer.filters.astype(np.int8)
@@ -111,4 +122,4 @@ def _analyse(node: Node) -> VectorLayer | None:
         own = np.arange(layer.channels) * node.op.groups // layer.channels
         filters = np.concatenate([filters * (own == group)[:, None, None, None] for group in range(node.op.groups)], 3)
     assert isinstance(node.op, ops.Conv | ops.Depthwise)
-    return VectorLayer(filters, item, bits, is_wide, layer, node.op.table)
+    return VectorLayer(filters, item, bits, is_wide, bool(overflows.any()), layer, node.op.table)

@@ -55,8 +55,8 @@ class Rescale:
         steps = ("vmlas", fit.offsets + (bias << fit.left)), ("vqdmulh", fit.factors)
         return cls(steps, 0, scaling.low, scaling.high, 8, fit.left, fit.shift)
 
-    def after(self, bias: Array) -> "Rescale":
-        return replace(self, steps=(("vadd", bias), *self.steps))
+    def after(self, bias: Array, saturates: bool = False) -> "Rescale":
+        return replace(self, steps=(("vqadd" if saturates else "vadd", bias), *self.steps))
 
     @classmethod
     def wide(cls, scaling: Requantization) -> "Rescale":
