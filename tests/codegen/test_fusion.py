@@ -72,6 +72,47 @@ def test_a_table_is_the_last_stage_of_a_dsp_convolution_and_keeps_its_records():
     assert np.array_equal(evaluate(fused, [data, *(t.value for t in fused.inputs[1:])]), Interpreter(model).run(data))
 
 
+def checked(model, board):
+    with tvmicro.connect(tvmicro.build(model, board)) as session:
+        assert session.check().passed
+        return session.program
+
+
+@pytest.mark.parametrize("board", ["qemu_m0", "qemu_m3", "qemu_m4", "qemu_m55", "qemu_rv32"])
+def test_pooling_and_a_table_join_the_convolution_before_them(board):
+    net = Network()
+    pooled = net.max_pool(net.convolve(net.image(1, 6, 25, 2), 16, (3, 3), LINEAR), (1, 2))
+    step = next(step for step in checked(net.build(silu(net, pooled)), board).plan.steps if step.kernel)
+    table = [] if board == "qemu_m55" else ["SIGMOID", "MUL"]  # whose own step gathers 16 bytes at once
+    assert [layer.operator for layer in step.node.layers] == ["CONV", "MAX_POOL", *table]
+
+
+@pytest.mark.parametrize(
+    ("window", "taken"),
+    [
+        (ops.Window((2, 2), (2, 2)), (1, 2)),
+        (ops.Window((3, 4), (3, 2)), (1, 2)),
+        (ops.Window((3, 2), (2, 2), after=(1, 0)), (1, 2)),
+        (ops.Window((2, 3), (2, 2)), (1, 1)),
+        (ops.Window((2, 2), (2, 2), after=(0, 1)), (1, 1)),
+    ],
+)
+def test_a_convolution_takes_the_part_of_a_pooling_that_its_tile_can(window, taken):
+    net = Network()
+    pooled = net.apply(ops.Pool("max_pool", window, ops.Clamp(0, 1)), net.convolve(net.image(1, 12, 17, 1), 8))
+    first, last = (step.node.op for step in checked(net.build(pooled), "qemu_m4").plan.steps)
+    assert first.pool == taken
+    assert last.window.size == (window.size[0], window.size[1] // taken[1])
+
+
+def test_a_sum_joins_the_convolution_before_it_unless_that_is_read_again():
+    net = Network()
+    data = net.image(1, 8, 8, 16)
+    total = net.add(data, own := net.convolve(data, 16, (1, 1), LINEAR), **LINEAR)
+    assert operators(checked(net.build(total), "qemu_m4")) == ["conv"]
+    assert operators(tvmicro.compile(net.build(total, own), "cortex-m4")) == ["conv", "add"]
+
+
 def test_what_is_read_from_the_middle_of_a_chain_is_still_written(tmp_path):
     net = Network()
     middle = by_channel(net, "mul", data := net.image(1, 8, 8, 4))

@@ -15,6 +15,7 @@ CHANNELS = [1, 2, 3, 4, 4, 5, 6, 7, 8, 8, 9, 12, 15, 16, 16, 17, 20, 24, 31, 32,
 DEPTHS = [*CHANNELS, 65, 127, 128, 130, 256, 300, 640, 1100]
 CLAMPS = [ops.Clamp(), ops.Clamp(0), ops.Clamp(0), ops.Clamp(0, 6), ops.Clamp(-1, 1)]
 WINDOWS = [(1, 1), (3, 3), (3, 3), (3, 3), (5, 5), (2, 2), (1, 3), (3, 1), (5, 1), (1, 7), (10, 4), (2, 3), (7, 7)]
+RANGES = [(-127, 128), (-128, 128), (-8, 8)]  # of weights
 POOLS = [(2, 2), (2, 2), (2, 2), (1, 2), (1, 2), (2, 1), (3, 3), (1, 4), (4, 4)]
 
 
@@ -70,7 +71,7 @@ def image(rng, over, channels, dtype):
 
 def _int8_weights(rng, shape):
     spread = np.clip(np.round(rng.normal(size=shape) * 40), -127, 127)
-    kinds = [rng.integers(-127, 128, shape), rng.integers(-128, 128, shape), rng.choice([-127, 127], shape)]
+    kinds = [*(rng.integers(low, high, shape) for low, high in RANGES), rng.choice([-127, 127], shape)]
     return pick(rng, [spread, spread, spread, spread, *kinds, np.full(shape, pick(rng, [-128, 127]))]).astype(np.int8)
 
 

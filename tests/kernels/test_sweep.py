@@ -35,13 +35,21 @@ FAMILIES = [
     for name, family in kernels.families().items()
     for rank, board in enumerate(next(names for needs, names in BOARDS.items() if needs in family.needs))
 ]
+FUSED = {"residual": cases.residual_convolution, "pool": cases.pooled_convolution, "table": cases.layer_with_table}
+FUSIONS = [
+    pytest.param(family, board, maker, id=f"{family.family}-{board}-{kind}")
+    for family, first in (case.values for case in FAMILIES if not case.marks)
+    for board in [first, *(["qemu_m3"] if first == "qemu_m0" else [])]  # which requantises in another way
+    for kind, maker in FUSED.items()
+    if getattr(family, f"fuses_{kind}")
+]
 
 
-def random_steps(family, target, rng, count):
-    makers, steps = dict.fromkeys(MAKERS, 0), []
+def random_steps(family, target, rng, count, offered=MAKERS):
+    makers, steps = dict.fromkeys(offered, 0), []
     for _ in range(20_000):
         # Makers that never suit the family are given up on.
-        maker = cases.pick(rng, [maker for maker, misses in makers.items() if misses < 300] or MAKERS)
+        maker = cases.pick(rng, [maker for maker, misses in makers.items() if misses < 300] or offered)
         node = maker(rng, cases.pick(rng, [np.int8, np.float32]))
         if not (choices := list(family.candidates(node, target)) if family.knows(node.op) else []):
             makers[maker] += 1
@@ -90,3 +98,12 @@ def test_family_matches_the_reference(family, board, optimised, pytestconfig):
     steps = random_steps(family, board.target, rng, 16 if optimised and pytestconfig.option.long else 8)
     check_steps(steps, board, rng, flags=flags if board.emulated else ())
     check_declarations(steps[0], board.target)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("family", "board", "maker"), FUSIONS)
+def test_family_does_what_it_fuses(family, board, maker, pytestconfig):
+    """Among all its nodes, the sweep would draw too few of these."""
+    rng = np.random.default_rng([zlib.crc32(family.family.encode()), pytestconfig.getoption("--seed")])
+    board = boards.find_board(board)
+    check_steps(random_steps(family, board.target, rng, 8, [maker]), board, rng)

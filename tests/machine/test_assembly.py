@@ -119,3 +119,13 @@ def test_a_carried_value_that_is_only_overwritten_keeps_its_register():
 
     registers = {line.split()[0]: line.split()[1] for line in emitted(write) if " " in line}
     assert registers["ldr"] == registers["mov"] == registers["str"]
+
+
+def test_no_pointer_moves_between_a_comparison_and_its_branch():
+    """On ARMv6-M that would change the flags."""
+
+    def write(code, source, to):
+        with code.when(code.compare(code.load(source), "<", code.load(source, 200)), 0.5):
+            code.store(source, to)
+
+    assert "cmp bge" in mnemonics(emitted(write, free=4, cpu="cortex-m0plus"))

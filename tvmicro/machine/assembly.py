@@ -183,6 +183,10 @@ class Assembly:
     def compare(self, first: Holder, relation: str, second: Holder | int) -> Test:
         """Of signed values. The relation is spelt as in C."""
         self._settle()
+        # A far load moves its pointer, and ARMv6-M cannot move that back without changing the flags.
+        for operand in (first, second):
+            self._load_now(operand)
+        self._settle()
         lines, (name, operands) = self.isa.compare(first, relation, second)
         self._lines(lines)
         return Test(name, *operands)
@@ -343,9 +347,10 @@ class Assembly:
         if instr.moves:
             places.pop(instr.moves, None)
 
-    def _load_now(self, holder: Holder) -> None:
+    def _load_now(self, holder: Holder | int) -> None:
         """A pointer may have advanced while its load waited."""
         if load := self._unused_loads.pop(holder, None):
+            assert isinstance(holder, Value)
             place = self._places.get(holder)
             self._append(load)
             if place is not None:

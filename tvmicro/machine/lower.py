@@ -8,7 +8,7 @@ from functools import lru_cache
 from tvmicro.machine.drafts import Draft, mark_last_uses
 from tvmicro.machine.ir import Instr
 from tvmicro.machine.isa.table import InstructionSet, example
-from tvmicro.machine.operands import Address, Bank, Holder, Lane, Mode, Operand, Register, Unit, Value
+from tvmicro.machine.operands import FLAGS, Address, Bank, Holder, Lane, Mode, Operand, Register, Unit, Value
 from tvmicro.machine.order import ordered
 from tvmicro.machine.pipeline import Pipeline
 from tvmicro.machine.registers import OutOfRegistersError, RegisterFile
@@ -121,7 +121,7 @@ def _resolve_addresses(drafts: list[Draft], isa: InstructionSet, temporary: Call
                 break
         return False
 
-    for draft in drafts:
+    for index, draft in enumerate(drafts):
         if draft.address and draft.is_lazy:
             pointer = draft.address.base
             offset = draft.offset - places.get(pointer, 0)
@@ -133,7 +133,10 @@ def _resolve_addresses(drafts: list[Draft], isa: InstructionSet, temporary: Call
                 elif step and reaches(draft, offset - step) and write_back(earlier[-1:], step):
                     offset -= step
                 else:
-                    result += [Draft(isa.draft(*line)) for line in isa.add(pointer, pointer, offset, temporary)]
+                    moves = [Draft(isa.draft(*line)) for line in isa.add(pointer, pointer, offset, temporary)]
+                    if any(move.writes & FLAGS.bits for move in moves):
+                        assert not _needs_flags(drafts[index:]), "moving a pointer would spoil a comparison"
+                    result += moves
                     offset = 0
                 places[pointer] = draft.offset - offset
             if draft.extra:
@@ -147,6 +150,10 @@ def _resolve_addresses(drafts: list[Draft], isa: InstructionSet, temporary: Call
                 accesses.pop(holder, None)  # type: ignore[arg-type]
         result.append(draft)
     return result
+
+
+def _needs_flags(drafts: list[Draft]) -> bool:
+    return next((draft.is_fence for draft in drafts if (draft.reads | draft.writes) & FLAGS.bits), False)
 
 
 @lru_cache(maxsize=1 << 14)

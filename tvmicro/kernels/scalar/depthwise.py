@@ -35,6 +35,8 @@ def _multiplier(layer: ScalarLayer) -> int:
 
 @dataclass(frozen=True)
 class Depthwise(ScalarKernel):
+    fuses_table = True
+
     pixels: int
     channels: int
     widened: bool  # weights are words, so that one instruction loads several
@@ -109,7 +111,7 @@ class Depthwise(ScalarKernel):
 
     def _accumulate(self, code: Scalar, staging: Staging, sums: Sequence[Sequence[Register]]) -> None:
         ((height, pitch), (width, spacing)), (inputs, _, table) = staging.axes, code.arguments
-        stride = staging.layer.window.stride[1] * staging.layer.data.shape[3]
+        stride = staging.layer.step
         uses = [
             [(column * spacing + pixel * stride + channel, total) for pixel, total in enumerate(totals)]
             for column in range(width)

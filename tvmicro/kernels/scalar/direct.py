@@ -12,9 +12,10 @@ from tvmicro.kernels.scalar.epilogue import Epilogue
 from tvmicro.kernels.scalar.family import ScalarKernel
 from tvmicro.kernels.scalar.idioms import Scalar
 from tvmicro.kernels.scalar.layer import ScalarLayer
+from tvmicro.kernels.scalar.pooling import raise_word, store_pixel
 from tvmicro.kernels.scalar.staging import Staging, row_routine
 from tvmicro.kernels.scalar.tiling import Axis, Blocks, split, tiles
-from tvmicro.kernels.stream import Field
+from tvmicro.kernels.stream import WORD, Field
 from tvmicro.machine.ir import Function
 from tvmicro.machine.operands import Address, Register
 
@@ -37,11 +38,15 @@ class Patch(NamedTuple):
 
     @property
     def stride(self) -> int:
-        return self.layer.window.stride[1] * self.layer.data.shape[3]
+        return self.layer.step * self.layer.pool[1]
 
 
 @dataclass(frozen=True)
 class DirectKernel(ScalarKernel):
+    """To pool, a row of the output takes a pass for each place in a block. Scratch has the largest sums so far."""
+
+    fuses_pool = fuses_table = True
+
     lanes: int  # channels in a tile
     unroll: int
     blocks: int = added(1)
@@ -82,23 +87,41 @@ class DirectKernel(ScalarKernel):
         staging = replace(self.staging(layer), is_forced=bool(self.staged))
         epilogue = layer.epilogue(self.offset(staging))
         blocks = Blocks.of(layer, epilogue, self.lanes, self.blocks, partial(self.weights, staging))
-        return staging.around(partial(self._row, staging, epilogue, blocks), blocks)
+        parts = staging, epilogue, blocks
+        return staging.around(partial(self._row, *parts), blocks, partial(self._pooled_row, *parts))
 
     def _row(self, staging: Staging, epilogue: Epilogue, blocks: Blocks, channels: int, suffix: str) -> Function:
-        layer, code = staging.layer, row_routine(staging.layer, suffix)
+        layer, code, size = staging.layer, row_routine(staging.layer, suffix), WORD if staging.layer.block > 1 else 1
         inputs, outputs, table = code.arguments
         plain = Patch(code, layer, inputs, not staging.flips, [*staging.axes, (layer.data.shape[3], 1)], table)
         epilogue.begin(code, table)
         for _, spans, pixels in tiles(layer.result.shape[2], self.pixels):
-            with code.across(outputs, spans, pixels * layer.channels, rereads=True):
+            with code.across(outputs, spans, size * pixels * layer.channels, rereads=True):
                 patch = self.prepare(plain)
                 for _, count, lanes in tiles(channels, self.lanes):
-                    with code.across(outputs, count, lanes):
+                    with code.across(outputs, count, size * lanes):
                         self._tile(patch, epilogue, outputs, pixels, lanes)
-                        code.advance(outputs, lanes)
+                        code.advance(outputs, size * lanes)
                 code.advance(inputs, pixels * patch.stride)
-                code.advance(outputs, pixels * layer.channels - channels)
+                code.advance(outputs, size * (pixels * layer.channels - channels))
                 code.advance(table, -blocks.size(channels))
+        return code.finish()
+
+    def _pooled_row(self, staging: Staging, epilogue: Epilogue, blocks: Blocks, channels: int, suffix: str) -> Function:
+        parameters, layer = ["const int32_t *largest", "int8_t *out", "const int32_t *weights"], staging.layer
+        code = layer.routine(f"pooled{suffix}", parameters, "One row of the output, from the largest sums.")
+        largest, outputs, table = code.arguments
+        epilogue.begin(code, table)
+        with code.across(outputs, layer.result.shape[2], layer.channels, rereads=True):
+            for _, count, lanes in tiles(channels, self.lanes):
+                with code.across(outputs, count, lanes):
+                    code.advance(table, blocks.size(lanes) - lanes * epilogue.row_size)
+                    store_pixel(code, epilogue, lanes, [0])
+                    code.advance(largest, WORD * lanes)
+                    code.advance(outputs, lanes)
+            code.advance(largest, WORD * (layer.channels - channels))
+            code.advance(outputs, layer.channels - channels)
+            code.advance(table, -blocks.size(channels))
         return code.finish()
 
     def _tile(self, patch: Patch, epilogue: Epilogue, outputs: Register, pixels: int, lanes: int) -> None:
@@ -106,6 +129,12 @@ class DirectKernel(ScalarKernel):
         with code.sums(pixels * size) as sums:
             with code.parked(outputs):
                 results = self.accumulate(patch, split(sums, size), lanes)
+            if patch.layer.block > 1:
+                for pixel, values in enumerate(results):
+                    for at, value in enumerate(values, pixel * patch.layer.channels):
+                        raise_word(code, Address(outputs, WORD * at), value)
+                code.advance(patch.table, lanes * epilogue.row_size)
+                return
             for pixel, values in enumerate(results):
                 if pixel:
                     code.advance(patch.table, -lanes * epilogue.row_size)

@@ -1,12 +1,13 @@
 """A convolution as the tiles see it: its geometry, its numbers, and the core that it is for."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from tvmicro.graph import Array, Node, Tensor, ops
+from tvmicro.graph.attributes import NO_POOL
 from tvmicro.kernels.layer import QuantizedLayer
-from tvmicro.kernels.nodes import window_of
-from tvmicro.kernels.scalar.epilogue import Epilogue
+from tvmicro.kernels.scalar.epilogue import Epilogue, LookedUp, Requantizer
 from tvmicro.kernels.scalar.idioms import Scalar
 from tvmicro.kernels.scalar.long_multiply import LongMultiply
 from tvmicro.kernels.scalar.riscv import Rv32
@@ -15,7 +16,7 @@ from tvmicro.kernels.scalar.thumb import Thumb1, Thumb2
 from tvmicro.targets import Feature, Target
 
 _LEAST_BITS, _MOST_BITS = 16, 29
-_CORES: dict[Feature, tuple[type[Scalar], type[Epilogue]]] = {
+_CORES: dict[Feature, tuple[type[Scalar], type[Requantizer]]] = {
     Feature.THUMB2: (Thumb2, LongMultiply),
     Feature.THUMB: (Thumb1, ShortMultiply),
     Feature.RISCV: (Rv32, WordDigits),
@@ -27,10 +28,12 @@ class ScalarLayer:
     data: Tensor
     result: Tensor
     window: ops.Window
+    pool: tuple[int, int]
+    table: ops.Table | None
     numbers: QuantizedLayer
     target: Target
     idioms: type[Scalar]
-    requantizer: type[Epilogue]
+    requantizer: type[Requantizer]
 
     @property
     def channels(self) -> int:
@@ -42,7 +45,18 @@ class ScalarLayer:
 
     @property
     def pixels(self) -> int:
-        return self.result.shape[1] * self.result.shape[2]
+        """Before any pooling."""
+        return self.result.shape[1] * self.result.shape[2] * self.block
+
+    @property
+    def block(self) -> int:
+        """Pixels that are pooled into one."""
+        return math.prod(self.pool)
+
+    @property
+    def step(self) -> int:
+        """Bytes of input from one pixel's window to the next one's."""
+        return self.window.stride[1] * self.data.shape[3]
 
     @cached_property
     def bits(self) -> int:
@@ -59,21 +73,23 @@ class ScalarLayer:
     def epilogue(self, offset: Array | int) -> Epilogue:
         epilogue = self.requantizer.of(self.numbers, offset)
         assert epilogue
-        return epilogue
+        return LookedUp(epilogue, self.table) if self.table else epilogue
 
 
 def scalar_layer(node: Node, target: Target) -> ScalarLayer | None:
     """None unless its sums and its requantisation are known to be exact."""
     numbers = QuantizedLayer.of(node)
-    return _checked(node.inputs[0], node.output, window_of(node), numbers, target) if numbers else None
+    return _checked(node.op, node.inputs[0], node.output, numbers, target) if numbers else None
 
 
 @lru_cache(maxsize=256)
 def _checked(
-    data: Tensor, result: Tensor, window: ops.Window, numbers: QuantizedLayer, target: Target
+    op: ops.Conv | ops.Depthwise, data: Tensor, result: Tensor, numbers: QuantizedLayer, target: Target
 ) -> ScalarLayer | None:
     idioms, requantizer = next(parts for needs, parts in _CORES.items() if target.has(needs))
-    layer = ScalarLayer(data, result, window, numbers, target, idioms, requantizer)
+    layer = ScalarLayer(
+        data, result, op.window, getattr(op, "pool", NO_POOL), op.table, numbers, target, idioms, requantizer
+    )
     if numbers.wraps().any() or numbers.scaling.low == numbers.scaling.high or layer.bits > _MOST_BITS:
         return None
     return layer if requantizer.of(numbers, 0) else None

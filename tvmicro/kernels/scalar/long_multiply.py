@@ -10,7 +10,7 @@ import numpy as np
 from tvmicro.graph import Array
 from tvmicro.kernels.layer import QuantizedLayer
 from tvmicro.kernels.requantize import Staircase
-from tvmicro.kernels.scalar.epilogue import Epilogue, Finish
+from tvmicro.kernels.scalar.epilogue import Finish, Requantizer
 from tvmicro.kernels.scalar.idioms import Scalar
 from tvmicro.machine.assembly import WORD
 from tvmicro.machine.operands import Holder, Register, Shift
@@ -58,7 +58,9 @@ def _best_form(layer: QuantizedLayer) -> _Form | None:
     )
 
 
-class LongMultiply(Epilogue):
+class LongMultiply(Requantizer):
+    gives_signed = True
+
     @classmethod
     def of(cls, layer: QuantizedLayer, offset: Array | int) -> Self | None:
         form = _best_form(layer)

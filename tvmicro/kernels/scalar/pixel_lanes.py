@@ -3,6 +3,7 @@
 Its scratch holds the sums' first values, then the packed words of every tap, then each lane's output address.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -13,11 +14,13 @@ import numpy as np
 
 from tvmicro.graph import Array, Node
 from tvmicro.kernels.base import Built, Cost, added
+from tvmicro.kernels.nodes import pool_of
 from tvmicro.kernels.scalar.epilogue import Epilogue
 from tvmicro.kernels.scalar.family import ScalarKernel
 from tvmicro.kernels.scalar.idioms import Scalar
 from tvmicro.kernels.scalar.layer import ScalarLayer
 from tvmicro.kernels.scalar.packing import Packing
+from tvmicro.kernels.scalar.pooling import largest_of_each
 from tvmicro.kernels.scalar.staging import row_source
 from tvmicro.kernels.scalar.tiling import (
     LEAST_BLOCK,
@@ -50,7 +53,8 @@ _BAND_WASTE = 1.05  # against computing all rows in one call
 def _shapes(layer: ScalarLayer) -> list[tuple[int, int]]:
     """(lanes, channels)"""
     counts = range(2, min(32 * min(layer.most_sums, _MAX_WORDS) // layer.bits, layer.pixels) + 1)
-    return [(lanes, n) for lanes in counts for n in tile_shapes(layer, Packing(lanes, layer.bits).size, layer.channels)]
+    whole = (lanes for lanes in counts if lanes % layer.block == 0)
+    return [(lanes, n) for lanes in whole for n in tile_shapes(layer, Packing(lanes, layer.bits).size, layer.channels)]
 
 
 def _blocks(layer: ScalarLayer, lanes: int, channels: int) -> int:
@@ -95,6 +99,10 @@ def _packer(idioms: type[Scalar], target: Target, packing: Packing, channels: in
 
 @dataclass(frozen=True)
 class PixelLanes(ScalarKernel):
+    """The pixels of a block that is pooled have neighbouring lanes."""
+
+    fuses_pool = fuses_table = True
+
     lanes: int
     channels: int  # that share each load of packed words
     unroll: int
@@ -117,7 +125,8 @@ class PixelLanes(ScalarKernel):
         # Few channels do not repay the packing, and their weights are small enough to be packed at compile time.
         is_outdone = layer.channels <= _FEW_CHANNELS and layer.depth <= _SHALLOW and cached_bytes(layer) >= LEAST_BLOCK
         if not is_outdone and (shapes := _shapes(layer)):
-            best, frugal = min(shapes, key=work), min((shape for shape in shapes if shape[0] <= 4), key=work)
+            best = min(shapes, key=work)
+            frugal = min((shape for shape in shapes if shape[0] <= 4), key=work, default=best)
             for lanes, channels in (best, frugal) if layer.depth > _SHALLOW else (best,):
                 yield cls(
                     lanes, channels, unrolls(layer.depth, _MAX_UNROLL // channels)[-1], _blocks(layer, lanes, channels)
@@ -143,7 +152,7 @@ class PixelLanes(ScalarKernel):
                 code.call(self._tile(layer, packing, epilogue, channels, suffix), words, part)
 
         def tiles_per_row(count: int) -> float:
-            return -(-count * width // self.lanes) / count
+            return -(-count * width * layer.block // self.lanes) / count
 
         band = next(n for n in range(1, height + 1) if tiles_per_row(n) <= _BAND_WASTE * tiles_per_row(height))
         size = WORD * (packing.size * (1 + layer.depth) + self.lanes)
@@ -152,7 +161,7 @@ class PixelLanes(ScalarKernel):
     def _priced(self, built: Built, node: Node, target: Target) -> Cost:
         """The last tile of each call has idle lanes."""
         cost, (images, height, width, _) = super()._priced(built, node, target), node.output.shape
-        idle = -cost.band * width % self.lanes
+        idle = -cost.band * width % (self.lanes // math.prod(pool_of(node)))
         return replace(cost, call_cycles=cost.call_cycles + cost.cycles * idle / (images * height * width))
 
     def _gather(
@@ -162,12 +171,14 @@ class PixelLanes(ScalarKernel):
         arena, rows_in, rows_out, rows, weights, _ = code.arguments
         window, (_, _, length, depth), width = layer.window, layer.data.shape, layer.result.shape[2]
         tops, lefts = code.array("tops", "int32_t", self.lanes), code.array("lefts", "int32_t", self.lanes)
-        with code.each("lane", self.lanes) as lane:
+        down, across = layer.pool
+        with code.each("lane", self.lanes // layer.block) as lane:
             with code.when(y.equals(rows), 0):
                 code.set(y, rows - 1)
                 code.set(x, width - 1)
-            code.set(tops[lane], y * window.stride[0])
-            code.set(lefts[lane], x * (window.stride[1] * depth) - window.before[1] * depth)
+            for at, (i, j) in enumerate(np.ndindex(layer.pool)):
+                code.set(tops[lane * layer.block + at], (y * down + i) * window.stride[0])
+                code.set(lefts[lane * layer.block + at], (x * across + j) * layer.step - window.before[1] * depth)
             place = arena + rows_out[y] + x * layer.channels + first
             code.set(words[lane + packing.size * (1 + layer.depth)], place.cast("uintptr_t").cast("uint32_t"))
             code.set(x, x + 1)
@@ -198,6 +209,7 @@ class PixelLanes(ScalarKernel):
         if zero:
             self._subtract_inputs(code, packed, packing.size, layer.depth, zero)
         position = code.spill(code.constant(0))
+        largest = code.reserve(WORD if layer.block > 1 else 0)
         for _, count, channels in tiles(total, self.channels):
             weights = -(-layer.depth * channels // WORD) * WORD
             step = weights + channels * epilogue.row_size
@@ -214,7 +226,8 @@ class PixelLanes(ScalarKernel):
                     code.fetch(position, channel)
                     for totals, row in zip(sums, code.records(table, channels, epilogue.row_size), strict=True):
                         with epilogue.channel(code, table, row, room=3) as finish:
-                            for lane, value in enumerate(packing.unpack(code, totals)):
+                            values = largest_of_each(code, packing.unpack(code, totals), layer.block, largest)
+                            for lane, value in enumerate(values):
                                 code.store_indexed(finish(value), code.load(packed, WORD * lane), channel)
                         code.add(channel, 1, into=channel)
                         code.release(*totals)  # the next channel can keep more constants in registers

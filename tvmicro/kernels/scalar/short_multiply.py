@@ -12,7 +12,7 @@ from tvmicro.graph import Array
 from tvmicro.kernels.fixed_point import Requantization
 from tvmicro.kernels.layer import QuantizedLayer
 from tvmicro.kernels.requantize import Staircase
-from tvmicro.kernels.scalar.epilogue import Epilogue, Finish
+from tvmicro.kernels.scalar.epilogue import Finish, Requantizer
 from tvmicro.kernels.scalar.idioms import Scalar
 from tvmicro.machine.assembly import WORD
 from tvmicro.machine.operands import Address, Holder, Register
@@ -69,7 +69,7 @@ def _fit_layer(layer: QuantizedLayer, digit_bits: int | None) -> _Fit | None:
     return _fit(scaling, least, most, digit_bits)
 
 
-class ShortMultiply(Epilogue):
+class ShortMultiply(Requantizer):
     """Digits are as long as keeps their products within a word."""
 
     digit_bits: ClassVar[int | None] = None

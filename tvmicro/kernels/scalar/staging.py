@@ -21,6 +21,9 @@ _COPIES_IN_A_TRIP = 4
 _MOST_CARRIERS = 8
 _SIGNS = 0x80808080
 
+Routine = Callable[[int, str], Function]
+"""Makes that for a block of so many channels, with a suffix to its name."""
+
 
 def row_source(has_scratch: bool) -> Source:
     return Source("KERNEL", [*ROW_PARAMETERS, "const int32_t *weights", *(["void *scratch"] if has_scratch else [])])
@@ -55,6 +58,20 @@ def _copier(idioms: type[Scalar], target: Target, length: int, flips: bool) -> F
                         code.advance(to, 1)
                     else:
                         code.store_words(to, carried)
+    return code.finish()
+
+
+@lru_cache(maxsize=256)
+def _clearer(idioms: type[Scalar], target: Target, words: int) -> Function:
+    code = idioms(target, "KERNEL_clear", ["int32_t *sums"], "No sum is negative, so zero is below them all.")
+    (sums,) = code.arguments
+    with code.temporaries(_COPIES_IN_A_TRIP) as zeros:
+        for zero in zeros:
+            code.move(zero, 0)
+        for _, trips, size in tiles(words, _COPIES_IN_A_TRIP**2):
+            with code.across(sums, trips, WORD * size):
+                for left in range(size, 0, -len(zeros)):
+                    code.store_words(sums, zeros[:left])
     return code.finish()
 
 
@@ -100,26 +117,40 @@ class Staging:
         window = self.layer.window
         return [(window.size[0], self.pitch), (window.size[1], window.dilation[1] * self.layer.data.shape[3])]
 
-    def around(self, row: Callable[[int, str], Function], blocks: Blocks) -> Built:
-        """The whole kernel. `row` makes the routine for a block of so many channels, with a suffix to its name."""
+    def around(self, row: Routine, blocks: Blocks, pooled_row: Routine | None = None) -> Built:
+        """The whole kernel. Where it pools, `row` only raises the sums in scratch, and `pooled_row` stores them."""
         layer, height = self.layer, self.layer.window.size[0]
-        code = row_source(self.is_needed)
-        arena, rows_in, rows_out, rows, weights, *scratch = code.arguments
-        staged = code.let("staged", scratch[0].cast("int8_t *")) if scratch else None
+        kept = layer.result.strides[2] if layer.block > 1 else 0
+        code = row_source(self.is_needed or kept > 0)
+        arena, _, rows_out, rows, weights, *scratch = code.arguments
+        staged = code.let("staged", scratch[0].cast("int8_t *") + WORD * kept) if self.is_needed else None
         if staged is not None and self.margin:
             with code.each("k", height + 1) as k:
                 code.call(memset(self.margin), staged + k * self.pitch, self._zero, self.margin)
         for index, (channels, first, part) in enumerate(blocks.each(code, weights)):
             with code.each("y", rows, trips=layer.result.shape[1], rereads=True, by_rows=True) as y:
-                top = y * layer.window.stride[0]
-                if staged is None:
-                    start = arena.cast("const int8_t *") + rows_in[top]
+                suffix, to = "_rest" if index else "", arena.cast("int8_t *") + rows_out[y] + first
+                if pooled_row and kept:
+                    largest = scratch[0].cast("int32_t *")
+                    code.call(_clearer(layer.idioms, layer.target, kept), largest)
+                    self._passes(code, row(channels, suffix), staged, y, (largest + first).cast("int8_t *"), part)
+                    code.call(pooled_row(channels, suffix), largest + first, to, part)
                 else:
-                    self._stage(code, staged + self.margin, top)
-                    start = staged + (self.margin - layer.window.before[1] * layer.data.shape[3])
-                routine = row(channels, "_rest" if index else "")
-                code.call(routine, start, arena.cast("int8_t *") + rows_out[y] + first, part)
-        return Built(code.finish(), (blocks.stream(),), self.margin + height * self.pitch if self.is_needed else 0)
+                    self._passes(code, row(channels, suffix), staged, y, to, part)
+        size = WORD * kept + (self.margin + height * self.pitch if self.is_needed else 0)
+        return Built(code.finish(), (blocks.stream(),), size)
+
+    def _passes(self, code: Source, row: Function, staged: Expr | None, y: Expr, *arguments: Expr) -> None:
+        layer, (arena, rows_in) = self.layer, code.arguments[:2]
+        with code.each("down", layer.pool[0], rereads=True) as down:
+            top = (y * layer.pool[0] + down) * layer.window.stride[0]
+            if staged is None:
+                start = arena.cast("const int8_t *") + rows_in[top]
+            else:
+                self._stage(code, staged + self.margin, top)
+                start = staged + (self.margin - layer.window.before[1] * layer.data.shape[3])
+            with code.each("across", layer.pool[1], rereads=True) as across:
+                code.call(row, start + across * layer.step, *arguments)
 
     @property
     def _zero(self) -> int:

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from tvmicro.graph import Array, Node
-from tvmicro.kernels.nodes import pool_of, window_of
+from tvmicro.kernels.nodes import window_of
 from tvmicro.kernels.scalar.layer import scalar_layer
 from tvmicro.kernels.scalar.winograd_tiles import ScalarTiles
 from tvmicro.kernels.stream import WORD, Stream
@@ -26,6 +26,8 @@ _MOST_SCRATCH = 44 * 1024
 
 @dataclass(frozen=True)
 class ScalarWinograd(Winograd):
+    fuses_table = True
+
     lanes: int  # output channels whose filters are in scratch at once
     sharers: int  # tiles that share each load of a filter
 
@@ -63,12 +65,13 @@ class ScalarWinograd(Winograd):
         layer = scalar_layer(node, target)
         assert layer
         transforms = Transform(self.rows, 3), Transform(self.columns, 3)
-        return ScalarTiles(*transforms, layer.data.shape[3], self.sharers, self.lanes, pool_of(node), False, layer)
+        return ScalarTiles(*transforms, layer.data.shape[3], self.sharers, self.lanes, layer.pool, False, layer)
 
     def _constants(self, node: Node, target: Target) -> tuple[Stream, dict[str, Array]]:
-        data = node.inputs[0]
+        data, tiles = node.inputs[0], self._tiles(node, target)
         padding = np.full((self.columns + 2) * data.shape[3], data.zero_point, np.int8)
-        return self._tiles(node, target).stream(), {"const int8_t *padding": padding}
+        header = dict.fromkeys(tiles.finish_parameters, tiles.epilogue.header.astype(np.int32))
+        return tiles.stream(), header | {"const int8_t *padding": padding}
 
     def _transform_inputs(self, code: Source, node: Node, target: Target, rows: Expr, first: Expr, to: Expr) -> None:
         (*_, padding, scratch), tiles, window = code.arguments, self._tiles(node, target), window_of(node)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from tvmicro.kernels.base import PADDING_ROW
 from tvmicro.kernels.scalar.epilogue import Epilogue
 from tvmicro.kernels.scalar.idioms import Scalar
 from tvmicro.kernels.scalar.layer import ScalarLayer
+from tvmicro.kernels.scalar.pooling import store_pixel
 from tvmicro.kernels.scalar.tiling import split, tiles
 from tvmicro.kernels.stream import WORD, Field, Run, Stream, as_words, word_order
 from tvmicro.kernels.transforms import Program
@@ -52,22 +53,24 @@ class ScalarTiles(Tiles):
     def filter_words(self) -> int:
         return self.positions * self.depth * self.channels
 
-    def _epilogue(self) -> Epilogue:
+    @cached_property
+    def epilogue(self) -> Epilogue:
         return self.layer.epilogue(128 * self.layer.numbers.matrix.sum(axis=1, dtype=np.int64))
 
+    @property
+    def finish_parameters(self) -> Sequence[str]:
+        return ["const int32_t *header"] if len(self.epilogue.header) else []
+
     def stream(self) -> Stream:
-        groups, epilogue = self.layer.channels // self.channels, self._epilogue()
+        groups, epilogue = self.layer.channels // self.channels, self.epilogue
 
         def filters() -> Array:
             grouped = self.layer.numbers.filters[..., word_order(self.depth)].reshape(groups, self.channels, 9, -1)
             return as_words(grouped.transpose(0, 3, 1, 2).reshape(groups, -1))
 
-        def constants() -> Array:
-            return np.hstack([np.tile(epilogue.header, (groups, 1)), epilogue.rows.reshape(groups, -1)])
-
-        words = len(epilogue.header) + self.channels * epilogue.row_size // WORD
+        constants = Field(self.channels * epilogue.row_size // WORD, lambda: epilogue.rows)
         weights = Field(9 * self.depth * self.channels // WORD, filters)
-        return Stream(Run(groups, filters=weights, constants=Field(words, constants)))
+        return Stream(Run(groups, filters=weights, constants=constants))
 
     @lru_cache(maxsize=1024)  # noqa: B019
     def routine(self, name: str, target: Target) -> Function:
@@ -125,32 +128,35 @@ class ScalarTiles(Tiles):
         return self._transformer("results", ["const int32_t *products", "int32_t *sums"], purpose, grids)
 
     def _finish(self) -> Function:
-        code, rows = Source("KERNEL_finish", *ROUTINES["finish"]), self.down.outputs
-        products, constants, out, count = code.arguments
-        sums = code.array("sums", "int32_t", rows * self.across.outputs * self.channels)
+        (parameters, purpose), rows = ROUTINES["finish"], self.stored_rows
+        code = Source("KERNEL_finish", [*parameters, *self.finish_parameters], purpose)
+        products, constants, out, count, *header = code.arguments
+        sums = code.array("sums", "int32_t", self.down.outputs * self.across.outputs * self.channels)
         with code.each("tile", count, trips=self.tiles, rereads=True) as tile:
             code.call(self._results(), products + tile * self.channels, sums)
             # Bottom first: rows beyond the call's last share its place, and are overwritten.
             with code.each("up", rows, rereads=True) as up:
                 row = code.let("row", rows - 1 - up)
-                place = out[tile * rows + row]
-                code.call(replace(self, tiles=1)._requantizer(), sums + row * self.channels, place, constants)
+                place, first = out[tile * self.target_words + row], sums + row * (self.pool[0] * self.channels)
+                code.call(replace(self, tiles=1)._requantizer(), first, place, constants, *header)
                 code.set(place, place + self.channels)
         return code.finish()
 
     @lru_cache(maxsize=1024)  # noqa: B019
     def _requantizer(self) -> Function:
         parameters = ["const int32_t *sums", "uint8_t *out", "const int32_t *weights"]
-        code, epilogue = self.layer.routine("store", parameters, "One row of a tile."), self._epilogue()
-        sums, out, table = code.arguments
-        epilogue.begin(code, table)
-        with code.temporaries(1) as (value,), code.across(out, self.across.outputs, self.layer.channels, rereads=True):
-            for lane, row in enumerate(code.records(table, self.channels, epilogue.row_size)):
-                code.load(sums, WORD * lane, into=value)
-                with epilogue.channel(code, table, row) as finish:
-                    code.store_byte(finish(value), out, lane)
-            code.advance(table, -self.channels * epilogue.row_size)
-            code.advance(sums, WORD * self.channels * self.down.outputs)
+        code = self.layer.routine("store", [*parameters, *self.finish_parameters], "One row of a tile.")
+        (sums, out, table, *headers), (down, across) = code.arguments, self.pool
+        for header in headers:
+            self.epilogue.begin(code, header)
+            code.flush()
+            code.release(header)
+        row, column = WORD * self.channels, WORD * self.channels * self.down.outputs
+        block = [x * column + y * row for x in range(across) for y in range(down)]
+        with code.across(out, self.across.outputs // across, self.layer.channels, rereads=True):
+            store_pixel(code, self.epilogue, self.channels, block)
+            code.advance(table, -self.channels * self.epilogue.row_size)
+            code.advance(sums, across * column)
             code.advance(out, self.layer.channels)
         return code.finish()
 
