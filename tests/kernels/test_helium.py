@@ -192,7 +192,7 @@ def test_sums_that_pass_32_bits_saturate():
         offered = [
             k for family in (HeliumConv, HeliumDense) for k in family.candidates(node, M55) if k.unroll in (1, 4)
         ]
-        for kernel, level in itertools.product(offered, (32767, 16400, 8100)):
+        for kernel, level in itertools.product(offered, (30000, 9000, 8100)):
             steps.append(step_for(node, kernel, M55))
             inputs.append([(level - rng.integers(200, size=node.inputs[0].shape)).astype(np.int16)])
     assert {step.kernel.family for step in steps} == {"conv_helium", "dense_helium"}

@@ -161,7 +161,8 @@ class HeliumDots(Kernel):
             yield cls()
 
     def build(self, node: Node, target: Target) -> Built:
-        product = _Product(node, *node.inputs[0].shape[-2:], node.output.shape[-1])
+        height, depth = node.inputs[0].shape[-2:]
+        product = _Product(node, height, depth, node.output.shape[-1])
         code = Source("KERNEL", ["const int8_t *left", "const int8_t *right", "int8_t *out", SCRATCH])
         turned = code.let("turned", code.arguments[3].cast("int8_t *"))
         with code.each("n", math.prod(node.output.shape[:-2])) as n:
