@@ -63,6 +63,23 @@ def test_stacked_and_backward_layers_are_rolled_up_and_any_step_can_be_read(tmp_
     assert_runs_like_the_reference(program, tmp_path)
 
 
+@pytest.mark.parametrize(("steps", "expected"), [(4, []), (5, [4]), (7, [6])])
+def test_a_few_steps_are_rolled_up_too(steps, expected, tmp_path):
+    program = tvmicro.compile(one_layer(steps), name="model")
+    assert trips(program) == expected
+    assert_runs_like_the_reference(program, tmp_path)
+
+
+def test_the_four_gates_of_an_lstm_are_not_taken_for_steps():
+    net = Unrolled(10)
+    weights, state = net.parameters((20, 5), 0), net.steps[0]
+    for step in net.steps[1:]:
+        sums, state = net.dense(state, *weights, **net.own(0.03)), step
+        for at in range(0, 20, 5):
+            state = net.add(state, net.apply(ops.Slice((0, at), (1, 1)), sums, shape=(1, 5)), **net.own(0.04))
+    assert trips(tvmicro.compile(net.build(state))) == [9]
+
+
 def test_a_step_that_needs_what_is_made_outside_from_an_earlier_one_stays_right(tmp_path):
     net = Unrolled(10)
     weights, states = net.parameters((5, 5), 0), net.steps[:2]

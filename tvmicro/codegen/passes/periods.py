@@ -8,7 +8,7 @@ from itertools import groupby, pairwise
 
 from tvmicro.graph import Graph, Node, Tensor, ops
 
-LEAST_STEPS = 8
+LEAST_STEPS = 5  # more than an LSTM has gates, which are slices of one tensor too
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def recurrences(graph: Graph) -> Iterator[list[Period]]:
     for node in graph.nodes:
         if isinstance(node.op, ops.Dense) and node.activations:
             sharers[node.inputs[1].shape, node.inputs[1].value.tobytes()].append(node)
-    for products in (nodes for nodes in sharers.values() if len(nodes) >= LEAST_STEPS):
+    for products in (nodes for nodes in sharers.values() if len(nodes) >= LEAST_STEPS - 1):
         for _, equal in groupby(_periods(graph, products), key=lambda period: period.pattern):
             if len(run := list(equal)) >= LEAST_STEPS - 2:
                 yield run

@@ -40,15 +40,14 @@ def _fitted(slopes: Array, places: Array, results: Array, start: int, end: int) 
 
 
 def _staircase(steps: Sequence[Node], results: Array) -> _Staircase | None:
-    """Over all places or, if that takes many cells, only between the flat ends."""
+    """Over all places or, if that takes many more cells, only between the flat ends."""
     scales = np.array([step.activations[0].scale for step in steps])
     slopes = np.rint(scales / scales.max() * 2**21).astype(np.int64)
     places = (_BYTES - np.array([[step.activations[0].zero_point] for step in steps])) * slopes[:, None]
     whole = _fitted(slopes, places, results, int(places.min()), int(np.ptp(places)))
-    if whole and len(whole.cells) <= _FEW_CELLS:
-        return whole
     start, stop = int(places[results == results.min()].max()), int(places[results == results.max()].min())
-    return _fitted(slopes, places, results, start, stop - start) if start < stop else None
+    between = _fitted(slopes, places, results, start, stop - start) if start < stop else None
+    return whole if whole and len(whole.cells) <= _FEW_CELLS + (len(between.cells) if between else 0) else between
 
 
 @lru_cache(256)
@@ -83,17 +82,16 @@ class HeliumVaryingFunction(VaryingFunction):
     family = "function_varying_helium"
     needs = Feature.HELIUM
 
-    @classmethod
-    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        if any(super().candidates(node, target)) and isinstance(_form(steps_of(node)), _Staircase):
-            yield cls()
-
     def build(self, node: Node, target: Target) -> Built:
-        stairs = _form(steps := steps_of(node))
-        assert isinstance(stairs, _Staircase)
-        frame = Frame(steps, target, {"lines": stairs.lines, "cells": stairs.cells})
-        routine, tables = helium.staircase_routine(target, node.output.size, stairs.shift, stairs.end), frame.tables
-        frame.code.call(routine, tables["first"], tables["cells"], tables["output"], frame.start("lines"))
+        form, size = _form(steps := steps_of(node)), node.output.size
+        if isinstance(form, _Staircase):
+            frame = Frame(steps, target, {"lines": form.lines, "cells": form.cells})
+            routine = helium.staircase_routine(target, size, form.shift, form.end)
+            numbers = [frame.tables["cells"], frame.start("lines")]
+        else:
+            frame = Frame(steps, target, {"tables": np.roll(form, 128, axis=1)})
+            routine, numbers = helium.table_routine(target, size), [frame.start("tables")]
+        frame.code.call(routine, frame.tables["first"], frame.tables["output"], *numbers)
         return frame.finish()
 
 

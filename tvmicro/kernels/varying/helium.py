@@ -18,7 +18,7 @@ from tvmicro.kernels.varying.gains import Gains
 from tvmicro.machine.assembly import WORD
 from tvmicro.machine.ir import Function
 from tvmicro.machine.isa.arm import LOW, ODD
-from tvmicro.machine.operands import Bank, Holder, Lane, Region
+from tvmicro.machine.operands import Address, Bank, Holder, Lane, Region
 from tvmicro.targets import Target
 
 TIE_SAFE = range(1, 12)  # right shifts
@@ -65,9 +65,9 @@ def product_routine(target: Target, size: int) -> Function:
 
 @lru_cache(64)
 def staircase_routine(target: Target, size: int, shift: int, end: int | None) -> Function:
-    parameters = ["const int8_t *in", "const int32_t *cells", "int8_t *out", "const int32_t *weights"]
+    parameters = ["const int8_t *in", "int8_t *out", "const int32_t *cells", "const int32_t *weights"]
     code = Helium(target, "KERNEL_climb", parameters, "`weights` has a slope and an offset.")
-    (source, cells, out, _), (slope, offset) = code.arguments, form_in_registers(code, 2)
+    (source, out, cells, _), (slope, offset) = code.arguments, form_in_registers(code, 2)
     factor = code.vector("vdup.32", slope, into=code.take(VECTORS))
     ends = {} if end is None else {"vmax.s32": code.kept(0, VECTORS), "vmin.s32": code.kept(end, VECTORS)}
     for span in spans(code, size, WORD, 2):
@@ -76,6 +76,16 @@ def staircase_routine(target: Target, size: int, shift: int, end: int | None) ->
             code.update(name, place, bound)
         entry = code.look_up(cells, code.vector("vshr.u32", place, shift))
         span.write(code.vector("vshr.s32", code.vector("vadd.i32", entry, place), shift), out)
+    return code.finish()
+
+
+@lru_cache(64)
+def table_routine(target: Target, size: int) -> Function:
+    parameters = ["const int8_t *in", "int8_t *out", "const int8_t *weights"]
+    code = Helium(target, "KERNEL_look_up", parameters, "Looks up each byte, as an unsigned one.")
+    source, out, table = code.arguments
+    for span in spans(code, size, VECTOR, 1):
+        span.write(code.vector("vldrb.u8", Address(table, by=span.read(source))), out)
     return code.finish()
 
 
