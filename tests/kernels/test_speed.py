@@ -82,7 +82,7 @@ def one_step(dtype):
     [
         ("qemu_m4", np.int8, {"conv": 9000, "timefilter": 3900}),
         ("qemu_m4", np.float32, {"conv": 18500, "sigmoid": 2200}),
-        ("qemu_m55", np.int8, {"conv": 1500, "timefilter": 1700}),
+        ("qemu_m55", np.int8, {"conv": 1500, "timefilter": 700}),
         ("qemu_m55", np.float32, {"conv": 5500, "sigmoid": 700}),
     ],
 )

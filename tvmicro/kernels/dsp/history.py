@@ -6,49 +6,40 @@ from typing import Self
 
 import numpy as np
 
-from tvmicro.graph import Node, ops
-from tvmicro.graph.expressions.scaling import quantize_multiplier, stored_range
+from tvmicro.graph import Node
 from tvmicro.kernels.base import Built, Kernel
 from tvmicro.kernels.dsp.common import widened
 from tvmicro.kernels.dsp.epilogue import Epilogue
+from tvmicro.kernels.filters import bounds_of, filter_parameters, gain_of, is_filter, offsets_of, taps_by_unit
+from tvmicro.kernels.fixed_point import quantize_multiplier
 from tvmicro.kernels.stream import Field, Run, Stream, as_words
 from tvmicro.machine.assembly import WORD, Assembly
 from tvmicro.machine.isa.arm import EVEN, LOW_FIRST
 from tvmicro.machine.operands import Holder, Region, Register, Shift
 from tvmicro.targets import Feature, Target
 
-_PARAMETERS = ["const void *features", "const void *state", "int8_t *out", "void *next", "const int32_t *weights"]
 _UNROLL = 8  # words
-
-
-def _scaling(node: Node) -> tuple[int, int]:
-    return quantize_multiplier(node.inputs[3].scale * node.inputs[1].scale / node.output.scale)
 
 
 @dataclass(frozen=True)
 class DspHistory(Kernel):
-    """A subclass may move and multiply a filter's values in another way."""
-
     family = "history_dsp"
     needs = Feature.DSP
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        is_filter = isinstance(node.op, ops.TimeFilter) and len(node.activations) == 2 and node.output.dtype == np.int8
-        if is_filter and _scaling(node)[1] <= -2 and cls._takes(node.inputs[1].value[0].nbytes):
+        is_integer = is_filter(node) and node.output.dtype == np.int8
+        if is_integer and quantize_multiplier(gain_of(node))[1] <= -2 and node.inputs[1].value[0].nbytes % WORD == 0:
             yield cls()
 
-    @classmethod
-    def _takes(cls, size: int) -> bool:
-        """A filter of so many bytes."""
-        return size % WORD == 0
-
     def build(self, node: Node, target: Target) -> Built:
-        assert isinstance(node.op, ops.TimeFilter)
-        (batch, units), (multiplier, shift), result = node.output.shape, _scaling(node), node.output
-        bounds = stored_range(node.op.clamp, result.dtype, result.scale, result.zero_point)
-        epilogue, run = Epilogue("general", result.zero_point, *bounds), self._run(node)
-        code = Assembly(target, "KERNEL", _PARAMETERS, "Moves each filter's values down by one, and sums them.")
+        (batch, units), (multiplier, shift) = node.output.shape, quantize_multiplier(gain_of(node))
+        epilogue, taps = Epilogue("general", node.output.zero_point, *bounds_of(node)), taps_by_unit(node)
+        words = Field(taps[0].nbytes // WORD, lambda: as_words(np.ascontiguousarray(taps).view(np.uint8)))
+        run = Run(units, bias=Field(1, lambda: offsets_of(node)), taps=words)
+        code = Assembly(
+            target, "KERNEL", filter_parameters(node), "Moves each filter's values down by one, and sums them."
+        )
         features, state, out, following = code.arguments
         total, weights = code.take(EVEN), code.fetch(code.stacked_argument(4), code.take(LOW_FIRST))
         assert isinstance(weights, Register)
@@ -57,7 +48,6 @@ class DspHistory(Kernel):
         factor, scale = code.take(), code.take()
         code.move(factor, 2 * multiplier)
         code.move(scale, 2**32 >> -shift)
-        self._begin(code, node)
         with code.repeat(batch, rereads=True):
             end = code.spill(code.add(out, units))
             with code.until(out, end, units):
@@ -71,18 +61,6 @@ class DspHistory(Kernel):
                 code.advance(out, 1)
             code.advance(weights, -units * run.stride)
         return Built(code.finish(), (Stream(run),))
-
-    def _run(self, node: Node) -> Run:
-        (_, time, bias, memory), units = node.inputs, node.output.shape[1]
-        words = time.shape[0] // units * -(-time.value[0].nbytes // WORD)
-        return Run(
-            units,
-            bias=Field(1, lambda: bias.value - memory.zero_point * time.value.reshape(units, -1).sum(1)),
-            taps=Field(words, lambda: as_words(np.ascontiguousarray(time.value).view(np.uint8))),
-        )
-
-    def _begin(self, code: Assembly, node: Node) -> None:
-        """What all filters share."""
 
     def _newest(self, code: Assembly, node: Node, features: Register) -> Holder:
         """Only as many of its bits count as the state has."""
