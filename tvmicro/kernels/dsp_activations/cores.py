@@ -21,6 +21,10 @@ def best_of(target: Target) -> Feature:
     return next(filter(target.has, _CORES))
 
 
+def elements_of(target: Target) -> type[Elements]:
+    return _CORES[best_of(target)]
+
+
 def routine(target: Target, name: str, declarations: Sequence[str], purpose: str) -> Elements:
-    kind = _CORES[best_of(target)]
+    kind = elements_of(target)
     return kind(kind.idioms(target, name, declarations, purpose))

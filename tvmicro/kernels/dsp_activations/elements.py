@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 from tvmicro.kernels.dsp.epilogue import Epilogue
 from tvmicro.kernels.dsp_activations.loops import runs
@@ -12,6 +12,7 @@ from tvmicro.kernels.scalar.idioms import Scalar
 from tvmicro.machine.assembly import Test
 from tvmicro.machine.operands import Holder
 
+Made = TypeVar("Made")
 Step = Callable[[Holder], Holder]
 """It is made before a loop, where it can set up constants, and applied within."""
 
@@ -42,6 +43,19 @@ class Elements(ABC):
         self.held += values
         yield values
         self.held = self.held[: len(self.held) - len(values)]
+
+    def after_loops(self, make: Callable[[], Made]) -> Callable[[], Made]:
+        """For steps that follow loops which carry nothing, and so must set up their constants each time."""
+
+        def again() -> Made:
+            self.held = []
+            return make()
+
+        return again
+
+    def at_hand(self, x: Holder) -> Holder:
+        """In a register that every instruction accepts."""
+        return x
 
     # Runs of elements
 
@@ -84,6 +98,18 @@ class Elements(ABC):
     def shift_right(self, x: Holder, bits: int) -> Holder:
         return self.code(self.code.signed_shift, x, bits) if bits else x
 
+    def shift_by(self, x: Holder, bits: Holder) -> Holder:
+        """To the right."""
+        return self.code(self.code.signed_shift, x, bits, into=x)
+
+    def short_product(self, x: Holder, factor: Holder) -> Holder:
+        """x × factor / 2^16, rounded down, for a factor from 0 to 2^15."""
+        code = self.code
+        code.multiply(lower := code("uxth", x), factor)
+        code.multiply(code(code.signed_shift, x, 16, into=x), factor)
+        code.add_shifted(x, code.extract(lower, 16, 16))
+        return x
+
     def centring(self, zero_point: int, bits: int = 0) -> Step:
         """Less the zero point, and shifted left."""
         return lambda x: self.shift_left(self.code.add(x, -zero_point, into=x), bits)
@@ -122,7 +148,7 @@ class Branching(Elements):
         """x becomes its "and" or its "xor" with a number."""
 
     def saturation(self, epilogue: Epilogue, shift: int = 0) -> Step:
-        code, is_beyond = self.code, self._beyond(epilogue)
+        code, is_beyond, span = self.code, self._beyond(epilogue), epilogue.high - epilogue.low
         share = self._RECTIFIED_SHARE if epilogue.low >= epilogue.zero_point else 0
 
         def saturate(total: Holder) -> Holder:
@@ -130,8 +156,10 @@ class Branching(Elements):
             with code.when(is_beyond(value), share, [*self.held, value]):
                 code(code.signed_shift, value, 31, into=value)
                 self._bits("xor", value, -1 if is_clamped(epilogue) else epilogue.high)
-                if is_clamped(epilogue):
-                    self._bits("and", value, epilogue.high - epilogue.low)
+                if is_clamped(epilogue) and (span + 1).bit_count() == 1 and span:
+                    code.extract(value, 32 - span.bit_length(), span.bit_length(), value)
+                elif is_clamped(epilogue):
+                    self._bits("and", value, span)
             return code.add(value, epilogue.lowered_by, into=value)
 
         return saturate

@@ -14,6 +14,12 @@ class Rv32Elements(Branching):
     idioms = Rv32
     loads, stores = {1: "lb", 2: "lh", WORD: "lw"}, {1: "sb", 2: "sh", WORD: "sw"}
 
+    def shift_by(self, x: Holder, bits: Holder) -> Holder:
+        return self.code("sra", x, bits)
+
+    def short_product(self, x: Holder, factor: Holder) -> Holder:
+        return self.code("mulh", x, self.shift_left(factor, 16))
+
     def rescaling(self, rescale: Rescale) -> Step:
         code, factor, addend = self.code, self.constant(2 * rescale.multiplier), self.constant(rescale.addend)
 

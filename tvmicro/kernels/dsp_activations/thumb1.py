@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from tvmicro.kernels.dsp.epilogue import Epilogue
-from tvmicro.kernels.dsp_activations.elements import Branching, Step, is_clamped
+from tvmicro.kernels.dsp_activations.elements import Branching, Made, Step, is_clamped
 from tvmicro.kernels.dsp_activations.rescale import Rescale
 from tvmicro.kernels.dsp_activations.thumb2 import Thumb2Elements
 from tvmicro.kernels.scalar.idioms import Scalar
@@ -55,7 +55,7 @@ class Thumb1Elements(Branching):
     def _copied(self, x: Holder) -> Holder:
         return self.code.fetch(self._slots[x]) if x in self._slots else self.code("mov", x)
 
-    def _low(self, x: Holder) -> Holder:
+    def at_hand(self, x: Holder) -> Holder:
         return self._copied(x) if self._is_aside(x) else x
 
     def _in_register(self, x: Holder) -> Holder:
@@ -75,6 +75,10 @@ class Thumb1Elements(Branching):
         places = list(map(self._put_aside, values))
         yield places
         self.code.release(*(place for place in places if isinstance(place, Register)))
+
+    def after_loops(self, make: Callable[[], Made]) -> Callable[[], Made]:
+        made = make()
+        return lambda: made
 
     def along(
         self, pointers: Sequence[Holder], count: int, size: int, unroll: int, rereads: bool = False
@@ -112,14 +116,14 @@ class Thumb1Elements(Branching):
 
     def add(self, x: Holder, y: Holder) -> Holder:
         x, y = (y, x) if self._is_aside(x) else (x, y)
-        return self.code("add", self._in_register(y), into=self._low(x))
+        return self.code("add", self._in_register(y), into=self.at_hand(x))
 
     def subtract(self, x: Holder, y: Holder) -> Holder:
-        return self.code("subs", self._low(x), self._low(y))
+        return self.code("subs", self.at_hand(x), self.at_hand(y))
 
     def multiply(self, x: Holder, y: Holder) -> Holder:
         x, y = (y, x) if self._is_aside(y) else (x, y)
-        self.code.multiply(product := self._low(x), self._low(y))
+        self.code.multiply(product := self.at_hand(x), self.at_hand(y))
         return product
 
     def choose(self, x: Holder, relation: str, y: Holder) -> Holder:
@@ -176,11 +180,16 @@ class Thumb1Elements(Branching):
         code, span = self.code, epilogue.high - epilogue.low
         if not is_clamped(epilogue):
             return lambda value: code.compare(code("sxtb" if epilogue.bits == 8 else "sxth", value), "!=", value)
-        limit = self.constant(span) if span > 255 else None
+        is_mask = span > 255 and (span + 1).bit_count() == 1
+        limit = self.constant(span) if span > 255 and not is_mask else None
 
         def test(value: Holder) -> Test:
-            code.compare(value, ">", self._in_register(limit) if limit else span)
-            return Test("bhi")
+            code.flush([*self.held, value])
+            if is_mask:
+                code("lsrs", value, span.bit_length())
+            else:
+                code.do("cmp", value, self._in_register(limit) if limit else span)
+            return Test("bne" if is_mask else "bhi")
 
         return test
 

@@ -21,6 +21,7 @@ class Scalar(Assembly, ABC):
     most_sharers: ClassVar[int]  # sets of sums that can share the load of a word
     prefers_unsigned: ClassVar[bool] = False  # bytes, which load faster
     byte_store: ClassVar[str]
+    byte_order: ClassVar[tuple[int, ...]] = (0, 1, 2, 3)  # of four that `bytes` gives, the one at each place of a word
     signed_shift: ClassVar[str]  # to the right
     spelling: ClassVar[Spelling]
 
@@ -75,6 +76,13 @@ class Scalar(Assembly, ABC):
         """The next words, each loaded when it is asked for. This leaves `room` for other values."""
         yield (self.read(pointer) for _ in range(count))
 
+    @contextmanager
+    def bytes(self, pointer: Register, runs: int, length: int, room: int) -> Iterator[Iterator[Holder]]:
+        """As `words`, of signed bytes. Each run fills whole words."""
+        pitch = length + -length % WORD
+        yield (self.load_byte(pointer, run * pitch + at) for run in range(runs) for at in range(length))
+        self.advance(pointer, runs * pitch)
+
     def load_sums(self, pointer: Register, sums: Sequence[Register]) -> None:
         for total in sums:
             self.read(pointer, into=total)
@@ -98,8 +106,16 @@ class Scalar(Assembly, ABC):
     def load_byte(self, pointer: Holder, offset: int = 0, signed: bool = True) -> Holder: ...
 
     @abstractmethod
+    def load_half(self, pointer: Holder, offset: int = 0, signed: bool = True) -> Holder: ...
+
+    def read_half(self, pointer: Holder) -> Holder:
+        value = self.load_half(pointer)
+        self.advance(pointer, 2)
+        return value
+
     def halves(self, pointer: Holder, offset: int) -> Iterator[Holder]:
         """The two int16 of a word, each made when it is asked for."""
+        return (self.load_half(pointer, at) for at in (offset, offset + 2))
 
     @abstractmethod
     def load_indexed(self, pointer: Holder, index: Holder) -> Holder:

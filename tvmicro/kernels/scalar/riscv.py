@@ -1,7 +1,5 @@
 """The tiles' operations on RV32IM."""
 
-from collections.abc import Iterator
-
 from tvmicro.kernels.scalar.idioms import Scalar
 from tvmicro.kernels.transforms import Spelling
 from tvmicro.machine.assembly import Test
@@ -19,8 +17,8 @@ class Rv32(Scalar):
     def load_byte(self, pointer: Holder, offset: int = 0, signed: bool = True) -> Holder:
         return self.load(pointer, offset, "lb" if signed else "lbu")
 
-    def halves(self, pointer: Holder, offset: int) -> Iterator[Holder]:
-        return (self.load(pointer, at, "lh") for at in (offset, offset + 2))
+    def load_half(self, pointer: Holder, offset: int = 0, signed: bool = True) -> Holder:
+        return self.load(pointer, offset, "lh" if signed else "lhu")
 
     def load_indexed(self, pointer: Holder, index: Holder) -> Holder:
         return self.load_byte(self("add", pointer, index))

@@ -35,7 +35,7 @@ def row_routine(layer: ScalarLayer, suffix: str = "") -> Scalar:
 
 
 @lru_cache(maxsize=256)
-def _copier(idioms: type[Scalar], target: Target, length: int, flips: bool) -> Function:
+def copier(idioms: type[Scalar], target: Target, length: int, flips: bool) -> Function:
     purpose = f"Copies {length} bytes{', and adds 128 to each' if flips else ''}."
     code = idioms(target, "KERNEL_copy", ["int8_t *to", "const uint8_t *from"], purpose)
     to, source = code.arguments
@@ -162,7 +162,7 @@ class Staging:
         with code.each("k", window.size[0]) as k:
             row, place = code.let("row", rows_in[top + k * window.dilation[0]]), staged + k * self.pitch
             with code.when(row >= 0 if pads else None, 1 - pads / layer.result.shape[1] / window.size[0]):
-                code.call(_copier(layer.idioms, layer.target, self.length, self.flips), place, arena + row)
+                code.call(copier(layer.idioms, layer.target, self.length, self.flips), place, arena + row)
             if pads:
                 with code.otherwise():
                     code.call(memset(self.length), place, self._zero, self.length)

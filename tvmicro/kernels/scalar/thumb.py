@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import cast
 
 from tvmicro.kernels.scalar.idioms import Scalar
 from tvmicro.kernels.transforms import THUMB2, Spelling
-from tvmicro.machine.assembly import Test
+from tvmicro.machine.assembly import WORD, Test
 from tvmicro.machine.isa.arm import CORE, HIGH
 from tvmicro.machine.operands import Address, Holder, Mode, Register, Shift, listed
-from tvmicro.targets import Feature
 
 
 class _Thumb(Scalar):
@@ -40,12 +40,6 @@ class _Thumb(Scalar):
     def store_indexed(self, value: Holder, pointer: Holder, index: Holder) -> None:
         self.do("strb", value, Address(pointer, by=index))
 
-    def read_half(self, pointer: Holder) -> Holder:
-        """Signed. ARMv6-M has such a load only with an index."""
-        if self.target.has(Feature.THUMB2):
-            return self.read(pointer, "ldrsh")
-        return self("sxth", self.read(pointer, "ldrh"))
-
     def flip(self, word: Holder, bits: Holder) -> None:
         self.do("eors", word, bits)
 
@@ -62,6 +56,7 @@ class Thumb1(_Thumb):
     """ARMv6-M. Sums live in the high registers, which can only add, and all else in the low ones."""
 
     sum_bank, beside_sums, most_sharers, prefers_unsigned = HIGH, 0, 1, True
+    byte_order = 0, 2, 3, 1
     signed_shift, spelling = "asrs", Spelling("adds", "subs", lambda code, value, bits: code("lsls", value, bits))
 
     def reach(self, width: int) -> int:
@@ -81,6 +76,22 @@ class Thumb1(_Thumb):
     def load_byte(self, pointer: Holder, offset: int = 0, signed: bool = True) -> Holder:
         byte = self.load(pointer, offset, "ldrb")
         return self("sxtb", byte) if signed else byte
+
+    def load_half(self, pointer: Holder, offset: int = 0, signed: bool = True) -> Holder:
+        half = self.load(pointer, offset, "ldrh")
+        return self("sxth", half) if signed else half
+
+    @contextmanager
+    def bytes(self, pointer: Register, runs: int, length: int, room: int) -> Iterator[Iterator[Holder]]:
+        def ends(word: Holder) -> Iterator[Holder]:
+            yield self("sxtb", word)
+            yield self("asrs", word, 24)
+            yield self("sxtb", self("rev16", word, into=word))
+            yield self("asrs", word, 24)
+
+        with self.words(pointer, runs * -(-length // WORD), room + 1) as words:
+            lefts = (left for _ in range(runs) for left in range(length, 0, -WORD))
+            yield (byte for left in lefts for byte in islice(ends(next(words)), left))
 
     def halves(self, pointer: Holder, offset: int) -> Iterator[Holder]:
         yield self("sxth", word := self.load(pointer, offset))
@@ -131,8 +142,8 @@ class Thumb2(_Thumb):
     def load_byte(self, pointer: Holder, offset: int = 0, signed: bool = True) -> Holder:
         return self.load(pointer, offset, "ldrsb" if signed else "ldrb")
 
-    def halves(self, pointer: Holder, offset: int) -> Iterator[Holder]:
-        return (self.load(pointer, at, "ldrsh") for at in (offset, offset + 2))
+    def load_half(self, pointer: Holder, offset: int = 0, signed: bool = True) -> Holder:
+        return self.load(pointer, offset, "ldrsh" if signed else "ldrh")
 
     def multiply(self, product: Holder, factor: Holder) -> None:
         self.do("mul", product, factor, product)

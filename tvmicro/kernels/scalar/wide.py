@@ -1,0 +1,221 @@
+"""Convolution and depthwise convolution of int16 data, where the weights prove that 32 bits hold the sums."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from tvmicro.graph import Array, Node, ops
+from tvmicro.graph.expressions.fixed import short_multiplier
+from tvmicro.kernels.base import SYMBOL, Built, RowKernel
+from tvmicro.kernels.dsp_activations.cores import best_of, elements_of
+from tvmicro.kernels.dsp_activations.elements import Elements
+from tvmicro.kernels.dsp_activations.rescale import saturating
+from tvmicro.kernels.layer import QuantizedLayer
+from tvmicro.kernels.nodes import per_layer, window_of
+from tvmicro.kernels.scalar.staging import copier
+from tvmicro.kernels.scalar.strips import Strip, tile_sizes
+from tvmicro.kernels.scalar.tiling import tiles
+from tvmicro.kernels.source import ROW_PARAMETERS
+from tvmicro.kernels.stream import WORD, Field, Run, Stream, as_words
+from tvmicro.machine.expr import Expr
+from tvmicro.machine.ir import Function
+from tvmicro.machine.library import memset
+from tvmicro.machine.operands import Holder
+from tvmicro.machine.source import Source
+from tvmicro.targets import Feature, Target
+
+_ITEM = 2
+_LEAST_REUSE = 64  # pixels; with fewer, words take longer to read from flash than they save
+
+
+class _Numbers(NamedTuple):
+    layer: QuantizedLayer
+    scalings: Array  # each channel's short multiplier, and above it the shift that follows the first 16 bits
+
+
+@per_layer
+def _analyse(node: Node) -> _Numbers | None:
+    layer = QuantizedLayer.of(node, wide=True)
+    if not layer or layer.weight_zero or layer.sums(-(2**15), 2**15 - 1).plus(layer.bias).reach.max() >= 2**31:
+        return None
+    multipliers = np.array(list(map(short_multiplier, layer.scaling.multipliers.tolist())))
+    shifts = np.where(multipliers, -2 - layer.scaling.shifts, 0)
+    return _Numbers(layer, multipliers | shifts << 16) if 0 <= shifts.min() <= shifts.max() < 32 else None
+
+
+def _numbers(node: Node) -> _Numbers | None:
+    """A bias of 64 bits selects TFLM's single rounding."""
+    if not (isinstance(op := node.op, ops.Conv | ops.Depthwise) and node.inputs[2].dtype == np.int64):
+        return None
+    data = node.inputs[0]
+    is_plain = op.groups == 1 if isinstance(op, ops.Conv) else data.shape[3] == node.output.shape[3]
+    is_wide = all(tensor.dtype == np.int16 and not tensor.zero_point for tensor in (data, node.output))
+    return _analyse(node) if is_plain and is_wide else None
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """Those under the window, copied side by side between margins of zeros, unless there is only one and no padding."""
+
+    node: Node
+    target: Target
+
+    @property
+    def window(self) -> ops.Window:
+        return window_of(self.node)
+
+    @property
+    def pixel(self) -> int:
+        return _ITEM * self.node.inputs[0].shape[3]
+
+    @property
+    def length(self) -> int:
+        return self.pixel * self.node.inputs[0].shape[2]
+
+    @property
+    def margin(self) -> int:
+        return -(-max(self.window.before[1], self.window.after[1]) * self.pixel // WORD) * WORD
+
+    @property
+    def pitch(self) -> int:
+        return self.length + self.margin
+
+    @property
+    def scratch(self) -> int:
+        window = self.window
+        return (
+            self.margin + window.size[0] * self.pitch if window.size[0] > 1 or any(window.before + window.after) else 0
+        )
+
+    def clear_margins(self, code: Source) -> None:
+        if self.margin:
+            with code.each("k", self.window.size[0] + 1) as k:
+                code.call(memset(self.margin), code.arguments[-1].cast("int8_t *") + k * self.pitch, 0, self.margin)
+
+    def first_tap(self, code: Source, y: Expr) -> Expr:
+        (arena, rows), window = code.arguments[:2], self.window
+        if not self.scratch:
+            return (arena + rows[y * window.stride[0]]).cast("void *").cast("const int16_t *")
+        staged, pads = code.arguments[-1], window.before[0] or window.after[0]
+        with code.each("k", window.size[0]) as k:
+            row = code.let("row", rows[y * window.stride[0] + k * window.dilation[0]])
+            place = staged.cast("int8_t *") + (self.margin + k * self.pitch)
+            with code.when(row >= 0 if pads else None, 1 - pads / self.node.output.shape[1] / window.size[0]):
+                code.call(copier(elements_of(self.target).idioms, self.target, self.length, False), place, arena + row)
+            if pads:
+                with code.otherwise():
+                    code.call(memset(self.length), place, 0, self.length)
+        return staged.cast("const int16_t *") + (self.margin - window.before[1] * self.pixel) // _ITEM
+
+
+@dataclass(frozen=True)
+class ThumbWide(RowKernel):
+    family, needs = "wide_thumb", Feature.THUMB
+
+    pixels: int
+    lanes: int
+    widened: bool  # weights are words, so that one instruction loads several
+
+    @classmethod
+    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
+        if best_of(target) is cls.needs and _numbers(node):
+            formats = (False, True) if cls.needs is Feature.THUMB else (False,)
+            sizes = (size for size in tile_sizes(target) if size[0] <= node.output.shape[2])
+            yield from (cls(*size, widened) for size in sizes for widened in formats)
+
+    @classmethod
+    def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
+        kernels = list(cls.candidates(node, target))
+        is_reused = kernels and node.output.size >= _LEAST_REUSE * node.output.shape[3]
+        narrow = [kernel for kernel in kernels if not kernel.widened]
+        return iter(dict.fromkeys(narrow[-1:] + (kernels[-1:] if is_reused else [])))
+
+    @property
+    def name(self) -> str:
+        return f"{self.family}_{self.pixels}x{self.lanes}{'_widened' * self.widened}"
+
+    def build(self, node: Node, target: Target) -> Built:
+        rows, (_, height, _, channels), is_depthwise = (
+            _Rows(node, target),
+            node.output.shape,
+            node.op.name == "depthwise",
+        )
+        code = Source(SYMBOL, [*ROW_PARAMETERS, "const int32_t *weights", *(["void *scratch"] if rows.scratch else [])])
+        arena, _, rows_out, count, weights = code.arguments[:5]
+        strips = {self._strip(rows, lanes): (first, number) for first, number, lanes in tiles(channels, self.lanes)}
+        runs = [_run(node, target, strip, *place) for strip, place in strips.items()]
+
+        def each_tile() -> Iterator[tuple[Function, Expr, Expr]]:
+            """Within a loop: its routine, its first channel and its part of the stream."""
+            start = weights
+            for (strip, (first, number)), run in zip(strips.items(), runs, strict=True):
+                function, words = strip.routine(target, partial(_finishing, node)), run.stride // WORD
+                with code.each("tile", number) as tile:
+                    yield function, tile * strip.lanes + first, start + tile * words
+                start += number * words
+
+        def outputs(y: Expr) -> Expr:
+            return (arena + rows_out[y]).cast("void *").cast("int16_t *")
+
+        rows.clear_margins(code)
+        if is_depthwise:
+            with code.each("y", count, trips=height, rereads=True, by_rows=True) as y:
+                inputs = code.named("inputs", rows.first_tap(code, y))
+                for function, channel, part in each_tile():
+                    code.call(function, inputs + channel, outputs(y) + channel, part)
+        else:  # a tile does all its rows while its weights are in the cache
+            for function, channel, part in each_tile():
+                with code.each("y", count, trips=height, rereads=True, by_rows=True) as y:
+                    code.call(function, rows.first_tap(code, y), outputs(y) + channel, part)
+        return Built(code.finish(), (Stream(*runs),), rows.scratch)
+
+    def _strip(self, rows: _Rows, lanes: int) -> Strip:
+        window, is_depthwise, (*_, width, channels) = (
+            rows.window,
+            rows.node.op.name == "depthwise",
+            rows.node.output.shape,
+        )
+        axes = (window.size[0], rows.pitch), (window.size[1], window.dilation[1] * rows.pixel)
+        taps = axes if is_depthwise else (*axes, (rows.pixel // _ITEM, _ITEM))
+        step, pitch = window.stride[1] * rows.pixel, _ITEM * channels
+        return Strip(
+            _ITEM, taps, width, step, pitch, self.pixels, lanes, self.widened, is_depthwise, has_lane_words=True
+        )
+
+
+class Thumb2Wide(ThumbWide):
+    family, needs = "wide_thumb2", Feature.THUMB2
+
+
+class Rv32Wide(ThumbWide):
+    family, needs = "wide_rv32", Feature.RISCV
+
+
+def _run(node: Node, target: Target, strip: Strip, first: int, count: int) -> Run:
+    numbers, chosen = _numbers(node), slice(first, first + count * strip.lanes)
+    assert numbers
+
+    def weights() -> Array:
+        taps = numbers.layer.matrix[chosen].reshape(count, strip.lanes, -1).swapaxes(1, 2).reshape(-1, strip.lanes)
+        if strip.widened:
+            return taps
+        fours = np.pad(taps, ((0, 0), (0, -strip.lanes % WORD))).reshape(-1, WORD)
+        return as_words(fours[:, elements_of(target).idioms.byte_order])
+
+    biases, scalings = (Field(strip.lanes, values[chosen].copy) for values in (numbers.layer.bias, numbers.scalings))
+    return Run(count, biases=biases, weights=Field(strip.weight_words, weights), scalings=scalings)
+
+
+def _finishing(node: Node, each: Elements) -> Callable[[Holder, int], Holder]:
+    assert isinstance(node.op, ops.Conv | ops.Depthwise)
+    code, epilogue = each.code, saturating(node.output, node.op.clamp)
+    saturate, rounding = each.saturation(epilogue, 1), each.centring(2 * epilogue.lowered_by - 1)
+
+    def finish(total: Holder, lane: int) -> Holder:
+        factor, shift = (code.load_half(code.arguments[2], WORD * lane + at, signed=False) for at in (0, 2))
+        return saturate(rounding(each.shift_by(each.short_product(total, factor), shift)))
+
+    return finish
