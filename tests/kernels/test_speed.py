@@ -46,8 +46,8 @@ def between_convolutions():
 
 # Instructions for an element of the largest operand, a little above what each takes.
 MOST_FOR_AN_ELEMENT = {
-    "qemu_m0": {"convert": 45, "matmul": 159, "softmax": 88, "mean": 5.5, "sub": 12, "mul": 23, "maximum": 8},
-    "qemu_m3": {"convert": 26, "matmul": 89, "softmax": 25, "mean": 3.4, "sub": 7, "mul": 13, "maximum": 9},
+    "qemu_m0": {"convert": 45, "matmul": 80, "softmax": 46, "mean": 5.5, "sub": 12, "mul": 23, "maximum": 8},
+    "qemu_m3": {"convert": 26, "matmul": 44, "softmax": 24, "mean": 3.4, "sub": 7, "mul": 13, "maximum": 9},
     "qemu_m4": {"convert": 11, "matmul": 31, "softmax": 16, "mean": 3.3, "sub": 7, "mul": 8, "maximum": 1.5},
 }
 

@@ -11,7 +11,7 @@ from tvmicro.kernels.scalar.riscv import Rv32
 from tvmicro.kernels.scalar.thumb import Thumb1, Thumb2
 from tvmicro.machine.assembly import Assembly
 from tvmicro.machine.ir import Function, Linkage
-from tvmicro.machine.isa.arm import EVEN, HIGH, LOW, VECTOR
+from tvmicro.machine.isa.arm import EVEN, VECTOR
 from tvmicro.machine.isa.rvv import GROUPS
 from tvmicro.machine.operands import Holder, Register, Shift
 from tvmicro.targets import Feature, Target
@@ -35,7 +35,8 @@ class Matrix(NamedTuple):
 @lru_cache(256)
 def routine(target: Target, matrix: Matrix) -> Function:
     """All kernels share one copy, since the counts only decide its price."""
-    write = _on_riscv if target.has(Feature.RISCV) else _with_dsp if target.has(Feature.DSP) else _on_thumb
+    has_byte_loads = target.has(Feature.RISCV) and matrix.bits == 8
+    write = _on_riscv if has_byte_loads else _with_dsp if target.has(Feature.DSP) else _by_words
     return replace(write(target, matrix).finish(), linkage=Linkage.ELSEWHERE)
 
 
@@ -63,32 +64,31 @@ def _with_dsp(target: Target, matrix: Matrix) -> Assembly:
     return code
 
 
-def _on_thumb(target: Target, matrix: Matrix) -> Assembly:
+def _by_words(target: Target, matrix: Matrix) -> Assembly:
     """A word has several rows' weights, of `bits` each, raised to be unsigned.
 
     Each row sums the word from its own weight up, and then takes away the next row's sum, shifted.
     """
-    bits = matrix.bits
-    code = (Thumb2 if target.has(Feature.THUMB2) else Thumb1)(
-        target, f"project_thumb{bits}", _PARAMETERS, matrix.purpose
-    )
-    (vector, weights, sums, count), lanes = code.arguments, 32 // bits
+    bits, is_riscv = matrix.bits, target.has(Feature.RISCV)
+    idioms = Rv32 if is_riscv else Thumb2 if target.has(Feature.THUMB2) else Thumb1
+    code = idioms(target, f"project_{'rv32_' if is_riscv else 'thumb'}{bits}", _PARAMETERS, matrix.purpose)
+    (vector, weights, sums, count, *given), lanes = code.arguments, 32 // bits
     first, place, left = map(code.spill, (vector, sums, count))
     code.flush()
     code.release(sums, count)
 
     def elements() -> Iterator[Holder]:
         code.fetch(first, into=vector)
-        with code.count_down(code.spill(code.fetch(code.stacked_argument(4))), matrix.steps):
+        with code.count_down(code.spill(given[0] if given else code.fetch(code.stacked_argument(4))), matrix.steps):
             yield from (code.read_half(vector) for _ in range(matrix.columns))
 
-    with code.borrow(1, LOW) as (raised,):
+    with code.borrow(1, code.isa.for_loads) as (raised,):
         code.move(raised, 0)
         for value in elements():
             code.add_shifted(raised, value, bits - 1)
         excess = code.spill(raised)
     code.flush()
-    totals = [code.take(HIGH if code.free(HIGH) else LOW) for _ in range(matrix.rows)]
+    totals = [code.take_sum() for _ in range(matrix.rows)]
     with code.count_down(left, matrix.blocks):
         for total in totals:
             code.copy(total, code.constant(0))
@@ -100,7 +100,8 @@ def _on_thumb(target: Target, matrix: Matrix) -> Assembly:
                 code.multiply_add(totals[row], word, value)
         results = code.fetch(place)
         for row, total in enumerate(totals):
-            code.add_shifted(own := code("mov", total), code.fetch(excess), sign=-1)
+            code.copy(own := code.value(), total)
+            code.add_shifted(own, code.fetch(excess), sign=-1)
             if (row + 1) % lanes:
                 code.add_shifted(own, totals[row + 1], bits, -1)
             code.store(own, results, 4 * row)

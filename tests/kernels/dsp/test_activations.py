@@ -12,8 +12,8 @@ BOARDS = ["qemu_m0", "qemu_m3", "qemu_m4", "qemu_rv32"]
 
 
 def in_assembly(node, target):
-    """The last kernel of the families that this file is about, if they have one."""
-    offered = [kernel for kernel in kernels.candidates(node, target) if "activations" in type(kernel).__module__]
+    """The last such kernel, if there is one."""
+    offered = [kernel for kernel in kernels.candidates(node, target) if kernel.needs]
     return [step_for(node, kernel, target) for kernel in offered[-1:]]
 
 
@@ -40,3 +40,13 @@ def test_products_of_int16_round_on_both_sides_of_a_word():
         (node,) = net.build(net.apply(ops.MatMul(), left, right, scale=1.3 * 2**shift, zero_point=0)).nodes
         steps.append(step_for(node, DspMatMul(2, 2), board.target))
     check_steps(steps, board, np.random.default_rng(0))
+
+
+@pytest.mark.parametrize("board", BOARDS)
+def test_softmax_is_exact_near_steps_and_where_one_element_has_nearly_all(board):
+    board, rng, net = boards.find_board(board), np.random.default_rng(0), Builder()
+    (node,) = net.build(net.softmax(net.input((1024, 4), "int8", scale=0.043, zero_point=0))).nodes
+    rows = rng.integers(-20, 20, (1024, 4))
+    rows[:200] = 127 - np.arange(56, 256)[:, None] * [0, 1, 2, 2]
+    (step,) = in_assembly(node, board.target)
+    check_steps([step], board, rng, [[rows.clip(-128).astype(np.int8)]])

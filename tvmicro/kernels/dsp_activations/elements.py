@@ -10,7 +10,7 @@ from tvmicro.kernels.dsp_activations.loops import runs
 from tvmicro.kernels.dsp_activations.rescale import Finish, Rescale
 from tvmicro.kernels.scalar.idioms import Scalar
 from tvmicro.machine.assembly import Test
-from tvmicro.machine.operands import Holder
+from tvmicro.machine.operands import Holder, Region
 
 Made = TypeVar("Made")
 Step = Callable[[Holder], Holder]
@@ -77,6 +77,10 @@ class Elements(ABC):
     def read(self, pointer: Holder, size: int) -> Holder:
         """Outside `along`. The pointer moves past it."""
         return self.code.read(pointer, self.loads[size])
+
+    def look_up(self, table: Holder, index: Holder) -> Holder:
+        """A word of the weights."""
+        return self.code.load(self.code.points(self.add(self.shift_left(index, 2), table), Region.WEIGHTS))
 
     # Arithmetic
 

@@ -6,8 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from tvmicro.graph import Node
+from tvmicro.graph import Array, Node
 from tvmicro.kernels.base import Built, Kernel
+from tvmicro.kernels.dsp_activations.cores import best_of
+from tvmicro.kernels.dsp_activations.elements import Step
 from tvmicro.kernels.dsp_activations.loops import runs
 from tvmicro.kernels.dsp_activations.thumb2 import rounded_product
 from tvmicro.kernels.int8_c.softmax import NEWTON_START, PortableSoftmax, exponentials_of
@@ -20,6 +22,17 @@ _MOST_DEPTH = 512  # up to which the inverse of every sum is at least 2^30
 _UNROLL, _TOGETHER = 8, 4
 
 
+def is_worth_a_table(node: Node, target: Target) -> bool:
+    is_usual = any(PortableSoftmax.candidates(node, target))
+    return is_usual and node.output.size >= _LEAST_SIZE and node.output.shape[-1] <= _MOST_DEPTH
+
+
+def all_exponentials(node: Node) -> Array:
+    """The last is that of a row's maximum."""
+    falling = exponentials_of(node)
+    return np.pad(falling[::-1], (256 - len(falling), 0))
+
+
 @dataclass(frozen=True)
 class DspSoftmax(Kernel):
     family = "softmax_dsp"
@@ -27,15 +40,26 @@ class DspSoftmax(Kernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        is_usual = any(PortableSoftmax.candidates(node, target))
-        if is_usual and node.output.size >= _LEAST_SIZE and node.output.shape[-1] <= _MOST_DEPTH:
+        if best_of(target) is cls.needs and is_worth_a_table(node, target):
             yield cls()
 
     def in_place(self, node: Node) -> bool:
         return True
 
+    def _sharing(self, code: Assembly, inverse: Holder, zeros: Holder) -> tuple[list[Holder], Step]:
+        """The step from an exponential to the byte to store, and the values that it needs."""
+        # A product with this power of two is the last shift, and rounds.
+        scale = code("lsr", code("lsl", code.constant(1), zeros), 3)
+        code.move(zero_point := code.value(), -128)
+
+        def share(power: Holder) -> Holder:
+            product = rounded_product(code, power, inverse, power)
+            return code("ssat", 8, rounded_product(code, product, scale, zero_point))
+
+        return [inverse, scale, zero_point], share
+
     def build(self, node: Node, target: Target) -> Built:
-        falling, depth = exponentials_of(node), node.output.shape[-1]
+        depth = node.output.shape[-1]
         parameters = ["const int8_t *in", "int8_t *out", "const int32_t *weights"]
         code = Assembly(target, "KERNEL", parameters, "Softmax of each row.")
         source, to, powers = code.arguments
@@ -56,16 +80,12 @@ class DspSoftmax(Kernel):
                     code("add", total, code.add(power, 1 << 11), Shift("lsr", 12), into=total)
             code.advance(source, -depth)
             zeros = code("clz", total)
-            inverse = _inverse(code, code("lsl", total, zeros))
-            # A product with this power of two is the last shift, and rounds.
-            scale = code("lsr", code("lsl", code.constant(1), zeros), 3)
-            code.move(zero_point := code.value(), -128)
-            for count in runs(code, depth, _UNROLL, [inverse, scale, zero_point], rereads=True):
+            held, share = self._sharing(code, _inverse(code, code("lsl", total, zeros)), zeros)
+            for count in runs(code, depth, _UNROLL, held, rereads=True):
                 for power in exponentials(count):
-                    share = rounded_product(code, rounded_product(code, power, inverse, power), scale, zero_point)
-                    code.store(code("ssat", 8, share), to, 0, "strb")
+                    code.store(share(power), to, 0, "strb")
                     code.advance(to, 1)
-        return Built(code.finish(), (np.pad(falling[::-1], (256 - len(falling), 0)),))
+        return Built(code.finish(), (all_exponentials(node),))
 
 
 @dataclass(frozen=True)
@@ -73,9 +93,16 @@ class Thumb2Softmax(DspSoftmax):
     family = "softmax_thumb2"
     needs = Feature.THUMB2
 
-    @classmethod
-    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        return iter(()) if target.has(Feature.DSP) else super().candidates(node, target)
+    def _sharing(self, code: Assembly, inverse: Holder, zeros: Holder) -> tuple[list[Holder], Step]:
+        """A long product is slow here, so one of them has both roundings."""
+        shift = code("rsb", zeros, 35)
+        half = code("lsr", code("mov", 2**31), code.add(zeros, -3))
+
+        def share(power: Holder) -> Holder:
+            code.do("umlal", code("mov", 2**31), high := code("mov", half), power, inverse)
+            return code.add(code("usat", 8, code("lsr", high, shift)), -128)
+
+        return [inverse, shift, half], share
 
 
 def _largest(code: Assembly, source: Register, depth: int) -> Holder:

@@ -114,6 +114,9 @@ class Thumb1Elements(Branching):
         suffix = "b" if size == 1 else "h"
         return self.code(f"sxt{suffix}", self.code.read(pointer, f"ldr{suffix}"))
 
+    def look_up(self, table: Holder, index: Holder) -> Holder:
+        return self.code("ldr", Address(table, by=self.shift_left(index, 2)))
+
     def add(self, x: Holder, y: Holder) -> Holder:
         x, y = (y, x) if self._is_aside(x) else (x, y)
         return self.code("add", self._in_register(y), into=self.at_hand(x))
@@ -167,10 +170,10 @@ class Thumb1Elements(Branching):
 
         return apply
 
-    def high_product(self, x: Holder, upper: Holder, lower: Holder) -> Holder:
+    def high_product(self, x: Holder, upper: Holder, lower: Holder, is_signed: bool = True) -> Holder:
         """x × (upper × 2^16 + lower) / 2^31, rounded half up. Both are aside, and `lower` is a signed half."""
         bottom = self.code("sxth", x)
-        top = self.shift_right(self.subtract(x, bottom), 16)
+        top = self.code("asrs" if is_signed else "lsrs", self.code("subs", x, bottom, into=x), 16, into=x)
         middle = self.shift_right(self.multiply(bottom, lower), 16)
         middle = self.add(middle, self.multiply(bottom, upper))
         middle = self.add(middle, self.multiply(top, lower))

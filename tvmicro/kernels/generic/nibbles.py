@@ -1,4 +1,4 @@
-"""Dense layers whose weights have four bits, on the Cortex-M0+ and M3. They wait for half as much flash."""
+"""Dense layers whose weights have four bits, on the Cortex-M0+, M3 and RV32. They wait for half as much flash."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -28,3 +28,7 @@ class PackedDense(Generic):
     @property
     def is_compact(self) -> bool:
         return False
+
+
+class Rv32PackedDense(PackedDense):
+    family, needs = "dense_rv32_int4", Feature.RISCV

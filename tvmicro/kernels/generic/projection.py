@@ -29,7 +29,8 @@ class Projection:
         return self.target.has(Feature.RISCV) or _is_plain_thumb(self.target)
 
     def packs_nibbles(self, weights: Array) -> bool:
-        return _is_plain_thumb(self.target) and bool(weights.min() >= -8 and weights.max() < 8)
+        is_scalar = self.takes_columns and not self.target.has(Feature.RISCV_VECTOR)
+        return is_scalar and bool(weights.min() >= -8 and weights.max() < 8)
 
     def suits(self, weights: graph.Tensor) -> bool:
         rows = weights.shape[0]

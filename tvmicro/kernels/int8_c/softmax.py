@@ -59,7 +59,7 @@ class PortableSoftmax(Kernel):
                 distance = code.let("distance", largest - data[i])
                 with code.when(distance < len(table), _USUALLY):
                     code.set(total, total + ((powers[distance].cast("uint32_t") + _NEGLIGIBLE) >> 12))
-            inverse, shift = _invert(code, total)
+            inverse, shift = invert(code, total)
             with code.each("i", depth, rereads=True) as i:
                 share, distance = code.let("share", 0), code.let("distance", largest - data[i])
                 with code.when(all_of(distance < len(table), shift < 31), _USUALLY):
@@ -71,7 +71,7 @@ class PortableSoftmax(Kernel):
         return code.built(table)
 
 
-def _invert(code: Portable, total: Expr) -> tuple[Expr, Expr]:
+def invert(code: Portable, total: Expr) -> tuple[Expr, Expr]:
     """The sum is at least 2^19. It is brought between 1/2 and 1, then inverted by three steps of Newton's method."""
     shift, above = code.let("shift", 22), code.let("above", total >> 20)
     with code.loop(above.differs(0), 1, (shift, 1)):

@@ -40,6 +40,10 @@ class Scalar(Assembly, ABC):
         with self.borrow(count, self.sum_bank) as registers:
             yield in_order(registers)
 
+    def take_sum(self) -> Register:
+        """Of any bank, once that of the sums is full."""
+        return self.take(self.sum_bank if self.free(self.sum_bank) else None)
+
     @contextmanager
     def parked(self, pointer: Register) -> Iterator[None]:
         """Lend its register to the enclosed code."""

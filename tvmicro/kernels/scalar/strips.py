@@ -54,7 +54,7 @@ class Strip:
         code, count = each.code, min(self.pixels, self.length) * self.lanes
         (inputs, outputs, table), is_cramped = code.arguments, 0 < target.chip.code_cache.size <= _SMALL_CACHE
         unroll = _UNROLL // 2 if is_cramped and self.is_depthwise else _UNROLL
-        registers = in_order([code.take(code.sum_bank if code.free(code.sum_bank) else None) for _ in range(count)])
+        registers = in_order([code.take_sum() for _ in range(count)])
         finisher = each.after_loops(lambda: finishing(each))
         code.flush()
         for _, trips, pixels in tiles(self.length, self.pixels):
