@@ -68,7 +68,12 @@ def _stray_writes(writable, before, after):
     return int(changed.sum())
 
 
-def check_steps(steps, board, rng, inputs=None, flags=()):
+def _near_peak(got, want, where):
+    allowed = 1e-4 * np.abs(want).max() if want.dtype.kind == "f" else 0
+    np.testing.assert_allclose(got.astype(float), want, rtol=0, atol=allowed, err_msg=where)
+
+
+def check_steps(steps, board, rng, inputs=None, flags=(), compare=_near_peak):
     """On `host` this runs under sanitizers. `inputs` has each step's activations; the default is random ones."""
     bench = Bench(steps, board.target, scatter=rng)
     inputs = inputs or [[cases.values(rng, tensor) for tensor in step.node.activations] for step in steps]
@@ -83,5 +88,4 @@ def check_steps(steps, board, rng, inputs=None, flags=()):
         assert not _stray_writes(bench.writable(index), before, after), f"wrote outside its buffers: {where}"
         expected = reference.evaluate(node, [t.value if t.is_constant else next(given) for t in node.inputs])
         for got, want in zip(bench.outputs(index, after), expected, strict=True):
-            allowed = 1e-4 * np.abs(want).max() if want.dtype.kind == "f" else 0
-            np.testing.assert_allclose(got.astype(float), want, rtol=0, atol=allowed, err_msg=where)
+            compare(got, want, where)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tvmicro
-from tests.kernels import cases, other_cases
+from tests.kernels import cases
 from tests.kernels.harness import check_steps, step_for
 from tests.kernels.test_sweep import random_steps
 from tvmicro import boards, kernels, reference
@@ -59,7 +59,8 @@ def test_every_winograd_method_over_ragged_blocks_with_a_residual(board, family)
 
 
 @pytest.mark.parametrize(
-    "family", ["conv_f32_fpu", "dense_f32_fpu", "winograd_f32_fpu", "conv_f32_helium", "loops_f32_helium"]
+    "family",
+    ["conv_f32_fpu", "dense_f32_fpu", "winograd_f32_fpu", "loops_f32_fpu", "conv_f32_helium", "loops_f32_helium"],
 )
 def test_assembled_products_also_run_in_a_build_without_float_instructions(family):
     board = boards.find_board("qemu_m55") if "helium" in family else boards.find_board("qemu_m4").changed(fpu=None)
@@ -78,27 +79,3 @@ def test_a_maximum_passes_over_nan_as_tflm_does():
         (pooled,) = session.run(values)
     np.testing.assert_array_equal(pooled[0, 0], np.nanmax(values.reshape(2, 32, 2, 16), axis=(0, 2)))
     np.testing.assert_array_equal(reference.Interpreter(graph).run(values)[0], pooled)
-
-
-def test_every_operator_that_has_lanes_keeps_its_results_on_helium():
-    board, rng, family = (
-        boards.find_board("qemu_m55"),
-        np.random.default_rng(0),
-        kernels.families()["loops_f32_helium"],
-    )
-    nodes = other_cases.float_layers(rng, 2, 22)
-    steps = [step_for(node, kernel, board.target) for node in nodes for kernel in family.candidates(node, board.target)]
-    assert len(steps) == len(nodes)
-    check_steps(steps, board, rng)
-
-
-def test_vectors_treat_nan_and_infinities_as_scalars_do():
-    values = np.resize(np.float32([np.nan, np.inf, -np.inf, 1e30, -1e30, 0, 3]), 16)
-    functions = ops.Unary("sigmoid"), ops.Unary("tanh"), ops.Unary("abs"), ops.Unary("clamp", clamp=ops.Clamp(0, 6))
-    net = Builder()
-    x = net.input(values.shape)
-    graph = net.build(*(net.apply(op, x) for op in functions))
-    firmware = tvmicro.build(graph, "qemu_m55")
-    assert {step.kernel.family for step in firmware.program.plan.steps if step.kernel} == {"loops_f32_helium"}
-    with tvmicro.connect(firmware) as session, np.errstate(all="ignore"):
-        np.testing.assert_allclose(session.run(values), reference.Interpreter(graph).run(values), rtol=1e-6, atol=1e-30)

@@ -215,6 +215,24 @@ class Tally:
         return operands
 
 
+def float_path(block: Block, core: Core) -> float:
+    """The cycles along the longest chain of float operations in these statements, where each waits for the last."""
+    timing, ready = core.timing, dict[object, float]()
+
+    def done(node: Expr) -> float:
+        start = max(map(done, node.operands), default=ready.get(node.detail, 0))
+        if node.type != "float" or node.op not in ("+", "-", "*", "/"):
+            return start
+        is_fused = node.op in "+-" and any(operand.op == "*" for operand in node.operands)
+        unit = Unit.FLOAT_DIVIDE if node.op == "/" else Unit.FLOAT_MULTIPLY_ADD if is_fused else Unit.FLOAT
+        return start + timing[unit].latency - (timing[Unit.FLOAT].latency if is_fused else 0)
+
+    for statement in block if timing[Unit.FLOAT].latency > 1 else ():
+        if isinstance(statement, Declare | Assign) and statement.value is not None:
+            ready[statement[0].detail or statement[0].op] = done(statement.value)
+    return max(ready.values(), default=0)
+
+
 def frame(parameters: Sequence[Expr], body: Block) -> int:
     """A bound on a function's own stack, with that of the library functions in its expressions."""
     own, library = _FRAME + 4 * len(parameters), 0

@@ -26,7 +26,8 @@ class Draft:
                 assert self.result is None, f"{instr.name} makes two values: give it a register for one"
                 self.result = holder
         self.values: list[Value] = values  # that it reads
-        self.reads, self.writes, self.is_fence = reads, writes, bool(reads & FLAGS.bits)
+        self.reads, self.writes = reads, writes
+        self.is_fence = bool(reads & FLAGS.bits) and instr.name != "vpsel"  # which only reads its predicate
         self.address: Address | None = None
         for operand in instr.operands if instr.region or extra else ():
             if type(operand) is Address:

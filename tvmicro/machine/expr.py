@@ -7,6 +7,9 @@ from typing import NamedTuple
 from tvmicro.machine.operands import Region, Unit
 
 INDEX, BOOL = "int32_t", "int"
+MODERATE = "moderate"
+"""The detail of a division by a float between 2^-100 and 2^125, or by NaN."""
+
 ATOM, UNARY, PRODUCT, SUM, SHIFT, RELATION, BITWISE, LOGIC, CHOICE = range(9)
 
 

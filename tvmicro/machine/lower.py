@@ -65,7 +65,7 @@ def _with_reloads(drafts: list[Draft], keep: Sequence[Value], bank: int, free: i
             uses[value].append(index)
     loads: dict[Value, Draft] = {}
     dropped: dict[Value, Draft] = {}
-    result = []
+    result: list[Draft] = []
 
     def make_room(in_use: Sequence[Value]) -> None:
         nonlocal free
@@ -82,13 +82,14 @@ def _with_reloads(drafts: list[Draft], keep: Sequence[Value], bank: int, free: i
                 free -= 1
                 make_room(draft.values)
                 loads[value] = dropped.pop(value)
-                result.append(Draft(replace(loads[value].instr)))
+                is_predicated = result[-1].instr.unit is Unit.PREDICATE  # which covers whatever comes next
+                result.insert(len(result) - is_predicated, Draft(replace(loads[value].instr)))
             uses[value].pop()
         free -= draft.growth(bank)
         make_room(())
         at, loaded = draft.address, draft.result
         if at and loaded and loaded.bank.bits == bank and not draft.values and draft.is_lazy:
-            is_steady = not written[at.base] and at[:2] not in stored
+            is_steady = not (written[at.base] or at[:2] in stored or draft.is_fence)
             if is_steady and written[loaded] == 1 and loaded not in moved and loaded not in keep:
                 loads[loaded] = draft
         result.append(draft)

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple, cast
 
 from tvmicro.machine.chips import Chip
-from tvmicro.machine.compiled import Part, Tally
+from tvmicro.machine.compiled import Part, Tally, float_path
 from tvmicro.machine.expr import Expr
 from tvmicro.machine.ir import Block, Call, Function, If, Instr, Linkage, Loop, Statement, Switch, walk, with_callees
 from tvmicro.machine.operands import Region, Unit
@@ -187,6 +187,9 @@ class _Walker(NamedTuple):
     def _loop(self, loop: Loop) -> _Work:
         core, chip, trips = self.target.core, self.target.chip, loop.trips
         work = self._tested(loop.body + loop.steps, loop.test)
+        if not isinstance(loop.test, Instr):  # a compiler does not overlap trips, and fills about half the waits
+            path = float_path(loop.body, core)
+            work.interlock += max(path - work.execute, path / 2)
         code = work.code + sum(work.callees.values())
         if chip.data_cache is None:
             data_misses = chip.code_cache.misses(code + work.weights)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -88,7 +89,8 @@ def operation(node: Expr, lowered: Lowerer, named: Lowerer) -> machine.Expr:
     a, b = operand(first), operand(rest[0])
     if op in ("+", "-") and rest[0].op == "const" and -(2**31) < rest[0].detail < 0 and not node.wraps:
         op, b = "-" if op == "+" else "+", machine.constant(-rest[0].detail, b.type)
-    return infix(op, node.dtype, node.wraps, a, b)
+    value = infix(op, node.dtype, node.wraps, a, b)
+    return replace(value, detail=machine.MODERATE) if node.detail == machine.MODERATE else value
 
 
 def _cast(dtype: DType, source: Expr, lowered: Lowerer) -> machine.Expr:

@@ -28,12 +28,12 @@ def _positive(values, least=0.25):
     return np.asarray(np.abs(values) + np.float32(least))
 
 
-def _valid_inputs(rng, node):
+def valid_inputs(rng, node):
     drawn = [nodes.values(rng, tensor) for tensor in node.activations]
     return [_positive(values) for values in drawn] if _needs_positive_inputs(node) else drawn
 
 
-def _with_valid_constants(node):
+def with_valid_constants(node):
     if not _needs_positive_inputs(node):
         return node
     raised = (replace(t, data=_positive(t.data, 0.5)) if t.is_constant else t for t in node.inputs)
@@ -46,9 +46,9 @@ def _general_kernel(node, target):
 
 def check(signatures, board_name, seed, flags=()):
     rng, board = np.random.default_rng(seed), boards.find_board(board_name)
-    drawn = [_with_valid_constants(nodes.random_node(rng, key, types)) for key, types in signatures]
+    drawn = [with_valid_constants(nodes.random_node(rng, key, types)) for key, types in signatures]
     steps = [harness.step_for(node, _general_kernel(node, board.target), board.target) for node in drawn]
-    harness.check_steps(steps, board, rng, [_valid_inputs(rng, node) for node in drawn], flags)
+    harness.check_steps(steps, board, rng, [valid_inputs(rng, node) for node in drawn], flags)
 
 
 @pytest.mark.parametrize("part", range(4))

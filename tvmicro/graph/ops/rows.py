@@ -108,7 +108,9 @@ class Softmax(Op):
 
             if source.dtype != FLOAT32:
                 return _softmax8(self, below, k, c, source.scale * self.beta, result)
-            return below(c) * float(self.beta) - te.log(te.sum(floats.exp_of_negative(below(k) * float(self.beta)), k))
+            return below(c) * float(self.beta) - floats.log(
+                te.sum(floats.exp_of_negative(below(k) * float(self.beta)), k)
+            )
 
         return _by_rows(operands, element)
 

@@ -114,7 +114,7 @@ class Unary(Op):
     def kernel(self, operands: Operands) -> te.Tensor:
         source, result = operands.formats[0], operands.result
         if not operands.node.output.quantization:
-            return operands.elementwise(_QUICKER.get(self.kind) or (lambda x: _plain(self, x, result)))
+            return operands.elementwise(lambda x: _quickly(self, x, result))
         is_mere_clamp = self.kind == "clamp" and source.scale == result.scale
         if source.dtype.itemsize > 1 or is_mere_clamp:
             return operands.elementwise(lambda x: _quantized(self, x, source, result))
@@ -255,12 +255,21 @@ _REAL: dict[str, Callable[[Expr], Expr]] = {
 }
 
 # Tables keep the library's functions, whose last bit can decide an entry.
-_QUICKER = {"log": floats.log, "sigmoid": floats.sigmoid, "tanh": floats.tanh}
+_QUICKER = {
+    function.__name__: function
+    for function in (floats.erf, floats.exp, floats.gelu, floats.log, floats.sigmoid, floats.softplus, floats.tanh)
+}
 
 
 @lru_cache(256)
 def byte_table(op: Unary, source: Format, result: Format) -> Array:
     return table_of(lambda byte: _quantized(op, byte.astype(source.dtype), source, result), 0, 255)
+
+
+def _quickly(op: Unary, x: Expr, result: Format) -> Expr:
+    if op.kind == "elu":
+        return te.select(x < 0, float(op.alpha) * floats.expm1_of_negative(x), x)
+    return _QUICKER[op.kind](x) if op.kind in _QUICKER else _plain(op, x, result)
 
 
 def _plain(op: Unary, x: Expr, result: Format) -> Expr:

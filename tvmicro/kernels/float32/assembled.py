@@ -15,7 +15,7 @@ from tvmicro.machine.assembly import Assembly
 from tvmicro.machine.expr import Expr, Term, minimum
 from tvmicro.machine.ir import Fallback, Function
 from tvmicro.machine.isa.arm import LOW_FIRST, SINGLE, VECTOR
-from tvmicro.machine.isa.fpu import bits_of
+from tvmicro.machine.isa.fpu import HAS_FPU, bits_of
 from tvmicro.machine.isa.mve import HAS_FLOATS, PREDICATED
 from tvmicro.machine.operands import Address, Bank, Holder, Mode, Register, Shift, listed
 from tvmicro.machine.source import Source
@@ -153,7 +153,7 @@ class Assembled(Product):
 
 @dataclass(frozen=True)
 class FpuProduct(Assembled):
-    available = "defined(__ARM_FP)"
+    available = HAS_FPU
     bank = SINGLE
 
     @classmethod

@@ -113,7 +113,9 @@ class Helium(Assembly):
             self.update(f"{step}.s{bits}", values, limit)
 
     @contextmanager
-    def counted(self, trips: float, carried: Iterable[Holder] = (), count: Address | None = None) -> Iterator[None]:
+    def counted(
+        self, trips: float, carried: Iterable[Holder] = (), count: Address | None = None, **kind: bool
+    ) -> Iterator[None]:
         """A loop that costs nothing to repeat. It takes lr. A `count` in the frame makes `trips` an estimate."""
         if trips == 1 and not count:
             yield
@@ -124,7 +126,7 @@ class Helium(Assembly):
                 self.fetch(count, counter)
             else:
                 self.move(counter, int(trips))
-            with self.loop(trips, carried) as again:
+            with self.loop(trips, carried, **kind) as again:
                 yield
                 again.append(Test("le", counter))
 

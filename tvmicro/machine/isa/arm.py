@@ -52,6 +52,8 @@ class Arm(InstructionSet):
     def text(self, name: str, operands: tuple[Operand, ...]) -> str:
         if name.startswith(("ldm", "stm", "vldm", "vstm")) and isinstance(at := operands[0], Address):
             return f"{name} {at.base}{'!' if at.mode is Mode.MOVE_PAST else ''}, {_text(operands[1])}"
+        if name.endswith(".f32"):  # the FPU has its own names for lanes
+            operands = tuple(S[4 * Q.index(o.vector) + o.number] if type(o) is Lane else o for o in operands)
         return f"{name.replace(';', '; ')} {', '.join(map(_text, operands))}".rstrip()
 
     def move(self, to: Holder, number: int) -> Iterator[Line]:

@@ -5,10 +5,13 @@ from functools import partial
 
 from tvmicro.machine.features import Feature
 from tvmicro.machine.ir import Stage
-from tvmicro.machine.isa.arm import CONDITIONS, DOUBLE, SINGLE
-from tvmicro.machine.isa.table import Form, Table, address, keyword, read, several, updated, written
+from tvmicro.machine.isa.arm import CONDITIONS, DOUBLE, SINGLE, VECTOR
+from tvmicro.machine.isa.table import Form, Slot, Table, address, keyword, read, several, updated, written
 from tvmicro.machine.isa.thumb import BASES, source, to
-from tvmicro.machine.operands import Mode, Operand, Registers, Unit
+from tvmicro.machine.operands import Lane, Mode, Operand, Registers, Unit
+
+HAS_FPU = "defined(__ARM_FP)"
+"""A test for the preprocessor, since a core may be built without it."""
 
 TABLE = Table()
 _form = partial(Form, needs=Feature.FPU)
@@ -41,9 +44,17 @@ TABLE.define("vmov", _form((_to, source), Unit.ALU), _form((to, _source), Unit.A
 TABLE.define("vmov.f32 vabs.f32 vneg.f32", _form((_to, _source), Unit.ALU))
 TABLE.define("vadd.f32 vsub.f32 vmul.f32", _form((_to, _source, _source), Unit.FLOAT))
 TABLE.define("vcvt.f32.s32 vcvt.s32.f32 vcvtr.s32.f32", _form((_to, _source), Unit.FLOAT))
-TABLE.define("vfma.f32", _form((updated(SINGLE, Stage.LATE), _source, _source), Unit.FLOAT_MULTIPLY_ADD))
+TABLE.define("vfma.f32 vfms.f32", _form((updated(SINGLE, Stage.LATE), _source, _source), Unit.FLOAT_MULTIPLY_ADD))
 TABLE.define("vdiv.f32", _form((_to, _source, _source), Unit.FLOAT_DIVIDE))
+TABLE.define("vsqrt.f32", _form((_to, _source), Unit.FLOAT_DIVIDE))
 TABLE.define("vcmp.f32", _form((_source, _source), Unit.ALU, sets_flags=True))
 TABLE.define("vmrs", _form((keyword("APSR_nzcv"), keyword("fpscr")), Unit.ALU, sets_flags=True, is_conditional=True))
 for _condition in CONDITIONS:
     TABLE.define(f"vmov{_condition}.f32", _form((updated(SINGLE), _source), Unit.ALU, is_conditional=True))
+
+# The lanes of Helium's vectors are the FPU's registers.
+_lane = Slot(lambda lane: type(lane) is Lane and lane.vector in VECTOR, Stage.NORMAL)
+_to_lane = _lane._replace(written=True)
+TABLE.define("vmov.f32", _form((_to, _lane), Unit.ALU))
+TABLE.define("vdiv.f32", _form((_to_lane, _lane, _lane), Unit.FLOAT_DIVIDE))
+TABLE.define("vsqrt.f32", _form((_to_lane, _lane), Unit.FLOAT_DIVIDE))

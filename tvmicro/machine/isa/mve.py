@@ -70,6 +70,9 @@ def _define_products() -> None:
     TABLE.define(_typed("vmla vmlas vqdmlah vqrdmlah vqrdmlash", "s"), _product((_both, _source, source)))
     added = updated(VECTOR, Stage.LATE)
     TABLE.define("vfma.f32", _product((added, _source, _source)), _product((added, _source, source)))
+    TABLE.define("vfms.f32", _product((added, _source, _source)))
+    TABLE.define("vfmas.f32", _product((_both, _source, source)))
+    TABLE.define("vabs.f32", _alu((_to, _source)))
     TABLE.define("vcvt.f32.s32 vcvta.s32.f32 vcvtn.s32.f32", _product((_to, _source)))
     summed = partial(_form, unit=Unit.VECTOR_SUM)
     for suffix, total in (("", written), ("a", partial(updated, stage=Stage.LATE))):
