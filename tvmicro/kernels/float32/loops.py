@@ -26,7 +26,9 @@ class _Loops(Generic):
 
     @classmethod
     def _suits(cls, node: Node, target: Target, unroll: int) -> bool:
-        """Convolutions have families of their own."""
+        """Convolutions have families of their own, and all but tiny recurrent layers are split to reach those."""
+        if isinstance(node.op, ops.Gru | ops.Lstm) and node.inputs[2].size > _HOT:
+            return False
         is_own = hasattr(node.op, "kernel") and not isinstance(node.op, ops.Conv | ops.Depthwise)
         return is_own and bool(_built(computation_of(node, target), unroll))
 
