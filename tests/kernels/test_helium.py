@@ -25,7 +25,8 @@ from tvmicro.kernels.helium.binary import HeliumAdd
 from tvmicro.kernels.helium.convolution import METHODS, HeliumConv
 from tvmicro.kernels.helium.dense import HeliumDense
 from tvmicro.kernels.helium.depthwise import HeliumDepthwise
-from tvmicro.kernels.helium.pool import HeliumPool
+from tvmicro.kernels.helium.last_axis import HeliumRowMean
+from tvmicro.kernels.helium.pool import HeliumMean, HeliumPool
 from tvmicro.kernels.requantize import fit_scaled_sum
 from tvmicro.machine.isa.arm import R
 from tvmicro.targets import Feature, find_target
@@ -198,6 +199,17 @@ def test_sums_that_pass_32_bits_saturate():
     assert {step.kernel.family for step in steps} == {"conv_helium", "dense_helium"}
     check(steps, rng, inputs)
     assert not list(HeliumDense.candidates(deep_layer((1, 1, 2070), (1, 1), 1.5e-5), M55))
+
+
+def wide_mean(rng, dtype):
+    node = cases.pick(rng, [cases.mean, other_cases.row_mean])(rng, dtype)
+    return Node(node.op, (other_cases.widened(node.inputs[0]),), (other_cases.widened(node.output),))
+
+
+@pytest.mark.parametrize("family", [HeliumMean, HeliumRowMean])
+def test_means_of_int16(family):
+    rng = np.random.default_rng(15)
+    check(steps_of(rng, wide_mean, family, 8), rng)
 
 
 def test_pooling_and_tables_cost_less_within_a_convolution():

@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.kernels import cases, other_cases
+from tests.kernels import cases, other_cases, vector_cases
 from tests.kernels.harness import check_steps, step_for
 from tvmicro import boards, kernels
 from tvmicro.codegen.bench import Bench
 from tvmicro.graph import Layout, ops
 from tvmicro.targets import Feature
 
-MAKERS = cases.MAKERS + other_cases.MAKERS
+MAKERS = cases.MAKERS + other_cases.MAKERS + vector_cases.MAKERS
 LAYOUTS = [Layout(planar, wide) for planar in (False, True) for wide in (False, True)]
 # The least core that has the instructions: it lacks the others, and qemu_m0 refuses unaligned access.
 # A second board is for --long.

@@ -223,7 +223,7 @@ def _round_away(values: Array) -> Array:
 
 
 @cache
-def _curve(name: str) -> te.Tensor:
+def softmax_curve(name: str) -> te.Tensor:
     """513 points in Q15, with float32's roundings where TFLM has them. Each makes up for half of its chord's error."""
     low, width = {"exp": (-10, 10), "reciprocal": (0, 1)}[name]
     step, unit = np.float32(width / 512), np.float32(2) / np.float32(65535)
@@ -240,7 +240,7 @@ def _curve(name: str) -> te.Tensor:
 
 def _along(curve: str, x: Expr) -> Expr:
     inside = fixed.saturate(x, 16)
-    left, right = (widen(_curve(curve)[(inside >> 7) + place]) for place in (256, 257))
+    left, right = (widen(softmax_curve(curve)[(inside >> 7) + place]) for place in (256, 257))
     return left + (((right - left) * (inside & 127) + 64) >> 7)
 
 

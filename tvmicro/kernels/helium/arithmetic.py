@@ -60,13 +60,14 @@ class Constants:
 
 
 class Arithmetic(Constants):
-    """`compute` takes `lanes` elements of each operand, and leaves a result at the bottom of each lane."""
+    """`compute` takes `lanes` prepared elements of each operand, and leaves a result at the bottom of each lane."""
 
     def __init__(self, code: Helium, node: Node) -> None:
         assert isinstance(node.op, ops.Binary)
         super().__init__(code, node, node.op.clamp)
         self._kind, result = node.op.kind, node.output
         self.spoils = False  # whether `compute` overwrites its first operand
+        self.prepare: list[Callable[[Holder], Holder]] = 2 * [lambda values: values]
         self.compute: Callable[[Holder, Holder], Holder]
         if self._kind in ("maximum", "minimum"):
             self.lanes, self.compute = VECTOR // result.dtype.itemsize, self._extreme
@@ -82,11 +83,10 @@ class Arithmetic(Constants):
         return result
 
     def _product(self) -> Callable[[Holder, Holder], Holder]:
-        (first, second), centrers = self._node.inputs, [self.centrer(operand, 16) for operand in (0, 1)]
+        (first, second), self.prepare = self._node.inputs, [self.centrer(operand, 16) for operand in (0, 1)]
         finish = self.finisher(first.scale * second.scale / self._node.output.scale)
 
-        def compute(*operands: Holder) -> Holder:
-            factors = [centre(values) for centre, values in zip(centrers, operands, strict=True)]
+        def compute(*factors: Holder) -> Holder:
             return finish([self._code.vector(f"vmull{half}.s16", *factors) for half in "bt"])
 
         return compute
@@ -132,11 +132,11 @@ class Arithmetic(Constants):
 
             return scale
 
-        first, second, power = scaler(0), scaler(1), 1 + squares
+        self.prepare, power = [scaler(0), scaler(1)], 1 + squares
         finish = self.finisher(unit**power / (2 ** (headroom * power) * self._node.output.scale))
 
         def compute(a: Holder, b: Holder) -> Holder:
-            total = code.vector("vadd.i32" if self._kind == "add" else "vsub.i32", first(a), second(b))
+            total = code.vector("vadd.i32" if self._kind == "add" else "vsub.i32", a, b)
             return finish([code.vector("vmul.i32", total, total) if squares else total])
 
         return compute

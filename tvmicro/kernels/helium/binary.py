@@ -56,14 +56,15 @@ class HeliumAdd(RowKernel):
         code, item = Helium(target, "KERNEL", ADD_PARAMETERS, "Adds rows."), node.output.dtype.itemsize
         arena, *tables = (code.spill(argument) for argument in code.arguments)
         code.release(*code.arguments)
-        first, second, to = pointers = [code.take(LOW) for _ in tables]
+        *_, to = pointers = [code.take(LOW) for _ in tables]
         arithmetic = Arithmetic(code, node)
         with code.count_down(code.spill(code.fetch(code.stacked_argument(4))), node.output.shape[1], by_rows=True):
             for pointer, slot in zip(pointers, tables, strict=True):
                 code.spill(code.add(code.fetch(slot, pointer), WORD), slot)
                 code("add", code.load(pointer), code.fetch(arena), into=pointer)
             for span in spans(code, math.prod(node.output.shape[2:]), arithmetic.lanes, self.unroll):
-                span.write(arithmetic.compute(span.read(first, item), span.read(second, item)), to, item)
+                a, b = (prepare(span.read(p, item)) for prepare, p in zip(arithmetic.prepare, pointers, strict=False))
+                span.write(arithmetic.compute(a, b), to, item)
         return Built(code.finish())
 
 
@@ -93,16 +94,17 @@ class HeliumBinary(Kernel):
         code = Helium(target, "KERNEL", frame.parameters, f"Computes {node.op.name}, a vector at a time.")
         (pointers, to), item = frame.pointers(code), frame.item
         arithmetic = Arithmetic(code, node)
+        prepare = dict(zip(pointers, arithmetic.prepare, strict=True))
 
         def innermost(level: Level) -> None:
             steady: dict[Holder, Holder] = {}
             for pointer, varies in zip(pointers, level.varies, strict=True):
                 if not varies:
                     element = code.load(pointer, 0, "ldrsb" if item == 1 else "ldrsh")
-                    steady[pointer] = code.vector(f"vdup.{8 * VECTOR // arithmetic.lanes}", element)
+                    steady[pointer] = prepare[pointer](code.vector(f"vdup.{8 * VECTOR // arithmetic.lanes}", element))
             unroll = _USUAL_UNROLL if level.length > 2 * _USUAL_UNROLL * arithmetic.lanes else 2
             for span in spans(code, level.length, arithmetic.lanes, unroll, *steady.values()):
-                a, b = (steady.get(pointer) or span.read(pointer, item) for pointer in pointers)
+                a, b = (steady.get(pointer) or prepare[pointer](span.read(pointer, item)) for pointer in pointers)
                 if arithmetic.spoils and pointers[0] in steady:
                     a = code.vector("vmov", a)
                 span.write(arithmetic.compute(a, b), to, item)

@@ -30,6 +30,11 @@ def has_near_rows(node: Node) -> bool:
     return max(window.extent(0), window.stride[0]) <= _MOST_ROWS
 
 
+def flat_parameters(node: Node) -> list[str]:
+    """Of a kernel from one whole tensor of integers to another."""
+    return [f"const {node.inputs[0].dtype}_t *in", f"{node.output.dtype}_t *out"]
+
+
 def block_starts(length: int, block: int = VECTOR) -> list[int]:
     """Blocks that cover a run without leaving it: the second overlaps the first, and the rest are evenly spaced."""
     return [0, *range(length % block or block, length, block)]

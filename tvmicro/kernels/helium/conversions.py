@@ -1,4 +1,4 @@
-"""QUANTIZE and DEQUANTIZE between float32 and 8 or 16 bits."""
+"""QUANTIZE and DEQUANTIZE between float32 and 8 or 16 bits, and between those."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,7 +10,8 @@ from tvmicro.graph import Node, ops
 from tvmicro.kernels.base import Built, Kernel
 from tvmicro.kernels.elementwise import converts_floats, with_fallback
 from tvmicro.kernels.generic.family import Generic
-from tvmicro.kernels.helium.common import VECTORS, Helium
+from tvmicro.kernels.helium.arithmetic import Constants
+from tvmicro.kernels.helium.common import VECTORS, Helium, flat_parameters
 from tvmicro.kernels.helium.rescale import Rescale
 from tvmicro.kernels.helium.runs import spans
 from tvmicro.machine.assembly import WORD
@@ -22,6 +23,7 @@ from tvmicro.targets import Feature, Target
 
 _UNROLL = 4
 _SATURATED = 2.0**17
+_REQUANTIZED = ("int8", "int16"), ("int16", "int8"), ("int16", "int16")
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,32 @@ class HeliumConvert(Kernel):
     def build(self, node: Node, target: Target) -> Built:
         function, plain = (_quantize if node.inputs[0].dtype == np.float32 else _dequantize)(node, target)
         return with_fallback(function.finish(), HAS_FLOATS, plain)
+
+
+@dataclass(frozen=True)
+class HeliumRequantize(Kernel):
+    """From int8 to int8, a table is faster."""
+
+    family = "requantize_helium"
+    needs = Feature.HELIUM
+
+    @classmethod
+    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
+        if node.op == ops.Convert("away") and node.activations and node.output.size:
+            (data,), result = node.inputs, node.output
+            is_plain = all(tensor.quantization and tensor.quantization.axis is None for tensor in (data, result))
+            is_known = (data.dtype.name, result.dtype.name) in _REQUANTIZED
+            if is_plain and is_known and not (result.dtype == np.int16 and result.zero_point):
+                yield cls()
+
+    def build(self, node: Node, target: Target) -> Built:
+        (data,), result = node.inputs, node.output
+        code = Helium(target, "KERNEL", flat_parameters(node), "Requantises, four elements at a time.")
+        (source, to), constants = code.arguments, Constants(code, node)
+        centre, finish = constants.centrer(0, 32), constants.finisher(data.scale / result.scale)
+        for span in spans(code, result.size, WORD, _UNROLL):
+            span.write(finish([centre(span.read(source, data.dtype.itemsize))]), to, result.dtype.itemsize)
+        return Built(code.finish())
 
 
 def _dequantize(node: Node, target: Target) -> tuple[Helium, Built]:

@@ -3,15 +3,16 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from tvmicro.graph import Node, ops
 from tvmicro.kernels.base import PADDING_ROW, Built, Kernel, RowKernel
+from tvmicro.kernels.elementwise import is_quantized
 from tvmicro.kernels.fixed_point import Requantization, mean_scaling, stored_range
-from tvmicro.kernels.helium.common import VECTOR, VECTORS, Helium, block_starts
+from tvmicro.kernels.helium.common import VECTOR, VECTORS, Helium, block_starts, flat_parameters
 from tvmicro.kernels.helium.rescale import Rescale
 from tvmicro.kernels.helium.runs import load_name, store_name
 from tvmicro.kernels.nodes import mean_shape
@@ -147,7 +148,7 @@ class HeliumMean(Reduction, Kernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        if shape := mean_shape(node):
+        if shape := any_mean_shape(node):
             yield from cls.choices(shape[2], WORD)
 
     @property
@@ -163,22 +164,33 @@ class HeliumMean(Reduction, Kernel):
             rescale.narrow(code, [total], map(code.constant, rescale.last_words))
 
     def build(self, node: Node, target: Target) -> Built:
-        shape = mean_shape(node)
+        shape = any_mean_shape(node)
         assert shape
-        (batches, count, channels), code = shape, Source("KERNEL", ["const int8_t *in", "int8_t *out"])
+        (batches, count, channels), code = shape, Source("KERNEL", flat_parameters(node))
         reduce, (data, result), row = (
             self._window(node, target, channels, (1, count)),
             code.arguments,
             code.array("row", "int32_t", 1),
         )
         with code.each("batch", batches) as batch:
-            code.set(row[0], batch * (count * channels))
-            code.call(reduce, data.cast("const uint8_t *"), row, result.cast("uint8_t *") + batch * channels, 1, count)
+            code.set(row[0], batch * (count * channels * node.output.dtype.itemsize))
+            code.call(
+                reduce, data.cast("const uint8_t *"), row, (result + batch * channels).cast("uint8_t *"), 1, count
+            )
         return Built(code.finish())
+
+
+def any_mean_shape(node: Node) -> tuple[int, int, int] | None:
+    """Of int8 or of int16."""
+    if not (isinstance(node.op, ops.Reduce) and is_quantized(node)):
+        return None
+    data, result = (replace(tensor, dtype=np.dtype(np.int8)) for tensor in (node.inputs[0], node.output))
+    return mean_shape(replace(node, inputs=(data,), outputs=(result,)))
 
 
 def mean_rescale(node: Node) -> Rescale:
     """From the sum of the stored values."""
     data, (multiplier, shift) = node.inputs[0], mean_scaling(node)
-    scaling = Requantization(np.array([multiplier]), np.array([shift]), node.output.zero_point, -128, 127)
-    return Rescale.of(scaling).after(np.array([-data.zero_point * (data.size // node.output.size)]))
+    limits = np.iinfo(node.output.dtype.name)
+    scaling = Requantization(np.array([multiplier]), np.array([shift]), node.output.zero_point, limits.min, limits.max)
+    return Rescale.of(scaling, limits.bits).after(np.array([-data.zero_point * (data.size // node.output.size)]))
