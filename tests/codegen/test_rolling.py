@@ -18,17 +18,21 @@ class Unrolled(Network):
 
     def __init__(self, steps, dtype=np.int8):
         super().__init__()
-        self.is_quantized = dtype == np.int8
+        self.is_quantized, self.is_wide = dtype != np.float32, dtype == np.int16
         sequence = self.input((steps, 1, 5), dtype, **self.own(0.02))
         cuts = (self.apply(ops.Slice((step, 0, 0), (1, 1, 1)), sequence, shape=(1, 1, 5)) for step in range(steps))
         self.steps = [self.reshape(cut, (1, 5)) for cut in cuts]
 
     def own(self, scale):
         found = {"scale": scale * self.rng.uniform(0.7, 1.4), "zero_point": int(self.rng.integers(-20, 20))}
-        return found if self.is_quantized else {}
+        return self.stored(found)
+
+    def stored(self, narrow):
+        wide = {"scale": narrow["scale"] / 256, "zero_point": 0}
+        return wide if self.is_wide else narrow if self.is_quantized else {}
 
     def squash(self, kind, data):
-        return self.apply(ops.Unary(kind), data, **UNIT_RANGES[kind] if self.is_quantized else {})
+        return self.apply(ops.Unary(kind), data, **self.stored(UNIT_RANGES["tanh" if self.is_wide else kind]))
 
     def gated(self, steps):
         """Gives each step's state. The first has none to start from."""
@@ -67,6 +71,25 @@ def test_stacked_and_backward_layers_are_rolled_up_and_any_step_can_be_read(tmp_
 def test_a_few_steps_are_rolled_up_too(steps, expected, tmp_path):
     program = tvmicro.compile(one_layer(steps), name="model")
     assert trips(program) == expected
+    assert_runs_like_the_reference(program, tmp_path)
+
+
+def test_steps_of_int16_are_rolled_up_with_generic_kernels(tmp_path):
+    few, many = (tvmicro.compile(one_layer(steps, np.int16), name="model", optimize="flash") for steps in (10, 30))
+    assert trips(many) == [29]
+    assert many.flash_parts.kernels < 1.5 * few.flash_parts.kernels
+    assert_runs_like_the_reference(many, tmp_path)
+
+
+def test_so_are_steps_with_any_other_layer(tmp_path):
+    net = Unrolled(10)
+    weights, state = net.parameters((5, 5), 0), net.steps[0]
+    for step in net.steps[1:]:
+        scores = net.softmax(net.dense(state, *weights, **net.own(0.03)))
+        first = net.apply(ops.Slice((0, 0), (1, 1)), scores, shape=(1, 1))
+        state = net.apply(ops.Binary("mul"), step, first, **net.own(0.005))
+    program = tvmicro.compile(net.build(state), name="model", optimize="flash")
+    assert trips(program) == [9]
     assert_runs_like_the_reference(program, tmp_path)
 
 

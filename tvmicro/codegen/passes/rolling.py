@@ -133,11 +133,13 @@ def _rolled(graph: Graph, periods: Sequence[Period], estimator: Estimator) -> Gr
         return None
 
 
-def _is_much_slower(rolled: Graph, estimator: Estimator) -> bool:
-    """Than with a kernel for each step's own scales, as where those have vector instructions."""
+def _may_not_pay(rolled: Graph, estimator: Estimator) -> bool:
+    """Whether its kernels only save flash, or are much slower than one for each step's own scales."""
     shared = own = 0.0
     for node, runs in all_nodes(rolled):
         if isinstance(node.op, ops.Varying):
+            if all(kernel.is_compact for kernel in estimator.kernels(node)):
+                return True
             step = node.op.steps[0]
             parts = as_convolutions(Graph("step", step.activations, step.outputs, (step,))).nodes
             own += runs * sum(estimator.least_cycles(part) for part in parts if not isinstance(part.op, ops.Reshape))
@@ -146,11 +148,11 @@ def _is_much_slower(rolled: Graph, estimator: Estimator) -> bool:
 
 
 def roll_up(unrolled: Graph, estimator: Estimator) -> list[Graph]:
-    """The rolled-up graph and, where it is much faster, the given one too.
+    """The rolled-up graph and, where it may be much faster, the given one too.
 
     Steps that differ from the rest, as the first often does, stay outside the loop.
     """
     graph = unrolled
     while rolled := next(filter(None, (_rolled(graph, periods, estimator) for periods in recurrences(graph))), None):
         graph = rolled
-    return [graph, unrolled] if _is_much_slower(graph, estimator) else [graph]
+    return [graph, unrolled] if _may_not_pay(graph, estimator) else [graph]

@@ -1,4 +1,4 @@
-"""int8 layers of a rolled-up network. One piece of code serves all steps, and finds each one's scales in a table."""
+"""Layers of a rolled-up network. One piece of code serves all steps, and finds each one's scales in a table."""
 
 from tvmicro.graph import Node, ops
 from tvmicro.targets import Target

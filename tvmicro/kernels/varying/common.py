@@ -11,11 +11,13 @@ from tvmicro.graph.expressions.scaling import stored_range
 from tvmicro.kernels.base import Built, Kernel
 from tvmicro.kernels.int8_c.common import Portable
 from tvmicro.machine.assembly import WORD, Assembly
-from tvmicro.machine.expr import INDEX, Expr, Term, maximum, minimum, variable
+from tvmicro.machine.expr import INDEX, Expr, Term, declared, maximum, minimum, variable
 from tvmicro.machine.isa.arm import R
 from tvmicro.machine.operands import Bank, Region, Register
+from tvmicro.machine.source import Source
 from tvmicro.targets import Feature, Target
 
+TRIP = declared("const int32_t *trip")
 OPERANDS = "const int8_t *first", "const int8_t *second", "int8_t *out", "const int32_t *weights"
 """Of a routine for two tensors. The last is the step's row of numbers."""
 
@@ -55,6 +57,10 @@ def narrowest(values: Array, least: type[np.signedinteger[Any]]) -> Array:
     return values.astype(next(kinds, np.int32))
 
 
+def step_number(code: Source, count: int) -> Expr:
+    return code.let("step", maximum(minimum(TRIP[0], count - 1), 0), INDEX)
+
+
 def form_in_registers(code: Assembly, count: int) -> list[Register]:
     """The first words at the last argument, whose register is then one of theirs."""
     row = code.arguments[-1]
@@ -84,11 +90,11 @@ class Frame:
         self._has_long_products = target.has(Feature.THUMB2) or not target.has(Feature.THUMB)
         self._constants = constants | ({"ranges": np.array([*map(_range, steps)], np.int8)} if clamps(steps) else {})
         parameters: list[str | Expr] = [f"const int8_t *{n}" for n in ("first", "second")[: len(steps[0].activations)]]
-        parameters += ["const int32_t *trip", "int8_t *output"]
+        parameters += [TRIP, "int8_t *output"]
         parameters += [variable(n, f"const {table.dtype}_t *", Region.WEIGHTS) for n, table in self._constants.items()]
         self.code = Portable(target, [*parameters, "void *scratch"] if has_scratch else parameters)
         self.tables = {str(argument.detail): argument for argument in self.code.arguments}
-        self.step = self.code.let("step", maximum(minimum(self.tables["trip"][0], len(steps) - 1), 0), INDEX)
+        self.step = step_number(self.code, len(steps))
         self._ends = self.row("ranges", "lowest highest") if "ranges" in self._constants else None
 
     def start(self, table: str, index: Expr | None = None) -> Expr:
