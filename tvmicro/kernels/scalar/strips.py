@@ -6,10 +6,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import islice
 
-from tvmicro.kernels.dsp_activations.cores import routine
+import numpy as np
+
+from tvmicro.graph import Array
+from tvmicro.kernels.dsp_activations.cores import elements_of, routine
 from tvmicro.kernels.dsp_activations.elements import Elements
 from tvmicro.kernels.scalar.idioms import Scalar
 from tvmicro.kernels.scalar.tiling import Axis, split, tiles, walk
+from tvmicro.kernels.stream import Field, as_words
 from tvmicro.machine.assembly import WORD
 from tvmicro.machine.ir import Function
 from tvmicro.machine.operands import Holder, Register, in_order
@@ -33,7 +37,7 @@ def tile_sizes(target: Target) -> list[tuple[int, int]]:
 class Strip:
     """Its stream has each lane's first sum, the weights tap by tap, and any word for each lane. Sizes are bytes."""
 
-    item: int  # of an input, and of an output
+    item: int  # of an input, and of an output unless that is wide
     axes: tuple[Axis, ...]
     length: int  # in pixels
     step: int  # from a pixel's inputs to the next one's
@@ -43,13 +47,30 @@ class Strip:
     widened: bool  # weights are words, or else bytes in whole words
     is_depthwise: bool = False  # each lane has an input of its own
     has_lane_words: bool = False
+    has_wide_outputs: bool = False
+
+    @property
+    def out_item(self) -> int:
+        return 2 if self.has_wide_outputs else self.item
 
     @property
     def weight_words(self) -> int:
         return math.prod(count for count, _ in self.axes) * (self.lanes if self.widened else -(-self.lanes // WORD))
 
+    def weights(self, target: Target, matrix: Array) -> Field:
+        """Of whole tiles of channels, each of which has a row."""
+
+        def words() -> Array:
+            taps = matrix.reshape(-1, self.lanes, matrix.shape[1]).swapaxes(1, 2).reshape(-1, self.lanes)
+            if self.widened:
+                return taps
+            fours = np.pad(taps, ((0, 0), (0, -self.lanes % WORD))).reshape(-1, WORD)
+            return as_words(fours[:, elements_of(target).idioms.byte_order])
+
+        return Field(self.weight_words, words)
+
     def routine(self, target: Target, finishing: Finishing) -> Function:
-        parameters = [f"const int{8 * self.item}_t *in", f"int{8 * self.item}_t *out", "const int32_t *weights"]
+        parameters = [f"const int{8 * self.item}_t *in", f"int{8 * self.out_item}_t *out", "const int32_t *weights"]
         each = routine(target, f"KERNEL_strip{self.lanes}", parameters, f"{self.lanes} channels of a row of pixels.")
         code, count = each.code, min(self.pixels, self.length) * self.lanes
         (inputs, outputs, table), is_cramped = code.arguments, 0 < target.chip.code_cache.size <= _SMALL_CACHE
@@ -79,8 +100,8 @@ class Strip:
     ) -> None:
         for pixel, totals in enumerate(sums):
             for lane, total in enumerate(totals):
-                value, at = finish(each.at_hand(total), lane), pixel * self.pitch + lane * self.item
-                each.code.store(value, each.code.arguments[1], at, each.stores[self.item])
+                value, at = finish(each.at_hand(total), lane), pixel * self.pitch + lane * self.out_item
+                each.code.store(value, each.code.arguments[1], at, each.stores[self.out_item])
 
 
 @dataclass(frozen=True)

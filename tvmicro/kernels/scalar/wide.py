@@ -20,7 +20,7 @@ from tvmicro.kernels.scalar.staging import copier
 from tvmicro.kernels.scalar.strips import Strip, tile_sizes
 from tvmicro.kernels.scalar.tiling import tiles
 from tvmicro.kernels.source import ROW_PARAMETERS
-from tvmicro.kernels.stream import WORD, Field, Run, Stream, as_words
+from tvmicro.kernels.stream import WORD, Field, Run, Stream
 from tvmicro.machine.expr import Expr
 from tvmicro.machine.ir import Function
 from tvmicro.machine.library import memset
@@ -56,6 +56,11 @@ def _numbers(node: Node) -> _Numbers | None:
     is_plain = op.groups == 1 if isinstance(op, ops.Conv) else data.shape[3] == node.output.shape[3]
     is_wide = all(tensor.dtype == np.int16 and not tensor.zero_point for tensor in (data, node.output))
     return _analyse(node) if is_plain and is_wide else None
+
+
+def prefers_projection(node: Node, target: Target) -> bool:
+    is_small = node.output.size < _FEW_PIXELS * node.output.shape[3]
+    return is_small and isinstance(node.op, ops.Conv) and Projection(target).suits(node.inputs[1])
 
 
 @dataclass(frozen=True)
@@ -132,9 +137,9 @@ class ThumbWide(RowKernel):
     def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
         if not (kernels := list(cls.candidates(node, target))):
             return iter(())
-        pixels = node.output.size // node.output.shape[3]
-        if pixels < _FEW_PIXELS and isinstance(node.op, ops.Conv) and Projection(target).suits(node.inputs[1]):
+        if prefers_projection(node, target):
             return iter(())
+        pixels = node.output.size // node.output.shape[3]
         narrow = [kernel for kernel in kernels if not kernel.widened]
         return iter(dict.fromkeys(narrow[-1:] + (kernels[-1:] if pixels >= _LEAST_REUSE else [])))
 
@@ -202,16 +207,8 @@ class Rv32Wide(ThumbWide):
 def _run(node: Node, target: Target, strip: Strip, first: int, count: int) -> Run:
     numbers, chosen = _numbers(node), slice(first, first + count * strip.lanes)
     assert numbers
-
-    def weights() -> Array:
-        taps = numbers.layer.matrix[chosen].reshape(count, strip.lanes, -1).swapaxes(1, 2).reshape(-1, strip.lanes)
-        if strip.widened:
-            return taps
-        fours = np.pad(taps, ((0, 0), (0, -strip.lanes % WORD))).reshape(-1, WORD)
-        return as_words(fours[:, elements_of(target).idioms.byte_order])
-
     biases, scalings = (Field(strip.lanes, values[chosen].copy) for values in (numbers.layer.bias, numbers.scalings))
-    return Run(count, biases=biases, weights=Field(strip.weight_words, weights), scalings=scalings)
+    return Run(count, biases=biases, weights=strip.weights(target, numbers.layer.matrix[chosen]), scalings=scalings)
 
 
 def _finishing(node: Node, each: Elements) -> Callable[[Holder, int], Holder]:
