@@ -5,6 +5,7 @@ import json
 import pytest
 
 import tvmicro
+from tests.codegen.networks import LINEAR, Network
 from tests.tuning.helpers import chosen, float_conv, lines, separable, write
 from tvmicro import boards, kernels
 from tvmicro.errors import UsageError
@@ -70,6 +71,17 @@ def test_silicon_comes_before_an_emulator(path):
 def test_a_failure_on_any_board_rules_a_kernel_out(path):
     failure = record(SLOW, None, board="other", outcome="wrong_output", cause="it differs")
     assert replay(write(path, [*RECORDS, failure]))[0] != SLOW
+
+
+def test_layers_part_again_where_every_kernel_that_fuses_them_failed(path):
+    net = Network()
+    data = net.image(1, 8, 8, 16)
+    graph = net.build(net.add(data, net.convolve(data, 16, (1, 1), LINEAR), **LINEAR))
+    (fused,) = tvmicro.compile(graph, "cortex-m7").plan.steps
+    offered = kernels.candidates(fused.node, BOARD.target)
+    write(path, [record(kernel, None, fused, outcome="wrong_output", cause="it differs") for kernel in offered])
+    steps = tvmicro.compile(graph, "cortex-m7", records=path).plan.steps
+    assert [step.node.op.name for step in steps] == ["conv", "add"]
 
 
 def test_measured_and_unmeasured_layers_are_in_one_unit(path):

@@ -1,7 +1,7 @@
 """How far a right result may be from the reference's."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pydantic
@@ -72,7 +72,7 @@ def _inexact(model: Graph, given: Iterable[Tensor] = ()) -> dict[Tensor, Toleran
     for node in model.nodes:
         is_inexact = any(tensor in tolerances for tensor in node.inputs)
         for body in bodies_of(node):
-            carries = is_inexact or not _inexact(body).keys().isdisjoint(body.outputs)
+            carries = is_inexact or _rounds_its_results(body)
             tolerances |= (inner := _inexact(body, body.inputs if carries else ()))
             is_inexact |= bool(inner)
         if is_inexact:
@@ -80,6 +80,11 @@ def _inexact(model: Graph, given: Iterable[Tensor] = ()) -> dict[Tensor, Toleran
         elif not isinstance(node.op, ops.Convert | ops.Reshape | ops.Transpose):
             tolerances |= _rounded(tensor for tensor in node.outputs if tensor.dtype.kind == "f")
     return tolerances
+
+
+@lru_cache(maxsize=256)  # or each level of nesting would double the work
+def _rounds_its_results(body: Graph) -> bool:
+    return not _inexact(body).keys().isdisjoint(body.outputs)
 
 
 class Allowances:

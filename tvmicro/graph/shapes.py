@@ -40,6 +40,11 @@ def broadcast(*shapes: Shape) -> Shape | None:
         return None
 
 
+def spans(shape: Shape, from_end: int) -> bool:
+    """Whether it has several elements along a negative axis, and so is not broadcast along that."""
+    return len(shape) >= -from_end and shape[from_end] > 1
+
+
 def pad_same(window: Window, lengths: Sequence[int]) -> Window:
     """With TensorFlow's SAME padding for this height and width: an odd pixel goes after."""
     check_window(window)

@@ -13,7 +13,7 @@ from tvmicro.graph import Array, Node, ops
 from tvmicro.kernels.base import Built, RowKernel
 from tvmicro.kernels.layer import Range
 from tvmicro.kernels.nodes import own_shape, window_of
-from tvmicro.kernels.source import row_parameters
+from tvmicro.kernels.source import ROW_PARAMETERS
 from tvmicro.kernels.stream import WORD, Run, Stream
 from tvmicro.kernels.transforms import Transform
 from tvmicro.machine.expr import Expr, condition, minimum
@@ -57,16 +57,10 @@ class Tiles(ABC):
     tiles: int
     channels: int
     pool: tuple[int, int]
-    adds: bool  # `out` has after a tile's pointers the distance from each to the tensor that is added
 
     @property
     def stored_rows(self) -> int:
         return self.down.outputs // self.pool[0]
-
-    @property
-    def target_words(self) -> int:
-        """Of `out`, for each tile."""
-        return self.stored_rows * (1 + self.adds)
 
     @property
     def positions(self) -> int:
@@ -160,27 +154,22 @@ class Winograd(RowKernel):
         tiles, window, (stream, others) = self._tiles(node, target), window_of(node), self._constants(node, target)
         (down, across), held, width = self._grid(node), self._held(node, tiles), node.output.shape[2]
         batches = -(-down * across // held)
-        places, height, pool = row_parameters(node), tiles.stored_rows, tiles.pool
-        code = Source("KERNEL", [*places, "const int32_t *weights", *others, "void *scratch"])
-        arena, table, *addend, out, rows = code.arguments[: len(places)]
-        weights, *further, scratch = code.arguments[len(places) :]
-        columns = self.columns // pool[1]
+        pool, height, columns = tiles.pool, tiles.stored_rows, self.columns // tiles.pool[1]
+        code = Source("KERNEL", [*ROW_PARAMETERS, "const int32_t *weights", *others, "void *scratch"])
+        arena, table, out, rows, weights, *further, scratch = code.arguments
         inputs = code.let("inputs", scratch, "int32_t *")
-        targets, count = code.array("targets", "uint8_t *", held * tiles.target_words), code.let("count", 0)
+        targets, count = code.array("targets", "uint8_t *", held * height), code.let("count", 0)
         with code.each("y", rows, height, trips=down, rereads=True, by_rows=True) as y:
             sources = self._sources(code, node, table, y * pool[0], rows * pool[0])
             with code.each("next", width, columns, rereads=True) as step:
                 # A tile that would pass the last column moves left.
                 x = code.named("x", minimum(step, width - columns) if width % columns else step)
                 with code.each("i", height) as i:
-                    row, at = y if height == 1 else minimum(y + i, rows - 1), count * tiles.target_words + i
-                    code.set(targets[at], arena + out[row] + x * node.output.strides[0])
-                    for other in addend:
-                        code.set(targets[at + height], (other[row] - out[row]).cast("intptr_t").cast("uint8_t *"))
+                    row = y if height == 1 else minimum(y + i, rows - 1)
+                    code.set(targets[count * height + i], arena + out[row] + x * node.output.strides[0])
                 to = inputs + count // tiles.tiles * (tiles.tiles * tiles.tile_words) + count % tiles.tiles
-                self._transform_inputs(
-                    code, node, target, sources, x * (pool[1] * window.stride[1]) - window.before[1], to
-                )
+                first = x * (pool[1] * window.stride[1]) - window.before[1]
+                self._transform_inputs(code, node, target, sources, first, to)
                 code.set(count, count + 1)
                 is_last = condition("&&", step + columns >= width, y + height >= rows)
                 with code.when(condition("||", count.equals(held), is_last), batches / (down * across)):
@@ -219,6 +208,6 @@ class Winograd(RowKernel):
                     tiles.routine("multiply", target), inputs + at * tiles.tile_words, filters, products + at * words
                 )
             with code.each("tile", count, tiles.tiles, trips=trips, rereads=True) as at:
-                filled, places = minimum(count - at, tiles.tiles), targets + at * tiles.target_words
+                filled, places = minimum(count - at, tiles.tiles), targets + at * tiles.stored_rows
                 code.call(tiles.routine("finish", target), products + at * words, constants, places, filled, *further)
         return code.finish()

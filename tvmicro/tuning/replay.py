@@ -79,6 +79,8 @@ class _Screened(Estimator):
                 return sound
         if all(record.outcome == "too_large" for record in evidence.failed.values()):
             return usual  # the whole model's plan may need less than a layer on its own
+        if not Kernel.knows(node.op):
+            return ()  # the layers that were fused have kernels of their own
         record = next(record for record in evidence.failed.values() if record.outcome != "too_large")
         raise Error(
             f"every kernel for {', '.join(map(str, node.layers)) or record.task} failed on {record.board}, "

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from tvmicro.codegen.passes.groups import some_channels, some_filters
 from tvmicro.codegen.slicing.costs import BEARABLE_LOSS, Sliced
-from tvmicro.graph import Graph, Node, Tensor, ops
+from tvmicro.graph import Graph, Node, ops
 from tvmicro.graph.ops.delay import with_length
 from tvmicro.graph.rewrite import rewrite
+from tvmicro.graph.shapes import spans
 
 _CHANNEL_MULTIPLE = 4
 _MOST_PARTS = 48
@@ -62,16 +63,12 @@ def _outer_axis(node: Node) -> int | None:
         joint = 2 if isinstance(node.op, ops.MatMul) else 1
     else:
         return None
-    return axis if axis < -joint and not any(t.is_constant and _spans(t, axis) for t in node.inputs) else None
-
-
-def _spans(tensor: Tensor, axis: int) -> bool:
-    return len(tensor.shape) >= -axis and tensor.shape[axis] > 1
+    return axis if axis < -joint and not any(t.is_constant and spans(t.shape, axis) for t in node.inputs) else None
 
 
 def _by_outer(node: Node, axis: int, first: int, count: int) -> Iterator[Node]:
     """One part, after the slices that it reads. Those are views, and so is what joins the parts."""
-    tensors = [tensor for tensor in (*node.activations, node.output) if _spans(tensor, axis)]
+    tensors = [tensor for tensor in (*node.activations, node.output) if spans(tensor.shape, axis)]
     cut = {t: replace(t, shape=with_length(t.shape, len(t.shape) + axis, count), origin=None) for t in tensors}
     for tensor in list(cut)[:-1]:
         rank = len(tensor.shape)

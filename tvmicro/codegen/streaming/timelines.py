@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar, cast
 import numpy as np
 
 from tvmicro.graph import Array, Graph, Node, Tensor, constant, ops
+from tvmicro.graph.shapes import spans
 
 _Axes = TypeVar("_Axes", bound=tuple[int, ...])
 
@@ -70,7 +71,7 @@ def _elementwise(node: Node, axis: int) -> tuple[int, Reach] | None:
     """It keeps time, unless a constant differs from step to step or the steps are broadcast."""
     data, result = node.activations[0], node.output
     from_end = axis - len(data.shape)
-    varies = any(t.is_constant and len(t.shape) >= -from_end and t.shape[from_end] > 1 for t in node.inputs)
+    varies = any(t.is_constant and spans(t.shape, from_end) for t in node.inputs)
     return None if varies or result.shape[from_end] != data.shape[axis] else (len(result.shape) + from_end, Reach())
 
 

@@ -52,9 +52,9 @@ class FusedAdd:
         return [code.spill(code.constant(number)) for number in self.constants]
 
     def apply(
-        self, code: Assembly, constants: Iterable[Holder], values: Sequence[Holder], addends: Iterable[Holder]
+        self, code: Assembly, slots: Sequence[Address], values: Sequence[Holder], addends: Iterable[Holder]
     ) -> Iterator[Holder]:
-        first, second, offset = constants
+        first, second, offset = map(code.fetch, slots)
         for total, addend in zip([code("mla", value, first, offset) for value in values], addends, strict=True):
             yield self.epilogue.saturate(code, code("mla", addend, second, total), self.epilogue.shift)
 

@@ -81,7 +81,7 @@ class DspConv(DspKernel):
         pixels, cache = min(height * width, 2), target.chip.code_cache.size
         tile = pixels, 2 if channels <= 2 else 8 if pixels == 1 and channels % 8 == 0 else 4
         unroll = max(n for n in _UNROLLS[:-1] if not cache or n * _BYTES_FOR_EACH_UNROLL <= max(cache, 512))
-        if len(node.activations) > 1 and unroll < _UNROLLS[-2]:
+        if (adds := len(node.activations) > 1) and unroll < _UNROLLS[-2]:
             unroll = min(unroll, 6)  # a sum's epilogue leaves less of the cache
         fast = cls(sources[0], *tile, unroll, 2, single=True)
         spans = [replace(fast, span=span)._canonical(node) for span in _SPANS]
@@ -100,8 +100,8 @@ class DspConv(DspKernel):
                 small.append(replace(compact, source="direct"))
         if "patches" in sources and width % 2:
             quick.append(replace(fast, source="patches"))
-        if (numbers := arithmetic(node)) and numbers.fits_nibbles and fast.channels % 4 == 0:
-            # The mask takes a register, which bytes widened in the loop would need.
+        if (numbers := arithmetic(node)) and numbers.fits_nibbles and fast.channels % 4 == 0 and not adds:
+            # The mask takes a register, which a sum, or bytes widened in the loop, would need.
             quick += [replace(k, nibbles=True, unroll=min(unroll, 8)) for k in quick if k.source != "direct"]
         for kernel in (kernel._canonical(node) for kernel in quick):
             yield kernel

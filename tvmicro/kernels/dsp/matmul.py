@@ -110,6 +110,8 @@ class Matmul:
     @property
     def _together(self) -> int:
         """Tiles in one trip of their loop."""
+        if self.addition:
+            return 1  # it has no register for the constants that tiles would share
         room = (self.unroll + 2 * _EPILOGUE_STEPS) // (self.depth // 2 + _EPILOGUE_STEPS)
         return 1 if self._overlaps or self._unrolling.trips else largest_divisor(self._tiles, room)
 
@@ -278,6 +280,6 @@ class Matmul:
             if self.addition:
                 other = code("add", out, code.fetch(distance))
                 addends = [code.load(other, at, "ldrsb") for at in offsets]
-                results = self.addition.apply(code, map(code.fetch, slots), values, addends)
+                results = self.addition.apply(code, slots, values, addends)
             for value, (pixel, _), offset in zip(results, outputs, offsets, strict=True):
                 self.epilogue.store(code, value, places[pixel][0], offset)

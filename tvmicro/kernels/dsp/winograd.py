@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Self
 
 from tvmicro.graph import Array, Layout, Node
-from tvmicro.kernels.dsp.add import FusedAdd
 from tvmicro.kernels.dsp.arithmetic import arithmetic
 from tvmicro.kernels.dsp.common import DspKernel
 from tvmicro.kernels.dsp.patches import Patches
@@ -38,7 +37,7 @@ class DspWinograd(Winograd, DspKernel):
     """
 
     family = "conv_winograd_dsp"
-    fuses_table = fuses_residual = True
+    fuses_table = True
 
     unroll: int
 
@@ -49,8 +48,6 @@ class DspWinograd(Winograd, DspKernel):
     @classmethod
     def _unrolled(cls, node: Node, target: Target, *unrolls: int) -> Iterator[Self]:
         if not (shapes := _shapes(node)) or not (numbers := arithmetic(node)) or numbers.layer.weight_zero:
-            return
-        if not FusedAdd.suits(node):
             return
         kernels = (cls(*shape, *rest) for shape, *rest in itertools.product(shapes, _BATCHES, unrolls))
         exact = (kernel for kernel in kernels if kernel._suits(node, target, numbers.layer.accumulators))
@@ -83,7 +80,7 @@ class DspWinograd(Winograd, DspKernel):
         return True
 
     def _tiles(self, node: Node, target: Target) -> DspTiles:
-        numbers, window, addition = arithmetic(node), window_of(node), FusedAdd.of(node)
+        numbers, window = arithmetic(node), window_of(node)
         assert numbers
         channels = 2 if self.batch else 4  # fewer need less scratch for their filters
         return DspTiles(
@@ -93,8 +90,6 @@ class DspWinograd(Winograd, DspKernel):
             tiles=SUMS // channels,
             channels=channels,
             pool=pool_of(node),
-            adds=bool(addition),
-            addition=addition,
             stored=not self.batch,
             strides=node.output.strides[:2],
             unroll=self.unroll,

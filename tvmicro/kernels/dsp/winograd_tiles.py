@@ -1,6 +1,6 @@
 """The assembly of a Winograd convolution. Transformed filters lie by pairs of input channels."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -9,7 +9,6 @@ import numpy as np
 
 from tvmicro.graph import Array
 from tvmicro.graph.attributes import NO_POOL
-from tvmicro.kernels.dsp.add import FusedAdd
 from tvmicro.kernels.dsp.arithmetic import Arithmetic
 from tvmicro.kernels.dsp.common import Unrolling, largest_divisor
 from tvmicro.kernels.dsp.epilogue import Epilogue, largest
@@ -54,7 +53,6 @@ class DspTiles(Tiles):
     strides: tuple[int, int]  # of the output: pixels, channels
     unroll: int
     epilogue: Epilogue
-    addition: FusedAdd | None
 
     @property
     def filter_words(self) -> int:
@@ -94,7 +92,7 @@ class DspTiles(Tiles):
 
     def routine(self, name: str, target: Target) -> Function:
         """Only `finish` knows of the output, and it knows nothing of the depth."""
-        inner = replace(self, pool=NO_POOL, adds=False, strides=(0, 0), epilogue=_ANY_EPILOGUE, addition=None)
+        inner = replace(self, pool=NO_POOL, strides=(0, 0), epilogue=_ANY_EPILOGUE)
         return (replace(self, depth=0) if name == "finish" else inner)._routine(name, target)
 
     @lru_cache(maxsize=1024)  # noqa: B019
@@ -202,25 +200,18 @@ class DspTiles(Tiles):
         products, constants, out, tiles = code.arguments
         counter = code.spill(tiles)
         entries = code.spill(code.fetch(code.stacked_argument(4))) if self.epilogue.looked_up else None
-        slots = self.addition.begin(code) if self.addition else []
         code.release(tiles)
         code.points(constants, Region.WEIGHTS)
         with code.count_down(counter, self.tiles, rereads=True):
             with code.repeat(self.channels):
-                self._finish_channel(code, products, constants, out, entries, slots)
+                self._finish_channel(code, products, constants, out, entries)
                 code.advance(products, 4)
                 code.advance(constants, 4 + 4 * self.epilogue.words)
             code.advance(constants, -4 * self._constant_words)
-            code.advance(out, WORD * self.target_words)
+            code.advance(out, 4 * self.stored_rows)
 
     def _finish_channel(
-        self,
-        code: Assembly,
-        products: Register,
-        constants: Register,
-        out: Register,
-        entries: Address | None,
-        slots: list[Address],
+        self, code: Assembly, products: Register, constants: Register, out: Register, entries: Address | None
     ) -> None:
         (bits, odd), height, width = self.scale, self.down.points, self.across.points
         places = [[WORD * SUMS * (row * width + column) for row in range(height)] for column in range(width)]
@@ -231,9 +222,7 @@ class DspTiles(Tiles):
         if self.down.outputs * width <= _HELD_IN_REGISTERS:
             columns = list(map(down, places))
         else:
-            is_short = self.epilogue.method == "fitted" and not (
-                entries or slots
-            )  # a longer epilogue fills a small cache
+            is_short = self.epilogue.method == "fitted" and not entries  # a longer epilogue fills a small cache
             together = width if self.unroll > 2 * width or width == 4 else 2 if is_short else 1
             with _repeat(code, width // together):
                 for offsets in places[:together]:
@@ -243,7 +232,7 @@ class DspTiles(Tiles):
             code.advance(products, -WORD * SUMS * width)
             code.flush()
             columns = [[code.load(products, offset) for offset in offsets] for offsets in places]
-        bias, table, factors = code.read(constants), entries and code.fetch(entries), list(map(code.fetch, slots))
+        bias, table = code.read(constants), entries and code.fetch(entries)
 
         def across(row: int) -> list[Holder]:
             values = [column[row] for column in columns]
@@ -256,16 +245,10 @@ class DspTiles(Tiles):
 
         # Bottom first: rows beyond the call's last share its pointer, and are overwritten.
         for row in reversed(range(self.stored_rows)):
-            sums, *below = map(across, range(row * self.pool[0], (row + 1) * self.pool[0]))
-            sums = [largest(code, column) for column in zip(sums, *below, strict=True)]
-            to = code.load(out, 4 * row)
-            values = self.epilogue.requantize(code, sums, constants, bits)
-            results: Iterable[Holder] = self.epilogue.look_up(code, values, table)
-            if self.addition:
-                other = code("add", to, code.load(out, WORD * (self.stored_rows + row)))
-                addends = [code.load(other, column * self.strides[0], "ldrsb") for column in range(len(values))]
-                results = self.addition.apply(code, factors, values, addends)
-            for column, result in enumerate(results):
+            block = [across(row * self.pool[0] + line) for line in range(self.pool[0])]
+            sums, to = [largest(code, column) for column in zip(*block, strict=True)], code.load(out, 4 * row)
+            results = self.epilogue.requantize(code, sums, constants, bits)
+            for column, result in enumerate(self.epilogue.look_up(code, results, table)):
                 self.epilogue.store(code, result, to, column * self.strides[0])
             code.advance(to, self.strides[1])
             code.store(to, out, 4 * row)

@@ -65,7 +65,7 @@ class ScalarWinograd(Winograd):
         layer = scalar_layer(node, target)
         assert layer
         transforms = Transform(self.rows, 3), Transform(self.columns, 3)
-        return ScalarTiles(*transforms, layer.data.shape[3], self.sharers, self.lanes, layer.pool, False, layer)
+        return ScalarTiles(*transforms, layer.data.shape[3], self.sharers, self.lanes, layer.pool, layer)
 
     def _constants(self, node: Node, target: Target) -> tuple[Stream, dict[str, Array]]:
         data, tiles = node.inputs[0], self._tiles(node, target)

@@ -137,7 +137,7 @@ class ScalarTiles(Tiles):
             # Bottom first: rows beyond the call's last share its place, and are overwritten.
             with code.each("up", rows, rereads=True) as up:
                 row = code.let("row", rows - 1 - up)
-                place, first = out[tile * self.target_words + row], sums + row * (self.pool[0] * self.channels)
+                place, first = out[tile * rows + row], sums + row * (self.pool[0] * self.channels)
                 code.call(replace(self, tiles=1)._requantizer(), first, place, constants, *header)
                 code.set(place, place + self.channels)
         return code.finish()
