@@ -116,13 +116,13 @@ def pooled(rng, dtype):
     return Node(op, node.inputs, (replace(node.output, shape=shape),))
 
 
-def steps_of(rng, maker, family, count, wanted=lambda kernel: True):
+def steps_of(rng, maker, family, count, wanted=lambda kernel: True, target=M55):
     steps = []
     while len(steps) < count:
         node = maker(rng, np.int8)
-        choices = list(filter(wanted, family.candidates(node, M55))) if family.knows(node.op) else []
+        choices = list(filter(wanted, family.candidates(node, target))) if family.knows(node.op) else []
         if choices and cases.responds(rng, node):
-            steps.append(step_for(node, cases.pick(rng, choices), M55))
+            steps.append(step_for(node, cases.pick(rng, choices), target))
     return steps
 
 

@@ -188,6 +188,7 @@ RV32IMC = Core(
     taken_branch=2,
 )
 # An estimate: a vector instruction takes a cycle for each 128 bits of its widest operand.
+# A gather of bytes takes one for each, and its words include its indices.
 _BY_REGISTER = dict.fromkeys(
     (Unit.VECTOR_LOAD, Unit.VECTOR_STORE, Unit.VECTOR_ALU, Unit.VECTOR_MULTIPLY), Timing(0, 0, per_word=0.25)
 )
@@ -195,7 +196,7 @@ RV32_ZVE32X = replace(
     RV32IMC,
     name="rv32imc-zve32x",
     features=Feature.RISCV | Feature.RISCV_VECTOR,
-    timings={**RV32IMC.timings, **_BY_REGISTER, Unit.VECTOR_GATHER: Timing(32)},
+    timings={**RV32IMC.timings, **_BY_REGISTER, Unit.VECTOR_GATHER: Timing(0, 0, per_word=2)},
 )
 
 # A Cortex-M4 stands for the microcontrollers that portable C is built for.

@@ -2,12 +2,13 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from tvmicro.graph import Array
+from tvmicro.graph.attributes import NO_POOL
 from tvmicro.kernels.base import Built
 from tvmicro.kernels.fixed_point import Requantization
 from tvmicro.kernels.rvv.vectors import Vectors, round_halves_up
@@ -47,12 +48,22 @@ def in_bytes(values: Array, width: int) -> Field:
     )
 
 
+def _by_blocks(layer: ScalarLayer) -> ScalarLayer:
+    """Its window covers all the rows of a pooling's block, so that they are staged together."""
+    if layer.pool[0] == 1:
+        return replace(layer, pool=NO_POOL)
+    (height, width), (down, across) = layer.window.size, layer.window.stride
+    size, stride = (height + (layer.pool[0] - 1) * down, width), (layer.pool[0] * down, across)
+    return replace(layer, window=replace(layer.window, size=size, stride=stride), pool=NO_POOL)
+
+
 @dataclass(frozen=True)
 class VectorKernel(ScalarKernel):
     needs = Feature.RISCV_VECTOR
+    fuses_table = True
 
     lanes: int  # channels in a tile
-    pixels: int
+    pixels: int  # of the output. With a pooling, each has a sum for every pixel of its block.
 
     @abstractmethod
     def weights(self, layer: ScalarLayer, filters: Array) -> Field:
@@ -70,8 +81,10 @@ class VectorKernel(ScalarKernel):
         return 0
 
     def program(self, layer: ScalarLayer) -> Built:
-        staging, blocks = Staging(layer), Blocks(layer, self.lanes, self.block_count(), partial(self._run, layer))
-        return staging.around(partial(self._row, staging, blocks), blocks)
+        entries = np.frombuffer(layer.table.entries if layer.table else b"", "<i4")
+        header = Field(len(entries), entries.copy)
+        blocks = Blocks(layer, self.lanes, self.block_count(), partial(self._run, layer), header)
+        return Staging(_by_blocks(layer)).around(partial(self._row, Staging(layer), blocks), blocks)
 
     def _run(self, layer: ScalarLayer, first: int, count: int, lanes: int) -> Run:
         def column(values: Array, width: int = WORD) -> Field:
@@ -88,29 +101,36 @@ class VectorKernel(ScalarKernel):
         layer, code = staging.layer, row_routine(staging.layer, suffix)
         inputs, outputs, table = code.arguments
         round_halves_up(code)
+        if entries := code.take() if layer.table else None:
+            code.add(table, 0, into=entries)
+            code.advance(table, WORD * blocks.header.words)
         for _, spans, pixels in tiles(layer.result.shape[2], self.pixels):
             with code.across(outputs, spans, pixels * layer.channels, rereads=True):
                 for _, count, lanes in tiles(channels, self.lanes):
                     with code.across(outputs, count, lanes):
-                        self._tile(code, staging, Vectors(lanes), pixels)
+                        self._tile(code, staging, Vectors(lanes), pixels, entries)
                         code.advance(outputs, lanes)
                         code.advance(inputs, self.input_step(lanes))
-                code.advance(inputs, pixels * layer.window.stride[1] * layer.data.shape[3] - self.input_step(channels))
+                code.advance(inputs, pixels * layer.pool[1] * layer.step - self.input_step(channels))
                 code.advance(outputs, pixels * layer.channels - channels)
                 code.advance(table, -blocks.size(channels))
         return code.finish()
 
-    def _tile(self, code: Scalar, staging: Staging, vectors: Vectors, pixels: int) -> None:
+    def _tile(self, code: Scalar, staging: Staging, vectors: Vectors, pixels: int, entries: Register | None) -> None:
         layer, (_, outputs, table) = staging.layer, code.arguments
         scaling = layer.numbers.scaling
-        with vectors.borrow(code, 4, pixels) as sums:
+        with vectors.borrow(code, 4, pixels * layer.block) as own:
             vectors.begin(code, 2)
-            for total in sums:
+            for total in own:
                 vectors.load(code, total, 4, table)
             code.advance(table, WORD * vectors.count)
-            self.accumulate(code, staging, vectors, sums)
-            halves, steps = [vectors.part(total, 2) for total in sums], _steps(scaling)
+            self.accumulate(code, staging, vectors, own)
             vectors.switch(code, 4)
+            sums, steps = own[:: layer.block], _steps(scaling)
+            for index, total in enumerate(own):
+                if index % layer.block:
+                    code.do("vmax.vv", largest := sums[index // layer.block], largest, total)
+            halves = [vectors.part(total, 2) for total in sums]
             for name, _ in steps:
                 width, results = (2, halves) if name == "vnclip.wv" else (4, sums)
                 if width == 2:
@@ -126,4 +146,4 @@ class VectorKernel(ScalarKernel):
                     code.do("vnclip.wi", half, total, 0)
             for half in halves if scaling.zero_point else ():
                 code.do("vsadd.vx", half, half, code.constant(scaling.zero_point))
-            vectors.store_bytes(code, halves, scaling.low, scaling.high, outputs, layer.channels)
+            vectors.store_bytes(code, halves, scaling.low, scaling.high, outputs, layer.channels, entries)

@@ -6,6 +6,7 @@ from tvmicro.graph import Node
 from tvmicro.kernels.rvv.vectors import round_halves_up, runs
 from tvmicro.kernels.scalar.pool import Pooling, reciprocal
 from tvmicro.kernels.scalar.riscv import Rv32
+from tvmicro.machine.operands import Address
 from tvmicro.targets import Feature
 
 
@@ -26,7 +27,8 @@ class VectorPool(Pooling):
                     vectors.load(code, stored, 1, pointer, offset)
                     code.do("vmax.vv" if is_max else "vwadd.wv", total, total, stored)
                 if is_max:
-                    vectors.store_clamped(code, total, *limits, out)
+                    vectors.clamp(code, total, *limits)
+                    code.do("vse8.v", total, Address(out))
                 else:
                     vectors.switch(code, 4)
                     code.do("vsext.vf2", words, total)

@@ -59,19 +59,28 @@ class Vectors:
         return lower_part(group, self.size(width))
 
     def store_bytes(
-        self, code: Scalar, halves: Sequence[Register], low: int, high: int, pointer: Holder, apart: int = 0
+        self,
+        code: Scalar,
+        halves: Sequence[Register],
+        low: int,
+        high: int,
+        pointer: Holder,
+        apart: int = 0,
+        table: Holder | None = None,
     ) -> None:
-        """Saturate groups of int16, and store them `apart` bytes from each other."""
+        """Saturate groups of int16, look them up in any table, and store them `apart` bytes from each other."""
         self.switch(code, 1)
         for index, group in enumerate(halves):
             code.do("vnclip.wi", narrow := self.part(group, 1), group, 0)
-            self.store_clamped(code, narrow, low, high, pointer, index * apart)
+            self.clamp(code, narrow, low, high)
+            if table:
+                code.do("vluxei8.v", narrow, Address(table), narrow)
+            code.do("vse8.v", narrow, Address(pointer, index * apart))
 
-    def store_clamped(self, code: Scalar, group: Register, low: int, high: int, pointer: Holder, at: int = 0) -> None:
+    def clamp(self, code: Scalar, group: Register, low: int, high: int) -> None:
         for name, bound, limit in (("vmax.vx", low, -128), ("vmin.vx", high, 127)):
             if bound != limit:
                 code.do(name, group, group, code.constant(bound))
-        code.do("vse8.v", group, Address(pointer, at))
 
 
 def runs(code: Scalar, out: Register, length: int) -> Iterator[Vectors]:

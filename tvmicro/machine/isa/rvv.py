@@ -69,7 +69,7 @@ def _define() -> None:
     for bits in (8, 16, 32):
         TABLE.define(f"vle{bits}.v", form((to, address(GENERAL, [0])), unit=Unit.VECTOR_LOAD))
         TABLE.define(f"vse{bits}.v", form((vector, address(GENERAL, [0])), unit=Unit.VECTOR_STORE))
-    TABLE.define("vluxei8.v", form((to, address(GENERAL, [0]), vector), unit=Unit.VECTOR_GATHER, width=REGISTER_BYTES))
+    TABLE.define("vluxei8.v", form((to, address(GENERAL, [0]), vector), unit=Unit.VECTOR_GATHER))
     TABLE.define("vmv.v.v vsext.vf2 vsext.vf4", form((to, vector)))
     TABLE.define("vmv.v.x", form((to, source)))
     for name in ["vadd", "vsub", "vand", "vsadd", "vmin", "vmax", "vsll", "vsra", "vssra", "vwadd", "vwsub"]:
