@@ -96,7 +96,7 @@ def test_a_recurrent_step_keeps_its_speed(board, dtype, most):
 def test_the_steps_of_a_rolled_up_network_are_in_assembly():
     steps = tvmicro.compile(one_layer(10), chip="stm32l4r5").plan.steps
     families = {step.kernel.family for step in steps if isinstance(step.node.op, ops.Varying)}
-    assert families == {"dense_varying_dsp", "sum_varying_thumb2", "product_varying_dsp", "function_varying"}
+    assert families == {"dense_varying_dsp", "sum_varying_thumb", "product_varying_dsp", "function_varying"}
 
 
 @pytest.mark.parametrize("cpu", ["cortex-m0plus", "cortex-m4", "cortex-m55"])

@@ -15,7 +15,7 @@ from tvmicro.kernels.fixed_point import Requantization
 from tvmicro.machine.isa.arm import R
 from tvmicro.targets import TARGETS
 
-CORES = "cortex-m0plus", "cortex-m4", "cortex-m55"
+CORES = "cortex-m0plus", "cortex-m4", "cortex-m55", "rv32imc"
 DENSE = [
     ("dense_varying", "host"),
     ("dense_varying", "qemu_m0"),
@@ -90,6 +90,20 @@ def test_sums_on_both_sides_of_a_threshold_with_scales_that_lie_far_apart():
     check([varying([*map(on_edge, node.op.steps)]) for node in nodes], "dense_varying_helium", "qemu_m55", rng)
 
 
+@pytest.mark.parametrize(
+    ("suffix", "board"), [("thumb", "qemu_m0"), ("thumb", "qemu_m3"), ("rv32", "qemu_rv32"), ("helium", "qemu_m55")]
+)
+@pytest.mark.parametrize(("family", "kind"), [("sum_varying", "sub"), ("product_varying", "mul")])
+def test_arithmetic_with_many_ties(family, kind, suffix, board):
+    rng = np.random.default_rng(8)
+
+    def step(scale):
+        first, second, result = (activation(rng, "", (1, 1003), np.int8, own) for own in (2**-4, scale, 2**-2))
+        return Node(ops.Binary(kind), (first, second), (result,))
+
+    check([varying([step(scale) for _ in range(6)]) for scale in (2**-3, 0.031)], f"{family}_{suffix}", board, rng)
+
+
 @pytest.mark.parametrize("cpu", CORES)
 def test_biases_that_a_converter_made_are_not_listed_for_each_step(cpu):
     def flash(kind):
@@ -100,7 +114,7 @@ def test_biases_that_a_converter_made_are_not_listed_for_each_step(cpu):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("family", [name for name, family in kernels.families().items() if "varying_" in name])
+@pytest.mark.parametrize("family", [name for name in kernels.families() if "varying_" in name and "rv32" not in name])
 def test_the_assembly_needs_no_r9(family):
     """No kernel in C is weighed beside it."""
     family, rng = kernels.families()[family], np.random.default_rng(5)

@@ -13,7 +13,7 @@ from tvmicro.graph import Array, Node
 from tvmicro.graph.expressions.scaling import quantize_multiplier
 from tvmicro.kernels.base import Built
 from tvmicro.kernels.fixed_point import Addition
-from tvmicro.kernels.varying import dsp, helium
+from tvmicro.kernels.varying import dsp, helium, scalar
 from tvmicro.kernels.varying.common import Frame, VaryingKernel, clamps, is_arithmetic, steps_of
 from tvmicro.machine.expr import Expr, Term, expr
 from tvmicro.machine.ir import Function
@@ -124,9 +124,8 @@ class VaryingArithmetic(VaryingKernel):
 
 @dataclass(frozen=True)
 class ThumbVaryingSum(VaryingArithmetic):
-    family = "sum_varying_thumb2"
-    needs = Feature.THUMB2
-    _routines: ClassVar[ModuleType] = dsp
+    family, needs = "sum_varying_thumb", Feature.THUMB
+    _routines: ClassVar[ModuleType] = scalar
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
@@ -137,24 +136,25 @@ class ThumbVaryingSum(VaryingArithmetic):
         return _sum(steps_of(node), target, self._routines.sum_routine(target, node.output.size))
 
 
-@dataclass(frozen=True)
+class Rv32VaryingSum(ThumbVaryingSum):
+    family, needs = "sum_varying_rv32", Feature.RISCV
+
+
 class HeliumVaryingSum(ThumbVaryingSum):
-    family = "sum_varying_helium"
-    needs = Feature.HELIUM
+    family, needs = "sum_varying_helium", Feature.HELIUM
     _routines: ClassVar[ModuleType] = helium
 
 
 @dataclass(frozen=True)
-class DspVaryingProduct(VaryingArithmetic):
-    family = "product_varying_dsp"
-    needs = Feature.DSP
-    _routines: ClassVar[ModuleType] = dsp
+class ThumbVaryingProduct(VaryingArithmetic):
+    family, needs = "product_varying_thumb", Feature.THUMB
+    _routines: ClassVar[ModuleType] = scalar
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
         steps = steps_of(node)
         is_product = is_arithmetic(node) and steps[0].op.name == "mul" and not clamps(steps)
-        if is_product and np.isin(-_product_numbers(steps)[1][:, 1], cls._routines.TIE_SAFE).all():
+        if is_product and np.isin(-_product_numbers(steps)[1][:, 1], cls._routines.RIGHT_SHIFTS).all():
             yield cls()
 
     def build(self, node: Node, target: Target) -> Built:
@@ -165,8 +165,15 @@ class DspVaryingProduct(VaryingArithmetic):
         return frame.finish()
 
 
-@dataclass(frozen=True)
+class Rv32VaryingProduct(ThumbVaryingProduct):
+    family, needs = "product_varying_rv32", Feature.RISCV
+
+
+class DspVaryingProduct(ThumbVaryingProduct):
+    family, needs = "product_varying_dsp", Feature.DSP
+    _routines: ClassVar[ModuleType] = dsp
+
+
 class HeliumVaryingProduct(DspVaryingProduct):
-    family = "product_varying_helium"
-    needs = Feature.HELIUM
+    family, needs = "product_varying_helium", Feature.HELIUM
     _routines: ClassVar[ModuleType] = helium

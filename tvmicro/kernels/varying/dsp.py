@@ -1,4 +1,4 @@
-"""The inner loops of the arithmetic and of dense layers, in the DSP extension."""
+"""The inner loops of products and of dense layers, in the DSP extension."""
 
 from functools import lru_cache
 
@@ -16,23 +16,11 @@ from tvmicro.machine.ir import Function
 from tvmicro.machine.operands import Holder, Region, Register, Shift
 from tvmicro.targets import Target
 
-TIE_SAFE = tie_safe(8)
+RIGHT_SHIFTS = tie_safe(8)
 TILE = 8  # units
 MARKS = 32  # in a word
 _UNROLL = 4  # a loop's body is fetched from flash again in every step of the network, so it is short
 _ROTATIONS: tuple[list[Shift], ...] = [], [Shift("ror", 8)]
-
-
-@lru_cache(64)
-def sum_routine(target: Target, size: int) -> Function:
-    code = Assembly(target, "KERNEL_sum", OPERANDS, "`weights` has two factors, an offset and a shift.")
-    (first, second, out, _), (p, q, offset, shift) = code.arguments, form_in_registers(code, 4)
-    for count in runs(code, size, _UNROLL, spare=3):
-        for _ in range(count):
-            total = code("mla", code.read(second, "ldrsb"), q, code("mla", code.read(first, "ldrsb"), p, offset))
-            code.store(code("ssat", 8, code("asr", total, shift)), out, 0, "strb")
-            code.advance(out, 1)
-    return code.finish()
 
 
 def product_form(zero_points: Array, multipliers: Array, shifts: Array) -> Array:

@@ -21,7 +21,7 @@ from tvmicro.machine.isa.arm import LOW, ODD
 from tvmicro.machine.operands import Address, Bank, Holder, Lane, Region
 from tvmicro.targets import Target
 
-TIE_SAFE = range(1, 12)  # right shifts
+RIGHT_SHIFTS = range(1, 12)  # of a product, whose ties a factor can move
 _TOP = 24  # the place of a word's upper byte
 _MOST_DEPTH = 64 * VECTOR  # so that a loop reaches its start
 _NEAR = 24  # vectors of weights, which an offset from the fields before them reaches
