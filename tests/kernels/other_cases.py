@@ -82,6 +82,23 @@ def row_mean(rng, dtype):
     return Node(ops.Reduce("mean", (len(data.shape) - 1,)), (data,), (result,))
 
 
+def long_mean(rng, dtype):
+    """Of more elements than halves can sum."""
+    data = activation(rng, "data", (pick(rng, [1, 2]), pick(rng, [256, 257, 600]), pick(rng, [4, 16])), np.int8)
+    result = activation(rng, "result", (data.shape[0], 1, data.shape[2]), np.int8, data.scale * pick(rng, [0.2, 1]))
+    return Node(ops.Reduce("mean", (1,)), (data,), (result,))
+
+
+def movement(rng, dtype):
+    data = activation(rng, "data", (pick(rng, [1, 2, 3]), 5, pick(rng, [2, 3]), pick(rng, [2, 4, 6, 8])), np.int8)
+    data, op, others = pick(rng, [data, widened(data)]), ops.Transpose((*rng.permutation(3).tolist(), 3)), []
+    if rng.random() < 0.6:
+        op, others = ops.Gather(int(rng.integers(3))), [activation(rng, "at", (7,), pick(rng, [np.int16, np.int32]))]
+        data = pick(rng, [data, replace(data, data=cases.values(rng, data, ends=False))])
+    (shape,) = op.shapes([tensor.shape for tensor in (data, *others)], None)
+    return Node(op, (data, *others), (replace(data, shape=shape, data=None),))
+
+
 def attention(rng, dtype):
     node, shape = cases.softmax(rng, np.int8), (pick(rng, [1, 5, 16]), pick(rng, [*CHANNELS, 130, 511, 512]))
     return Node(node.op, (replace(node.inputs[0], shape=shape),), (replace(node.output, shape=shape),))
@@ -148,6 +165,8 @@ MAKERS = [
     four_bit_layer,
     matrices,
     row_mean,
+    long_mean,
+    movement,
     wide_layer,
     wide_images,
     broadcast,

@@ -6,12 +6,14 @@ import pytest
 import tvmicro
 from tests.codegen.networks import residual_network
 from tests.conftest import DIGITS
+from tests.kernels import other_cases
 from tests.kernels.harness import check_steps, step_for
 from tests.kernels.test_speed import one_step
-from tvmicro import reference
+from tvmicro import kernels, reference
 from tvmicro.codegen.options import Options
 from tvmicro.deploy.samples import random_samples
 from tvmicro.kernels.generic.family import Generic
+from tvmicro.targets import TARGETS
 
 
 def uses_r9(program):
@@ -42,3 +44,13 @@ def test_winograd_does_without_r9():
     program = tvmicro.compile(tvmicro.load(DIGITS), "cortex-m4", name="model", reserve_r9=True)
     assert "winograd" in program.files["model.c"]
     assert not uses_r9(program)
+
+
+@pytest.mark.parametrize("cpu", ["cortex-m0plus", "cortex-m3", "cortex-m4"])
+def test_the_layers_between_convolutions_and_16x8_find_registers_without_r9(cpu):
+    target, rng = Options(reserve_r9=True).narrowed(TARGETS[cpu]), np.random.default_rng(0)
+    for maker in 12 * [other_cases.matrices, other_cases.broadcast, other_cases.attention, other_cases.wide_layer]:
+        node = maker(rng, np.int8)
+        for kernel in kernels.shortlist(node, target):
+            if kernel.needs and kernel.reads().is_plain:
+                assert not re.search(r"\br9\b", kernel.generate(node, target).source), kernel

@@ -48,7 +48,7 @@ def between_convolutions():
 MOST_FOR_AN_ELEMENT = {
     "qemu_m0": {"convert": 45, "matmul": 80, "softmax": 46, "mean": 5.5, "sub": 12, "mul": 23, "maximum": 8},
     "qemu_m3": {"convert": 26, "matmul": 44, "softmax": 24, "mean": 3.4, "sub": 7, "mul": 13, "maximum": 9},
-    "qemu_m4": {"convert": 11, "matmul": 31, "softmax": 16, "mean": 3.3, "sub": 7, "mul": 8, "maximum": 1.5},
+    "qemu_m4": {"convert": 11, "matmul": 31, "softmax": 16, "mean": 1.4, "sub": 7, "mul": 8, "maximum": 1.5},
 }
 
 
@@ -59,6 +59,31 @@ def test_the_layers_between_convolutions_keep_their_speed(board, most):
     nodes = [steps[layer.step].node for layer in profile.layers]
     taken = {node.op.name: time / node.inputs[0].size for node, time in zip(nodes, profile.times, strict=True)}
     assert {name: count for name, count in taken.items() if not most[name] / 2 < count < most[name]} == {}
+
+
+def wide_network():
+    """In 16x8, from floats."""
+    net, output = Network(), {"scale": 1e-4, "zero_point": 0}
+    data = net.apply(ops.Convert(), net.input((1, 12, 12, 4), np.float32), dtype=np.int16, **output)
+    data = net.convolve(data, 8, output=output)
+    return net.build(net.add(data, net.depthwise(data, *net.parameters((1, 3, 3, 8), 3), **output), **output))
+
+
+@pytest.mark.parametrize(
+    ("board", "most"),
+    [
+        ("qemu_m0", {"convert": 31, "conv": 3.9, "depthwise": 8.1, "add": 35}),
+        ("qemu_m3", {"convert": 18, "conv": 2.4, "depthwise": 4.4, "add": 13}),
+        ("qemu_rv32", {"convert": 27, "conv": 3.3, "depthwise": 5.9, "add": 18}),
+    ],
+)
+def test_16x8_keeps_its_speed_without_dsp_instructions(board, most):
+    """In instructions for a MAC, or for an element."""
+    with tvmicro.connect(tvmicro.build(wide_network(), board)) as session:
+        profile, steps = session.profile(), session.program.plan.steps
+    nodes = [steps[layer.step].node for layer in profile.layers]
+    taken = {n.op.name: time / (n.op.macs(n) or n.output.size) for n, time in zip(nodes, profile.times, strict=True)}
+    assert all(0.8 * most[name] < taken[name] < most[name] for name in most), taken
 
 
 def one_step(dtype):

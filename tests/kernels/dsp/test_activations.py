@@ -50,3 +50,10 @@ def test_softmax_is_exact_near_steps_and_where_one_element_has_nearly_all(board)
     rows[:200] = 127 - np.arange(56, 256)[:, None] * [0, 1, 2, 2]
     (step,) = in_assembly(node, board.target)
     check_steps([step], board, rng, [[rows.clip(-128).astype(np.int8)]])
+
+
+def test_a_long_mean_of_extremes_does_not_overflow():
+    board, net = boards.find_board("qemu_m4"), Builder()
+    (node,) = net.build(net.mean(net.input((1, 24, 25, 4), "int8", scale=0.1, zero_point=3))).nodes
+    (step,) = in_assembly(node, board.target)
+    check_steps([step], board, np.random.default_rng(0), [[np.tile(np.int8([-128, 127, 127, -128]), (1, 24, 25, 1))]])

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import ClassVar, TypeVar
 
+from tvmicro.graph import Array
 from tvmicro.kernels.dsp.epilogue import Epilogue
 from tvmicro.kernels.dsp_activations.loops import runs
 from tvmicro.kernels.dsp_activations.rescale import Finish, Rescale
@@ -113,6 +114,15 @@ class Elements(ABC):
         code.multiply(code(code.signed_shift, x, 16, into=x), factor)
         code.add_shifted(x, code.extract(lower, 16, 16))
         return x
+
+    @staticmethod
+    def multiplier_words(multipliers: Array) -> list[Array]:
+        """What `stored_product` reads for each, of 2^30 and above."""
+        return [2 * multipliers]
+
+    @abstractmethod
+    def stored_product(self, x: Holder, table: Holder, offset: int) -> Holder:
+        """x × multiplier / 2^31, rounded half up."""
 
     def centring(self, zero_point: int, bits: int = 0) -> Step:
         """Less the zero point, and shifted left."""

@@ -102,7 +102,7 @@ class DspMatMul(Kernel):
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
         if sums := _sums(node):
             height, width = node.output.shape[-2:]
-            tiles = (tile for tile in _TILES if math.prod(tile) * sums.words <= _MOST_WORDS)
+            tiles = (tile for tile in _TILES if math.prod(tile) * sums.words <= _MOST_WORDS - bool(target.reserved))
             yield from (cls(*tile) for tile in tiles if tile[0] <= height and tile[1] <= max(width, 2))
 
     @classmethod

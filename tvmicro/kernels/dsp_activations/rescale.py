@@ -7,7 +7,9 @@ from tvmicro.graph import Tensor, ops
 from tvmicro.kernels.dsp.epilogue import Epilogue
 from tvmicro.kernels.fixed_point import quantize_multiplier, stored_range
 
-_LIMIT = 2**31 - 2**17  # so that the products of a value's signed halves add up within a word
+Gain = float | tuple[int, int]  # or its multiplier and shift
+
+LIMIT = 2**31 - 2**17  # so that the products of a value's signed halves add up within a word
 
 
 @dataclass(frozen=True)
@@ -22,12 +24,12 @@ class Rescale:
     minds_sign: bool  # whether negative ties must be lowered, to round away from zero
 
     @classmethod
-    def of(cls, real: float, largest: int, offset: int = 0, headroom: int = 0, is_signed: bool = True) -> Self | None:
+    def of(cls, gain: Gain, largest: int, offset: int = 0, headroom: int = 0, is_signed: bool = True) -> Self | None:
         """With an offset for the result, and for values that first gain `headroom` bits. None if one could overflow."""
-        multiplier, shift = quantize_multiplier(real)
+        multiplier, shift = gain if isinstance(gain, tuple) else quantize_multiplier(gain)
         left, right = max(shift, 0) + headroom, max(-shift, 0)
         addend = (offset << right) + (1 << right >> 1)
-        if not multiplier or (largest << left) + abs(addend) >= _LIMIT:
+        if not multiplier or (largest << left) + abs(addend) >= LIMIT:
             return None
         return cls(multiplier, left, right, addend, largest, is_signed and right > 0)
 
@@ -44,10 +46,10 @@ class Finish:
     epilogue: Epilogue
 
     @classmethod
-    def of(cls, real: float, largest: int, result: Tensor, clamp: ops.Clamp, is_signed: bool = True) -> Self | None:
+    def of(cls, gain: Gain, largest: int, result: Tensor, clamp: ops.Clamp, is_signed: bool = True) -> Self | None:
         epilogue = saturating(result, clamp)
         is_signed &= epilogue.low < result.zero_point
-        rescale = Rescale.of(real, largest, result.zero_point - epilogue.lowered_by, is_signed=is_signed)
+        rescale = Rescale.of(gain, largest, result.zero_point - epilogue.lowered_by, is_signed=is_signed)
         return cls(rescale, epilogue) if rescale else None
 
 

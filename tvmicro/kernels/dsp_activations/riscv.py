@@ -20,14 +20,18 @@ class Rv32Elements(Branching):
     def short_product(self, x: Holder, factor: Holder) -> Holder:
         return self.code("mulh", x, self.shift_left(factor, 16))
 
+    def _high_product(self, x: Holder, doubled: Holder) -> Holder:
+        return self.add(self.code("mulhsu", x, doubled), self.code("srli", self.multiply(x, doubled), 31))
+
+    def stored_product(self, x: Holder, table: Holder, offset: int) -> Holder:
+        return self._high_product(x, self.code.load(table, offset))
+
     def rescaling(self, rescale: Rescale) -> Step:
-        code, factor, addend = self.code, self.constant(2 * rescale.multiplier), self.constant(rescale.addend)
+        factor, addend = self.constant(2 * rescale.multiplier), self.constant(rescale.addend)
 
         def apply(x: Holder) -> Holder:
-            value = self.shift_left(x, rescale.left)
-            start = self.add(addend, self.shift_right(value, 31)) if rescale.minds_sign else addend
-            half = code("srli", code("mul", value, factor), 31)
-            return self.add(self.add(code("mulhsu", value, factor), start), half)
+            start = self.add(addend, self.shift_right(x, 31)) if rescale.minds_sign else addend
+            return self.add(self._high_product(self.shift_left(x, rescale.left), factor), start)
 
         return apply
 

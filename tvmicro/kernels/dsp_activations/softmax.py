@@ -75,9 +75,13 @@ class DspSoftmax(Kernel):
             code("sub", code.fetch(top), largest, Shift("lsl", 2), into=powers)
             code.points(powers, Region.WEIGHTS)
             code.move(total := code.value(), 0)
-            for count in runs(code, depth, _UNROLL, [total], rereads=True):
+            unit = [code.constant(1 << 20)] if target.has(Feature.DSP) else []
+            for count in runs(code, depth, _UNROLL, [total, *unit], rereads=True):
                 for power in exponentials(count):
-                    code("add", total, code.add(power, 1 << 11), Shift("lsr", 12), into=total)
+                    if unit:
+                        code("smmlar", power, *unit, total, into=total)
+                    else:
+                        code("add", total, code.add(power, 1 << 11), Shift("lsr", 12), into=total)
             code.advance(source, -depth)
             zeros = code("clz", total)
             held, share = self._sharing(code, _inverse(code, code("lsl", total, zeros)), zeros)

@@ -2,21 +2,25 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeVar
 
+from tvmicro.graph import Array
 from tvmicro.kernels.dsp.epilogue import Epilogue
 from tvmicro.kernels.dsp_activations.elements import Branching, Made, Step, is_clamped
 from tvmicro.kernels.dsp_activations.rescale import Rescale
 from tvmicro.kernels.dsp_activations.thumb2 import Thumb2Elements
 from tvmicro.kernels.scalar.idioms import Scalar
 from tvmicro.kernels.scalar.thumb import Thumb1
-from tvmicro.machine.assembly import Test
+from tvmicro.machine.assembly import WORD, Test
 from tvmicro.machine.isa.arm import HIGH, LOW
 from tvmicro.machine.operands import Address, Holder, Register
+
+Numbers = TypeVar("Numbers", int, Array)
 
 _MOST_DIGITS = 3  # beyond which the products of halves are as quick
 
 
-def _split(number: int, bits: int) -> tuple[int, int]:
+def _split(number: Numbers, bits: int) -> tuple[Numbers, Numbers]:
     """The upper part, and the signed lower one."""
     upper = number + (1 << bits - 1) >> bits
     return upper, number - (upper << bits)
@@ -169,6 +173,16 @@ class Thumb1Elements(Branching):
             return self.add(product, self.shift_right(product, 31)) if rescale.minds_sign else product
 
         return apply
+
+    @staticmethod
+    def multiplier_words(multipliers: Array) -> list[Array]:
+        return list(_split(multipliers, 16))
+
+    def stored_product(self, x: Holder, table: Holder, offset: int) -> Holder:
+        halves = {self.code.value(): Address(table, offset + at) for at in (0, WORD)}
+        self._slots.update(halves.items())
+        upper, lower = halves
+        return self.high_product(x, upper, lower)
 
     def high_product(self, x: Holder, upper: Holder, lower: Holder, is_signed: bool = True) -> Holder:
         """x × (upper × 2^16 + lower) / 2^31, rounded half up. Both are aside, and `lower` is a signed half."""

@@ -29,6 +29,9 @@ class Thumb2Elements(Elements):
     def multiply_add(self, x: Holder, factor: Holder, addend: Holder) -> Holder:
         return self.code("mla", x, factor, addend)
 
+    def stored_product(self, x: Holder, table: Holder, offset: int) -> Holder:
+        return rounded_product(self.code, x, self.code.load(table, offset), x)
+
     def centring(self, zero_point: int, bits: int = 0) -> Step:
         if not (bits and zero_point):
             return lambda x: self.shift_left(self.code.add(x, -zero_point), bits)

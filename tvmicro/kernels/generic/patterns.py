@@ -9,7 +9,7 @@ from tvmicro.te.writer import Spelling
 
 
 def spelling(idioms: Idioms, node: te.Expr) -> Spelling | None:
-    if node.dtype != np.int32:
+    if node.dtype not in (np.int32, np.int16) or (node.dtype == np.int16 and (node.op != "cast" or node.wraps)):
         return None
     if node.op == "min" and (inner := node.args[0]).op == "max" and node.args[1].op == inner.args[1].op == "const":
         function = idioms.saturation(inner.args[1].detail, node.args[1].detail)

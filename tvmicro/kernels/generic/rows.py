@@ -13,7 +13,7 @@ from tvmicro.machine.library import memcpy
 from tvmicro.targets import Target
 
 _MOST_PARTS = 8
-_MOST_WORDS, _MOST_BYTES = 16, 8  # that are moved without a call
+MOST_WORDS, _MOST_BYTES = 16, 8  # that are moved without a call
 _TOGETHER = 4
 
 
@@ -67,13 +67,13 @@ class RowCopy(RowKernel):
             with code.each("x", count) as x:
                 for source, piece in zip(sources, pieces, strict=True):
                     there, here = result + x * pitch + piece.place, source + x * piece.pitch + piece.start
-                    _copy(code, there, here, piece.length, by_words)
+                    copy(code, there, here, piece.length, by_words)
         return code.built(has_lanes=by_words)
 
 
-def _copy(code: Portable, there: Expr, here: Expr, length: int, by_words: bool) -> None:
+def copy(code: Portable, there: Expr, here: Expr, length: int, by_words: bool) -> None:
     places = range(0, length, 4 if by_words else 1)
-    if len(places) > (_MOST_WORDS if by_words else _MOST_BYTES):
+    if len(places) > (MOST_WORDS if by_words else _MOST_BYTES):
         code.call(memcpy(length), there, here, length)
         return
     for first in range(0, len(places), _TOGETHER):

@@ -19,7 +19,7 @@ from tvmicro.machine.ir import Function
 from tvmicro.machine.operands import Holder, Register, in_order
 from tvmicro.targets import Feature, Target
 
-_UNROLL = 9  # taps, so that a loop stays within a short branch
+_UNROLL = 8  # taps, so that the loop over pixels needs no branch that would take the link register
 _SMALL_CACHE = 1024  # bytes, which so many taps of a depthwise tile would not fit
 
 Finishing = Callable[[Elements], Callable[[Holder, int], Holder]]
@@ -35,7 +35,7 @@ def tile_sizes(target: Target) -> list[tuple[int, int]]:
 
 @dataclass(frozen=True)
 class Strip:
-    """Its stream has each lane's first sum, the weights tap by tap, and any word for each lane. Sizes are bytes."""
+    """Its stream has each lane's first sum, the weights tap by tap, and any words to finish with. Sizes are bytes."""
 
     item: int  # of an input, and of an output unless that is wide
     axes: tuple[Axis, ...]
@@ -46,7 +46,7 @@ class Strip:
     lanes: int
     widened: bool  # weights are words, or else bytes in whole words
     is_depthwise: bool = False  # each lane has an input of its own
-    has_lane_words: bool = False
+    lends: int = 2  # of the pointers to the inputs and to the stream, those whose registers the finishing needs
     has_wide_outputs: bool = False
 
     @property
@@ -54,8 +54,12 @@ class Strip:
         return 2 if self.has_wide_outputs else self.item
 
     @property
+    def taps(self) -> int:
+        return math.prod(count for count, _ in self.axes)
+
+    @property
     def weight_words(self) -> int:
-        return math.prod(count for count, _ in self.axes) * (self.lanes if self.widened else -(-self.lanes // WORD))
+        return self.taps * (self.lanes if self.widened else -(-self.lanes // WORD))
 
     def weights(self, target: Target, matrix: Array) -> Field:
         """Of whole tiles of channels, each of which has a row."""
@@ -74,7 +78,7 @@ class Strip:
         each = routine(target, f"KERNEL_strip{self.lanes}", parameters, f"{self.lanes} channels of a row of pixels.")
         code, count = each.code, min(self.pixels, self.length) * self.lanes
         (inputs, outputs, table), is_cramped = code.arguments, 0 < target.chip.code_cache.size <= _SMALL_CACHE
-        unroll = _UNROLL // 2 if is_cramped and self.is_depthwise else _UNROLL
+        unroll = _UNROLL // 2 if self.is_depthwise and (is_cramped or self.taps > _UNROLL + 1) else _UNROLL
         registers = in_order([code.take_sum() for _ in range(count)])
         finisher = each.after_loops(lambda: finishing(each))
         code.flush()
@@ -88,7 +92,7 @@ class Strip:
                     walk(code, inputs, self.axes, unroll, _Products(self, sums))
                     code.advance(inputs, pixels * self.step)
                 with ExitStack() as lent:
-                    for pointer in () if self.has_lane_words else (inputs, table):
+                    for pointer in (inputs, table)[: self.lends]:
                         lent.enter_context(code.parked(pointer))
                     self._store(each, finisher(), sums)
                 code.advance(outputs, pixels * self.pitch)

@@ -12,7 +12,7 @@ from tvmicro.graph.expressions.fixed import short_multiplier
 from tvmicro.kernels.base import SYMBOL, Built, RowKernel
 from tvmicro.kernels.dsp_activations.cores import best_of, elements_of
 from tvmicro.kernels.dsp_activations.elements import Elements
-from tvmicro.kernels.dsp_activations.rescale import saturating
+from tvmicro.kernels.dsp_activations.rescale import LIMIT, saturating
 from tvmicro.kernels.generic.projection import Projection
 from tvmicro.kernels.layer import QuantizedLayer
 from tvmicro.kernels.nodes import per_layer, window_of
@@ -35,22 +35,31 @@ _LEAST_REUSE = 64  # pixels; with fewer, words take longer to read from flash th
 
 class _Numbers(NamedTuple):
     layer: QuantizedLayer
-    scalings: Array  # each channel's short multiplier, and above it the shift that follows the first 16 bits
+    is_short: bool  # a bias of 64 bits selects TFLM's multiplier of 16 bits, and its single rounding
+    multipliers: Array
+    shifts: Array  # between the product and the last bit, which rounds
+
+    def rows(self, elements: type[Elements]) -> Array:
+        """The words of each channel. Its shift is in the upper half of the first."""
+        if self.is_short:
+            return np.stack([self.shifts << 16 | self.multipliers], axis=1)
+        return np.stack([self.shifts << 16, *elements.multiplier_words(self.multipliers)], axis=1)
 
 
 @per_layer
 def _analyse(node: Node) -> _Numbers | None:
     layer = QuantizedLayer.of(node, wide=True)
-    if not layer or layer.weight_zero or layer.sums(-(2**15), 2**15 - 1).plus(layer.bias).reach.max() >= 2**31:
+    if not layer or layer.weight_zero or layer.sums(-(2**15), 2**15 - 1).plus(layer.bias).reach.max() >= LIMIT:
         return None
-    multipliers = np.array(list(map(short_multiplier, layer.scaling.multipliers.tolist())))
-    shifts = np.where(multipliers, -2 - layer.scaling.shifts, 0)
-    return _Numbers(layer, multipliers | shifts << 16) if 0 <= shifts.min() <= shifts.max() < 32 else None
+    multipliers, shifts = layer.scaling.multipliers, -1 - layer.scaling.shifts
+    if is_short := node.inputs[2].dtype == np.int64:
+        multipliers = np.array(list(map(short_multiplier, multipliers.tolist())))
+        shifts = np.where(multipliers, shifts - 1, 0)
+    return _Numbers(layer, is_short, multipliers, shifts) if 0 <= shifts.min() <= shifts.max() < 32 else None
 
 
 def _numbers(node: Node) -> _Numbers | None:
-    """A bias of 64 bits selects TFLM's single rounding."""
-    if not (isinstance(op := node.op, ops.Conv | ops.Depthwise) and node.inputs[2].dtype == np.int64):
+    if not isinstance(op := node.op, ops.Conv | ops.Depthwise):
         return None
     data = node.inputs[0]
     is_plain = op.groups == 1 if isinstance(op, ops.Conv) else data.shape[3] == node.output.shape[3]
@@ -148,21 +157,18 @@ class ThumbWide(RowKernel):
         return f"{self.family}_{self.pixels}x{self.lanes}{'_widened' * self.widened}"
 
     def build(self, node: Node, target: Target) -> Built:
-        rows, (_, height, _, channels), is_depthwise = (
-            _Rows(node, target),
-            node.output.shape,
-            node.op.name == "depthwise",
-        )
+        rows, numbers, (_, height, _, channels) = _Rows(node, target), _numbers(node), node.output.shape
+        assert numbers
         code = Source(SYMBOL, [*ROW_PARAMETERS, "const int32_t *weights", *(["void *scratch"] if rows.scratch else [])])
         arena, _, rows_out, count, weights = code.arguments[:5]
-        strips = {self._strip(rows, lanes): (first, number) for first, number, lanes in tiles(channels, self.lanes)}
-        runs = [_run(node, target, strip, *place) for strip, place in strips.items()]
+        strips = {self._strip(rows, numbers, lanes): (at, number) for at, number, lanes in tiles(channels, self.lanes)}
+        runs = [_run(numbers, target, strip, *place) for strip, place in strips.items()]
 
         def each_tile() -> Iterator[tuple[Function, Expr, Expr]]:
             """Within a loop: its routine, its first channel and its part of the stream."""
             start = weights
             for (strip, (first, number)), run in zip(strips.items(), runs, strict=True):
-                function, words = strip.routine(target, partial(_finishing, node)), run.stride // WORD
+                function, words = strip.routine(target, partial(_finishing, node, numbers)), run.stride // WORD
                 with code.each("tile", number) as tile:
                     yield function, tile * strip.lanes + first, start + tile * words
                 start += number * words
@@ -171,7 +177,7 @@ class ThumbWide(RowKernel):
             return (arena + rows_out[y]).cast("void *").cast("int16_t *")
 
         rows.clear_margins(code)
-        if is_depthwise:
+        if isinstance(node.op, ops.Depthwise):
             with code.each("y", count, trips=height, rereads=True, by_rows=True) as y:
                 inputs = code.named("inputs", rows.first_tap(code, y))
                 for function, channel, part in each_tile():
@@ -182,18 +188,13 @@ class ThumbWide(RowKernel):
                     code.call(function, rows.first_tap(code, y), outputs(y) + channel, part)
         return Built(code.finish(), (Stream(*runs),), rows.scratch)
 
-    def _strip(self, rows: _Rows, lanes: int) -> Strip:
-        window, is_depthwise, (*_, width, channels) = (
-            rows.window,
-            rows.node.op.name == "depthwise",
-            rows.node.output.shape,
-        )
-        axes = (window.size[0], rows.pitch), (window.size[1], window.dilation[1] * rows.pixel)
-        taps = axes if is_depthwise else (*axes, (rows.pixel // _ITEM, _ITEM))
-        step, pitch = window.stride[1] * rows.pixel, _ITEM * channels
-        return Strip(
-            _ITEM, taps, width, step, pitch, self.pixels, lanes, self.widened, is_depthwise, has_lane_words=True
-        )
+    def _strip(self, rows: _Rows, numbers: _Numbers, lanes: int) -> Strip:
+        window, (_, _, width, channels) = rows.window, rows.node.output.shape
+        axes = [(window.size[0], rows.pitch), (window.size[1], window.dilation[1] * rows.pixel)]
+        if not (is_depthwise := isinstance(rows.node.op, ops.Depthwise)):
+            axes.append((rows.pixel // _ITEM, _ITEM))
+        step, pitch, lends = window.stride[1] * rows.pixel, _ITEM * channels, int(not numbers.is_short)
+        return Strip(_ITEM, tuple(axes), width, step, pitch, self.pixels, lanes, self.widened, is_depthwise, lends)
 
 
 class Thumb2Wide(ThumbWide):
@@ -204,20 +205,26 @@ class Rv32Wide(ThumbWide):
     family, needs = "wide_rv32", Feature.RISCV
 
 
-def _run(node: Node, target: Target, strip: Strip, first: int, count: int) -> Run:
-    numbers, chosen = _numbers(node), slice(first, first + count * strip.lanes)
-    assert numbers
-    biases, scalings = (Field(strip.lanes, values[chosen].copy) for values in (numbers.layer.bias, numbers.scalings))
-    return Run(count, biases=biases, weights=strip.weights(target, numbers.layer.matrix[chosen]), scalings=scalings)
+def _run(numbers: _Numbers, target: Target, strip: Strip, first: int, count: int) -> Run:
+    chosen = slice(first, first + count * strip.lanes)
+    columns = numbers.layer.bias[chosen], numbers.rows(elements_of(target))[chosen]
+    biases, rows = (Field(values.size // count, values.copy) for values in columns)
+    return Run(count, biases=biases, weights=strip.weights(target, numbers.layer.matrix[chosen]), rows=rows)
 
 
-def _finishing(node: Node, each: Elements) -> Callable[[Holder, int], Holder]:
+def _finishing(node: Node, numbers: _Numbers, each: Elements) -> Callable[[Holder, int], Holder]:
     assert isinstance(node.op, ops.Conv | ops.Depthwise)
     code, epilogue = each.code, saturating(node.output, node.op.clamp)
+    table, size = code.arguments[2], WORD * numbers.rows(type(each)).shape[1]
     saturate, rounding = each.saturation(epilogue, 1), each.centring(2 * epilogue.lowered_by - 1)
 
     def finish(total: Holder, lane: int) -> Holder:
-        factor, shift = (code.load_half(code.arguments[2], WORD * lane + at, signed=False) for at in (0, 2))
-        return saturate(rounding(each.shift_by(each.short_product(total, factor), shift)))
+        if numbers.is_short:
+            product = each.short_product(total, code.load_half(table, size * lane, signed=False))
+        else:
+            product = each.stored_product(total, table, size * lane + WORD)
+            if epilogue.low < 0:
+                product = each.add(product, each.shift_right(product, 31))
+        return saturate(rounding(each.shift_by(product, code.load_half(table, size * lane + 2, signed=False))))
 
     return finish
