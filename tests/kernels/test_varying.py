@@ -95,6 +95,7 @@ def test_sums_on_both_sides_of_a_threshold_with_scales_that_lie_far_apart():
 )
 @pytest.mark.parametrize(("family", "kind"), [("sum_varying", "sub"), ("product_varying", "mul")])
 def test_arithmetic_with_many_ties(family, kind, suffix, board):
+    """Sums of such scales have no short form."""
     rng = np.random.default_rng(8)
 
     def step(scale):

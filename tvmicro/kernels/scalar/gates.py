@@ -25,7 +25,6 @@ from tvmicro.machine.operands import Holder
 from tvmicro.machine.source import Source
 from tvmicro.targets import Feature, Target
 
-_DEEP = 100  # taps, from which the projection's faster products make up for its requantising in C
 _MOST_GATES = 4  # each has code of its own
 
 
@@ -67,8 +66,7 @@ class ThumbGates(RowKernel):
     @classmethod
     def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
         kernels = list(cls.candidates(node, target))[-1:]
-        is_deep = kernels and node.inputs[0].shape[3] >= _DEEP
-        return iter(() if is_deep and prefers_projection(node, target) else kernels)
+        return iter(() if kernels and prefers_projection(node, target) else kernels)
 
     @property
     def name(self) -> str:

@@ -29,22 +29,29 @@ def _begin(steps: Sequence[Node], target: Target, constants: dict[str, Array]) -
 
 
 @lru_cache(256)
-def _sum_tables(steps: tuple[Node, ...]) -> tuple[Array, Array]:
-    """Each step's short form. One that has none has a negative shift, and the index of its row in the second table."""
-    short, full = [], list[tuple[int, ...]]()
+def _short_sums(steps: tuple[Node, ...]) -> tuple[Array, list[Addition]]:
+    """Each step's short form, and the sums that have none. Their forms have a negative shift, and their index."""
+    forms, rest = list[tuple[int, ...]](), list[Addition]()
     for addition in map(Addition.of, steps):
-        if form := addition.affine():
-            short.append((form.first, form.second, form.offset, form.shift))
-            continue
-        short.append((len(full), 0, 0, -1))
-        scalings = *addition.scalings[0], *addition.scalings[1], addition.multiplier, addition.shift
-        full.append((*addition.zero_points, addition.zero_point, *scalings))
-    return np.array(short, np.int32), np.array(full, np.int32)
+        forms.append(addition.affine() or (len(rest), 0, 0, -1))
+        rest += [addition] * (forms[-1][-1] < 0)
+    return np.array(forms, np.int32), rest
 
 
-def _sum(steps: tuple[Node, ...], target: Target, routine: Function | None = None) -> Built:
-    short, full = _sum_tables(steps)
-    frame, operands = _begin(steps, target, {"forms": short} | ({"rest": full} if len(full) else {}))
+def _full_form(sum_: Addition) -> tuple[int, ...]:
+    return *sum_.zero_points, sum_.zero_point, *sum_.scalings[0], *sum_.scalings[1], sum_.multiplier, sum_.shift
+
+
+def _sum(
+    steps: tuple[Node, ...],
+    target: Target,
+    routine: Function | None = None,
+    for_rest: tuple[Function, Array] | None = None,
+) -> Built:
+    """In C, but for a routine of the short form, and one with its table for the rest."""
+    short, rest = _short_sums(steps)
+    full = for_rest[1] if for_rest else np.array([*map(_full_form, rest)], np.int32)
+    frame, operands = _begin(steps, target, {"forms": short} | ({"rest": full} if rest else {}))
     code, own_form = frame.code, frame.start("forms")
 
     def at_once(index: Term, a: Expr, b: Expr) -> None:
@@ -60,16 +67,19 @@ def _sum(steps: tuple[Node, ...], target: Target, routine: Function | None = Non
         code.rescale(a, row[7], row[8], full[:, 8])
         frame.store(index, a, row[2])
 
-    with code.when(own_form[3] >= 0 if len(full) else None, 1 - len(full) / len(short)):
+    with code.when(own_form[3] >= 0 if rest else None, 1 - len(rest) / len(short)):
         if routine:
             code.call(routine, *operands, frame.tables["output"], own_form)
         else:
             form = frame.row("forms", "p q offset shift")
             frame.elements(operands, at_once, 2)
-    if len(full):
+    if rest:
         with code.otherwise():
-            row = frame.row("rest", "zero_a zero_b zero gain_a shift_a gain_b shift_b gain down", own_form[0])
-            frame.elements(operands, in_full, 1)
+            if for_rest:
+                code.call(for_rest[0], *operands, frame.tables["output"], frame.start("rest", own_form[0]))
+            else:
+                row = frame.row("rest", "zero_a zero_b zero gain_a shift_a gain_b shift_b gain down", own_form[0])
+                frame.elements(operands, in_full, 1)
     return frame.finish()
 
 
@@ -125,7 +135,6 @@ class VaryingArithmetic(VaryingKernel):
 @dataclass(frozen=True)
 class ThumbVaryingSum(VaryingArithmetic):
     family, needs = "sum_varying_thumb", Feature.THUMB
-    _routines: ClassVar[ModuleType] = scalar
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
@@ -133,7 +142,7 @@ class ThumbVaryingSum(VaryingArithmetic):
             yield cls()
 
     def build(self, node: Node, target: Target) -> Built:
-        return _sum(steps_of(node), target, self._routines.sum_routine(target, node.output.size))
+        return _sum(steps_of(node), target, scalar.sum_routine(target, node.output.size))
 
 
 class Rv32VaryingSum(ThumbVaryingSum):
@@ -142,7 +151,12 @@ class Rv32VaryingSum(ThumbVaryingSum):
 
 class HeliumVaryingSum(ThumbVaryingSum):
     family, needs = "sum_varying_helium", Feature.HELIUM
-    _routines: ClassVar[ModuleType] = helium
+
+    def build(self, node: Node, target: Target) -> Built:
+        (_, rest), size = _short_sums(steps := steps_of(node)), node.output.size
+        return _sum(
+            steps, target, helium.sum_routine(target, size), helium.full_sum(target, size, rest) if rest else None
+        )
 
 
 @dataclass(frozen=True)

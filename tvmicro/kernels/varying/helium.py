@@ -1,12 +1,13 @@
 """The inner loops of all the layers, in Helium."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from tvmicro.graph import Array, Node
+from tvmicro.kernels.fixed_point import Addition, Requantization
 from tvmicro.kernels.helium.common import VECTOR, VECTORS, Helium, block_starts
 from tvmicro.kernels.helium.layer import in_blocks, interleaved
 from tvmicro.kernels.helium.products import NOTHING, Filler, multiply
@@ -40,6 +41,33 @@ def sum_routine(target: Target, size: int) -> Function:
         code.do("vqshl.s32", total, shift)
         span.write(code.vector("vshr.s32", total, _TOP), out)
     return code.finish()
+
+
+def full_sum(target: Target, size: int, additions: Sequence[Addition]) -> tuple[Function, Array]:
+    """With all of TFLM's roundings. It has too many numbers for registers, and reads a row of the table as it goes."""
+    code = Helium(target, "KERNEL_full_sum", OPERANDS, "`weights` has zero points, multipliers and shifts.")
+    (*sources, out, row), columns = code.arguments, dict[tuple[int, ...], int]()
+
+    def own(numbers: Iterable[int]) -> Holder:
+        return code.load(row, WORD * columns.setdefault(tuple(numbers), len(columns)))
+
+    def rescaled(values: Holder, scalings: Sequence[tuple[int, int]]) -> Holder:
+        multipliers, shifts = np.array(scalings).T
+        for name, numbers in Rescale.of(Requantization(multipliers, shifts, 0, -128, 127), 32).steps:
+            Rescale.apply(code, name, values, own(numbers))
+        return values
+
+    def operand(values: Holder, n: int) -> Holder:
+        centred = code.vector("vsub.i32", values, own(each.zero_points[n] for each in additions))
+        return rescaled(code.vector("vshl.i32", centred, Addition.LEFT_SHIFT), [each.scalings[n] for each in additions])
+
+    for span in spans(code, size, WORD, 1):
+        operands = [operand(span.read(source), n) for n, source in enumerate(sources)]
+        total = code.vector("vadd.i32" if additions[0].sign > 0 else "vsub.i32", *operands)
+        rescaled(total, [(each.multiplier, each.shift) for each in additions])
+        code.update("vqadd.s32", total, own(each.zero_point for each in additions))
+        span.write(code.vector("vshr.s32", code.vector("vqshl.s32", total, _TOP), _TOP), out)
+    return code.finish(), np.array(list(columns), np.int32).T.copy()
 
 
 def product_form(zero_points: Array, multipliers: Array, shifts: Array) -> Array:
