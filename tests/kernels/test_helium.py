@@ -25,6 +25,7 @@ from tvmicro.kernels.helium.binary import HeliumAdd
 from tvmicro.kernels.helium.convolution import METHODS, HeliumConv
 from tvmicro.kernels.helium.dense import HeliumDense
 from tvmicro.kernels.helium.depthwise import HeliumDepthwise
+from tvmicro.kernels.helium.dots import HeliumDots
 from tvmicro.kernels.helium.last_axis import HeliumRowMean
 from tvmicro.kernels.helium.pool import HeliumMean, HeliumPool
 from tvmicro.kernels.requantize import fit_scaled_sum
@@ -210,6 +211,21 @@ def wide_mean(rng, dtype):
 def test_means_of_int16(family):
     rng = np.random.default_rng(15)
     check(steps_of(rng, wide_mean, family, 8), rng)
+
+
+def test_products_of_shallow_and_deep_matrices():
+    rng = np.random.default_rng(16)
+    nodes = [
+        Node(
+            ops.MatMul(), (int8("a", (2, 3, n), 0.1, -7), int8("b", (n, 19), 0.1, 9)), (int8("c", (2, 3, 19), n**0.5),)
+        )
+        for n in (1, 8, 16, 33, 64, 65, 96, 130)
+    ]
+    nodes += [
+        Node(node.op, tuple(map(other_cases.widened, node.inputs)), (other_cases.widened(node.output),))
+        for node in nodes
+    ]
+    check([step_for(node, HeliumDots(), M55) for node in nodes], rng)
 
 
 def test_pooling_and_tables_cost_less_within_a_convolution():

@@ -65,7 +65,7 @@ class _LongSums(NamedTuple):
         code.do("smlald", *total, first, second)
         return total
 
-    def results(self, code: Thumb2, totals: Sequence[Sum]) -> Iterator[Holder]:
+    def results(self, code: Assembly, totals: Sequence[Sum]) -> Iterator[Holder]:
         factor, half = code.constant(self.multiplier), 1 << self.right - 1
         for bottom, top in totals:
             low, high = code("mov", half % 2**32), code("mul", top, factor)
