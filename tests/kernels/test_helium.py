@@ -14,7 +14,7 @@ from tests.codegen.networks import Network
 from tests.codegen.test_c_interface import clang, cross_compile
 from tests.kernels import cases, other_cases
 from tests.kernels.harness import check_steps, step_for
-from tests.kernels.test_sweep import random_steps
+from tests.kernels.test_sweep import in_batches, random_steps
 from tvmicro import boards, kernels
 from tvmicro.codegen.bench import Bench
 from tvmicro.codegen.estimator import Estimator
@@ -203,7 +203,8 @@ def test_sums_that_pass_32_bits_saturate():
 
 
 def wide_mean(rng, dtype):
-    node = cases.pick(rng, [cases.mean, other_cases.row_mean])(rng, dtype)
+    node = cases.mean(rng, dtype) if rng.random() < 0.5 else other_cases.row_mean(rng, dtype)
+    node = in_batches(node, 2) if len(node.inputs[0].shape) > 1 else node
     return Node(node.op, (other_cases.widened(node.inputs[0]),), (other_cases.widened(node.output),))
 
 

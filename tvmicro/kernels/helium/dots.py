@@ -17,7 +17,7 @@ from tvmicro.kernels.helium.runs import Span, spans, store_name
 from tvmicro.kernels.nodes import is_all_int8
 from tvmicro.machine.assembly import WORD
 from tvmicro.machine.ir import Function
-from tvmicro.machine.isa.arm import ODD, R
+from tvmicro.machine.isa.arm import LR, ODD, R
 from tvmicro.machine.operands import Address, Holder
 from tvmicro.machine.source import Source
 from tvmicro.targets import Feature, Target
@@ -90,7 +90,8 @@ class _Product(ABC):
 
     def _steps(self, code: Helium, held: list[Holder], carried: list[Holder]) -> Iterator[tuple[int, Holder]]:
         """Each vector of the row, with the offset of its step. Zeros fill up the last. `carried` may grow meanwhile."""
-        yield from ((step * _STEP, values) for step, values in enumerate(held, self.looped))
+        with code.borrow(1 if self.looped else 0, LR):  # which no sum may get
+            yield from ((step * _STEP, values) for step, values in enumerate(held, self.looped))
         if self.looped:
             with code.counted(self.looped, [*held, *carried]):
                 yield 0, code.read(self.left, "vldrb.8", VECTORS)
