@@ -118,7 +118,7 @@ class Combination:
             try:
                 return tvmicro.compile(self.model, name="model", **self.options)
             except BudgetError as error:
-                kind = next(word for word in ("slice", "RAM", "flash") if word in str(error)).lower()
+                kind = re.search("slice|RAM|flash", str(error))[0].lower()
                 if kind in named or (kind == "slice" and self.options["slice"] >= ALWAYS_KEPT):
                     raise
                 named.add(kind)

@@ -80,6 +80,13 @@ class Blocks(Draft):
         name, result = self.pick("MAX_POOL_2D", "AVERAGE_POOL_2D"), self.like(x, [x.shape[0], *counts, x.shape[3]])
         return self.op(name, [x], result, "Pool2D", filterHeight=size[0], filterWidth=size[1], **options)
 
+    def pooled(self, x):
+        x = self.convolution(x)
+        height, width = size = np.minimum(self.pick((2, 2), (2, 2), (1, 2), (3, 3), (4, 4)), x.shape[1:3])
+        options = {"padding": VALID, "strideH": height, "strideW": width, "filterHeight": height, "filterWidth": width}
+        result = self.like(x, [x.shape[0], *(x.shape[1:3] // size), x.shape[3]])
+        return self.op("MAX_POOL_2D", [x], result, "Pool2D", **options)
+
     def _padded(self, x, widths, name="PAD", *options):
         result = self.like(x, np.add(x.shape, np.sum(widths, axis=1)))
         return self.op(name, [x, self.constant(widths)], result, *options)
@@ -330,7 +337,7 @@ class Blocks(Draft):
         usual = [self.convolution, self.separable, self.pointwise, self.depthwise, self.residual, self.pool]
         blocks = [*usual * 3, *[self.causal, self.along_one_axis, self.join, self.activated, self.loop] * 2]
         blocks += [self.normalization, self.excitation, self.gated, self.crop, self.turn, self.dense, self.branch]
-        blocks += [self.grouped, self.layer_normalization, self.prelu, self.in_floats]
+        blocks += [self.grouped, self.layer_normalization, self.prelu, self.in_floats, *[self.pooled] * 4]
         if math.prod(x.shape) <= MOST_ELEMENTS // 3:
             blocks += [self.svdf] if self.dtype != np.int16 else []
             blocks += [self.concatenation, self.pad, self.enlarge]
