@@ -5,9 +5,11 @@ import pytest
 
 import tvmicro
 from tests.codegen.networks import Network, assert_runs_like_the_reference
+from tvmicro import kernels
 from tvmicro.codegen.control import Repeat
 from tvmicro.deploy.arena import Arena
 from tvmicro.graph import ops
+from tvmicro.machine.registers import OutOfRegistersError
 
 UNITS = 8
 UNIT_RANGES = {"sigmoid": {"scale": 1 / 256, "zero_point": -128}, "tanh": {"scale": 1 / 128, "zero_point": 0}}
@@ -109,6 +111,14 @@ def test_a_step_that_needs_what_is_made_outside_from_an_earlier_one_stays_right(
     for _ in range(10):
         states.append(net.add(net.dense(states[-1], *weights, **net.own(0.02)), states[-2], **net.own(0.03)))
     assert_runs_like_the_reference(tvmicro.compile(net.build(states[-1]), name="model"), tmp_path)
+
+
+def test_steps_stay_unrolled_where_a_kernel_finds_no_registers(monkeypatch):
+    def build(*arguments):
+        raise OutOfRegistersError
+
+    monkeypatch.setattr(kernels.families()["dense_varying_dsp"], "build", build)
+    assert trips(tvmicro.compile(one_layer(6), cpu="cortex-m4")) == []
 
 
 def test_only_the_tables_of_scales_grow_with_the_steps():

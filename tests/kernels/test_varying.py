@@ -6,9 +6,9 @@ from itertools import cycle, product
 import numpy as np
 import pytest
 
+from tests.kernels import cases
 from tests.kernels.cases import activation, values
 from tests.kernels.harness import check_steps, step_for
-from tests.kernels.test_sweep import random_steps
 from tvmicro import boards, kernels
 from tvmicro.graph import Node, Quantization, Tensor, constant, ops
 from tvmicro.kernels.fixed_point import Requantization
@@ -114,12 +114,12 @@ def test_biases_that_a_converter_made_are_not_listed_for_each_step(cpu):
     assert flash("converted") < flash("shared") + 1000 < flash("random") - 15_000
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("family", [name for name in kernels.families() if "varying_" in name and "rv32" not in name])
-def test_the_assembly_needs_no_r9(family):
+@pytest.mark.parametrize("reserved", [0, pytest.param(R[9].bits, marks=pytest.mark.long)])
+@pytest.mark.parametrize("cpu", ["cortex-m0plus", "cortex-m4", "cortex-m7", "cortex-m55", "cortex-m85"])
+def test_the_assembly_finds_its_registers_in_each_cores_order(cpu, reserved):
     """No kernel in C is weighed beside it."""
-    family, rng = kernels.families()[family], np.random.default_rng(5)
-    target = next(replace(t, reserved=R[9].bits) for t in map(TARGETS.get, CORES) if t.has(family.needs))
-    assert random_steps(family, target, rng, 6)
-    for node in (dense(rng, (1, 40, 40), kind) for kind in ("converted", "random")):
-        assert all(kernel.cost(node, target) for kernel in family.candidates(node, target))
+    target, rng = replace(TARGETS[cpu], reserved=reserved), np.random.default_rng(5)
+    kinds = product(("converted", "random"), (1, None), (3, 32, 130))
+    nodes = [dense(rng, (1, 13, depth), kind, scales) for kind, scales, depth in kinds]
+    for node in (*nodes, *(cases.varying(rng, np.int8) for _ in range(30))):
+        assert all(kernel.cost(node, target) for kernel in kernels.shortlist(node, target))

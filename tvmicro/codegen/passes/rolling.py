@@ -122,7 +122,8 @@ def _in_order(nodes: Sequence[Node]) -> tuple[Node, ...]:
 
 def _rolled(graph: Graph, periods: Sequence[Period], estimator: Estimator) -> Graph | None:
     roller = _Roller(graph, periods)
-    has_kernels = all(estimator.kernels(node) for node in roller.draft.nodes if isinstance(node.op, ops.Varying))
+    varying = (node for node in roller.draft.nodes if isinstance(node.op, ops.Varying))
+    has_kernels = all(estimator.least_cycles(node) < math.inf for node in varying)
     if not (has_kernels and roller.draft.carried):
         return None
     gone = {node for period in periods for node in period.nodes}

@@ -18,15 +18,14 @@ from tvmicro.kernels.varying.common import OPERANDS, form_in_registers, narrowes
 from tvmicro.kernels.varying.gains import Gains
 from tvmicro.machine.assembly import WORD
 from tvmicro.machine.ir import Function
-from tvmicro.machine.isa.arm import LOW, ODD
-from tvmicro.machine.operands import Address, Bank, Holder, Lane, Region
+from tvmicro.machine.isa.arm import ODD, R
+from tvmicro.machine.operands import Address, Holder, Lane, Region
 from tvmicro.targets import Target
 
 RIGHT_SHIFTS = range(1, 12)  # of a product, whose ties a factor can move
 _TOP = 24  # the place of a word's upper byte
 _MOST_DEPTH = 64 * VECTOR  # so that a loop reaches its start
 _NEAR = 24  # vectors of weights, which an offset from the fields before them reaches
-_LOW_ODD = Bank("odd", *(register for register in ODD.registers if register in LOW))
 
 
 @lru_cache(64)
@@ -189,14 +188,17 @@ class _Dense(Helium):
         self._depth, self._tables, (self._source, self._out, self._weights, self._form) = depth, tables, self.arguments
         self.points(self._form, Region.WEIGHTS)
         self._rows = {
-            name: self.points(self.fetch(self.stacked_argument(place), self.take(_LOW_ODD)), Region.WEIGHTS)
+            name: self.points(self.fetch(self.stacked_argument(place), self.take(ODD)), Region.WEIGHTS)
             for place, name in enumerate(tables.by_both, len(self.arguments))
         }
         self._held: dict[str, Holder] = {}
         if "exponent" in tables.by_step:
             self._held["exponent"] = self.vector("vdup.32", self._scalar("exponent"), into=self.take(VECTORS))
-        for name in [name for name in tables.by_step if name not in self._held][: self.free(ODD)]:
-            self._held[name] = self.load(self._form, self._column(name), into=self.take(ODD))
+        # One odd register is left for the other scalars. The even ones are for four sums, the loop and one more.
+        for name, bank in zip(
+            (n for n in tables.by_step if n != "exponent"), [R[4], *[ODD] * (self.free(ODD) - 1)], strict=False
+        ):
+            self._held[name] = self.load(self._form, self._column(name), into=self.take(bank))
         self._inputs: dict[int, Holder] = {}
         if depth < VECTOR:
             self.mask(depth)
@@ -220,7 +222,7 @@ class _Dense(Helium):
         return WORD * list(self._tables.by_step).index(name)
 
     def _scalar(self, name: str) -> Holder:
-        return self._held.get(name) or self.load(self._form, self._column(name))
+        return self._held.get(name) or self.load(self._form, self._column(name), into=ODD)
 
     def _field(self, name: str) -> Holder:
         return self.load_vector(self._weights, VECTOR * list(self._tables.by_unit).index(name))
@@ -273,7 +275,7 @@ class _Dense(Helium):
             multiplier, shift = self._scalar("multiplier"), self._scalar("shift")
         self.update("vqrdmulh.s32", total, multiplier)
         yield
-        self.update("vqdmlah.s32", total, self.constant(1))  # takes one from negative values, for their ties
+        self.update("vqdmlah.s32", total, self("mov", 1, into=ODD))  # takes one from negative values, for their ties
         yield
         Rescale.apply(self, "vrshl", total, shift, is_scalar="shares" not in by_unit)
         yield
