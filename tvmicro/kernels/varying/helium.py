@@ -19,7 +19,7 @@ from tvmicro.kernels.varying.gains import Gains
 from tvmicro.machine.assembly import WORD
 from tvmicro.machine.ir import Function
 from tvmicro.machine.isa.arm import ODD, R
-from tvmicro.machine.operands import Address, Holder, Lane, Region
+from tvmicro.machine.operands import Address, Bank, Holder, Lane, Region, Register
 from tvmicro.targets import Target
 
 RIGHT_SHIFTS = range(1, 12)  # of a product, whose ties a factor can move
@@ -195,9 +195,8 @@ class _Dense(Helium):
         if "exponent" in tables.by_step:
             self._held["exponent"] = self.vector("vdup.32", self._scalar("exponent"), into=self.take(VECTORS))
         # One odd register is left for the other scalars. The even ones are for four sums, the loop and one more.
-        for name, bank in zip(
-            (n for n in tables.by_step if n != "exponent"), [R[4], *[ODD] * (self.free(ODD) - 1)], strict=False
-        ):
+        banks: list[Bank | Register] = [R[4], *[ODD] * (self.free(ODD) - 1)]
+        for name, bank in zip((name for name in tables.by_step if name != "exponent"), banks, strict=False):
             self._held[name] = self.load(self._form, self._column(name), into=self.take(bank))
         self._inputs: dict[int, Holder] = {}
         if depth < VECTOR:
