@@ -11,9 +11,9 @@ import numpy as np
 from tvmicro.graph import Node, ops
 from tvmicro.kernels.base import SYMBOL, Built, Kernel, RowKernel
 from tvmicro.kernels.elementwise import Level, is_quantized, levels
-from tvmicro.kernels.fixed_point import Addition, quantize_multiplier, stored_range, worthwhile_affine
+from tvmicro.kernels.fixed_point import Addition, AffineSum, quantize_multiplier, stored_range, worthwhile_affine
 from tvmicro.kernels.nodes import adds_images
-from tvmicro.kernels.rvv.vectors import Vectors, round_halves_up, runs
+from tvmicro.kernels.rvv.vectors import Vectors, round_down, round_halves_up, runs
 from tvmicro.kernels.scalar.riscv import Rv32
 from tvmicro.kernels.source import add_rows
 from tvmicro.machine.expr import variable
@@ -53,44 +53,51 @@ def _combine(code: Rv32, node: Node, vectors: Vectors, words: Sequence[Register]
         vectors.switch(code, 4)
         for word, half in zip(words, halves, strict=True):
             code.do("vsext.vf2", word, half)
-        if form := worthwhile_affine(node):
-            zeros = [tensor.zero_point for tensor in node.inputs]
-            code.do("vmul.vx", total, total, code.constant(form.first))
-            code.do("vmacc.vx", total, code.constant(form.second), other)
-            code.do(
-                "vadd.vx", total, total, code.constant(form.offset + form.first * zeros[0] + form.second * zeros[1])
-            )
-            code.do("vsra.vi", total, total, form.shift)
-            code.do("vsub.vx", total, total, code.constant(node.output.zero_point))
-        else:
-            for word, scale in zip(words, scales, strict=True):
-                code.do("vsll.vi", word, word, Addition.LEFT_SHIFT)
-                _rescale(code, vectors, word, scale / (2 * max(scales)))
-            code.do(f"v{kind}.vv", total, total, other)
-            _rescale(code, vectors, total, 2 * max(scales) / (2**Addition.LEFT_SHIFT * node.output.scale))
+        for word, scale in zip(words, scales, strict=True):
+            code.do("vsll.vi", word, word, Addition.LEFT_SHIFT)
+            _rescale(code, vectors, word, scale / (2 * max(scales)))
+        code.do(f"v{kind}.vv", total, total, other)
+        _rescale(code, vectors, total, 2 * max(scales) / (2**Addition.LEFT_SHIFT * node.output.scale))
     vectors.switch(code, 2)
     code.do("vnclip.wi", halves[0], total, 0)
+
+
+def _affine(code: Rv32, form: AffineSum, vectors: Vectors, words: Sequence[Register], stored: Sequence[Register], result: Register) -> None:
+    """From the operands as they are stored to the result as it is, in halves. The last shift must round down."""
+    total, other = words
+    vectors.switch(code, 4)
+    for word, values in zip(words, stored, strict=True):
+        code.do("vsext.vf4", word, values)
+    code.do("vmul.vx", total, total, code.constant(form.first))
+    code.do("vmacc.vx", total, code.constant(form.second), other)
+    code.do("vadd.vx", total, total, code.constant(form.offset))
+    vectors.switch(code, 2)
+    code.do("vnclip.wi", result, total, form.shift)
 
 
 def _routine(node: Node, target: Target, level: Level) -> Function:
     assert isinstance(node.op, ops.Binary)
     declarations = [*(f"const int8_t *{name}" for name in _NAMES), "int8_t *out"]
     code, result = Rv32(target, "KERNEL_run", declarations, f"{level.length} elements of {node.op.name}."), node.output
-    *operands, out = code.arguments
-    round_halves_up(code)
+    (*operands, out), form = code.arguments, worthwhile_affine(node)
+    (round_down if form else round_halves_up)(code)
     for vectors in runs(code, out, level.length):
         with vectors.borrow(code, 4, 2) as words, vectors.borrow(code, 2, 2) as halves:
+            given = [vectors.part(group, 1) for group in (halves if form else words)]
             vectors.begin(code, 1)
-            for tensor, pointer, varies, half in zip(node.inputs, operands, level.varies, halves, strict=True):
-                stored = vectors.part(words[0], 1)
+            for pointer, varies, stored in zip(operands, level.varies, given, strict=True):
                 if varies:
                     vectors.read(code, stored, 1, pointer)
                 else:
                     code.do("vmv.v.x", stored, code.load_byte(pointer))
-                code.do("vwsub.vx", half, stored, code.constant(tensor.zero_point))
-            vectors.switch(code, 2)
-            _combine(code, node, vectors, words, halves)
-            code.do("vsadd.vx", halves[0], halves[0], code.constant(result.zero_point))
+            if form:
+                _affine(code, form, vectors, words, given, halves[0])
+            else:
+                for tensor, stored, half in zip(node.inputs, given, halves, strict=True):
+                    code.do("vwsub.vx", half, stored, code.constant(tensor.zero_point))
+                vectors.switch(code, 2)
+                _combine(code, node, vectors, words, halves)
+                code.do("vsadd.vx", halves[0], halves[0], code.constant(result.zero_point))
             limits = stored_range(node.op.clamp, result.dtype, result.scale, result.zero_point)
             vectors.store_bytes(code, halves[:1], *limits, out)
     return code.finish()

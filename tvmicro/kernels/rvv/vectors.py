@@ -12,11 +12,15 @@ from tvmicro.machine.operands import Address, Holder, Register
 LANES = (4, 8, 16, 32)
 """Elements whose sums fill a group."""
 
-_ROUND_TO_NEAREST_UP = 0
+_ROUND_TO_NEAREST_UP, _ROUND_DOWN = 0, 2
 
 
 def round_halves_up(code: Scalar) -> None:
     code.do("csrwi", "vxrm", _ROUND_TO_NEAREST_UP)
+
+
+def round_down(code: Scalar) -> None:
+    code.do("csrwi", "vxrm", _ROUND_DOWN)
 
 
 @dataclass(frozen=True)
