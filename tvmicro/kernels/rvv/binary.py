@@ -62,7 +62,14 @@ def _combine(code: Rv32, node: Node, vectors: Vectors, words: Sequence[Register]
     code.do("vnclip.wi", halves[0], total, 0)
 
 
-def _affine(code: Rv32, form: AffineSum, vectors: Vectors, words: Sequence[Register], stored: Sequence[Register], result: Register) -> None:
+def _affine(
+    code: Rv32,
+    form: AffineSum,
+    vectors: Vectors,
+    words: Sequence[Register],
+    stored: Sequence[Register],
+    result: Register,
+) -> None:
     """From the operands as they are stored to the result as it is, in halves. The last shift must round down."""
     total, other = words
     vectors.switch(code, 4)
