@@ -79,7 +79,7 @@ def test_paired_multiplies(board):
 
 
 @pytest.mark.parametrize(
-    "board", ["qemu_m0", *(pytest.param(f"qemu_{c}", marks=pytest.mark.long) for c in ("m3", "rv32"))]
+    "board", ["qemu_m0", *(pytest.param(f"qemu_{c}", marks=pytest.mark.long) for c in ("m3", "rv32", "rv32v"))]
 )
 def test_the_idioms_and_the_projection_of_a_core_without_dsp(board, pytestconfig):
     rng, board = np.random.default_rng(pytestconfig.getoption("seed")), boards.find_board(board)

@@ -1,4 +1,4 @@
-"""The product of two int8 activations by the core's projection, for which the right one is packed as it runs."""
+"""The product of two int8 activations by the projection of RISC-V's vectors, for which the right one is packed as it runs."""
 
 import math
 
@@ -10,6 +10,7 @@ from tvmicro.graph.expressions.operands import Operands, widen
 from tvmicro.graph.expressions.sums import Accumulator
 from tvmicro.kernels.generic.projection import Projection
 from tvmicro.kernels.nodes import is_all_int8
+from tvmicro.targets import Feature
 from tvmicro.te.tensor import each
 
 _LEAST_SIDE = 6  # rows, columns and depth, from which packing pays
@@ -17,7 +18,7 @@ _LEAST_SIDE = 6  # rows, columns and depth, from which packing pays
 
 def projected_product(operands: Operands, projector: Projection) -> te.Tensor | None:
     node = operands.node
-    if not (isinstance(node.op, ops.MatMul) and is_all_int8(node) and projector.takes_columns):
+    if not (isinstance(node.op, ops.MatMul) and is_all_int8(node) and projector.target.has(Feature.RISCV_VECTOR)):
         return None
     (*batch, rows, depth), (*others, _, columns) = (tensor.shape for tensor in node.inputs)
     if batch != others or not node.output.size or min(rows, depth, columns) < _LEAST_SIDE:

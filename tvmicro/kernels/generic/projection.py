@@ -49,12 +49,11 @@ class Projection:
         return lambda row: sum((fixed.wide(part[row]) for part in sums[1:]), fixed.wide(sums[0][row]))
 
     def by_matrix(self, element: Reader, rows: int, depth: int) -> Callable[[te.Tensor], Callable[[te.Expr], te.Expr]]:
-        """`project`, for a matrix that is packed at run time from its elements by row and column."""
+        """`project` on RISC-V, for a matrix that is packed at run time from its elements by row and column."""
         height = _block_rows(self.target)
 
         def stored(block: te.Expr, k: te.Expr, lane: te.Expr) -> te.Expr:
-            value = element(te.minimum(block * height + lane, rows - 1), te.minimum(k, depth - 1))
-            return value ^ -128 if _is_plain_thumb(self.target) else value
+            return element(te.minimum(block * height + lane, rows - 1), te.minimum(k, depth - 1))
 
         shape = -(-rows // height), depth + -depth % _STEP, height
         packed = flattened(te.compute(shape, stored, "packed", [te.Unroll("lane")]))

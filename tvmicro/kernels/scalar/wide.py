@@ -13,7 +13,6 @@ from tvmicro.kernels.base import SYMBOL, Built, RowKernel
 from tvmicro.kernels.dsp_activations.cores import best_of, elements_of
 from tvmicro.kernels.dsp_activations.elements import Elements
 from tvmicro.kernels.dsp_activations.rescale import LIMIT, saturating
-from tvmicro.kernels.generic.projection import Projection
 from tvmicro.kernels.layer import QuantizedLayer
 from tvmicro.kernels.nodes import per_layer, window_of
 from tvmicro.kernels.scalar.staging import copier
@@ -29,7 +28,6 @@ from tvmicro.machine.source import Source
 from tvmicro.targets import Feature, Target
 
 _ITEM = 2
-_FEW_PIXELS = 4  # do better with the projection, whose code all layers share
 _LEAST_REUSE = 64  # pixels; with fewer, words take longer to read from flash than they save
 
 
@@ -144,13 +142,10 @@ class ThumbWide(RowKernel):
 
     @classmethod
     def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
-        if not (kernels := list(cls.candidates(node, target))):
-            return iter(())
-        if prefers_projection(node, target):
-            return iter(())
-        pixels = node.output.size // node.output.shape[3]
+        kernels = list(cls.candidates(node, target))
+        is_reused = kernels and node.output.size >= _LEAST_REUSE * node.output.shape[3]
         narrow = [kernel for kernel in kernels if not kernel.widened]
-        return iter(dict.fromkeys(narrow[-1:] + (kernels[-1:] if pixels >= _LEAST_REUSE else [])))
+        return iter(dict.fromkeys(narrow[-1:] + (kernels[-1:] if is_reused else [])))
 
     @property
     def name(self) -> str:
