@@ -11,7 +11,9 @@ from tvmicro.kernels.dsp_activations.loops import runs
 from tvmicro.kernels.dsp_activations.rescale import Finish, Rescale
 from tvmicro.kernels.scalar.idioms import Scalar
 from tvmicro.machine.assembly import Test
-from tvmicro.machine.operands import Holder, Region
+from tvmicro.machine.operands import Holder, Region, Register
+
+UNROLL = 8
 
 Made = TypeVar("Made")
 Step = Callable[[Holder], Holder]
@@ -78,6 +80,13 @@ class Elements(ABC):
     def read(self, pointer: Holder, size: int) -> Holder:
         """Outside `along`. The pointer moves past it."""
         return self.code.read(pointer, self.loads[size])
+
+    def find_largest(self, source: Register, count: int, size: int, into: Register) -> None:
+        """The pointer stays where it is."""
+        self.code.move(into, -1 << 8 * size - 1)
+        for place in self.along([source], count, size, UNROLL):
+            self.choose(self.load(source, place, size), ">", into)
+        self.code.advance(source, -count * size)
 
     def look_up(self, table: Holder, index: Holder) -> Holder:
         """A word of the weights."""

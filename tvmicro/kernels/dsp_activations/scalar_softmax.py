@@ -22,7 +22,6 @@ from tvmicro.targets import Feature, Target
 
 _UNROLL = 8
 _HALF = 1 << 11  # which every entry has beyond its exponential, to round its term of the sum
-_RISING = 0.1  # the share of elements that are the largest so far, for the estimate
 
 
 class _ScalarSoftmax(Kernel):
@@ -61,14 +60,9 @@ def _summing(target: Target, depth: int) -> Function:
     parameters = ["const int8_t *in", "int32_t *found", "const uint32_t *weights"]
     each = routine(target, "KERNEL_sum", parameters, "Finds a row's largest element, and the sum of its exponentials.")
     code, (source, found, table), total = each.code, each.code.arguments, each.code.take()
-    code.move(total, -128)
-    for place in each.along([source], depth, 1, _UNROLL):
-        value = each.load(source, place, 1)
-        with code.when(code.compare(value, ">", total), _RISING, [value]):
-            code.copy(total, value)
+    each.find_largest(source, depth, 1, into=total)
     code.store(total, found)
     code.add_shifted(table, total, 2, -1)
-    code.advance(source, -depth)
     code.move(total, 0)
     for place in each.along([source], depth, 1, _UNROLL, rereads=True):
         code.add_shifted(total, code.extract(each.look_up(table, each.load(source, place, 1)), 12, 20))

@@ -8,13 +8,13 @@ import numpy as np
 
 from tvmicro.graph import Array, Node
 from tvmicro.kernels.base import Built, Kernel
-from tvmicro.kernels.dsp_activations.cores import best_of
+from tvmicro.kernels.dsp_activations.cores import best_of, routine
 from tvmicro.kernels.dsp_activations.elements import Step
 from tvmicro.kernels.dsp_activations.loops import runs
 from tvmicro.kernels.dsp_activations.thumb2 import rounded_product
 from tvmicro.kernels.int8_c.softmax import NEWTON_START, PortableSoftmax, exponentials_of
 from tvmicro.machine.assembly import WORD, Assembly
-from tvmicro.machine.operands import Address, Holder, Region, Register, Shift
+from tvmicro.machine.operands import Address, Holder, Region, Shift
 from tvmicro.targets import Feature, Target
 
 _LEAST_SIZE = 64  # elements, from which the whole table is worth its flash
@@ -61,8 +61,8 @@ class DspSoftmax(Kernel):
     def build(self, node: Node, target: Target) -> Built:
         depth = node.output.shape[-1]
         parameters = ["const int8_t *in", "int8_t *out", "const int32_t *weights"]
-        code = Assembly(target, "KERNEL", parameters, "Softmax of each row.")
-        source, to, powers = code.arguments
+        each = routine(target, "KERNEL", parameters, "Softmax of each row.")
+        code, (source, to, powers) = each.code, each.code.arguments
         top = code.spill(code.add(powers, 255 * WORD))
 
         def exponentials(count: int) -> Iterator[Holder]:
@@ -71,8 +71,8 @@ class DspSoftmax(Kernel):
                 yield from [code("ldr", Address(powers, by=value, shift=Shift("lsl", 2))) for value in values]
 
         with code.repeat(node.output.size // depth, rereads=True):
-            largest = _largest(code, source, depth)
-            code("sub", code.fetch(top), largest, Shift("lsl", 2), into=powers)
+            each.find_largest(source, depth, 1, into=powers)
+            code("sub", code.fetch(top), powers, Shift("lsl", 2), into=powers)
             code.points(powers, Region.WEIGHTS)
             code.move(total := code.value(), 0)
             unit = [code.constant(1 << 20)] if target.has(Feature.DSP) else []
@@ -107,30 +107,6 @@ class Thumb2Softmax(DspSoftmax):
             return code.add(code("usat", 8, code("lsr", high, shift)), -128)
 
         return [inverse, shift, half], share
-
-
-def _largest(code: Assembly, source: Register, depth: int) -> Holder:
-    """Four at a time, where rows are whole words."""
-    has_dsp = code.target.has(Feature.DSP)
-    lanes, load = (WORD, "ldr") if has_dsp and depth % WORD == 0 else (1, "ldrsb")
-    code.move(best := code.value(), 0x80808080)
-
-    def keep_larger(other: Holder) -> None:
-        if has_dsp:
-            code("ssub8", other, best)
-            code("sel", other, best, into=best)
-        else:
-            code.do("cmp", other, best)
-            code.do("it", "gt")
-            code("movgt", other, into=best)
-
-    for count in runs(code, depth // lanes, _UNROLL, [best]):
-        for _ in range(count):
-            keep_larger(code.read(source, load))
-    code.advance(source, -depth)
-    for rotation in (16, 8) if lanes > 1 else ():
-        keep_larger(code("ror", best, rotation))
-    return code("sxtb", best)
 
 
 def _inverse(code: Assembly, normal: Holder) -> Holder:

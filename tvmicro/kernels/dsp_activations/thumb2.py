@@ -1,11 +1,11 @@
 """Operations on elements in Thumb-2, with or without its DSP extension."""
 
 from tvmicro.kernels.dsp.epilogue import Epilogue
-from tvmicro.kernels.dsp_activations.elements import Elements, Step
+from tvmicro.kernels.dsp_activations.elements import UNROLL, Elements, Step
 from tvmicro.kernels.dsp_activations.rescale import Rescale
 from tvmicro.kernels.scalar.thumb import Thumb2
 from tvmicro.machine.assembly import WORD, Assembly
-from tvmicro.machine.operands import Holder, Shift
+from tvmicro.machine.operands import Holder, Register, Shift
 from tvmicro.targets import Feature
 
 
@@ -25,6 +25,25 @@ def raised_by(rescale: Rescale) -> int:
 class Thumb2Elements(Elements):
     idioms = Thumb2
     loads, stores = {1: "ldrsb", 2: "ldrsh", WORD: "ldr"}, {1: "strb", 2: "strh", WORD: "str"}
+
+    def find_largest(self, source: Register, count: int, size: int, into: Register) -> None:
+        """A word at a time, where the core can and the run is made of them."""
+        code = self.code
+        if not code.target.has(Feature.DSP) or count * size % WORD:
+            super().find_largest(source, count, size, into)
+            return
+
+        def keep_larger(other: Holder) -> None:
+            code(f"ssub{8 * size}", other, into)
+            code("sel", other, into, into=into)
+
+        code.move(into, 0x80808080 if size == 1 else 0x80008000)
+        for place in self.along([source], count * size // WORD, WORD, UNROLL):
+            keep_larger(code.load(source, place))
+        code.advance(source, -count * size)
+        for rotation in (16, 8)[: 3 - size]:
+            keep_larger(code("ror", into, rotation))
+        code("sxtb" if size == 1 else "sxth", into, into=into)
 
     def multiply_add(self, x: Holder, factor: Holder, addend: Holder) -> Holder:
         return self.code("mla", x, factor, addend)

@@ -1,4 +1,4 @@
-"""The product of two int8 activations by the projection of RISC-V's vectors, for which the right one is packed as it runs."""
+"""The product of two int8 activations by the projection of RISC-V's vectors. The right one is packed as it runs."""
 
 import math
 

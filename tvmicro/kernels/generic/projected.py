@@ -36,13 +36,13 @@ class Rv32PackedDense(PackedDense):
 
 
 class WideProjection(_Projected):
-    """For int16 data. It does best with few pixels, since all layers share its code, and with RISC-V's vectors."""
+    """For int16 results. It does best with few pixels, since all layers share its code, and with RISC-V's vectors."""
 
     family, needs = "projection_thumb", Feature.THUMB
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        if isinstance(node.op, ops.Conv) and node.op.groups == 1 and node.inputs[0].dtype == np.int16:
+        if isinstance(node.op, ops.Conv) and node.op.groups == 1 and node.output.dtype == np.int16:
             projection = Projection(target)
             if has_int8_operands(node, wide=True) and projection.takes_columns and projection.suits(node.inputs[1]):
                 yield cls()

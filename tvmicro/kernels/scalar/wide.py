@@ -65,11 +65,6 @@ def _numbers(node: Node) -> _Numbers | None:
     return _analyse(node) if is_plain and is_wide else None
 
 
-def prefers_projection(node: Node, target: Target) -> bool:
-    is_small = node.output.size < _FEW_PIXELS * node.output.shape[3]
-    return is_small and isinstance(node.op, ops.Conv) and Projection(target).suits(node.inputs[1])
-
-
 @dataclass(frozen=True)
 class _Rows:
     """Those under the window, copied side by side between margins of zeros, unless there is only one and no padding."""
