@@ -14,7 +14,6 @@ from tvmicro.kernels.base import SYMBOL, Built, RowKernel
 from tvmicro.kernels.dsp_activations.cores import best_of
 from tvmicro.kernels.dsp_activations.elements import Elements
 from tvmicro.kernels.dsp_activations.rescale import Finish
-from tvmicro.kernels.generic.projection import Projection
 from tvmicro.kernels.layer import QuantizedLayer
 from tvmicro.kernels.nodes import per_layer
 from tvmicro.kernels.scalar.strips import Strip, tile_sizes
@@ -25,7 +24,6 @@ from tvmicro.machine.operands import Holder
 from tvmicro.machine.source import Source
 from tvmicro.targets import Feature, Target
 
-_FEW_PIXELS = 4  # do better with the projection, whose code all layers share
 _MOST_GATES = 4  # each has code of its own
 
 
@@ -66,9 +64,7 @@ class ThumbGates(RowKernel):
 
     @classmethod
     def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
-        kernels = list(cls.candidates(node, target))[-1:]
-        is_small = kernels and node.output.size < _FEW_PIXELS * node.output.shape[3]
-        return iter(() if is_small and Projection(target).suits(node.inputs[1]) else kernels)
+        return iter(list(cls.candidates(node, target))[-1:])
 
     @property
     def name(self) -> str:
