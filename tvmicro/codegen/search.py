@@ -161,6 +161,7 @@ class Search:
             if fitting := _first_within(plans, ram, lambda plan: (plan.flash * plan.cycles, plan.flash)):
                 return fitting
         plan = _least(plans, _by_ram)
+        plan = min([plan, *(other for other in plans if other.least_ram < plan.ram)], key=lambda other: other.ram)
         tightest = max(plan.schedule.groups, key=lambda group: group.peak).steps if plan.steps else range(0)
         culprit = _culprit(plan.steps[tightest.start : tightest.stop], lambda step: step.node.output.nbytes)
         raise BudgetError(
