@@ -1,5 +1,7 @@
 """The float32 search spaces, and every method on an image of several blocks."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -47,7 +49,11 @@ def test_compact_winograd_keeps_the_weights_at_their_size():
 
 @pytest.mark.parametrize(
     ("board", "family"),
-    [("qemu_m4", "winograd_f32_fpu"), pytest.param("host", "winograd_f32_vector", marks=pytest.mark.long)],
+    [
+        ("qemu_m4", "winograd_f32_fpu"),
+        ("qemu_m55", "winograd_f32_helium"),
+        pytest.param("host", "winograd_f32_vector", marks=pytest.mark.long),
+    ],
 )
 def test_every_winograd_method_over_ragged_blocks_with_a_residual(board, family):
     board, conv = boards.find_board(board), layer(ops.Conv(SAME), (9, 19, 4), (8, 3, 3, 4))
@@ -60,7 +66,16 @@ def test_every_winograd_method_over_ragged_blocks_with_a_residual(board, family)
 
 @pytest.mark.parametrize(
     "family",
-    ["conv_f32_fpu", "dense_f32_fpu", "winograd_f32_fpu", "loops_f32_fpu", "conv_f32_helium", "loops_f32_helium"],
+    [
+        "conv_f32_fpu",
+        "dense_f32_fpu",
+        "winograd_f32_fpu",
+        "loops_f32_fpu",
+        "sliding_f32_fpu",
+        "winograd_f32_helium",
+        "conv_f32_helium",
+        "loops_f32_helium",
+    ],
 )
 def test_assembled_products_also_run_in_a_build_without_float_instructions(family):
     board = boards.find_board("qemu_m55") if "helium" in family else boards.find_board("qemu_m4").changed(fpu=None)
@@ -79,3 +94,53 @@ def test_a_maximum_passes_over_nan_as_tflm_does():
         (pooled,) = session.run(values)
     np.testing.assert_array_equal(pooled[0, 0], np.nanmax(values.reshape(2, 32, 2, 16), axis=(0, 2)))
     np.testing.assert_array_equal(reference.Interpreter(graph).run(values)[0], pooled)
+
+
+def pooled(pool, clamp):
+    conv = layer(ops.Conv(SAME), (9, 14, 4), (6, 3, 3, 4))
+    result = replace(conv.output, shape=(1, 9 // pool[0], 14 // pool[1], 6))
+    return Node(ops.Conv(SAME, clamp, pool=pool), conv.inputs, (result,))
+
+
+@pytest.mark.parametrize(
+    ("board", "flags"), [("qemu_m4", []), ("qemu_m55", []), ("qemu_m55", ["-mcpu=cortex-m55+nomve.fp"])]
+)
+def test_every_method_pools(board, flags):
+    board, steps = boards.find_board(board), []
+    for node in pooled((2, 2), ops.Clamp(0, 1)), pooled((1, 2), ops.Clamp()):
+        own = [k for k in own_candidates(node, board.target) if ("helium" in k.family) == ("m55" in board.name)]
+        methods = {(k.family, *list(vars(k).values())[5:]): k for k in own}
+        assert len({method for method in methods if "conv" in method[0]}) == 3
+        steps += [step_for(node, kernel, board.target) for kernel in methods.values()]
+    assert any("winograd" in step.kernel.family for step in steps) == (board.name == "qemu_m4")
+    check_steps(steps, board, np.random.default_rng(1), flags=flags)
+
+
+@pytest.mark.parametrize(("board", "family"), [("qemu_m4", "conv_f32_fpu"), ("qemu_m55", "conv_f32_helium")])
+def test_a_pooling_in_a_convolution_passes_over_nan(board, family):
+    board, rng, node = boards.find_board(board), np.random.default_rng(0), pooled((2, 2), ops.Clamp())
+    values = cases.values(rng, node.inputs[0])
+    values[0, 2::5, 1::3, 0] = np.nan
+    step = step_for(node, next(kernels.families()[family].candidates(node, board.target)), board.target)
+
+    def compare(got, want, where):
+        assert np.isinf(want).any()
+        np.testing.assert_allclose(got, want, atol=1e-4, equal_nan=False)
+
+    check_steps([step], board, rng, [[values]], compare=compare)
+
+
+@pytest.mark.parametrize(
+    ("board", "most"),
+    [("qemu_m4", {"conv": 1.3, "depthwise": 3}), ("qemu_m55", {"conv": 0.27, "depthwise": 0.66})],
+)
+def test_windows_keep_their_speed(board, most):
+    """In instructions for a product."""
+    net, rng = Builder(), np.random.default_rng(0)
+    data = net.conv(net.input((1, 16, 16, 16)), rng.normal(size=(16, 3, 3, 16)), padding="same")
+    graph = net.build(net.depthwise(data, rng.normal(size=(1, 3, 3, 16)), padding="same"))
+    with tvmicro.connect(tvmicro.build(graph, board)) as session:
+        profile, steps = session.profile(), session.program.plan.steps
+    nodes = [steps[layer.step].node for layer in profile.layers]
+    taken = {node.op.name: time / node.op.macs(node) for node, time in zip(nodes, profile.times, strict=True)}
+    assert all(0.8 * most[name] < taken[name] < most[name] for name in most), taken

@@ -7,11 +7,12 @@ from typing import Self
 import numpy as np
 
 from tvmicro.graph import Node, ops
-from tvmicro.kernels.base import Built, RowKernel
+from tvmicro.kernels.base import Built, RowKernel, added
 from tvmicro.kernels.float32.common import FLOAT, Floats, floats_at, vector_type, vector_widths
+from tvmicro.kernels.float32.routines import assembled
 from tvmicro.kernels.nodes import adds_images
 from tvmicro.kernels.source import ADD_PARAMETERS
-from tvmicro.targets import Target
+from tvmicro.targets import Feature, Target
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class FloatAdd(RowKernel):
 
     lanes: int
     unroll: int
+    in_assembly: int = added(0)  # the operations in a trip of its loop, or 0 for C
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
@@ -27,6 +29,7 @@ class FloatAdd(RowKernel):
             length = node.output.strides[2] // FLOAT
             lanes = vector_widths(length, target)[0]
             yield from (cls(lanes, unroll) for unroll in (1, 4, 8) if length % (lanes * unroll) == 0)
+            yield from (cls(1, 1, operations) for operations in (32, 96) if target.has(Feature.FPU))
 
     @property
     def name(self) -> str:
@@ -47,4 +50,5 @@ class FloatAdd(RowKernel):
                 for place, total in zip(places, sums, strict=True):
                     code.clamp(total, node.op.clamp)
                     code.set(code.at(to, place), total)
-        return Built(code.finish(), helpers=(vector_type(self.lanes),))
+        function = assembled(code.finish(), target, self.in_assembly) if self.in_assembly else code.finish()
+        return Built(function, helpers=(vector_type(self.lanes),))

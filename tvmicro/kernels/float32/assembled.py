@@ -1,6 +1,7 @@
 """The matrix product in assembly, for one tile at a time: on the scalar FPU, and on Helium."""
 
 import itertools
+import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from tvmicro.graph import ops
 from tvmicro.kernels.float32.common import FLOAT, Floats, clamp_steps, real
 from tvmicro.kernels.float32.product import PARAMETERS, Product, Shape, Tile, unrolls
 from tvmicro.machine.assembly import Assembly
-from tvmicro.machine.expr import Expr, Term, minimum
+from tvmicro.machine.expr import Expr, Term, minimum, select
 from tvmicro.machine.ir import Fallback, Function
 from tvmicro.machine.isa.arm import LOW_FIRST, SINGLE, VECTOR
 from tvmicro.machine.isa.fpu import HAS_FPU, bits_of
@@ -52,8 +53,12 @@ class Assembled(Product):
     def _store(self, code: Assembly, sums: Sums, targets: Iterator[Holder], channels: int) -> None: ...
 
     @classmethod
+    def _whole_sizes(cls, shape: Shape, pixels: int) -> Iterator[tuple[Tile, int]]:
+        return (size for size in cls._sizes(shape, pixels) if size[0].pixels % shape.pool == 0)
+
+    @classmethod
     def tiles(cls, shape: Shape, pixels: int, target: Target) -> Iterator[Tile]:
-        for tile, length in cls._sizes(shape, pixels):
+        for tile, length in cls._whole_sizes(shape, pixels):
             fitting = (unroll for unroll in unrolls(shape.depth, (1, 2, 4, 5, 8, 16)) if unroll * length <= _MAX_LOOP)
             yield from (tile._replace(unroll=unroll) for unroll in fitting)
 
@@ -63,7 +68,7 @@ class Assembled(Product):
             tile, length = size
             return -(-pixels // tile.pixels) * -(-shape.outputs // tile.channels) * length
 
-        ranked = sorted(cls._sizes(shape, pixels), key=work)
+        ranked = sorted(cls._whole_sizes(shape, pixels), key=work)
         # Even tiles suit the most widths of image and counts of channels.
         even = [size for size in ranked if size[0].pixels % 2 == 0 == shape.outputs % size[0].channels]
         room = target.chip.code_cache.size - _AROUND_LOOP if target.chip.code_cache.size else 4 * _MAX_LOOP
@@ -71,7 +76,7 @@ class Assembled(Product):
             choices = [tile for tile in cls.tiles(shape, pixels, target) if tile[:3] == size[:3]]
             fitting = [tile for tile in choices if 4 * length * (tile.unroll + shape.depth % tile.unroll) <= room]
             yield min(fitting or choices[:1], key=lambda tile: sum(divmod(shape.depth, tile.unroll)))
-        yield ranked[0][0]
+        yield from (tile for tile, _ in ranked[:1])
 
     def call(self, code: Source, sources: Expr, targets: Expr, weights: Expr, tiles: Term, usual: int = 1) -> None:
         code.call(self.function(), sources, targets, weights, 0)
@@ -94,7 +99,8 @@ class Assembled(Product):
                     sums = [own[at : at + count] for at in range(0, len(own), count)]
                     self._sum(code, sums, table, weights, read)
                     code.flush()
-                    places = (code("add", code.load(targets, FLOAT * n), written) for n in range(self.tile.pixels))
+                    firsts = range(0, self.tile.pixels, shape.pool)
+                    places = (code("add", code.load(targets, FLOAT * n), written) for n in firsts)
                     self._store(code, sums, places, channels)
                     code.advance(written, FLOAT * channels)
                     code.flush()
@@ -146,8 +152,13 @@ class Assembled(Product):
                 with code.when(sources[0].differs(0) if shape.skips else None):
                     factor = column[(k + shape.biased) * minimum(padded - panel, tile.channels)]
                     code.set(total, total + sources[pixel][group * shape.depth + k % shape.depth] * factor)
-            code.clamp(total, shape.clamp)
-            code.set(targets[pixel][offset // FLOAT + n], total)
+            result = targets[pixel - pixel % shape.pool if shape.pool > 1 else pixel][offset // FLOAT + n]
+            if shape.pool > 1:
+                so_far = code.let("so_far", select((pixel % shape.pool).equals(0), real(-math.inf), result))
+                total = code.largest([so_far, total], shape.clamp, pools=True)
+            else:
+                code.clamp(total, shape.clamp)
+            code.set(result, total)
         return code.finish()
 
 
@@ -189,7 +200,25 @@ class FpuProduct(Assembled):
                 code.do("vadd.f32", total, total, product)
 
     def _store(self, code: Assembly, sums: Sums, targets: Iterator[Holder], channels: int) -> None:
-        store_clamped(code, self.shape.clamp, sums, targets)
+        clamp, pool = self.shape.clamp, self.shape.pool
+        if pool > 1:
+            low = _single(code, clamp.low)
+            for place, row in enumerate(sums):
+                for largest, total in zip(sums[place - place % pool], row, strict=True):
+                    _replace(code, largest, *(("mi", total) if place % pool else ("le", low)))  # "le" holds for NaN
+        store_clamped(code, ops.Clamp(high=clamp.high) if pool > 1 else clamp, sums[::pool], targets)
+
+
+def _single(code: Assembly, number: float) -> Holder:
+    return code("vmov", code.constant(bits_of(float(np.float32(number)))), into=SINGLE)
+
+
+def _replace(code: Assembly, total: Register, condition: str, other: Holder) -> None:
+    """By the other, if the condition holds between them."""
+    code.do("vcmp.f32", total, other)
+    code.do("vmrs", "APSR_nzcv", "fpscr")
+    code.do("it", condition)
+    code.do(f"vmov{condition}.f32", total, other)
 
 
 def store_clamped(code: Assembly, clamp: ops.Clamp, sums: Sums, targets: Iterator[Holder]) -> None:
@@ -197,15 +226,9 @@ def store_clamped(code: Assembly, clamp: ops.Clamp, sums: Sums, targets: Iterato
     steps = clamp_steps(clamp)
     is_relu = steps == [("MAX", 0)]
     for step, bound in () if is_relu else steps:
-        limit, beyond = (
-            code("vmov", code.constant(bits_of(float(np.float32(bound)))), into=SINGLE),
-            "mi" if step == "MAX" else "gt",
-        )
+        limit = _single(code, bound)
         for total in itertools.chain(*sums):
-            code.do("vcmp.f32", total, limit)
-            code.do("vmrs", "APSR_nzcv", "fpscr")
-            code.do("it", beyond)
-            code.do(f"vmov{beyond}.f32", total, limit)
+            _replace(code, total, "mi" if step == "MAX" else "gt", limit)
     for row, to in zip(sums, targets, strict=True):
         for n, total in enumerate(row):
             if is_relu:
@@ -224,7 +247,10 @@ class HeliumProduct(Assembled):
 
     @classmethod
     def _sizes(cls, shape: Shape, pixels: int) -> Iterator[tuple[Tile, int]]:
-        sizes, most = ((3, 2), (2, 3), (2, 2), (3, 1), (1, 7), (1, 4)), -(-shape.outputs // 4)
+        sizes, most = (
+            ((3, 2), (2, 3), (2, 2), (3, 1), (1, 7), (1, 4), *[(4, 1)] * (shape.pool > 1)),
+            -(-shape.outputs // 4),
+        )
         for height, vectors in dict.fromkeys((min(h, pixels), min(v, most)) for h, v in sizes):
             yield Tile(height, 4 * vectors, 4, 1), height * vectors + height + vectors
 
@@ -242,7 +268,12 @@ class HeliumProduct(Assembled):
                 code.do("vmul.f32" if fresh else "vfma.f32", total, factors, x)
 
     def _store(self, code: Assembly, sums: Sums, targets: Iterator[Holder], channels: int) -> None:
-        for step, bound in clamp_steps(self.shape.clamp):
+        pool = self.shape.pool
+        for place, row in enumerate(sums):
+            for largest, total in zip(sums[place - place % pool], row, strict=True) if place % pool else ():
+                code.do("vmaxnm.f32", largest, largest, total)
+        sums, steps = sums[::pool], dict([("MAX", -math.inf)] * (pool > 1) + clamp_steps(self.shape.clamp))
+        for step, bound in steps.items():
             limit = code("vdup.32", code.constant(bits_of(float(np.float32(bound)))), into=VECTOR)
             for total in itertools.chain(*sums):
                 code.do(f"v{step.lower()}nm.f32", total, total, limit)

@@ -111,6 +111,14 @@ class Floats(Source):
         for step, bound in clamp_steps(clamp):
             self.extreme(step, variable, self.spread(bound))
 
+    def largest(self, values: Sequence[Expr], clamp: ops.Clamp, pools: bool) -> Expr:
+        """A new variable, clamped. Where it `pools` it passes over NaN, and otherwise there is only one value."""
+        variable = self.let("value", self.spread(clamp.low) if pools else values[0])
+        for value in values if pools else ():
+            self.extreme("MAX", variable, self.named("value", value))
+        self.clamp(variable, ops.Clamp(high=clamp.high) if pools else clamp)
+        return variable
+
     def finish(self, returns: str = "void", linkage: Linkage = Linkage.PRIVATE) -> Function:
         function = super().finish(returns, linkage)
         return replace(function, stack=function.stack * self.lanes)

@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from tvmicro.graph import Node, ops
-from tvmicro.kernels.base import PADDING_ROW, Built
+from tvmicro.kernels.base import PADDING_ROW, Built, added
 from tvmicro.kernels.float32.assembled import Assembled, FpuProduct, HeliumProduct
 from tvmicro.kernels.float32.common import FLOAT, floats_at, pointer_size
 from tvmicro.kernels.float32.dense import FpuDense
 from tvmicro.kernels.float32.product import ScalarProduct, Shape, VectorProduct
 from tvmicro.kernels.float32.tiled import Tiled
-from tvmicro.kernels.nodes import padding_rows, window_of
+from tvmicro.kernels.nodes import own_shape, padding_rows, pool_of, window_of
 from tvmicro.kernels.source import ROW_PARAMETERS
 from tvmicro.kernels.staging import pays_to_stage, stager
 from tvmicro.machine.expr import Expr, all_of, expr, select
@@ -26,19 +27,32 @@ _STAGED_BLOCK = 6
 _SHALLOW = 8  # channels, up to which copying the patches may pay
 
 
+def _has_runs(node: Node) -> bool:
+    """Whether the taps of a row of the window lie side by side."""
+    window, (_, _, width, depth) = window_of(node), node.inputs[0].shape
+    return 1 < window.size[1] <= width and window.dilation[1] == 1 and depth == node.inputs[1].shape[3]
+
+
+def _is_padded(node: Node) -> bool:
+    return any(window_of(node).before + window_of(node).after)
+
+
 @dataclass(frozen=True)
 class _Convolution(Tiled):
     im2col: bool
+    in_rows: bool = added(False)  # each row of a patch is a run of its own, and is copied only if it meets padding
 
     @classmethod
-    def _methods(cls, node: Node, op: ops.Conv) -> Iterator[tuple[bool]]:
-        yield (False,)
+    def _methods(cls, node: Node, op: ops.Conv) -> Iterator[tuple[bool, bool]]:
+        yield False, False
         if op.groups == 1 and op.window.size != (1, 1):
-            yield (True,)
+            yield True, False
+        if _has_runs(node):
+            yield True, True
 
     def _blocks(self, node: Node, target: Target) -> tuple[int, ...]:
         """Assembly takes one tile at a time. A block of them shares each panel of weights, staged in scratch."""
-        (_, height, width, outputs), depth = node.output.shape, node.inputs[1].shape[3]
+        (_, height, width, outputs), depth = own_shape(node), node.inputs[1].shape[3]
         has_panels = depth == node.inputs[0].shape[3] and outputs % self.channels == 0 == self.channels % self.lanes
         if issubclass(self.product, Assembled) and has_panels and pays_to_stage(target, height * width // self.pixels):
             return 1, _STAGED_BLOCK
@@ -53,23 +67,28 @@ class _Convolution(Tiled):
         return self.block == 1
 
     def _is_promising(self, node: Node) -> bool:
-        return not self.im2col or node.inputs[0].shape[3] <= _SHALLOW
+        depth = node.inputs[0].shape[3]
+        if _has_runs(node) and not _is_padded(node):
+            return self.in_rows
+        return not self.im2col or (depth <= _SHALLOW and self.in_rows == _has_runs(node))
 
     def _problem(self, node: Node, op: ops.Conv) -> tuple[Shape, int]:
         outputs, height, width, depth = node.inputs[1].shape
-        runs, depth = (1, height * width * depth) if self.im2col else (height * width, depth)
-        skips = not self.im2col and any(op.window.before + op.window.after)
-        present = 1 - float(padding_rows(node).mean()) if skips and node.output.shape[2] % self.pixels == 0 else 1
+        runs = height if self.in_rows else 1 if self.im2col else height * width
+        skips, pool = not self.im2col and _is_padded(node), math.prod(op.pool)
+        is_by_rows = skips and pool == 1 and node.output.shape[2] % self.pixels == 0
+        present = 1 - float(padding_rows(node).mean()) if is_by_rows else 1
         outputs = self.channels if self._is_staged else outputs // op.groups
-        return Shape(runs, depth, outputs, op.groups, op.clamp, True, skips, present), math.prod(node.output.shape[1:3])
+        shape = Shape(runs, height * width * depth // runs, outputs, op.groups, op.clamp, True, skips, present, pool)
+        return shape, math.prod(own_shape(node)[1:3])
 
     def _band(self, node: Node) -> int:
-        (_, height, width, _), slots = node.output.shape, self.block * self.pixels
+        (_, height, width, _), slots = node.output.shape, self.block * self.pixels // math.prod(pool_of(node))
         return min(height, -(-slots // width) if self._is_staged else slots // math.gcd(width, slots))
 
     @property
     def name(self) -> str:
-        return f"{super().name}_im2col" if self.im2col else super().name
+        return f"{super().name}_{'rows' if self.in_rows else 'im2col'}" if self.im2col else super().name
 
     def build(self, node: Node, target: Target) -> Built:
         (product, pixels), (data, filters, bias) = self._product(node, target), node.inputs
@@ -79,16 +98,21 @@ class _Convolution(Tiled):
         sources = code.let("from", code.arguments[-1], "const float **")
         targets = code.let("to", (sources + slots * shape.runs).cast("float **"))
         spare = floats_at(targets + slots)
+        copied = shape.runs * shape.depth if self.im2col and (_is_padded(node) or not self.in_rows) else 0
 
         def fill(walk: _Walk, tile: Expr) -> None:
             table = code.let("sources", sources + tile * (self.pixels * shape.runs))
-            with code.each("p", self.pixels) as pixel:
-                slot = tile * self.pixels + pixel
-                code.set(targets[slot], walk.output())
-                if self.im2col:
-                    walk.copy(table[pixel], spare + staged // FLOAT + slot * shape.depth)
-                else:
-                    walk.point(table + pixel, self.pixels, code.arguments[5] if shape.skips else None)
+            with code.each("p", self.pixels // shape.pool) as output:
+                for pixel, own in walk.block(output * shape.pool):
+                    slot = tile * self.pixels + pixel
+                    code.set(targets[slot], walk.output())
+                    patch = spare + staged // FLOAT + slot * copied
+                    if self.in_rows:
+                        own.point_at_rows(table + pixel, self.pixels, patch)
+                    elif self.im2col:
+                        own.copy(table[pixel], patch)
+                    else:
+                        own.point(table + pixel, self.pixels, code.arguments[5] if shape.skips else None)
                 walk.step()
             if shape.skips:
                 self._mark_skipped(code, table, shape, code.arguments[5])
@@ -112,7 +136,7 @@ class _Convolution(Tiled):
                 multiply(tiles, usual)
         whole = replace(product, shape=replace(shape, outputs=node.output.shape[3] // shape.groups))
         weights = whole.stream(lambda: whole.pack(filters.value, bias.value))
-        slot_size = pointer_size(target) * (shape.runs + 1) + (FLOAT * shape.depth if self.im2col else 0)
+        slot_size = pointer_size(target) * (shape.runs + 1) + FLOAT * copied
         constants = (weights, np.zeros(data.shape[3], np.float32)) if shape.skips else (weights,)
         return Built(code.finish(), constants, slots * slot_size + staged, self._band(node), product.helpers)
 
@@ -150,6 +174,12 @@ class _Walk:
         arena, _, out = self.code.arguments[:3]
         return floats_at(arena + out[self.y]) + self.x * self.node.output.shape[3]
 
+    def block(self, first: Expr) -> Iterator[tuple[Expr, "_Walk"]]:
+        """The pixels of the convolution's own result that make this output, each with its number in the tile."""
+        down, across = pool_of(self.node)
+        with self.code.each("dy", down) as dy, self.code.each("dx", across) as dx:
+            yield first + dy * across + dx, replace(self, y=self.y * down + dy, x=self.x * across + dx)
+
     def step(self) -> None:
         code, width = self.code, self.node.output.shape[2]
         if self.left is None:
@@ -182,28 +212,44 @@ class _Walk:
                 entry = table[(ky * window_of(self.node).size[1] + kx) * pitch]
                 self.code.set(entry, source if zeros is None else select(exists, source, zeros))
 
+    def point_at_rows(self, table: Expr, pitch: int, place: Expr) -> None:
+        code, (_, _, taps, depth) = self.code, self.node.inputs[1].shape
+        for ky, row, start in self._rows():
+            with self._when_inside(row, start):
+                code.set(table[ky * pitch], floats_at(code.arguments[0] + row) + start * depth)
+            if _is_padded(self.node):
+                with code.otherwise():
+                    code.set(table[ky * pitch], patch := code.let("patch", place + ky * (taps * depth)))
+                    self._copy_taps(patch, row, start)
+
     def copy(self, entry: Expr, place: Expr) -> None:
-        code, window, (_, _, width, depth) = self.code, window_of(self.node), self.node.inputs[0].shape
-        patch, taps, pixel = code.let("patch", place), window.size[1], FLOAT * depth
-
-        def tap_by_tap(row: Expr, start: Expr) -> None:
-            for kx, source, exists in self._columns(row, start):
-                with code.when(exists, 0.7):
-                    code.call(memcpy(pixel), patch + kx * depth, source, pixel)
-                with code.otherwise():
-                    code.call(memset(pixel), patch + kx * depth, 0, pixel)
-
-        code.set(entry, patch)
+        code, (_, _, taps, depth) = self.code, self.node.inputs[1].shape
+        code.set(entry, patch := code.let("patch", place))
         for _, row, start in self._rows():
-            if window.dilation[1] == 1 and taps <= width:
-                share = 1 - min((window.before[1] + window.after[1]) / width + float(padding_rows(self.node).mean()), 1)
-                with code.when(all_of(row.differs(PADDING_ROW), start.cast("uint32_t") <= width - taps), share):
-                    code.call(memcpy(taps * pixel), patch, code.arguments[0] + row + start * pixel, taps * pixel)
-                with code.otherwise():
-                    tap_by_tap(row, start)
+            if _has_runs(self.node):
+                with self._when_inside(row, start):
+                    source = floats_at(code.arguments[0] + row) + start * depth
+                    code.call(memcpy(FLOAT * taps * depth), patch, source, FLOAT * taps * depth)
+                if _is_padded(self.node):
+                    with code.otherwise():
+                        self._copy_taps(patch, row, start)
             else:
-                tap_by_tap(row, start)
+                self._copy_taps(patch, row, start)
             code.set(patch, patch + taps * depth)
+
+    def _when_inside(self, row: Expr, start: Expr) -> AbstractContextManager[None]:
+        window, width = window_of(self.node), self.node.inputs[0].shape[2]
+        share = 1 - min((window.before[1] + window.after[1]) / width + float(padding_rows(self.node).mean()), 1)
+        is_inside = all_of(row.differs(PADDING_ROW), start.cast("uint32_t") <= width - window.size[1])
+        return self.code.when(is_inside if _is_padded(self.node) else None, share)
+
+    def _copy_taps(self, patch: Expr, row: Expr, start: Expr) -> None:
+        code, depth = self.code, self.node.inputs[0].shape[3]
+        for kx, source, exists in self._columns(row, start):
+            with code.when(exists, 0.7):
+                code.call(memcpy(FLOAT * depth), patch + kx * depth, source, FLOAT * depth)
+            with code.otherwise():
+                code.call(memset(FLOAT * depth), patch + kx * depth, 0, FLOAT * depth)
 
 
 @dataclass(frozen=True)
@@ -225,6 +271,7 @@ class FpuConv(_Convolution):
     version = 2
     needs = Feature.FPU
     product = FpuProduct
+    fuses_pool = True
 
     @classmethod
     def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
@@ -238,3 +285,4 @@ class HeliumConv(_Convolution):
     version = 2
     needs = Feature.HELIUM
     product = HeliumProduct
+    fuses_pool = True

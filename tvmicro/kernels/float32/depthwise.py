@@ -33,7 +33,7 @@ class _Sliding(RowKernel):
     def _choices(cls, node: Node, window: ops.Window, target: Target) -> Iterator[Self]:
         channels = node.output.shape[3]
         multiplied = channels != node.inputs[0].shape[3]
-        most = len(_interior(node, window)) if window.size[1] <= _MAX_UNROLLED else 1
+        most = len(interior_of(node)) if window.size[1] <= _MAX_UNROLLED else 1
         widths = [1] if multiplied else vector_widths(channels, target)[:2]
         for pixels, vectors, lanes, order in itertools.product((1, 2, 3, 4, 6), (1, 2, 4), widths, (False, True)):
             if pixels <= max(most, 1) and channels % (vectors * lanes) == 0 and pixels * vectors <= 12:
@@ -53,7 +53,7 @@ class _Sliding(RowKernel):
         if shared:
             best = min(
                 (kernel.pixels for kernel in shared),
-                key=lambda n: sum(divmod(len(_interior(node, window_of(node))), n)),
+                key=lambda n: sum(divmod(len(interior_of(node)), n)),
             )
             shared = [kernel for kernel in shared if kernel.pixels == best]
         return iter(dict.fromkeys(single[:1] + single[-1:] + shared))
@@ -63,7 +63,7 @@ class _Sliding(RowKernel):
         is_weighted, span, interior = (
             isinstance(node.op, ops.Depthwise),
             self.vectors * self.lanes,
-            _interior(node, window),
+            interior_of(node),
         )
         code = Source("KERNEL", [*ROW_PARAMETERS, *(["const float *weights"] if is_weighted else [])])
         arena, table, out, rows, *weights = code.arguments
@@ -156,8 +156,9 @@ def _readers(window: ops.Window, pixels: int) -> dict[Expr, list[tuple[int, int]
     return {expr(column): readers for column, readers in sorted(columns.items())}
 
 
-def _interior(node: Node, window: ops.Window) -> range:
+def interior_of(node: Node) -> range:
     """The output columns whose window meets no padding."""
+    window = window_of(node)
     last = (node.inputs[0].shape[2] + window.before[1] - window.extent(1)) // window.stride[1]
     return range(-(-window.before[1] // window.stride[1]), min(last + 1, node.output.shape[2]))
 

@@ -7,11 +7,10 @@ from typing import ClassVar, Self
 
 from tvmicro.graph import Node, ops
 from tvmicro.kernels.base import Built
-from tvmicro.kernels.float32.routines import with_routines
+from tvmicro.kernels.float32.routines import assembled
 from tvmicro.kernels.generic.computation import Computation
 from tvmicro.kernels.generic.family import Generic, computation_of
 from tvmicro.machine.ir import with_callees
-from tvmicro.machine.source import Source
 from tvmicro.targets import Feature, Target
 
 _UNROLLS = (16, 32, 64, 128)
@@ -62,9 +61,7 @@ def _unscheduled(computation: Computation) -> Built:
 def _built(computation: Computation, unroll: int) -> Built | None:
     """None where no loop is regular."""
     plain = _unscheduled(computation)
-    code = Source(plain.function.name, plain.function.parameters)
-    code.add(*with_routines(plain.function.body, computation.target, unroll))
-    function = code.finish()
+    function = assembled(plain.function, computation.target, unroll)
     return replace(plain, function=function) if any(callee.isa for callee in with_callees(function)) else None
 
 

@@ -3,8 +3,9 @@
 for i, k: ... data[row + 8 * i + k + 1] ...      ... p_0[8 * i + k + 1] ...     with p_0 = data + row
 """
 
+import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from tvmicro.machine.compiled import expressions
@@ -43,6 +44,12 @@ def names_in(*statements: Statement) -> Iterator[Expr]:
     return (part for root in roots for part in parts(root) if part.op == "name")
 
 
+def with_blocks(statement: Statement, change: Callable[[Block], Block]) -> Statement:
+    if isinstance(statement, If):
+        return statement._replace(then=change(statement.then), otherwise=change(statement.otherwise))
+    return statement._replace(body=change(statement.body)) if isinstance(statement, Loop) else statement
+
+
 def counter_of(loop: Loop) -> Expr:
     """Of a loop that counts from zero, in ones, to a constant."""
     counter = loop.start.variable if loop.start and loop.start.value == expr(0) else ONE
@@ -70,18 +77,20 @@ def _replaced(value: Expr, given: dict[Expr, Expr]) -> Expr:
 
 
 class Outline:
-    """In its `body`, each loop has a counter of its own, and indices are sums of their multiples."""
+    """In its `body`, no two variables share a name, and indices are sums of multiples of counters."""
 
     def __init__(self, section: Block) -> None:
         self.strides: dict[Expr, dict[Expr, int]] = {}  # of each parameter, by counter
-        self._pointers: dict[tuple[object, ...], tuple[Expr, Expr]] = {}  # a parameter, and what it is given
+        self.arrays: dict[Expr, Expr] = {}  # into which each points
+        self._given: dict[Expr, Expr] = {}
         self._indices: dict[Expr, Expr] = {}
-        self._counters, self._own = set[Expr](), set[Expr]()  # and the other variables
+        self._around, self._numbers = list[Expr](), itertools.count()  # the counters of the open loops
+        self._own: dict[Expr, Expr] = {}  # the new names of the other variables
         self.body = self._block(section)
 
     @property
     def arguments(self) -> list[Expr]:
-        return [given for _, given in self._pointers.values()]
+        return list(self._given.values())
 
     def function(self, name: str) -> Function:
         code = Source(name, list(self.strides), "This build lacks the float instructions. The same loops, in C.")
@@ -89,14 +98,15 @@ class Outline:
         return code.finish()
 
     def _block(self, block: Block) -> Block:
-        statements: list[Statement] = []
+        statements, outer = list[Statement](), (dict(self._own), dict(self._indices))
         for statement in block:
             match statement:
                 case Declare(name, Expr() as value, 0) if self._is_index(value):
                     self._indices[name] = _replaced(value, self._indices)
                 case Declare(name, value, 0):
-                    statements.append(Declare(name, None if value is None else self._value(value)))
-                    self._own.add(name)
+                    own = variable(f"v_{next(self._numbers)}", name.type)
+                    statements.append(Declare(own, None if value is None else self._value(value)))
+                    self._own[name] = own
                 case Assign(target, value):
                     statements.append(Assign(self._value(target), self._value(value)))
                 case If(Expr() as test, share, then, otherwise):
@@ -105,13 +115,17 @@ class Outline:
                     statements.append(self._loop(statement))
                 case _:
                     raise IrregularError
+        self._own, self._indices = outer
         return tuple(statements)
 
     def _loop(self, loop: Loop) -> Loop:
-        self._indices[counter_of(loop)] = counter = variable(f"n_{len(self._counters)}")
-        self._counters.add(counter)
+        outer = dict(self._indices)
+        self._indices[counter_of(loop)] = counter = variable(f"n_{next(self._numbers)}")
+        self._around.append(counter)
         start, step = Declare(counter, expr(0)), Assign(counter, counter + 1)
-        return loop._replace(body=self._block(loop.body), test=counter < int(loop.trips), start=start, steps=(step,))
+        body, self._indices = self._block(loop.body), outer
+        self._around.pop()
+        return loop._replace(body=body, test=counter < int(loop.trips), start=start, steps=(step,))
 
     def _is_index(self, value: Expr) -> bool:
         return all(part.type == INDEX and part.op != "load" and part not in self._own for part in parts(value))
@@ -119,20 +133,23 @@ class Outline:
     def _value(self, value: Expr) -> Expr:
         if value.op == "load":
             return self._element(value)
+        if value.operands:
+            return replace(value, operands=tuple(map(self._value, value.operands)))
         if value.op == "name" and value not in self._own:
             raise IrregularError
-        return replace(value, operands=tuple(map(self._value, value.operands))) if value.operands else value
+        return self._own.get(value, value)
 
     def _element(self, element: Expr) -> Expr:
         array, index = element.operands
         outer = multiples(_replaced(index, self._indices))
         offset = outer.pop(ONE, 0)
-        strides = {term: outer.pop(term) for term in [*outer] if term in self._counters}
-        is_regular = (self._own | self._counters).isdisjoint(part for term in (array, *outer) for part in parts(term))
+        strides = {counter: outer.pop(counter, 0) for counter in self._around}
+        is_regular = {*self._around, *self._own}.isdisjoint(part for term in (array, *outer) for part in parts(term))
         if element.type != "float" or not is_regular:
             raise IrregularError
-        if (key := (array, *outer.items(), None, *strides.items())) not in self._pointers:
-            own = variable(f"p_{len(self._pointers)}", array.type, array.region)
-            self._pointers[key] = own, sum((term * factor for term, factor in outer.items()), array)
-            self.strides[own] = strides
-        return self._pointers[key][0][sum((term * factor for term, factor in strides.items()), expr(0)) + offset]
+        start = sum((term * factor for term, factor in outer.items()), array)
+        alike = (own for own, given in self._given.items() if given == start)
+        new = variable(f"p_{len(self._given)}", array.type, array.region)
+        own = next((own for own in alike if strides | self.strides[own] == self.strides[own] | strides), new)
+        self._given[own], self.arrays[own], self.strides[own] = start, array, self.strides.get(own, {}) | strides
+        return own[sum((term * factor for term, factor in strides.items()), expr(0)) + offset]

@@ -36,6 +36,7 @@ class Shape:
     biased: bool = True
     skips: bool = False  # a run whose first pointer is null is left out
     present: float = 1  # the share of the runs that are not
+    pool: int = 1  # neighbours in a tile, of whose results the largest goes where the first one's would
 
 
 class Tile(NamedTuple):

@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from tvmicro.kernels.float32.arithmetic import Arithmetic, Word, bank_of, immediate_form
 from tvmicro.kernels.float32.common import FLOAT
-from tvmicro.kernels.float32.outlines import IrregularError, Outline, counter_of, names_in, sections
+from tvmicro.kernels.float32.outlines import IrregularError, Outline, counter_of, names_in, sections, with_blocks
 from tvmicro.kernels.float32.terms import (
     LANES,
     RELATIONS,
@@ -25,8 +26,9 @@ from tvmicro.kernels.float32.terms import (
     terms_of,
 )
 from tvmicro.kernels.helium.common import predicated
+from tvmicro.machine.compiled import frame
 from tvmicro.machine.expr import Expr
-from tvmicro.machine.ir import Assign, Block, Call, Fallback, Function, Loop, Statement, walk
+from tvmicro.machine.ir import Assign, Block, Call, Fallback, Function, Loop, walk
 from tvmicro.machine.isa.arm import LOW_FIRST, LR, SINGLE, VECTOR
 from tvmicro.machine.isa.fpu import HAS_FPU
 from tvmicro.machine.isa.mve import HAS_FLOATS
@@ -39,12 +41,39 @@ Point = dict[Expr, int]
 
 _WIDEST = 8
 _SPARE = 5  # core registers, for counts and for values in passing
+_MANY_SHARED = 5  # loads of vectors, which could not all wait for the next trip
 _REPEATS = 6  # that unrolled code must be left with, to make up for fetching it
 _MOST_CONSTANTS = {2: 22, 4: 16}  # on the FPU, by the trips that take turns
 _LENGTHS = {"constant": 0, "total": 0, **dict.fromkeys((*RELATIONS, "max", "min"), 3)}  # in instructions, where not one
 
 
-def routine(outline: Outline, name: str, target: Target, unroll: int) -> Function:
+def assembled(function: Function, target: Target, unroll: int) -> Function:
+    """Each section of it that has loops and is regular becomes a call."""
+    numbers = itertools.count()
+
+    def called(section: Block) -> Block:
+        has_loops = any(isinstance(statement, Loop) for statement in section)
+        if has_loops and (call := _call(section, f"{function.name}_loops{next(numbers)}", target, unroll)):
+            return (call,)
+        return tuple(with_blocks(statement, rewritten) for statement in section)
+
+    def rewritten(block: Block) -> Block:
+        return tuple(statement for section in sections(block) for statement in called(section))
+
+    body = rewritten(function.body)
+    return replace(function, body=body, stack=frame(function.parameters, body))
+
+
+@lru_cache(maxsize=1024)
+def _call(section: Block, name: str, target: Target, unroll: int) -> Call | None:
+    try:
+        outline = Outline(section)
+        return Call(_routine(outline, name, target, unroll), tuple(outline.arguments))
+    except (IrregularError, OutOfRegistersError):
+        return None
+
+
+def _routine(outline: Outline, name: str, target: Target, unroll: int) -> Function:
     """The inner loops get about `unroll` operations in a trip."""
     has_vectors = target.has(Feature.HELIUM)
     lanes = set(_lane_loops(outline.body, outline)) if has_vectors else set()
@@ -89,7 +118,7 @@ class _Limits(NamedTuple):
 class _Writer:
     def __init__(self, code: Arithmetic, outline: Outline, lanes: set[Expr], limits: _Limits) -> None:
         self._code, self._strides, self._lanes, self._limits = code, outline.strides, lanes, limits
-        self.widest = 1
+        self._arrays, self.widest = outline.arrays, 1
         self._pointers: dict[Expr, Register] = {}
         self._trips: dict[Expr, int] = {}
         self._known: dict[tuple[Term, tuple[int, ...]], Word] = {}
@@ -116,6 +145,7 @@ class _Writer:
             if room[bank] > 0 and uses > 1:
                 room[bank] -= 1
                 code.keep(number, bank)
+        self._free_singles = code.free(SINGLE)
         self._block(steps, [{}], set())
 
     # Which trips go together
@@ -192,7 +222,8 @@ class _Writer:
                 case Store(element, value):
                     for point in self._prepared(value, points):
                         self._store(element, self._value(value, point), point)
-            if any(term.op == "load" for term in later) and any(isinstance(s, Store) for s in steps_in([step])):
+            stored = {self._arrays[s.element.pointer] for s in steps_in([step]) if isinstance(s, Store)}
+            if any(term.op == "load" and self._arrays[term.pointer] in stored for term in later):
                 self._code.flush(self._forget(needed.union(later)))
 
     def _forget(self, needed: set[Term]) -> list[Holder]:
@@ -244,20 +275,25 @@ class _Writer:
 
     def _prepared(self, root: Term, points: list[Point]) -> Iterator[Point]:
         """Each once the root's operands are ready. A few take turns, so that no operation waits for the last."""
-        terms = [] if root.has_lanes else list(in_order(root, set()))
+        terms = list(in_order(root, set()))
+        loads = [term for term in terms if term.op == "load" and not term.is_held]
+        if root.has_lanes and sum(len(load.counters) < len(root.counters) for load in loads) < _MANY_SHARED:
+            terms = []  # vectors need not wait, and registers are few
         operations = [term for term in terms if term.operands and term.on_floats and term not in self._updates]
-        count, loads = min(self._abreast, self._limits.width), [term for term in terms if term.op == "load"]
+        count = min(self._abreast, self._limits.width)
+        held = sum(term.is_held for term, _ in self._known)
+        room = min(2 * self._limits.width + 2, self._free_singles - held - 2 * count)
         for first in range(0, len(points), count):
             group = points[first : first + count]
             if self._code.target.core.between and self._unloaded(loads, group):  # where loads in a row overlap
-                for element, point in self._unloaded(loads, points[first:])[: 2 * self._limits.width + 2]:
+                for element, point in self._unloaded(loads, points[first:])[: max(room, 0)]:
                     self._code.ready(self._load(element, point))
             for term, point in itertools.product(operations, group):
                 self._value(term, point)
             yield from group
 
     def _unloaded(self, loads: list[Term], points: list[Point]) -> list[tuple[Term, Point]]:
-        wanted = {self._place(load, point): (load, point) for point in points for load in loads if not load.is_held}
+        wanted = {self._place(load, point): (load, point) for point in points for load in loads}
         return [pair for place, pair in wanted.items() if (*place, 0) not in self._loaded]
 
     def _hold(self, term: Term, value: Term, points: list[Point]) -> None:
@@ -304,7 +340,7 @@ class _Writer:
         return predicated(name)
 
     def _place(self, element: Term, point: Point) -> tuple[Register, int]:
-        steps = (stride * point[counter] for counter, stride in self._strides[element.pointer].items())
+        steps = (self._strides[element.pointer][counter] * point[counter] for counter in element.counters)
         return self._pointers[element.pointer], FLOAT * sum(steps, element.detail)
 
     def _load(self, element: Term, point: Point) -> Holder:
@@ -357,22 +393,3 @@ def _constants(steps: Sequence[Step], runs: float = 1) -> Counter[tuple[int, Ban
     for nest in (step for step in steps if isinstance(step, Nest)):
         uses += _constants(nest.body, runs * nest.loop.trips)
     return uses
-
-
-def with_routines(block: Block, target: Target, unroll: int, name: str = "KERNEL_loops") -> Block:
-    """Each section of it that has loops and is regular becomes a call."""
-    numbers = itertools.count()
-
-    def rewritten(block: Block) -> Iterator[Statement]:
-        for section in sections(block):
-            try:
-                if not any(isinstance(statement, Loop) for statement in section):
-                    raise IrregularError
-                outline = Outline(section)
-                function = routine(outline, f"{name}{next(numbers)}", target, unroll)
-            except (IrregularError, OutOfRegistersError):
-                yield from (s._replace(body=tuple(rewritten(s.body))) if isinstance(s, Loop) else s for s in section)
-            else:
-                yield Call(function, tuple(outline.arguments))
-
-    return tuple(rewritten(block))

@@ -18,6 +18,7 @@ RELATIONS = ("<", "<=", ">", ">=", "==", "!=")
 _WORDS = ("float", "int32_t", "uint32_t")
 _SIGN = 1 << 31
 _IDENTITIES = {"+": 0.0, "*": 1.0, "max": -math.inf, "min": math.inf}
+_EXTREMES = {"F32_MAX": "max", "F32_MIN": "min"}  # the macros of `Floats`
 _RECIPROCAL = 0x7EF311C7  # less a float's bits, it is within 5% of one over that float
 
 
@@ -104,7 +105,7 @@ class Translation:
 
     def __init__(self, outline: Outline, lanes: Collection[Expr], fuses: bool, refines: bool) -> None:
         """Where it `refines`, a moderate divisor's reciprocal is guessed and refined, which needs fused products."""
-        self._strides, self._lanes, self._fuses, self._refines = outline.strides, lanes, fuses, refines
+        self._lanes, self._fuses, self._refines = lanes, fuses, refines
         self._mentions = Counter(names_in(*outline.body))
         self._names: dict[Expr, Term] = {}
         self._tests: dict[Expr, Expr] = {}
@@ -130,7 +131,8 @@ class Translation:
                     self._tests[name] = value
                 case Declare(name, Expr() as value):
                     self._names[name] = term = self._term(value)
-                    if loops and term.op != "constant" and not term.is_held:
+                    is_for_loops = name in set(names_in(*block[block.index(loops[0], place) :])) if loops else False
+                    if is_for_loops and term.op != "constant" and not term.is_held:
                         steps.append(_held(term))
                 case Declare():
                     pass
@@ -142,6 +144,8 @@ class Translation:
                     steps.append(Store(self._term(element), self._term(value)))
                 case Assign(name, value) if self._names.get(name) in self._kinds:
                     steps.append(self._update(name, value))
+                case Assign(name, value) if any(isinstance(s, Declare) and s.variable == name for s in block):
+                    self._names[name] = self._term(value)
                 case Loop(body):
                     counter, entries = counter_of(statement), math.prod(self._trips[outer] for outer in counters)
                     self._trips[counter] = int(statement.trips)
@@ -199,9 +203,10 @@ class Translation:
             assert isinstance(value.detail, int | float)
             return self._constant(bits_of(value.detail) if on_floats else int(value.detail) % 2**32)
         if op == "load":
-            counters = tuple(self._strides[pointer := operands[0]])
-            has_lanes, offset = any(counter in self._lanes for counter in counters), multiples(operands[1])[ONE]
-            return Term("load", detail=offset, pointer=pointer, counters=counters, has_lanes=has_lanes)
+            steps = multiples(operands[1])
+            offset, counters = steps.pop(ONE, 0), tuple(steps)
+            has_lanes = any(counter in self._lanes for counter in counters)
+            return Term("load", detail=offset, pointer=operands[0], counters=counters, has_lanes=has_lanes)
         if op == "select":
             return self._choice(operands[0], *map(self._term, operands[1:]))
         terms = [self._term(operand) for operand in operands]
@@ -211,6 +216,9 @@ class Translation:
             return _made("float", *terms)
         if isinstance(value.detail, External) and value.detail.name in ("fabsf", "sqrtf"):
             return _made("abs" if value.detail.name == "fabsf" else "sqrt", *terms)
+        if isinstance(value.detail, External) and (kind := _EXTREMES.get(value.detail.name)):
+            (a, b), is_number = terms, terms[0].op in ("constant", "max", "min")
+            return _made(kind, a, b) if is_number else _made("<" if kind == "max" else ">", a, b, b, a)
         if any((operand.type == "float") != on_floats for operand in operands):
             raise IrregularError
         if on_floats and op in ("+", "-"):

@@ -9,6 +9,7 @@ from tvmicro.graph import Node, ops
 from tvmicro.kernels.base import RowKernel
 from tvmicro.kernels.float32.common import is_float_layer
 from tvmicro.kernels.float32.product import Product, Shape, Tile
+from tvmicro.kernels.nodes import pool_of
 from tvmicro.targets import Target
 
 _BAND_WORTH = 0.03  # needing half the rows at a time saves RAM, and is worth 2^this, or 2%, of the time
@@ -58,9 +59,13 @@ class Tiled(RowKernel):
 
     @classmethod
     def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
-        """For each method and block, the product with the least work. Of the small methods, also the shortest."""
+        """For each method and block, the product with the least work. Of the small methods, also the shortest.
+
+        Pooling only the rows of an image is no better than pooling only its columns.
+        """
         methods: dict[tuple[Any, ...], list[Self]] = {}
-        for kernel in () if cls.product.is_outdone(target) else cls._choices(node, target, cls.product.favourites):
+        is_outdone = cls.product.is_outdone(target) or (pool_of(node)[0] > pool_of(node)[1] == 1 < node.output.shape[2])
+        for kernel in () if is_outdone else cls._choices(node, target, cls.product.favourites):
             if kernel._is_promising(node) and kernel._suits_cache(node, target):
                 methods.setdefault(tuple(vars(kernel).values())[4:], []).append(kernel)
         for kernels in methods.values():
