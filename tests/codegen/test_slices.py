@@ -55,7 +55,7 @@ def float_network():
     ("network", "board"),
     [
         (wide_network, "qemu_m4"),
-        pytest.param(float_network, "qemu_m3", marks=pytest.mark.long),
+        pytest.param(float_network, "qemu_rv32", marks=pytest.mark.long),
     ],
 )
 def test_the_budget_is_kept_within_a_long_layer(network, board):

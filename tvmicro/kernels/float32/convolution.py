@@ -8,13 +8,15 @@ from typing import Self
 
 import numpy as np
 
+from tvmicro.ctext import c_type
 from tvmicro.graph import Node, ops
 from tvmicro.kernels.base import PADDING_ROW, Built, added
 from tvmicro.kernels.float32.assembled import Assembled, FpuProduct, HeliumProduct
-from tvmicro.kernels.float32.common import FLOAT, floats_at, pointer_size
+from tvmicro.kernels.float32.common import FLOAT, Floats, floats_at, pointer_size
 from tvmicro.kernels.float32.dense import FpuDense
+from tvmicro.kernels.float32.integral import LARGEST, IntegralProduct
 from tvmicro.kernels.float32.product import ScalarProduct, Shape, VectorProduct
-from tvmicro.kernels.float32.tiled import Tiled
+from tvmicro.kernels.float32.tiled import Tiled, Tiles
 from tvmicro.kernels.nodes import own_shape, padding_rows, pool_of, window_of
 from tvmicro.kernels.source import ROW_PARAMETERS
 from tvmicro.kernels.staging import pays_to_stage, stager
@@ -92,9 +94,12 @@ class _Convolution(Tiled):
 
     def build(self, node: Node, target: Target) -> Built:
         (product, pixels), (data, filters, bias) = self._product(node, target), node.inputs
-        shape, slots, staged = product.shape, self.block * self.pixels, product.weight_bytes if self._is_staged else 0
+        shape, slots = product.shape, self.block * self.pixels
+        staged = product.weight_bytes if self._is_staged else product.scratch
         zeros = ["const float *zeros"] if shape.skips else []
-        code = Source("KERNEL", [*ROW_PARAMETERS, "const float *weights", *zeros, "void *scratch"])
+        code = Floats(
+            "KERNEL", [*ROW_PARAMETERS, f"const {c_type(np.dtype(product.word))} *weights", *zeros, "void *scratch"]
+        )
         sources = code.let("from", code.arguments[-1], "const float **")
         targets = code.let("to", (sources + slots * shape.runs).cast("float **"))
         spare = floats_at(targets + slots)
@@ -256,6 +261,26 @@ class _Walk:
 class ScalarConv(_Convolution):
     family = "conv_f32_c"
     product = ScalarProduct
+
+
+@dataclass(frozen=True)
+class ThumbConv(_Convolution):
+    family = "conv_f32_thumb"
+    needs = Feature.THUMB
+    product = IntegralProduct
+    work_varies = True
+
+    @classmethod
+    def _choices(cls, node: Node, target: Target, tiles: Tiles) -> Iterator[Self]:
+        is_for_core = not target.has(Feature.FPU) and target.has(Feature.THUMB2) == (Feature.THUMB2 in cls.needs)
+        kernels = list(super()._choices(node, target, tiles)) if is_for_core else []
+        return iter(kernels if kernels and all(np.abs(t.value).max() < LARGEST for t in node.inputs[1:]) else ())
+
+
+@dataclass(frozen=True)
+class Thumb2Conv(ThumbConv):
+    family = "conv_f32_thumb2"
+    needs = Feature.THUMB2
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,7 @@ class Product(ABC):
     """
 
     blocks: ClassVar[tuple[int, ...]] = (1,)  # the counts of tiles in a call that are worth trying
+    word: ClassVar[type[np.generic]] = np.float32  # of its weights
 
     shape: Shape
     tile: Tile
@@ -89,6 +90,11 @@ class Product(ABC):
         return (vector_type(1),)
 
     @property
+    def scratch(self) -> int:
+        """The bytes that it uses after the last of `to`."""
+        return 0
+
+    @property
     def outgrows_cache(self) -> bool:
         return self.target.has(Feature.VECTOR) and self.weight_bytes > _CACHE
 
@@ -107,7 +113,7 @@ class Product(ABC):
         return FLOAT * shape.groups * padded * (shape.runs * shape.depth + shape.biased)
 
     def stream(self, make: Callable[[], Array]) -> Stream:
-        return Stream(Run(1, weights=Field(self.weight_bytes // FLOAT, make)), dtype=np.float32)
+        return Stream(Run(1, weights=Field(self.weight_bytes // FLOAT, make)), dtype=self.word)
 
     def pack(self, weights: Array, bias: Array | None = None) -> Array:
         """From [group][output][run][depth], in the order in which they are read."""

@@ -12,6 +12,8 @@ from tvmicro.kernels.float32.product import Product, Shape, Tile
 from tvmicro.kernels.nodes import pool_of
 from tvmicro.targets import Target
 
+Tiles = Callable[[Shape, int, Target], Iterator[Tile]]
+
 _BAND_WORTH = 0.03  # needing half the rows at a time saves RAM, and is worth 2^this, or 2%, of the time
 
 
@@ -40,9 +42,7 @@ class Tiled(RowKernel):
         return self.product.blocks
 
     @classmethod
-    def _choices(
-        cls, node: Node, target: Target, tiles: Callable[[Shape, int, Target], Iterator[Tile]]
-    ) -> Iterator[Self]:
+    def _choices(cls, node: Node, target: Target, tiles: Tiles) -> Iterator[Self]:
         if not (isinstance(node.op, ops.Conv) and is_float_layer(node)):
             return
         for method in cls._methods(node, node.op):
