@@ -44,6 +44,9 @@ def shape_of(rng):
 def broadcast(rng, dtype):
     kind, shape = pick(rng, KINDS), shape_of(rng)
     shapes = [tuple(pick(rng, [length, length, 1]) for length in shape)[rng.integers(2) :] for _ in range(2)]
+    if rng.random() < 0.3:  # many rows share one
+        batch, rows, length = pick(rng, [(1, 33, shape[-1]), (2, 13, shape[-1]), (2, 8, shape[-1]), (1, 9, 600)])
+        shapes = [(batch, rows, length), (batch, 1, length)][:: pick(rng, [1, -1])]
     first, second = (activation(rng, name, own, np.int8) for name, own in zip("ab", shapes, strict=True))
     scale = {"mul": 64 * first.scale * second.scale, "squared_difference": 200 * max(first.scale, second.scale) ** 2}
     result = activation(rng, "result", np.broadcast_shapes(*shapes), np.int8, scale.get(kind))

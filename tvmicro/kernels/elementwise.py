@@ -112,12 +112,16 @@ class Broadcast:
         code: Assembly,
         loop: Callable[[int, bool], AbstractContextManager[None]],
         innermost: Callable[[Level], None],
+        depth: int = 1,
     ) -> None:
-        """`loop` gets trips, and whether they reread a constant. `innermost` moves each pointer past what it read."""
+        """`loop` gets trips, and whether they reread a constant.
+
+        `innermost` does the last `depth` levels, of which it gets the first. It moves each pointer past what it read.
+        """
         pointers = self.pointers(code)[0]
 
         def run(level: Level, *inner: Level) -> None:
-            if not inner:
+            if len(inner) < depth:
                 innermost(level)
                 return
             repeated = {n: self.item * _elements(inner, n) for n in (0, 1) if not level.varies[n]}

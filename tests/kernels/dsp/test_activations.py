@@ -57,3 +57,13 @@ def test_a_long_mean_of_extremes_does_not_overflow():
     (node,) = net.build(net.mean(net.input((1, 24, 25, 4), "int8", scale=0.1, zero_point=3))).nodes
     (step,) = in_assembly(node, board.target)
     check_steps([step], board, np.random.default_rng(0), [[np.tile(np.int8([-128, 127, 127, -128]), (1, 24, 25, 1))]])
+
+
+@pytest.mark.parametrize("board", BOARDS)
+def test_an_operand_that_all_rows_share_is_read_once(board):
+    board, net = boards.find_board(board), Builder()
+    rows, gate = (net.input(shape, "int8", scale=0.05, zero_point=3) for shape in ((2, 19, 12), (2, 1, 12)))
+    results = net.mul(rows, gate, scale=0.1, zero_point=-2), net.add(gate, rows, scale=0.077, zero_point=9)
+    steps = [step for node in net.build(*results).nodes for step in in_assembly(node, board.target)]
+    assert [step.kernel.downwards for step in steps] == [True, True]
+    check_steps(steps, board, np.random.default_rng(0))

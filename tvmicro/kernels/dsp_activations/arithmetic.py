@@ -70,7 +70,7 @@ def _extreme(node: Node, op: ops.Binary, has_dsp: bool) -> Plan | None:
     return Plan(steps, size, size)
 
 
-def _product(node: Node, op: ops.Binary, has_dsp: bool) -> Plan | None:
+def _product(node: Node, op: ops.Binary, has_dsp: bool, early: int) -> Plan | None:
     (a, b), result = node.inputs, node.output
     if not (finish := Finish.of(a.scale * b.scale / result.scale, reach(a) * reach(b), result, op.clamp)):
         return None
@@ -81,14 +81,14 @@ def _product(node: Node, op: ops.Binary, has_dsp: bool) -> Plan | None:
         return *centrings, lambda x, y: last(each.multiply(x, y))
 
     def by_fours(each: Elements) -> _Steps:
-        code, last, doubled = each.code, each.finishing(finish), int(levels(node)[-1].varies[0])
+        code, last = each.code, each.finishing(finish)
 
         def halves(operand: int) -> Callable[[Holder], Parts]:
             zero = each.constant((-node.inputs[operand].zero_point & 0xFFFF) * 0x10001)
 
             def split(word: Holder) -> Parts:
                 pairs = [code("sxtab16", zero, word), code("sxtab16", zero, word, Shift("ror", 8))]
-                return [code("sadd16", pair, pair) for pair in pairs] if operand == doubled else pairs
+                return [code("sadd16", pair, pair) for pair in pairs] if operand == early else pairs
 
             return split
 
@@ -102,12 +102,11 @@ def _product(node: Node, op: ops.Binary, has_dsp: bool) -> Plan | None:
     return Plan(by_fours, WORD, 1) if is_usual and _has_whole_words(node) else _one_by_one(node, singly)
 
 
-def _affine(node: Node) -> Plan | None:
+def _affine(node: Node, early: int) -> Plan | None:
     """Two products and a shift, where that is proven for all pairs."""
     if not (worthwhile_affine(node) and (form := affine_form(node))):
         return None
     (*factors, start), epilogue = form
-    early = int(not levels(node)[-1].varies[1])  # the operand that a loop may not move along
 
     def plan(each: Elements) -> _Single:
         first, second, offset = each.factor(factors[early]), each.factor(factors[1 - early]), each.constant(start)
@@ -158,12 +157,13 @@ def _stepwise(node: Node, op: ops.Binary) -> Plan | None:
     return _one_by_one(node, plan)
 
 
-def plan_for(node: Node, needs: Feature) -> Plan | None:
+def plan_for(node: Node, needs: Feature, early: int = 0) -> Plan | None:
+    """Work that either operand could take goes to the `early` one, which a loop may not move along."""
     op = node.op
     if not (isinstance(op, ops.Binary) and is_quantized(node) and node.activations):
         return None
     if op.kind in ("maximum", "minimum"):
         return _extreme(node, op, Feature.DSP in needs)
     if op.kind == "mul":
-        return _product(node, op, Feature.DSP in needs)
-    return _affine(node) or _stepwise(node, op) if op.kind in ("add", "sub", "squared_difference") else None
+        return _product(node, op, Feature.DSP in needs, early)
+    return _affine(node, early) or _stepwise(node, op) if op.kind in ("add", "sub", "squared_difference") else None

@@ -6,10 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from tvmicro.graph import Node, ops
+from tvmicro.graph import Node
 from tvmicro.kernels.base import SYMBOL, Built, Kernel, RowKernel
 from tvmicro.kernels.dsp.add import DspAdd
-from tvmicro.kernels.dsp_activations.arithmetic import Plan, plan_for
+from tvmicro.kernels.dsp_activations.arithmetic import plan_for
 from tvmicro.kernels.dsp_activations.cores import best_of, routine
 from tvmicro.kernels.elementwise import Broadcast, Level, levels
 from tvmicro.kernels.nodes import adds_images
@@ -19,62 +19,80 @@ from tvmicro.machine.operands import Holder, Shift
 from tvmicro.targets import Feature, Target
 
 _MOST_STORES = 16  # in a loop
-
-
-def _function(name: str, node: Node, target: Target, plan: Plan, unroll: int) -> Function:
-    frame = Broadcast(node)
-    each = routine(target, name, frame.parameters, f"Computes {node.op.name}.")
-    code, item, steps = each.code, frame.item, plan.begin(each)
-    pointers, to = frame.pointers(code)
-
-    def repeated(pointer: Holder) -> Holder:
-        """One element, in every lane of a load."""
-        if plan.read == item:
-            return each.read(pointer, item)
-        value = code.read(pointer, "ldrb" if item == 1 else "ldrh")
-        for bits in (8, 16)[item - 1 :]:
-            value = code("orr", value, value, Shift("lsl", bits))
-        return value
-
-    def innermost(level: Level) -> None:
-        moving = {n: pointers[n] for n in (0, 1) if level.varies[n]}
-        parts = [part for n in (0, 1) if n not in moving for part in steps.prepare[n](repeated(pointers[n]))]
-        with each.keeping(parts) as steady:
-            for place in each.along([*moving.values(), to], level.length * item // plan.read, plan.read, unroll):
-                operands = {n: steps.prepare[n](each.load(at, place, plan.read)) for n, at in moving.items()}
-                for value, offset in steps.combine(operands.get(0, steady), operands.get(1, steady)):
-                    each.store(value, to, place + offset, plan.written)
-
-    frame.nest(code, lambda trips, rereads: code.repeat(trips, each.held, rereads=rereads), innermost)
-    return code.finish()
+_LEAST_ROWS = 8  # to go downwards
+_LONGEST_STEP = 255  # that ARMv6-M adds to its index
 
 
 @dataclass(frozen=True)
 class _Binary(Kernel):
     unroll: int  # loads of each operand
+    downwards: bool = False  # a load of the operand that all rows share serves them all, before the next
 
     @classmethod
-    def _fitting(cls, node: Node, target: Target, length: int) -> Iterator[Self]:
+    def _fitting(cls, node: Node, target: Target) -> Iterator[Self]:
         if best_of(target) is cls.needs and (plan := plan_for(node, cls.needs)):
-            loads = length * node.output.dtype.itemsize // plan.read
-            yield from (cls(n) for n in (1, 2, 4, 8) if n <= loads and n * plan.read // plan.written <= _MOST_STORES)
+            *outer, row = levels(node)
+            length, unrolls = row.length * node.output.dtype.itemsize, (1, 2, 4, 8)
+            fitting = [n for n in unrolls if n * plan.read // plan.written <= _MOST_STORES]
+            yield from (cls(n) for n in fitting if n * plan.read <= length)
+            is_in_reach = cls.needs is not Feature.THUMB or length <= _LONGEST_STEP
+            if outer and all(row.varies) and outer[-1].length >= _LEAST_ROWS and is_in_reach:
+                yield cls(fitting[-1], downwards=True)
 
     @classmethod
     def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
+        """A chip with a DTCM has its other RAM behind a cache, which going downwards would defeat."""
         kernels = list(cls.candidates(node, target))
-        return iter(dict.fromkeys(kernels[:1] + kernels[-1:]))
+        along = [kernel for kernel in kernels if not kernel.downwards]
+        return iter(dict.fromkeys(along[:1] + along[-1:] + ([] if target.chip.dtcm else kernels[-1:])))
 
     @property
     def name(self) -> str:
-        return f"{self.family}_{self.unroll}"
+        return f"{self.family}_{self.unroll}{'_downwards' * self.downwards}"
 
     def in_place(self, node: Node) -> bool:
         return True
 
-    def _plan(self, node: Node) -> Plan:
-        plan = plan_for(node, self.needs)
+    def _function(self, name: str, node: Node, part: Node, target: Target) -> Function:
+        """That computes a part of the node, or all of it."""
+        frame, depth = Broadcast(part), 1 + self.downwards
+        plan = plan_for(node, self.needs, early=int(not levels(part)[-depth].varies[1]))
         assert plan
-        return plan
+        each = routine(target, name, frame.parameters, f"Computes {node.op.name}.")
+        code, item, steps = each.code, frame.item, plan.begin(each)
+        (pointers, to), row = frame.pointers(code), levels(part)[-1].length * item
+
+        def steady_load(pointer: Holder) -> Holder:
+            """Along a row it is one element, in every lane."""
+            if plan.read == item or self.downwards:
+                return each.read(pointer, plan.read)
+            value = code.read(pointer, "ldrb" if item == 1 else "ldrh")
+            for bits in (8, 16)[item - 1 :]:
+                value = code("orr", value, value, Shift("lsl", bits))
+            return value
+
+        def run(level: Level, count: int, step: int, rewind: int = 0) -> None:
+            moving = {n: pointers[n] for n in (0, 1) if level.varies[n]}
+            parts = [one for n in (0, 1) if n not in moving for one in steps.prepare[n](steady_load(pointers[n]))]
+            with each.keeping(parts) as steady:
+                for place in each.along([*moving.values(), to], count, step, self.unroll):
+                    operands = {n: steps.prepare[n](each.load(at, place, plan.read)) for n, at in moving.items()}
+                    for value, offset in steps.combine(operands.get(0, steady), operands.get(1, steady)):
+                        each.store(value, to, place + offset, plan.written)
+            for pointer in (*moving.values(), to):
+                code.advance(pointer, -rewind)
+
+        def innermost(level: Level) -> None:
+            if not self.downwards:
+                run(level, row // plan.read, plan.read)
+                return
+            with code.repeat(row // plan.read, each.held):
+                run(level, level.length, row, level.length * row - plan.read)
+            for pointer in (pointers[level.varies.index(True)], to):
+                code.advance(pointer, (level.length - 1) * row)
+
+        frame.nest(code, lambda trips, rereads: code.repeat(trips, each.held, rereads=rereads), innermost, depth)
+        return code.finish()
 
 
 class DspBinary(_Binary):
@@ -82,7 +100,7 @@ class DspBinary(_Binary):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        return cls._fitting(node, target, levels(node)[-1].length) if isinstance(node.op, ops.Binary) else iter(())
+        return cls._fitting(node, target)
 
     @classmethod
     def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
@@ -91,7 +109,7 @@ class DspBinary(_Binary):
         return iter(()) if is_by_rows else super().shortlist(node, target)
 
     def build(self, node: Node, target: Target) -> Built:
-        return Built(_function(SYMBOL, node, target, self._plan(node), self.unroll), Broadcast(node).constants)
+        return Built(self._function(SYMBOL, node, node, target), Broadcast(node).constants)
 
 
 class Thumb2Binary(DspBinary):
@@ -113,11 +131,12 @@ class ThumbAdd(_Binary, RowKernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        return cls._fitting(node, target, node.output.strides[2]) if adds_images(node, np.int8) else iter(())
+        kernels = cls._fitting(node, target) if adds_images(node, np.int8) else ()
+        return (kernel for kernel in kernels if kernel.unroll <= node.output.strides[2])
 
     def build(self, node: Node, target: Target) -> Built:
         row = replace(node.output, shape=(node.output.strides[2],))
-        function = _function("KERNEL_row", Node(node.op, (row, row), (row,)), target, self._plan(node), self.unroll)
+        function = self._function("KERNEL_row", node, Node(node.op, (row, row), (row,)), target)
         return add_rows(function, node.output.shape[1])
 
 
