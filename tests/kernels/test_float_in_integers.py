@@ -85,8 +85,9 @@ def test_it_keeps_its_speed(board, most):
     assert 0.8 * most < sum(profile.times) / (2 * 32 * 96) < most
 
 
-def test_a_slice_keeps_its_budget_where_every_sum_is_made_again():
+@pytest.mark.parametrize("cycles", [10_000, 200_000])
+def test_a_slice_keeps_its_budget_where_every_sum_is_made_again(cycles):
     model, values = pointwise(np.random.default_rng(0).normal(size=(24, 200)), 1), np.ones((1, 1, 1, 200), np.float32)
     values[..., -1] = np.inf
-    assert tvmicro.compile(model, board="qemu_m3", slice=10_000).plan.steps[0].kernel.family == FAMILIES["qemu_m3"]
-    assert max(slice_times(model, "qemu_m3", 10_000, values)[0]) <= 10_000
+    assert tvmicro.compile(model, board="qemu_m3", slice=cycles).plan.steps[0].kernel.family == FAMILIES["qemu_m3"]
+    assert max(slice_times(model, "qemu_m3", cycles, values)[0]) <= cycles

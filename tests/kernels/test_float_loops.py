@@ -70,11 +70,11 @@ def test_functions_keep_their_precision_and_their_ends(board):
 
 @on_each_core
 def test_extremes_treat_nan_as_c_does(board):
-    """A pooling passes over it, and MAXIMUM keeps it only from its first input."""
+    """A pooling passes over it, and MAXIMUM keeps it only from its first input. No idle lane adds a zero."""
     rng, net = np.random.default_rng(0), Builder()
     x, y = net.input((1, 4, 16, 6)), net.input((1, 4, 16, 6))
     graph = net.build(net.max_pool(x, 2), net.apply(ops.Binary("maximum"), x, y), net.apply(ops.Reduce("min", (3,)), x))
-    inputs = [np.where(rng.random(x.shape) < 0.3, np.nan, rng.normal(size=x.shape)).astype(np.float32) for _ in "xy"]
+    inputs = [np.where(rng.random(x.shape) < 0.3, np.nan, rng.normal(5, size=x.shape)).astype(np.float32) for _ in "xy"]
     (program, got, _), (_, want, _) = run(graph, board, *inputs), run(graph, "host", *inputs)
     assert FAMILIES[board] in {step.kernel.family for step in program.plan.steps if step.kernel}
     for mine, theirs in zip(got, want, strict=True):

@@ -16,9 +16,10 @@ from tvmicro.graph import Array
 from tvmicro.kernels.float32.common import FLOAT, Floats, real
 from tvmicro.kernels.float32.product import Product, Shape, Tile
 from tvmicro.machine.assembly import Assembly
-from tvmicro.machine.expr import Expr, Term, all_of, maximum, minimum, select
+from tvmicro.machine.expr import Expr, Term, all_of, condition, maximum, minimum, select
 from tvmicro.machine.ir import Function
 from tvmicro.machine.isa.arm import HIGH, LOW, LOW_FIRST
+from tvmicro.machine.isa.fpu import bits_of
 from tvmicro.machine.operands import Address, Mode, Register, Shift, in_order, listed
 from tvmicro.machine.source import Source
 from tvmicro.targets import Feature, Target
@@ -31,7 +32,7 @@ MOST_TERMS = 4096
 _BITS, _SPLIT = 27, 13  # of a factor, and of its low part where a product has only 32 bits
 _CHUNK = 8  # terms whose high parts' products fit a word
 _HEADER = 2  # words before a channel's weights: its bias and its exponent
-_SURE = 14  # bits by which a result, or an earlier one of its pixel, must exceed the bound on its error
+_SURE = 14  # bits by which a result, or another of its pixel, must exceed the bound on its error
 _DOUBTFUL = 0.002  # the share of the sums that are made again
 _FRACTION, _BIAS, _INFINITE = 23, 127, 255
 _LEAST_EXPONENT = 40  # of the inputs' scale, so that subnormal numbers need no thought
@@ -68,6 +69,15 @@ class IntegralProduct(Product):
         return min(max(2 * _BITS - 31 + (self._terms - 1).bit_length(), 2 * _SPLIT), 32)
 
     @property
+    def _error(self) -> float:
+        """At most, in units of a sum. Each factor loses a unit of its own."""
+        of_factors = self._terms * 2.0 ** (_BITS + 1 - self._dropped)
+        if not self._is_narrow:
+            return of_factors + 1
+        # The low parts' product is left out, and each chunk is shifted twice.
+        return of_factors * 9 / 8 + math.ceil(self._terms / _CHUNK) * (1 + 2.0 ** (2 * _SPLIT - self._dropped))
+
+    @property
     def scratch(self) -> int:
         return FLOAT * (self._terms + 1)
 
@@ -90,27 +100,37 @@ class IntegralProduct(Product):
         """It stands in the driver itself, where a slice can stop within the slow sum."""
         assert isinstance(code, Floats)
         inputs = code.let("inputs", (targets + 1).cast("int32_t *"))
-        total, (largest, exponent) = inputs + self._terms, self._scale_inputs(code, sources, inputs)
-        peak = code.let("peak", 0)
-        # Each factor loses a unit, the low parts' product is left out, and so are the low bits of each chunk.
-        bound = self._terms * 2.25 * 2.0 ** (_BITS - self._dropped) + 2 * math.ceil(self._terms / _CHUNK)
-        with code.each("n", self.shape.outputs) as n:
+        largest, exponent = self._scale_inputs(code, sources, inputs)
+        peak, passes, results = code.let("peak", 0), code.let("passes", 1), code.let("results", targets[0])
+        # A doubtful result waits as NaN for a second pass, by when the pixel's peak is known.
+        with (
+            code.each("is_second", passes, trips=1) as is_second,
+            code.each("n", self.shape.outputs) as n,
+            code.when(condition("||", is_second.equals(0), _size(results[n]) > _INFINITE << _FRACTION), 1),
+        ):
             own = code.let("own", weights + n * (_HEADER + self._terms))
-            value = code.let("value", _as("float", own[0]))
-            scale = code.let("scale", exponent + own[1] + (self._dropped - _BIAS - _BITS + 1))
-            is_sure = code.let("is_sure", largest.equals(0))
-            with code.when(all_of(exponent < _INFINITE, scale > -_BIAS, scale < _BIAS - 31), 1):
-                code.call(self.function(), inputs, own + _HEADER, total)
-                with code.when(total[0].differs(0), 1):
-                    unscaled = _as("int32_t", total[0].cast("float"))
-                    code.set(value, value + _as("float", unscaled + scale * 2**_FRACTION))
-                size = code.let("size", maximum(code.let("own_size", _size(value)), peak) >> _FRACTION)
-                code.set(is_sure, is_sure | (size >= scale + (_BIAS + math.ceil(math.log2(bound)) + _SURE)))
-            with code.when(is_sure.equals(0), _DOUBTFUL):
-                self._sum_in_floats(code, sources, value, own)
+            value, is_sure = self._sum_in_integers(code, own, inputs, exponent, peak)
+            with code.when(all_of(is_sure.equals(0), largest.differs(0)), _DOUBTFUL):
+                code.set(passes, 2)
+                code.set(value, real(math.nan))
+                with code.when(is_second.differs(0)):
+                    self._sum_in_floats(code, sources, value, own)
             code.clamp(value, self.shape.clamp)
-            code.set(peak, maximum(code.let("size", _size(value)), peak))
-            code.set(targets[0][n], value)
+            code.set(peak, select(is_sure.differs(0), maximum(code.let("size", _size(value)), peak), peak))
+            code.set(results[n], value)
+
+    def _sum_in_integers(self, code: Floats, own: Expr, inputs: Expr, exponent: Expr, peak: Expr) -> tuple[Expr, Expr]:
+        """Gives it with its bias, and whether it is sure."""
+        total, value, is_sure = inputs + self._terms, code.let("value", _as("float", own[0])), code.let("is_sure", 0)
+        scale = code.let("scale", exponent + own[1] + (self._dropped - _BIAS - _BITS + 1))
+        with code.when(all_of(exponent < _INFINITE, scale > -_BIAS, scale < _BIAS - 31), 1):
+            code.call(self.function(), inputs, own + _HEADER, total)
+            with code.when(total[0].differs(0), 1):
+                unscaled = _as("int32_t", total[0].cast("float"))
+                code.set(value, value + _as("float", unscaled + scale * 2**_FRACTION))
+            size = maximum(code.let("size", _size(value)), peak)
+            code.set(is_sure, size >= scale * 2**_FRACTION + bits_of(self._error * 2**_SURE))
+        return value, is_sure
 
     def _each_input(self, code: Floats, sources: Expr, name: str) -> Iterator[tuple[Expr, Expr]]:
         """With its number. A slice cannot stop behind a variable that hides another, so each use has a `name`."""
