@@ -177,7 +177,10 @@ class Emitter:
         layers = ", ".join(f"layer {layer.index}, {layer.operator}" for layer in step.node.layers)
         purpose = ctext.comment(f"{layers or step.node.op.name}: {step.node.output.name}", 110)
         body = Source(f"{self._name}_step{index}", ["uint8_t *arena", "int32_t first", "int32_t rows"], purpose)
-        arguments = self._operands(step, *body.arguments) + [self.constant(values).pointer for values in code.constants]
+        constants = [self.constant(values).pointer for values in code.constants]
+        if held := step.held:
+            constants[held.constant] = (body.arguments[0] + self._memory.offset(held.copy)).cast("const void *")
+        arguments = self._operands(step, *body.arguments) + constants
         if index in (self._placement.code or ()):
             self._in_sections |= {code.source, *code.helpers}
         if index in (self._placement.weights or ()):

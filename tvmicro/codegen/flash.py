@@ -38,6 +38,7 @@ def rough_flash(steps: Sequence[Step]) -> int:
         if step.kernel:
             work, bulk = (work_of(step.node), step.kernel), bulk_of(step.node)
             shared = bulk.nbytes if bulk and step.kernel.keeps_weights_apart and (bulk, step.kernel) in seen else 0
+            shared = step.held.copy.nbytes if step.held else shared  # with the step that copies them
             total += _ROUGH_CALL + (0 if work in seen else max(step.cost.flash - shared, 0))
             seen.update((work, (bulk, step.kernel)))
     return total

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from tvmicro.codegen.caching import warmed
 from tvmicro.codegen.estimator import Estimator
 from tvmicro.codegen.flash import rough_flash
 from tvmicro.codegen.liveness import Liveness
@@ -49,7 +50,8 @@ class Form:
     def _select(self, prices: Prices, flash_price: float) -> list[Step]:
         selector = self._usual if flash_price <= _CHEAP_FLASH else self._for_less_flash
         selector = self._thrifty if prices.thrifty else selector
-        return selector.select(replace(prices, flash=flash_price * self._cycles_per_flash))
+        steps = selector.select(replace(prices, flash=flash_price * self._cycles_per_flash))
+        return warmed(steps, self._estimator.target.chip)
 
     def _bisect(self, prices: Prices, good: float, bad: float, holds: Callable[[list[Step]], bool]) -> list[Step]:
         """The selection at the price of flash nearest to `bad` for which `holds`, or else at `good`."""

@@ -27,12 +27,6 @@ class Placement:
 WHOLE = Placement()
 
 
-def _wait(step: Step, cause: str) -> float:
-    """Of one run of the step. A measured time keeps the estimated shares of its causes."""
-    causes = step.cost.causes
-    return float(step.cost.cycles * getattr(causes, cause) / causes.total) if causes and causes.total else 0
-
-
 def _hottest(
     steps: Sequence[Step], needs: Mapping[int, Mapping[Hashable, int]], cause: str, budget: int | None
 ) -> frozenset[int] | None:
@@ -44,7 +38,7 @@ def _hottest(
         groups[frozenset(things)].append(index)
 
     def gain_per_byte(group: list[int]) -> float:
-        return sum(_wait(steps[i], cause) * steps[i].runs for i in group) / (sum(needs[group[0]].values()) or math.inf)
+        return sum(steps[i].wait(cause) * steps[i].runs for i in group) / (sum(needs[group[0]].values()) or math.inf)
 
     chosen, taken = set[int](), dict[Hashable, int]()
     for group in sorted(filter(gain_per_byte, groups.values()), key=gain_per_byte, reverse=True):
@@ -68,19 +62,12 @@ def choose(steps: Sequence[Step], code_of: Callable[[Step], Code], options: Opti
     )
 
 
-def _without(step: Step, cause: str) -> Step:
-    assert step.cost.causes
-    causes = step.cost.causes._replace(**{cause: 0})
-    return replace(step, cost=replace(step.cost, cycles=step.cost.cycles - _wait(step, cause), causes=causes))
-
-
 def repriced(plan: Plan, placement: Placement) -> Plan:
     """The same calls and memory, without the waits that the placement removes."""
     steps = list(plan.steps)
     for cause, indices in ("fetch", placement.code), ("flash_data", placement.weights):
         for index in indices or ():
-            if steps[index].cost.causes:
-                steps[index] = _without(steps[index], cause)
+            steps[index] = steps[index].spared(cause)
     liveness = copy.copy(plan.liveness)
     liveness.steps = steps
     return replace(plan, liveness=liveness)

@@ -86,6 +86,7 @@ def _reason(step: Step, estimator: Estimator) -> str:
         return _lacking(node, target)
     if step.cost.causes and (share := step.cost.causes.flash_data / step.cost.causes.total) >= _WAITING_SHARE:
         advice = " Quantised weights are a quarter as large." if node.output.dtype == np.float32 else ""
+        advice += " With more --ram, its loop may keep them in RAM." if step.runs > 1 and not step.held else ""
         return f"Its kernel waits for weights from flash an estimated {share:.0%} of the time.{advice}"
     return "It has the fastest kernel that there is for this core. Only a smaller layer would take less time."
 

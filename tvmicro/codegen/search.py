@@ -10,6 +10,7 @@ from tvmicro.codegen import interpreter
 from tvmicro.codegen.estimator import Estimator
 from tvmicro.codegen.flash import count_flash, rough_flash, shortfall
 from tvmicro.codegen.forms import Fits, Form
+from tvmicro.codegen.holding import holding_weights
 from tvmicro.codegen.options import Options
 from tvmicro.codegen.plan import Plan, cycles_of
 from tvmicro.codegen.selection import Prices
@@ -45,6 +46,7 @@ class Search:
         wants_speed = options.optimize == "speed" and options.flash is None
         ample_flash = default_flash / _FLASH_HEADROOM["speed"] if wants_speed else 0
         self._options, self._forms = options, [Form(form, estimator, ample_flash) for form in forms]
+        self._estimator = estimator
         self._budget: Fits = lambda steps: True
         if options.flash is not None:
             self._budget = _counted_within(options.flash, estimator)
@@ -142,8 +144,21 @@ class Search:
         slower = max(plan.cycles / (self._fastest.cycles or 1), 1)
         return math.floor(math.log(slower, _NEXT_TO_NOTHING)), plan.least_ram
 
+    def _holding(self, plan: Plan) -> list[Plan]:
+        """Weights that have a fast memory need no copy."""
+        others = () if self._options.fast_data else holding_weights(plan, self._estimator)
+        return [plan, *(other for other in others if self._flash(other.steps))]
+
     def best(self) -> Plan:
-        ram, leanest = self._default_ram if self._options.ram is None else self._options.ram, None
+        ram = self._default_ram if self._options.ram is None else self._options.ram
+        plan = self._within(ram)
+        if self._options.optimize != "speed":
+            return plan
+        worth = _RAM_WORTH if self._options.ram is None else 0
+        return _first_within(self._holding(plan), ram, lambda p: (p.cycles * p.least_ram**worth, p.least_ram)) or plan
+
+    def _within(self, ram: int) -> Plan:
+        leanest = None
         if self._options.optimize == "ram":
             leanest = _least(self._plans(self._flash, lambda plan: _SLOWDOWN["ram"]), _by_ram)
             if leanest.ram <= ram:
@@ -175,7 +190,8 @@ class Search:
         for plan in sorted(self._plans(self._flash), key=self._by_time_in_steps):
             if not frontier or (plan.least_ram < 0.97 * frontier[-1].ram and plan.ram < frontier[-1].ram):
                 frontier = [*(faster for faster in frontier if faster.cycles < plan.cycles), plan]
-        return frontier
+        fastest = min(self._holding(frontier[0]), key=lambda plan: plan.cycles)
+        return list(dict.fromkeys([fastest, *frontier]))
 
 
 def _roughly_within(flash: float) -> Fits:

@@ -1,9 +1,9 @@
 """A node with its kernel, and the calls that run it."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from tvmicro.graph import Node, Tensor, ops
 from tvmicro.graph.attributes import POINT
@@ -42,6 +42,13 @@ class SlicedCost(Cost):
     stopping: Stopping | None = None
 
 
+class Held(NamedTuple):
+    """One of a kernel's constants, by its index, which it reads from a copy in the arena."""
+
+    constant: int
+    copy: Tensor
+
+
 @dataclass(frozen=True, eq=False)
 class Step:
     """Without a kernel, the node is a mark of a loop or a branch, or a view, whose output lies where its inputs do."""
@@ -50,10 +57,23 @@ class Step:
     kernel: Kernel | None = None
     cost: Cost = Cost(cycles=0, flash=0, stack=0)  # noqa: RUF009 (it is frozen)
     runs: int = 1  # expected, where it lies in a loop
+    held: Held | None = None
 
     @property
     def cycles(self) -> float:
         return self.cost.cycles * self.runs
+
+    def wait(self, cause: str) -> float:
+        """Of one run. A measured time keeps the estimated shares of its causes."""
+        causes = self.cost.causes
+        return float(self.cost.cycles * getattr(causes, cause) / causes.total) if causes and causes.total else 0
+
+    def spared(self, cause: str, share: float = 1) -> Self:
+        """Without a share of that wait."""
+        if not (share and (causes := self.cost.causes)):
+            return self
+        left = causes._replace(**{cause: getattr(causes, cause) * (1 - share)})
+        return replace(self, cost=replace(self.cost, cycles=self.cost.cycles - share * self.wait(cause), causes=left))
 
     @cached_property
     def operands(self) -> tuple[Tensor, ...]:

@@ -110,6 +110,7 @@ def _run(arena: _Arena, memory: MemoryPlan, step: Step, call: StepCall) -> None:
     node = step.node
     written = range(call.first, call.first + call.rows) if step.by_rows else None
     reads = [(t, _rows_tapped(step, i, call) if step.by_rows else None) for i, t in enumerate(node.activations)]
+    reads += [(step.held.copy, None)] if step.held else []
     for read in reads:
         arena.expect(*read)
     for tensor in node.outputs:
