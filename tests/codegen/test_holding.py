@@ -6,6 +6,7 @@ import pytest
 import tvmicro
 from tests.codegen.networks import Network
 from tvmicro.boards import find_board
+from tvmicro.codegen.passes.recurrent import split_recurrent
 from tvmicro.deploy import build_model
 from tvmicro.graph import constant, ops
 from tvmicro.job import Job
@@ -19,7 +20,8 @@ def gru():
     net = Network()
     shapes = [(3 * UNITS, 4), (3 * UNITS, UNITS), (3 * UNITS,), (3 * UNITS,)]
     weights = [constant("weights", np.float32(net.rng.normal(size=shape) / 4)) for shape in shapes]
-    return net.build(net.apply(ops.Gru(True), net.input((1, 12, 4)), *weights, net.input((1, UNITS))))
+    state = net.input((1, UNITS))
+    return split_recurrent(net.build(net.apply(ops.Gru(True), net.input((1, 12, 4)), *weights, state)))
 
 
 def held_bytes(program):
@@ -51,6 +53,7 @@ def test_a_loop_that_a_cache_holds_waits_only_in_its_first_trip(gru):
     program = tvmicro.compile(gru, chip="mimxrt1052")
     looped = [step for step in program.plan.steps if step.kernel and step.runs > 1]
     cold = sum(step.kernel.cost(step.node, program.target).causes.flash_data for step in looped)
+    assert cold > 0
     assert sum(step.wait("flash_data") * step.runs for step in looped) == pytest.approx(cold)
 
 

@@ -16,7 +16,7 @@ from tvmicro.graph import Node, constant, ops
 from tvmicro.graph.rewrite import derived
 
 _LEAST_GAIN = 0.01  # of the time
-_LEAST_READ = 0.9  # of a constant, in each trip; one that is cached, or only looked into, would gain little
+_LEAST_READ = 0.9  # of a constant, in each trip; a table that is only looked into would gain little
 
 
 class _Offer(NamedTuple):
@@ -32,15 +32,16 @@ def _offer(plan: Plan, loop: range, position: int, estimator: Estimator) -> _Off
     step, chip = plan.steps[position], estimator.target.chip
     constants = estimator.code(step).constants
     index = max(range(len(constants)), key=lambda at: constants[at].nbytes, default=None)
-    if index is None or bytes_read(step, "flash_data", chip) < _LEAST_READ * constants[index].nbytes:
+    assert step.kernel
+    read = bytes_read(replace(step, cost=estimator.cost(step.node, step.kernel) or step.cost), "flash_data", chip)
+    if index is None or read < _LEAST_READ * constants[index].nbytes:
         return None
     weights = constant(f"{step.node.output.name}/weights", constants[index].ravel())
     node = Node(ops.Broadcast(), (weights,), (derived(weights, data=None),), step.node.layers)
     copies = [Step(node, kernel, cost) for kernel in estimator.kernels(node) if (cost := estimator.cost(node, kernel))]
     if not (copy := min(copies, key=lambda copy: copy.cycles, default=None)):
         return None
-    spared = min(weights.nbytes / bytes_read(step, "flash_data", chip), 1)
-    held = replace(step.spared("flash_data", spared), held=Held(index, node.output))
+    held = replace(step.spared("flash_data", min(weights.nbytes / read, 1)), held=Held(index, node.output))
     return _Offer(loop, position, held, copy, step.cycles - held.cycles - copy.cycles)
 
 

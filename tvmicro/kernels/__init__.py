@@ -53,7 +53,11 @@ def candidates(node: Node, target: Target) -> list[Kernel]:
 def shortlist(node: Node, target: Target) -> list[Kernel]:
     """The families for the DSP extension are left out beside a kernel for Helium."""
     offered: list[Kernel] = []
-    for family in sorted(eligible(node, target), key=lambda family: Feature.HELIUM not in family.needs):
-        if not (Feature.DSP in family.needs and offered and Feature.HELIUM in offered[0].needs):
+    asked = sorted(eligible(node, target), key=lambda family: Feature.HELIUM not in family.needs)
+    for family in asked:
+        if Feature.DSP in family.needs and offered and Feature.HELIUM in offered[0].needs:
+            continue
+        rivals = family.outdone_by(node)
+        if not any(issubclass(other, rivals) and any(other.candidates(node, target)) for other in asked):
             offered += family.shortlist(node, target)
     return offered

@@ -110,6 +110,11 @@ class Kernel(ABC):
         """The candidates that an untuned compile weighs. Large spaces narrow this, to keep compiling quick."""
         return cls.candidates(node, target)
 
+    @classmethod
+    def outdone_by(cls, node: Node) -> tuple[type["Kernel"], ...]:
+        """Where one of these families or their subclasses takes the node, an untuned compile does not weigh this."""
+        return ()
+
     @abstractmethod
     def build(self, node: Node, target: Target) -> Built:
         """Both the cost and the code come from this."""

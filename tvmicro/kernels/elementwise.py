@@ -46,16 +46,6 @@ def byte_stream(node: Node) -> Stream:
     return Stream(Run(table_count(node), table=Field(_ENTRIES // WORD, make)))
 
 
-def is_quantized(node: Node) -> bool:
-    """Whether all operands are int8, or all are symmetric int16, each with one scale."""
-    tensors = (*node.inputs, node.output)
-    return bool(node.output.size) and any(
-        all(t.dtype == dtype and t.quantization and t.quantization.axis is None for t in tensors)
-        and (dtype is np.int8 or not any(t.zero_point for t in tensors))
-        for dtype in (np.int8, np.int16)
-    )
-
-
 def converts_floats(node: Node) -> bool:
     """Whether it is a QUANTIZE or DEQUANTIZE between float32 and int8 or symmetric int16, with one ordinary scale."""
     if not (isinstance(node.op, ops.Convert) and node.activations and node.output.size):

@@ -74,6 +74,16 @@ def is_all_int8(node: Node) -> bool:
     return all(tensor.dtype == np.int8 and not tensor.is_constant for tensor in (*node.inputs, *node.outputs))
 
 
+def is_quantized(node: Node) -> bool:
+    """Whether all operands are int8, or all are symmetric int16, each with one scale."""
+    tensors = (*node.inputs, node.output)
+    return bool(node.output.size) and any(
+        all(t.dtype == dtype and t.quantization and t.quantization.axis is None for t in tensors)
+        and (dtype is np.int8 or not any(t.zero_point for t in tensors))
+        for dtype in (np.int8, np.int16)
+    )
+
+
 def has_int8_operands(node: Node, wide: bool = False) -> bool:
     """Whether a convolution or depthwise node has int8 data, and constant int8 weights with one zero point.
 
@@ -104,9 +114,11 @@ def adds_images(node: Node, dtype: type[np.generic]) -> bool:
     return all(t.dtype == dtype and t.shape == shape and not t.is_constant for t in (*node.inputs, node.output))
 
 
-def mean_shape(node: Node) -> tuple[int, int, int] | None:
-    """For an int8 mean over neighbouring axes: the elements before, along and after them."""
-    if not (isinstance(node.op, ops.Reduce) and node.op.kind == "mean" and node.op.axes and is_all_int8(node)):
+def mean_shape(node: Node, wide: bool = False) -> tuple[int, int, int] | None:
+    """For a mean over neighbouring axes, of int8 or with `wide` int16: the elements before, along and after them."""
+    if not (isinstance(node.op, ops.Reduce) and node.op.kind == "mean" and node.op.axes and node.activations):
+        return None
+    if not (is_all_int8(node) or (wide and is_quantized(node))):
         return None
     shape, first, last = node.inputs[0].shape, min(node.op.axes), max(node.op.axes) + 1
     if len(set(node.op.axes)) < last - first or not node.inputs[0].size:

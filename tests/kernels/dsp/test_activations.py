@@ -6,7 +6,7 @@ import pytest
 from tests.kernels.harness import check_steps, step_for
 from tvmicro import boards, kernels
 from tvmicro.graph import Builder, ops
-from tvmicro.kernels.dsp_activations.matmul import DspMatMul
+from tvmicro.kernels.activations.matmul import DspMatMul
 
 BOARDS = ["qemu_m0", "qemu_m3", "qemu_m4", "qemu_rv32"]
 

@@ -8,7 +8,7 @@ from typing import Self
 
 from tvmicro.graph import Layout, Node, ops
 from tvmicro.graph.attributes import NO_POOL
-from tvmicro.kernels.base import Built, added
+from tvmicro.kernels.base import Built, Kernel, added
 from tvmicro.kernels.dsp.add import FusedAdd
 from tvmicro.kernels.dsp.arithmetic import arithmetic
 from tvmicro.kernels.dsp.common import DspKernel
@@ -68,10 +68,10 @@ class DspConv(DspKernel):
         return iter(dict.fromkeys([*cls._favourites(node, target), *plain, *reusing]))
 
     @classmethod
-    def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
+    def outdone_by(cls, node: Node) -> tuple[type[Kernel], ...]:
         """A dense layer has a family of its own, which only packed weights can beat."""
-        is_outdone = node.inputs[0].shape[1:2] == (1,) and DspDense.knows(node.op) and DspDense.suits(node)
-        return (kernel for kernel in super().shortlist(node, target) if kernel.nibbles or not is_outdone)
+        numbers = arithmetic(node)
+        return (DspDense,) if numbers and node.inputs[0].shape[1] == 1 and not numbers.fits_nibbles else ()
 
     @classmethod
     def _favourites(cls, node: Node, target: Target) -> Iterator[Self]:

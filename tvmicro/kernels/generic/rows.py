@@ -17,7 +17,7 @@ MOST_WORDS, _MOST_BYTES = 16, 8  # that are moved without a call
 _TOGETHER = 4
 
 
-class _Piece(NamedTuple):
+class Piece(NamedTuple):
     """What one input gives to each pixel of a row, or to the row as a whole. All are in bytes."""
 
     start: int
@@ -26,7 +26,7 @@ class _Piece(NamedTuple):
     length: int
 
 
-def _pieces(node: Node) -> tuple[int, list[_Piece]] | None:
+def row_pieces(node: Node) -> tuple[int, list[Piece]] | None:
     """How often they repeat in a row, and one for each input."""
     op, result = node.op, node.output
     if len(result.shape) != 4 or len(node.activations) != len(node.inputs):
@@ -34,12 +34,12 @@ def _pieces(node: Node) -> tuple[int, list[_Piece]] | None:
     if isinstance(op, ops.Concat) and op.axis >= 2 and len(node.inputs) <= _MOST_PARTS:
         count = result.shape[2] if op.axis == 3 else 1
         lengths = [part.strides[2] // count for part in node.inputs]
-        return count, [_Piece(0, n, end - n, n) for n, end in zip(lengths, accumulate(lengths), strict=True)]
+        return count, [Piece(0, n, end - n, n) for n, end in zip(lengths, accumulate(lengths), strict=True)]
     is_from_top = isinstance(op, ops.Slice) and not any(op.starts[:2]) and node.inputs[0].shape[0] == result.shape[0]
     if isinstance(op, ops.Slice) and set(op.steps) == {1} and is_from_top:
         pixel, channel, _ = node.inputs[0].strides
         count = 1 if pixel == result.strides[0] else result.shape[2]
-        return count, [_Piece(op.starts[2] * pixel + op.starts[3] * channel, pixel, 0, result.strides[2] // count)]
+        return count, [Piece(op.starts[2] * pixel + op.starts[3] * channel, pixel, 0, result.strides[2] // count)]
     return None
 
 
@@ -49,11 +49,11 @@ class RowCopy(RowKernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        if _pieces(node):
+        if row_pieces(node):
             yield cls()
 
     def build(self, node: Node, target: Target) -> Built:
-        found = _pieces(node)
+        found = row_pieces(node)
         assert found
         count, pieces = found
         listed = [f"const int32_t *in{number}" for number in range(len(pieces))]

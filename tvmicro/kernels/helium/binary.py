@@ -9,11 +9,11 @@ import numpy as np
 
 from tvmicro.graph import Node, ops
 from tvmicro.kernels.base import Built, Kernel, RowKernel
-from tvmicro.kernels.elementwise import Broadcast, Level, is_quantized
+from tvmicro.kernels.elementwise import Broadcast, Level
 from tvmicro.kernels.helium.arithmetic import KINDS, Arithmetic
 from tvmicro.kernels.helium.common import VECTOR, Helium
 from tvmicro.kernels.helium.runs import spans
-from tvmicro.kernels.nodes import adds_images
+from tvmicro.kernels.nodes import adds_images, is_quantized
 from tvmicro.kernels.source import ADD_PARAMETERS
 from tvmicro.machine.assembly import WORD
 from tvmicro.machine.isa.arm import LOW
@@ -82,9 +82,9 @@ class HeliumBinary(Kernel):
             yield cls()
 
     @classmethod
-    def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
+    def outdone_by(cls, node: Node) -> tuple[type[Kernel], ...]:
         """A kernel that works by rows leaves the planner more room."""
-        return iter(()) if any(HeliumAdd.candidates(node, target)) else cls.candidates(node, target)
+        return (HeliumAdd,)
 
     def in_place(self, node: Node) -> bool:
         return True

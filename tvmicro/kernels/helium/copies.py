@@ -11,7 +11,7 @@ import numpy as np
 
 from tvmicro.graph import Node, ops
 from tvmicro.kernels.base import Built, Kernel, RowKernel
-from tvmicro.kernels.generic.rows import _pieces
+from tvmicro.kernels.generic.rows import row_pieces
 from tvmicro.kernels.helium.common import VECTOR, Helium
 from tvmicro.kernels.helium.runs import Span, spans
 from tvmicro.machine.expr import INDEX, maximum, minimum, select, variable
@@ -49,11 +49,11 @@ class HeliumRowCopy(RowKernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        if _pieces(node) and all(tensor.size for tensor in (*node.inputs, node.output)):
+        if row_pieces(node) and all(tensor.size for tensor in (*node.inputs, node.output)):
             yield cls()
 
     def build(self, node: Node, target: Target) -> Built:
-        found = _pieces(node)
+        found = row_pieces(node)
         assert found
         (count, pieces), listed = found, [f"const int32_t *in{number}" for number in range(len(node.inputs))]
         code = Source("KERNEL", ["uint8_t *arena", *listed, "const int32_t *out", "int32_t rows"])
@@ -75,7 +75,7 @@ class HeliumConcat(Kernel):
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
         is_usual = len(node.activations) == len(node.inputs) <= _MOST_PARTS and all(t.size for t in node.inputs)
-        if isinstance(node.op, ops.Concat) and is_usual and not _pieces(node):
+        if isinstance(node.op, ops.Concat) and is_usual and not row_pieces(node):
             yield cls()
 
     def build(self, node: Node, target: Target) -> Built:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from tvmicro.graph import Node, ops
+from tvmicro.kernels.activations.matmul import LongSums, sums_of
 from tvmicro.kernels.base import Built, Kernel
-from tvmicro.kernels.dsp_activations.matmul import _LongSums, _sums
 from tvmicro.kernels.elementwise import matrix_offset
 from tvmicro.kernels.helium.arithmetic import Constants
 from tvmicro.kernels.helium.common import SCRATCH, VECTOR, VECTORS, Helium
@@ -152,8 +152,8 @@ class _OfHalves(_Product):
         self._totals = [(code.take(R[low]), code.take(ODD)) for low in (0, 2)]
 
     def _block(self, code: Helium, held: list[Holder], columns: int, to: Holder) -> None:
-        sums = _sums(self.node)
-        assert isinstance(sums, _LongSums)
+        sums = sums_of(self.node)
+        assert isinstance(sums, LongSums)
         for first in range(0, columns, len(self._totals)):
             totals = self._totals[: columns - first]
             for index, (offset, values) in enumerate(self._steps(code, held, [])):
@@ -187,7 +187,7 @@ class HeliumDots(Kernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        is_known = isinstance(node.op, ops.MatMul) and (is_all_int8(node) or _sums(node))
+        is_known = isinstance(node.op, ops.MatMul) and (is_all_int8(node) or sums_of(node))
         if is_known and all(tensor.size for tensor in node.inputs):
             yield cls()
 

@@ -9,10 +9,11 @@ import numpy as np
 from tvmicro.graph import Node
 from tvmicro.kernels.base import Built, Kernel
 from tvmicro.kernels.helium.common import VECTOR, VECTORS, Helium, flat_parameters, predicated
-from tvmicro.kernels.helium.pool import any_mean_shape, mean_rescale
+from tvmicro.kernels.helium.pool import mean_rescale
 from tvmicro.kernels.helium.rescale import Rescale
 from tvmicro.kernels.helium.runs import Span, load_name, spans
 from tvmicro.kernels.int8_c.softmax import NEWTON_START, PortableSoftmax, exponentials_of
+from tvmicro.kernels.nodes import mean_shape
 from tvmicro.machine.assembly import WORD
 from tvmicro.machine.isa.arm import LOW, R
 from tvmicro.machine.operands import Address, Bank, Holder, Shift
@@ -94,7 +95,7 @@ class HeliumRowMean(Kernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        if (shape := any_mean_shape(node)) and shape[2] == 1:
+        if (shape := mean_shape(node, wide=True)) and shape[2] == 1:
             yield cls()
 
     def build(self, node: Node, target: Target) -> Built:

@@ -3,14 +3,13 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from tvmicro.graph import Node, ops
 from tvmicro.kernels.base import PADDING_ROW, Built, Kernel, RowKernel
-from tvmicro.kernels.elementwise import is_quantized
 from tvmicro.kernels.fixed_point import Requantization, mean_scaling, stored_range
 from tvmicro.kernels.helium.common import VECTOR, VECTORS, Helium, block_starts, flat_parameters
 from tvmicro.kernels.helium.rescale import Rescale
@@ -148,7 +147,7 @@ class HeliumMean(Reduction, Kernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        if shape := any_mean_shape(node):
+        if shape := mean_shape(node, wide=True):
             yield from cls.choices(shape[2], WORD)
 
     @property
@@ -164,7 +163,7 @@ class HeliumMean(Reduction, Kernel):
             rescale.narrow(code, [total], map(code.constant, rescale.last_words))
 
     def build(self, node: Node, target: Target) -> Built:
-        shape = any_mean_shape(node)
+        shape = mean_shape(node, wide=True)
         assert shape
         (batches, count, channels), code = shape, Source("KERNEL", flat_parameters(node))
         reduce, (data, result), row = (
@@ -178,14 +177,6 @@ class HeliumMean(Reduction, Kernel):
                 reduce, data.cast("const uint8_t *"), row, (result + batch * channels).cast("uint8_t *"), 1, count
             )
         return Built(code.finish())
-
-
-def any_mean_shape(node: Node) -> tuple[int, int, int] | None:
-    """Of int8 or of int16."""
-    if not (isinstance(node.op, ops.Reduce) and is_quantized(node)):
-        return None
-    data, result = (replace(tensor, dtype=np.dtype(np.int8)) for tensor in (node.inputs[0], node.output))
-    return mean_shape(replace(node, inputs=(data,), outputs=(result,)))
 
 
 def mean_rescale(node: Node) -> Rescale:

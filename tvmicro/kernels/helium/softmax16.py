@@ -9,12 +9,12 @@ import numpy as np
 from tvmicro.graph import Node, ops
 from tvmicro.graph.ops.rows import softmax_curve
 from tvmicro.kernels.base import Built, Kernel
-from tvmicro.kernels.elementwise import is_quantized
 from tvmicro.kernels.helium.arithmetic import Constants, scaling_of
 from tvmicro.kernels.helium.common import VECTORS, Helium, flat_parameters, predicated
 from tvmicro.kernels.helium.last_axis import largest_of
 from tvmicro.kernels.helium.rescale import Rescale
 from tvmicro.kernels.helium.runs import spans
+from tvmicro.kernels.nodes import is_quantized
 from tvmicro.machine.assembly import WORD
 from tvmicro.machine.isa.arm import LOW, R
 from tvmicro.machine.operands import Address, Holder, Shift

@@ -7,12 +7,11 @@ from typing import Self
 
 from tvmicro.graph import Node, ops
 from tvmicro.kernels.base import PADDING_ROW, Built, RowKernel
-from tvmicro.kernels.elementwise import is_quantized
 from tvmicro.kernels.fixed_point import stored_range
 from tvmicro.kernels.int8_c import common
 from tvmicro.kernels.int8_c.common import LANES, LaneSums, Portable, in_every_lane, lanes_at, larger_lanes
 from tvmicro.kernels.int8_c.windows import Taps
-from tvmicro.kernels.nodes import is_all_int8
+from tvmicro.kernels.nodes import is_all_int8, is_quantized
 from tvmicro.kernels.source import ROW_PARAMETERS
 from tvmicro.machine.expr import Expr, Term, binary, expr, maximum, select
 from tvmicro.targets import Target

@@ -10,9 +10,9 @@ import numpy as np
 
 from tvmicro.graph import Node, ops
 from tvmicro.kernels.base import SYMBOL, Built, Kernel, RowKernel
-from tvmicro.kernels.elementwise import Level, is_quantized, levels
+from tvmicro.kernels.elementwise import Level, levels
 from tvmicro.kernels.fixed_point import Addition, AffineSum, quantize_multiplier, stored_range, worthwhile_affine
-from tvmicro.kernels.nodes import adds_images
+from tvmicro.kernels.nodes import adds_images, is_quantized
 from tvmicro.kernels.rvv.vectors import Vectors, round_down, round_halves_up, runs
 from tvmicro.kernels.scalar.riscv import Rv32
 from tvmicro.kernels.source import add_rows
@@ -145,9 +145,9 @@ class VectorBinary(Kernel):
                 yield cls()
 
     @classmethod
-    def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
+    def outdone_by(cls, node: Node) -> tuple[type[Kernel], ...]:
         """A kernel that works by rows leaves the planner more room."""
-        return iter(()) if adds_images(node, np.int8) else cls.candidates(node, target)
+        return (VectorAdd,)
 
     def in_place(self, node: Node) -> bool:
         return True

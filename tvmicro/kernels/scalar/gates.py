@@ -10,10 +10,10 @@ import numpy as np
 
 from tvmicro.graph import Node, ops
 from tvmicro.graph.attributes import POINT
+from tvmicro.kernels.activations.cores import best_of
+from tvmicro.kernels.activations.elements import Elements
+from tvmicro.kernels.activations.rescale import Finish
 from tvmicro.kernels.base import SYMBOL, Built, RowKernel
-from tvmicro.kernels.dsp_activations.cores import best_of
-from tvmicro.kernels.dsp_activations.elements import Elements
-from tvmicro.kernels.dsp_activations.rescale import Finish
 from tvmicro.kernels.layer import QuantizedLayer
 from tvmicro.kernels.nodes import per_layer
 from tvmicro.kernels.scalar.strips import Strip, tile_sizes

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from typing import Self
 
 from tvmicro.graph import Node, ops
+from tvmicro.kernels.activations.cores import best_of
+from tvmicro.kernels.activations.elements import Elements
+from tvmicro.kernels.activations.rescale import Finish, reach
 from tvmicro.kernels.base import SYMBOL, Built, Kernel
-from tvmicro.kernels.dsp_activations.cores import best_of
-from tvmicro.kernels.dsp_activations.elements import Elements
-from tvmicro.kernels.dsp_activations.rescale import Finish, reach
-from tvmicro.kernels.elementwise import is_quantized, matrix_offset
-from tvmicro.kernels.nodes import is_all_int8
+from tvmicro.kernels.elementwise import matrix_offset
+from tvmicro.kernels.nodes import is_all_int8, is_quantized
 from tvmicro.kernels.scalar.strips import Strip, tile_sizes
 from tvmicro.kernels.scalar.tiling import tiles
 from tvmicro.machine.assembly import WORD

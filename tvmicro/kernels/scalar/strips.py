@@ -9,8 +9,8 @@ from itertools import islice
 import numpy as np
 
 from tvmicro.graph import Array
-from tvmicro.kernels.dsp_activations.cores import elements_of, routine
-from tvmicro.kernels.dsp_activations.elements import Elements
+from tvmicro.kernels.activations.cores import elements_of, routine
+from tvmicro.kernels.activations.elements import Elements
 from tvmicro.kernels.scalar.idioms import Scalar
 from tvmicro.kernels.scalar.tiling import Axis, split, tiles, walk
 from tvmicro.kernels.stream import Field, as_words

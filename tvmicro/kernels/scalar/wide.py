@@ -9,10 +9,10 @@ import numpy as np
 
 from tvmicro.graph import Array, Node, ops
 from tvmicro.graph.expressions.fixed import short_multiplier
+from tvmicro.kernels.activations.cores import best_of, elements_of
+from tvmicro.kernels.activations.elements import Elements
+from tvmicro.kernels.activations.rescale import LIMIT, saturating
 from tvmicro.kernels.base import SYMBOL, Built, RowKernel
-from tvmicro.kernels.dsp_activations.cores import best_of, elements_of
-from tvmicro.kernels.dsp_activations.elements import Elements
-from tvmicro.kernels.dsp_activations.rescale import LIMIT, saturating
 from tvmicro.kernels.layer import QuantizedLayer
 from tvmicro.kernels.nodes import per_layer, window_of
 from tvmicro.kernels.scalar.staging import copier

@@ -1,8 +1,8 @@
 """What the families share."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -75,9 +75,8 @@ class VaryingKernel(Kernel):
     """A family in C is not weighed where a subclass of it, with assembly for the core, takes the node."""
 
     @classmethod
-    def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
-        faster = (family for family in cls.__subclasses__() if target.has(family.needs))
-        return iter(()) if any(any(f.candidates(node, target)) for f in faster) else cls.candidates(node, target)
+    def outdone_by(cls, node: Node) -> tuple[type[Kernel], ...]:
+        return tuple(cls.__subclasses__())
 
 
 class Frame:

@@ -5,8 +5,8 @@ from functools import lru_cache
 import numpy as np
 
 from tvmicro.graph import Array
+from tvmicro.kernels.activations.loops import runs, widen_words
 from tvmicro.kernels.dsp.arithmetic import tie_safe
-from tvmicro.kernels.dsp_activations.loops import runs, widen_words
 from tvmicro.kernels.stream import halves, word_order
 from tvmicro.kernels.varying.common import OPERANDS, form_in_registers
 from tvmicro.kernels.varying.gains import Gains

@@ -11,10 +11,7 @@ from tvmicro.ctext import c_type
 from tvmicro.graph import Array, Node, ops
 from tvmicro.kernels.base import SYMBOL, Built, Kernel
 from tvmicro.kernels.generic.family import Generic, computation_of
-from tvmicro.kernels.varying.arithmetic import VaryingArithmetic
-from tvmicro.kernels.varying.common import TRIP, narrowest, step_number
-from tvmicro.kernels.varying.dense import VaryingDense
-from tvmicro.kernels.varying.functions import VaryingFunction
+from tvmicro.kernels.varying.common import TRIP, VaryingKernel, narrowest, step_number
 from tvmicro.machine.assembly import WORD
 from tvmicro.machine.expr import INDEX, Expr, declared, variable
 from tvmicro.machine.ir import Function
@@ -135,9 +132,8 @@ class MergedGeneric(Kernel):
                 yield cls()
 
     @classmethod
-    def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
-        others = VaryingArithmetic, VaryingDense, VaryingFunction
-        return iter(()) if any(any(f.candidates(node, target)) for f in others) else cls.candidates(node, target)
+    def outdone_by(cls, node: Node) -> tuple[type[Kernel], ...]:
+        return (VaryingKernel,)
 
     @property
     def is_compact(self) -> bool:

@@ -5,9 +5,9 @@ from functools import lru_cache
 import numpy as np
 
 from tvmicro.graph import Array
+from tvmicro.kernels.activations.cores import routine
+from tvmicro.kernels.activations.elements import Elements
 from tvmicro.kernels.dsp.epilogue import Epilogue
-from tvmicro.kernels.dsp_activations.cores import routine
-from tvmicro.kernels.dsp_activations.elements import Elements
 from tvmicro.kernels.varying.common import OPERANDS
 from tvmicro.machine.assembly import WORD
 from tvmicro.machine.ir import Function

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from tvmicro.kernels.dsp_activations.elements import Elements
-from tvmicro.kernels.dsp_activations.riscv import Rv32Elements
-from tvmicro.kernels.dsp_activations.thumb1 import Thumb1Elements
-from tvmicro.kernels.dsp_activations.thumb2 import Thumb2Elements
+from tvmicro.kernels.activations.elements import Elements
+from tvmicro.kernels.activations.riscv import Rv32Elements
+from tvmicro.kernels.activations.thumb1 import Thumb1Elements
+from tvmicro.kernels.activations.thumb2 import Thumb2Elements
 from tvmicro.targets import Feature, Target
 
 _CORES: dict[Feature, type[Elements]] = {

@@ -7,11 +7,11 @@ from typing import Self
 import numpy as np
 
 from tvmicro.graph import Node
+from tvmicro.kernels.activations.cores import best_of, routine
+from tvmicro.kernels.activations.elements import Elements
+from tvmicro.kernels.activations.softmax import all_exponentials, is_worth_a_table
+from tvmicro.kernels.activations.thumb1 import Thumb1Elements
 from tvmicro.kernels.base import Built, Kernel
-from tvmicro.kernels.dsp_activations.cores import best_of, routine
-from tvmicro.kernels.dsp_activations.elements import Elements
-from tvmicro.kernels.dsp_activations.softmax import all_exponentials, is_worth_a_table
-from tvmicro.kernels.dsp_activations.thumb1 import Thumb1Elements
 from tvmicro.kernels.int8_c.common import Portable
 from tvmicro.kernels.int8_c.softmax import invert
 from tvmicro.machine.assembly import WORD, Test

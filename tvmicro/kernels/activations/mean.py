@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Self
 
 from tvmicro.graph import Node, ops
+from tvmicro.kernels.activations.cores import routine
+from tvmicro.kernels.activations.elements import Elements
+from tvmicro.kernels.activations.loops import runs
+from tvmicro.kernels.activations.rescale import Finish, reach
 from tvmicro.kernels.base import SYMBOL, Built, Kernel
-from tvmicro.kernels.dsp_activations.cores import routine
-from tvmicro.kernels.dsp_activations.elements import Elements
-from tvmicro.kernels.dsp_activations.loops import runs
-from tvmicro.kernels.dsp_activations.rescale import Finish, reach
 from tvmicro.kernels.fixed_point import mean_scaling
 from tvmicro.kernels.nodes import mean_shape
 from tvmicro.machine.assembly import WORD

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from tvmicro.graph import Array
+from tvmicro.kernels.activations.elements import Branching, Made, Step, is_clamped
+from tvmicro.kernels.activations.rescale import Rescale
+from tvmicro.kernels.activations.thumb2 import Thumb2Elements
 from tvmicro.kernels.dsp.epilogue import Epilogue
-from tvmicro.kernels.dsp_activations.elements import Branching, Made, Step, is_clamped
-from tvmicro.kernels.dsp_activations.rescale import Rescale
-from tvmicro.kernels.dsp_activations.thumb2 import Thumb2Elements
 from tvmicro.kernels.scalar.idioms import Scalar
 from tvmicro.kernels.scalar.thumb import Thumb1
 from tvmicro.machine.assembly import WORD, Test

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
+from tvmicro.kernels.activations.elements import Branching, Step
+from tvmicro.kernels.activations.rescale import Rescale
 from tvmicro.kernels.dsp.epilogue import Epilogue
-from tvmicro.kernels.dsp_activations.elements import Branching, Step
-from tvmicro.kernels.dsp_activations.rescale import Rescale
 from tvmicro.kernels.scalar.riscv import Rv32
 from tvmicro.machine.assembly import WORD, Test
 from tvmicro.machine.operands import Holder

@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 
 from tvmicro.graph import Node
+from tvmicro.kernels.activations.arithmetic import plan_for
+from tvmicro.kernels.activations.cores import best_of, routine
 from tvmicro.kernels.base import SYMBOL, Built, Kernel, RowKernel
 from tvmicro.kernels.dsp.add import DspAdd
-from tvmicro.kernels.dsp_activations.arithmetic import plan_for
-from tvmicro.kernels.dsp_activations.cores import best_of, routine
 from tvmicro.kernels.elementwise import Broadcast, Level, levels
 from tvmicro.kernels.nodes import adds_images
 from tvmicro.kernels.source import add_rows
@@ -103,10 +103,9 @@ class DspBinary(_Binary):
         return cls._fitting(node, target)
 
     @classmethod
-    def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
+    def outdone_by(cls, node: Node) -> tuple[type[Kernel], ...]:
         """A kernel that works by rows leaves the planner more room."""
-        is_by_rows = any(DspAdd.candidates(node, target)) if target.has(Feature.DSP) else adds_images(node, np.int8)
-        return iter(()) if is_by_rows else super().shortlist(node, target)
+        return DspAdd, ThumbAdd
 
     def build(self, node: Node, target: Target) -> Built:
         return Built(self._function(SYMBOL, node, node, target), Broadcast(node).constants)

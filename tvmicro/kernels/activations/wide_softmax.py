@@ -8,11 +8,11 @@ import numpy as np
 
 from tvmicro.graph import Node, Quantization, ops
 from tvmicro.graph.ops.rows import softmax_curve
+from tvmicro.kernels.activations.cores import best_of, routine
+from tvmicro.kernels.activations.rescale import Finish, saturating
 from tvmicro.kernels.base import Built, Kernel
-from tvmicro.kernels.dsp_activations.cores import best_of, routine
-from tvmicro.kernels.dsp_activations.rescale import Finish, saturating
-from tvmicro.kernels.elementwise import is_quantized
 from tvmicro.kernels.int8_c.common import Portable
+from tvmicro.kernels.nodes import is_quantized
 from tvmicro.machine.expr import INDEX, minimum
 from tvmicro.machine.ir import Function
 from tvmicro.machine.operands import Region

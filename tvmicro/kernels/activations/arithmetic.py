@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tvmicro.graph import Node, Tensor, ops
+from tvmicro.kernels.activations.elements import Elements, Step
+from tvmicro.kernels.activations.rescale import Finish, Rescale, reach
+from tvmicro.kernels.activations.thumb2 import raised_by
 from tvmicro.kernels.dsp.add import affine_form
-from tvmicro.kernels.dsp_activations.elements import Elements, Step
-from tvmicro.kernels.dsp_activations.rescale import Finish, Rescale, reach
-from tvmicro.kernels.dsp_activations.thumb2 import raised_by
-from tvmicro.kernels.elementwise import is_quantized, levels
+from tvmicro.kernels.elementwise import levels
 from tvmicro.kernels.fixed_point import worthwhile_affine
+from tvmicro.kernels.nodes import is_quantized
 from tvmicro.machine.assembly import WORD
 from tvmicro.machine.operands import Holder, Shift
 from tvmicro.targets import Feature

@@ -1,8 +1,8 @@
 """Operations on elements in Thumb-2, with or without its DSP extension."""
 
+from tvmicro.kernels.activations.elements import UNROLL, Elements, Step
+from tvmicro.kernels.activations.rescale import Rescale
 from tvmicro.kernels.dsp.epilogue import Epilogue
-from tvmicro.kernels.dsp_activations.elements import UNROLL, Elements, Step
-from tvmicro.kernels.dsp_activations.rescale import Rescale
 from tvmicro.kernels.scalar.thumb import Thumb2
 from tvmicro.machine.assembly import WORD, Assembly
 from tvmicro.machine.operands import Holder, Register, Shift

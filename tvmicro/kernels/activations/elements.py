@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from typing import ClassVar, TypeVar
 
 from tvmicro.graph import Array
+from tvmicro.kernels.activations.loops import runs
+from tvmicro.kernels.activations.rescale import Finish, Rescale
 from tvmicro.kernels.dsp.epilogue import Epilogue
-from tvmicro.kernels.dsp_activations.loops import runs
-from tvmicro.kernels.dsp_activations.rescale import Finish, Rescale
 from tvmicro.kernels.scalar.idioms import Scalar
 from tvmicro.machine.assembly import Test
 from tvmicro.machine.operands import Holder, Region, Register

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from tvmicro.graph import Node, ops
+from tvmicro.kernels.activations.loops import runs
 from tvmicro.kernels.base import Built, Kernel
-from tvmicro.kernels.dsp_activations.loops import runs
 from tvmicro.kernels.elementwise import converts_floats, with_fallback
 from tvmicro.kernels.generic.family import Generic
 from tvmicro.machine.assembly import Assembly

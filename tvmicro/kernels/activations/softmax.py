@@ -7,11 +7,11 @@ from typing import Self
 import numpy as np
 
 from tvmicro.graph import Array, Node
+from tvmicro.kernels.activations.cores import best_of, routine
+from tvmicro.kernels.activations.elements import Step
+from tvmicro.kernels.activations.loops import runs
+from tvmicro.kernels.activations.thumb2 import rounded_product
 from tvmicro.kernels.base import Built, Kernel
-from tvmicro.kernels.dsp_activations.cores import best_of, routine
-from tvmicro.kernels.dsp_activations.elements import Step
-from tvmicro.kernels.dsp_activations.loops import runs
-from tvmicro.kernels.dsp_activations.thumb2 import rounded_product
 from tvmicro.kernels.int8_c.softmax import NEWTON_START, PortableSoftmax, exponentials_of
 from tvmicro.machine.assembly import WORD, Assembly
 from tvmicro.machine.operands import Address, Holder, Region, Shift

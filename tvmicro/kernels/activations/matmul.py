@@ -10,12 +10,13 @@ from typing import NamedTuple, Self
 
 from tvmicro.graph import Node, ops
 from tvmicro.graph.expressions.fixed import short_multiplier
+from tvmicro.kernels.activations.loops import runs, widen_words
+from tvmicro.kernels.activations.rescale import Finish, reach
+from tvmicro.kernels.activations.thumb2 import Thumb2Elements, raised_by
 from tvmicro.kernels.base import Built, Kernel
-from tvmicro.kernels.dsp_activations.loops import runs, widen_words
-from tvmicro.kernels.dsp_activations.rescale import Finish, reach
-from tvmicro.kernels.dsp_activations.thumb2 import Thumb2Elements, raised_by
-from tvmicro.kernels.elementwise import is_quantized, matrix_offset
+from tvmicro.kernels.elementwise import matrix_offset
 from tvmicro.kernels.fixed_point import quantize_multiplier
+from tvmicro.kernels.nodes import is_quantized
 from tvmicro.kernels.scalar.thumb import Thumb2
 from tvmicro.kernels.stream import word_order
 from tvmicro.machine.assembly import WORD, Assembly
@@ -34,7 +35,7 @@ _MOST_LONG_DEPTH = 2**16  # whose sum times a multiplier fits 64 bits
 Sum = Sequence[Holder]  # its words, the lowest first
 
 
-class _ShortSums(NamedTuple):
+class ShortSums(NamedTuple):
     """Of int8, in 32 bits."""
 
     finish: Finish
@@ -52,7 +53,7 @@ class _ShortSums(NamedTuple):
         return (last(total) for (total,) in totals)
 
 
-class _LongSums(NamedTuple):
+class LongSums(NamedTuple):
     """Of int16, in 64 bits. As in TFLM, the multiplier has 16 bits and there is one rounding."""
 
     multiplier: int
@@ -77,7 +78,7 @@ class _LongSums(NamedTuple):
                 yield code("ssat", 16, code.add(high, half >> 32), *shifted)
 
 
-def _sums(node: Node) -> _ShortSums | _LongSums | None:
+def sums_of(node: Node) -> ShortSums | LongSums | None:
     if not (isinstance(node.op, ops.MatMul) and is_quantized(node) and node.activations == node.inputs):
         return None
     (left, right), result = node.inputs, node.output
@@ -85,9 +86,9 @@ def _sums(node: Node) -> _ShortSums | _LongSums | None:
     if result.dtype.itemsize == 2:
         multiplier, shift = quantize_multiplier(gain)
         fits = 0 < depth <= _MOST_LONG_DEPTH and -32 < shift < 15
-        return _LongSums(short_multiplier(multiplier), 15 - shift) if fits else None
+        return LongSums(short_multiplier(multiplier), 15 - shift) if fits else None
     finish = Finish.of(gain, depth * reach(left) * reach(right), result, ops.Clamp())
-    return _ShortSums(finish) if depth and finish and raised_by(finish.rescale) <= _MOST_RAISED else None
+    return ShortSums(finish) if depth and finish and raised_by(finish.rescale) <= _MOST_RAISED else None
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ class DspMatMul(Kernel):
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        if sums := _sums(node):
+        if sums := sums_of(node):
             height, width = node.output.shape[-2:]
             tiles = (tile for tile in _TILES if math.prod(tile) * sums.words <= _MOST_WORDS - bool(target.reserved))
             yield from (cls(*tile) for tile in tiles if tile[0] <= height and tile[1] <= max(width, 2))
@@ -115,7 +116,7 @@ class DspMatMul(Kernel):
         return f"{self.family}_{self.rows}x{self.columns}"
 
     def build(self, node: Node, target: Target) -> Built:
-        sums, (height, depth), columns = _sums(node), node.inputs[0].shape[-2:], node.output.shape[-1]
+        sums, (height, depth), columns = sums_of(node), node.inputs[0].shape[-2:], node.output.shape[-1]
         assert sums
         element, padded = f"{node.output.dtype}_t", depth + depth % 2
         code = Source(
@@ -166,7 +167,7 @@ def _widener(target: Target, length: int, zero_point: int) -> Function:
     return code.finish()
 
 
-def _strip(target: Target, sums: _ShortSums | _LongSums, shape: tuple[int, int], columns: int, pairs: int) -> Function:
+def _strip(target: Target, sums: ShortSums | LongSums, shape: tuple[int, int], columns: int, pairs: int) -> Function:
     """`shape` is that of a tile, whose sums leave no registers for the output or for constants."""
     parameters, (rows, widest), item = ["const int16_t *left", "const int16_t *right", "void *out"], shape, sums.words
     code = Thumb2(target, f"KERNEL_rows{rows}", parameters, "Some rows, times every column.")
