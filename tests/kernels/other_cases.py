@@ -160,7 +160,13 @@ def float_layer(rng, dtype):
     return pick(rng, float_layers(rng, pick(rng, [1, 2, 5]), pick(rng, CHANNELS)))
 
 
+def constant_copy(rng, dtype):
+    result = Tensor("copy", (pick(rng, cases.DEPTHS),), np.dtype(dtype))
+    return Node(ops.Broadcast(), (constant("values", cases.values(rng, result, ends=False)),), (result,))
+
+
 MAKERS = [
+    constant_copy,
     float_layer,
     attention,
     conversion,

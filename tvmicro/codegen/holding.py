@@ -38,8 +38,9 @@ def _offer(plan: Plan, loop: range, position: int, estimator: Estimator) -> _Off
         return None
     weights = constant(f"{step.node.output.name}/weights", constants[index].ravel())
     node = Node(ops.Broadcast(), (weights,), (derived(weights, data=None),), step.node.layers)
-    copies = [Step(node, kernel, cost) for kernel in estimator.kernels(node) if (cost := estimator.cost(node, kernel))]
-    if not (copy := min(copies, key=lambda copy: copy.cycles, default=None)):
+    in_assembly = (kernel for kernel in estimator.kernels(node) if kernel.needs)
+    copies = (Step(node, kernel, cost) for kernel in in_assembly if (cost := estimator.cost(node, kernel)))
+    if not (copy := next(copies, None)):
         return None
     held = replace(step.spared("flash_data", min(weights.nbytes / read, 1)), held=Held(index, node.output))
     return _Offer(loop, position, held, copy, step.cycles - held.cycles - copy.cycles)

@@ -5,5 +5,5 @@ from tvmicro.targets import Feature, Target
 
 
 def may_suit(node: Node, target: Target) -> bool:
-    is_known = isinstance(node.op, ops.Binary | ops.MatMul | ops.Convert | ops.Softmax | ops.Reduce)
+    is_known = isinstance(node.op, ops.Binary | ops.MatMul | ops.Convert | ops.Softmax | ops.Reduce | ops.Broadcast)
     return is_known and (target.has(Feature.THUMB) or target.has(Feature.RISCV))
