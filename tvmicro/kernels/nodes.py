@@ -61,6 +61,10 @@ def filters_of(node: Node) -> Array:
     return weights if isinstance(node.op, ops.Conv) else weights.transpose(3, 1, 2, 0)
 
 
+def has_four_bits(weights: Array) -> bool:
+    return bool(weights.min() >= -8 and weights.max() < 8)
+
+
 def is_one_product(node: Node) -> bool:
     """Whether it is a convolution whose one window is its whole input: a matrix times a vector."""
     if not (isinstance(node.op, ops.Conv) and node.op.groups == 1 and own_shape(node)[:3] == (1, 1, 1)):

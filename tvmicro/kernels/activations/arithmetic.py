@@ -146,12 +146,12 @@ def _stepwise(node: Node, op: ops.Binary) -> Plan | None:
         return lambda x: each.shift_right(apply(centre(x)), rescale.right)
 
     def plan(each: Elements) -> _Single:
-        last = each.finishing(finish)
+        last = each.raising_and_finishing(finish)
 
         def combine(x: Holder, y: Holder) -> Holder:
             total = each.add(x, y) if op.kind == "add" else each.subtract(x, y)
             total = each.multiply(total, total) if squares else total
-            return last(each.shift_left(total, each.raised_by(finish.rescale)))
+            return last(total)
 
         return scaling(each, node.inputs[0]), scaling(each, node.inputs[1]), combine
 

@@ -156,6 +156,11 @@ class Elements(ABC):
         rescale, saturate = self.rescaling(finish.rescale), self.saturation(finish.epilogue, finish.rescale.right)
         return lambda total: saturate(rescale(total))
 
+    def raising_and_finishing(self, finish: Finish) -> Step:
+        """For totals that nothing has shifted left yet."""
+        last, bits = self.finishing(finish), self.raised_by(finish.rescale)
+        return lambda total: last(self.shift_left(total, bits))
+
 
 class Branching(Elements):
     """For cores with no conditional or saturating instructions. Only what is held survives these two operations."""

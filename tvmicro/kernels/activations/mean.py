@@ -42,10 +42,10 @@ class DspMean(Kernel):
         assert shape and finish
         (batches, count, channels), zero_point = shape, node.inputs[0].zero_point
         each = routine(target, SYMBOL, ["const int8_t *in", "int8_t *out"], "Takes means.")
-        code, last, bits = each.code, each.finishing(finish), each.raised_by(finish.rescale)
+        code, last = each.code, each.raising_and_finishing(finish)
 
         def store(total: Holder) -> None:
-            code.store_byte(last(each.shift_left(total, bits)), code.arguments[1])
+            code.store_byte(last(total), code.arguments[1])
             code.advance(code.arguments[1], 1)
 
         if channels == 1:

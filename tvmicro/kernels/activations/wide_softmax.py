@@ -90,9 +90,9 @@ def _exponentials(node: Node, target: Target) -> Function:
     with each.keeping([code.add(found, 0, into=code.value())]) as (largest,):
         code.release(found)
         code.flush(each.held)
-        argument_of, bits = each.finishing(finish), each.raised_by(finish.rescale)
+        argument_of = each.raising_and_finishing(finish)
         for place in each.along([source, out], depth, _ITEM, _UNROLL, rereads=True):
-            argument = argument_of(each.shift_left(each.subtract(each.load(source, place, _ITEM), largest), bits))
+            argument = argument_of(each.subtract(each.load(source, place, _ITEM), largest))
             points = each.add(each.shift_left(each.shift_right(argument, _FRACTION), 1), table)
             left, right = (code.load_half(code.points(points, Region.WEIGHTS), at, False) for at in (0, _ITEM))
             rise = each.multiply(each.subtract(right, left), code.extract(argument, 0, _FRACTION))

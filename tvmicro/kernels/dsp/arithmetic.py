@@ -9,7 +9,7 @@ from tvmicro.graph import Array, Node, ops
 from tvmicro.kernels.dsp.epilogue import Epilogue
 from tvmicro.kernels.fixed_point import Requantization
 from tvmicro.kernels.layer import QuantizedLayer, Range
-from tvmicro.kernels.nodes import per_layer
+from tvmicro.kernels.nodes import has_four_bits, per_layer
 from tvmicro.kernels.requantize import fit_single_product
 
 _STACKED_REACH = 2**23
@@ -35,7 +35,7 @@ class Arithmetic:
     def fits_nibbles(self) -> bool:
         """Whether every weight has four bits, and 2^12 × any sum fits an int32."""
         layer = self.layer
-        is_small = layer.filters.min() >= -8 and layer.filters.max() < 8 and not layer.weight_zero
+        is_small = has_four_bits(layer.filters) and not layer.weight_zero
         return bool(self.can_stack and is_small and layer.accumulators.reach.max() < 2**19)
 
     def constants(self, scaled: Array | int = 0) -> Array:

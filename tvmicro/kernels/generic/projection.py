@@ -10,6 +10,7 @@ from tvmicro import graph, te
 from tvmicro.graph import Array
 from tvmicro.graph.expressions import fixed
 from tvmicro.graph.expressions.sums import Reader
+from tvmicro.kernels.nodes import has_four_bits
 from tvmicro.kernels.stream import word_order
 from tvmicro.targets import Feature, Target
 from tvmicro.te.tensor import Routine, flattened, with_routine
@@ -30,7 +31,7 @@ class Projection:
 
     def packs_nibbles(self, weights: Array) -> bool:
         is_scalar = self.takes_columns and not self.target.has(Feature.RISCV_VECTOR)
-        return is_scalar and bool(weights.min() >= -8 and weights.max() < 8)
+        return is_scalar and has_four_bits(weights)
 
     def suits(self, weights: graph.Tensor) -> bool:
         rows = weights.shape[0]

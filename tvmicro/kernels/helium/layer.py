@@ -9,7 +9,7 @@ from tvmicro.graph import Array, Node, ops
 from tvmicro.kernels.helium.common import VECTOR, Helium
 from tvmicro.kernels.helium.rescale import Rescale
 from tvmicro.kernels.layer import QuantizedLayer
-from tvmicro.kernels.nodes import per_layer
+from tvmicro.kernels.nodes import has_four_bits, per_layer
 from tvmicro.kernels.requantize import fit_scaled_sum
 from tvmicro.kernels.stream import as_words
 from tvmicro.machine.operands import Holder
@@ -58,7 +58,7 @@ class VectorLayer:
     @cached_property
     def packings(self) -> tuple[bool, ...]:
         """The choices for `nibbles`. With them, 16 × any sum of int8 data fits an int32."""
-        is_small = self.filters.min() >= -8 and self.filters.max() < 8 and self.filters[0].size < 2**17
+        is_small = has_four_bits(self.filters) and self.filters[0].size < 2**17
         return (False, True) if is_small and not self.is_long else (False,)
 
     @property

@@ -11,7 +11,7 @@ from tvmicro.kernels.base import Built, RowKernel
 from tvmicro.kernels.int8_c.common import Portable
 from tvmicro.kernels.int8_c.windows import Taps
 from tvmicro.kernels.layer import QuantizedLayer
-from tvmicro.kernels.nodes import filters_of, has_int8_operands, window_of
+from tvmicro.kernels.nodes import filters_of, has_four_bits, has_int8_operands, window_of
 from tvmicro.kernels.source import ROW_PARAMETERS
 from tvmicro.machine.expr import Expr, variable
 from tvmicro.machine.operands import Region
@@ -142,7 +142,7 @@ class PackedConv(_Convolution):
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
         if isinstance(node.op, ops.Conv) and has_int8_operands(node):
             weights = node.inputs[1].value
-            if weights.min() >= -8 and weights.max() < 8:
+            if has_four_bits(weights):
                 yield from (kernel for kernel in cls._choices(node, _group(node)[1]) if kernel.tile > 1)
 
     def _packed(self, weights: Array) -> Array:

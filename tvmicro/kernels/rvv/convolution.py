@@ -8,6 +8,7 @@ import numpy as np
 
 from tvmicro.graph import Array
 from tvmicro.kernels.base import added
+from tvmicro.kernels.nodes import has_four_bits
 from tvmicro.kernels.rvv.family import VectorKernel, in_bytes
 from tvmicro.kernels.rvv.vectors import LANES, Vectors
 from tvmicro.kernels.scalar.idioms import Scalar
@@ -92,7 +93,7 @@ class _InRuns:
 def _packings(layer: ScalarLayer) -> tuple[bool, ...]:
     """The choices for `nibbles`."""
     filters = layer.numbers.filters
-    is_small = filters.min() >= -8 and filters.max() < 8 and not layer.numbers.weight_zero
+    is_small = has_four_bits(filters) and not layer.numbers.weight_zero
     return (False, True) if is_small and filters.shape[3] % 2 == 0 else (False,)
 
 
@@ -171,7 +172,7 @@ class VectorConv(VectorKernel):
         layer, (inputs, _, table) = staging.layer, code.arguments
         (down, across), run, together = layer.pool, _longest_run(layer) if len(sums) == 1 else 1, 1 + self.nibbles
         places = tuple(
-            y * layer.window.stride[0] * staging.pitch + (pixel * across + x) * layer.step
+            y * layer.window.stride[0] * staging.rows.pitch + (pixel * across + x) * layer.step
             for pixel, y, x in np.ndindex(len(sums) // layer.block, down, across)
         )
         taps = (
@@ -179,6 +180,6 @@ class VectorConv(VectorKernel):
             if run > 1
             else _Widened(vectors, tuple(sums), places, layer.numbers.weight_zero, self.nibbles)
         )
-        axes = [*staging.axes, (layer.data.shape[3] // together, together)]
+        axes = [*staging.rows.axes, (layer.data.shape[3] // together, together)]
         walk(code, inputs, axes, max(self.unroll // together, 1), taps)
         code.advance(table, -(layer.depth // together) * vectors.count % WORD)

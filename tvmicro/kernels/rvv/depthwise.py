@@ -49,7 +49,7 @@ class VectorDepthwise(VectorKernel):
         return in_bytes(filters, 2)
 
     def accumulate(self, code: Scalar, staging: Staging, vectors: Vectors, sums: Sequence[Register]) -> None:
-        ((height, pitch), (width, spacing)), (inputs, _, table) = staging.axes, code.arguments
+        ((height, pitch), (width, spacing)), (inputs, _, table) = staging.rows.axes, code.arguments
         stride = staging.layer.window.stride[1] * staging.layer.data.shape[3]
         held = min((32 - len(sums) * vectors.registers(4)) // vectors.registers(2) - 2, width)
         with code.across(inputs, height, pitch), vectors.borrow(code, 2, held + 1) as (wide, *weights):

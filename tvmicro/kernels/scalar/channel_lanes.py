@@ -87,7 +87,7 @@ class ChannelLanes(DirectKernel):
         packing = Packing(filters.shape[2], staging.layer.bits)
 
         def packed() -> Array:
-            surplus = filters.sum(axis=1, keepdims=True, dtype=np.int64) * (128 if staging.flips else 0)
+            surplus = filters.sum(axis=1, keepdims=True, dtype=np.int64) * (128 if staging.rows.flips else 0)
             return packing.pack(np.concatenate([self.offset(staging) - surplus, filters], axis=1))
 
         return Field(packing.size * (1 + filters.shape[1]), packed)

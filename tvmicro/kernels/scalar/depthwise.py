@@ -110,7 +110,7 @@ class Depthwise(ScalarKernel):
             code.advance(outputs, 1 - len(totals) * layer.channels)
 
     def _accumulate(self, code: Scalar, staging: Staging, sums: Sequence[Sequence[Register]]) -> None:
-        ((height, pitch), (width, spacing)), (inputs, _, table) = staging.axes, code.arguments
+        ((height, pitch), (width, spacing)), (inputs, _, table) = staging.rows.axes, code.arguments
         stride = staging.layer.step
         uses = [
             [(column * spacing + pixel * stride + channel, total) for pixel, total in enumerate(totals)]
@@ -123,7 +123,7 @@ class Depthwise(ScalarKernel):
             code.copy(unset.pop(), code.constant(0))
         for _ in range(height // trips):
             with code.across(inputs, trips, pitch):
-                self._multiply(code, uses, unset, not staging.flips)
+                self._multiply(code, uses, unset, not staging.rows.flips)
                 code.advance(inputs, pitch)
         code.advance(inputs, -height * pitch)
         if not self.widened:

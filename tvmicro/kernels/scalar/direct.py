@@ -57,8 +57,8 @@ class DirectKernel(ScalarKernel):
         """Itself, and then where that saves cycles for a little scratch, the same on staged rows."""
         staging = self.staging(layer)
         pays = layer.channels >= _TILES_TO_STAGE * self.lanes and layer.pixels > 1 and layer.window.stride[1] == 1
-        is_new = replace(staging, is_forced=True).flips and not staging.flips
-        return [self, replace(self, staged=1)] if pays and is_new and staging.length <= _MOST_STAGED else [self]
+        is_new = replace(staging, is_forced=True).rows.flips and not staging.rows.flips
+        return [self, replace(self, staged=1)] if pays and is_new and staging.rows.length <= _MOST_STAGED else [self]
 
     @abstractmethod
     def staging(self, layer: ScalarLayer) -> Staging: ...
@@ -93,7 +93,9 @@ class DirectKernel(ScalarKernel):
     def _row(self, staging: Staging, epilogue: Epilogue, blocks: Blocks, channels: int, suffix: str) -> Function:
         layer, code, size = staging.layer, row_routine(staging.layer, suffix), WORD if staging.layer.block > 1 else 1
         inputs, outputs, table = code.arguments
-        plain = Patch(code, layer, inputs, not staging.flips, [*staging.axes, (layer.data.shape[3], 1)], table)
+        plain = Patch(
+            code, layer, inputs, not staging.rows.flips, [*staging.rows.axes, (layer.data.shape[3], 1)], table
+        )
         epilogue.begin(code, table)
         for _, spans, pixels in tiles(layer.result.shape[2], self.pixels):
             with code.across(outputs, spans, size * pixels * layer.channels, rereads=True):

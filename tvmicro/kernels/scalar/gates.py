@@ -1,6 +1,6 @@
 """A dense layer from int8 to int16 with a few scales, as the gates of an integer LSTM have."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -11,16 +11,14 @@ import numpy as np
 from tvmicro.graph import Node, ops
 from tvmicro.graph.attributes import POINT
 from tvmicro.kernels.activations.cores import best_of
-from tvmicro.kernels.activations.elements import Elements
 from tvmicro.kernels.activations.rescale import Finish
 from tvmicro.kernels.base import SYMBOL, Built, RowKernel
 from tvmicro.kernels.layer import QuantizedLayer
 from tvmicro.kernels.nodes import per_layer
-from tvmicro.kernels.scalar.strips import Strip, tile_sizes
+from tvmicro.kernels.scalar.strips import Strip, finishing_alike, tile_sizes
 from tvmicro.kernels.scalar.tiling import tiles
 from tvmicro.kernels.source import ROW_PARAMETERS
 from tvmicro.kernels.stream import WORD, Field, Run, Stream
-from tvmicro.machine.operands import Holder
 from tvmicro.machine.source import Source
 from tvmicro.targets import Feature, Target
 
@@ -41,11 +39,6 @@ def _gates(node: Node) -> dict[range, Finish]:
             return {}
         found[range(first, end)] = finish
     return found
-
-
-def _finishing(finish: Finish, each: Elements) -> Callable[[Holder, int], Holder]:
-    last, raised = each.finishing(finish), each.raised_by(finish.rescale)
-    return lambda total, lane: last(each.shift_left(total, raised))
 
 
 @dataclass(frozen=True)
@@ -81,7 +74,9 @@ class ThumbGates(RowKernel):
                 strip, chosen = replace(shape, lanes=lanes, has_wide_outputs=True), gate[first : first + number * lanes]
                 weights = strip.weights(target, layer.matrix[chosen])
                 runs.append(run := Run(number, biases=Field(lanes, biases[chosen].copy), weights=weights))
-                routine = replace(strip.routine(target, partial(_finishing, finish)), name=f"{SYMBOL}_from{chosen[0]}")
+                routine = replace(
+                    strip.routine(target, partial(finishing_alike, finish)), name=f"{SYMBOL}_from{chosen[0]}"
+                )
                 # A tile does all its rows while its weights are in the cache.
                 with (
                     code.each("tile", number) as tile,

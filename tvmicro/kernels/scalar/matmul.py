@@ -4,22 +4,21 @@ A few columns of the right one at a time become words in scratch, and then stand
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 from tvmicro.graph import Node, ops
 from tvmicro.kernels.activations.cores import best_of
-from tvmicro.kernels.activations.elements import Elements
 from tvmicro.kernels.activations.rescale import Finish, reach
 from tvmicro.kernels.base import SYMBOL, Built, Kernel
 from tvmicro.kernels.elementwise import matrix_offset
 from tvmicro.kernels.nodes import is_all_int8, is_quantized
-from tvmicro.kernels.scalar.strips import Strip, tile_sizes
+from tvmicro.kernels.scalar.strips import Strip, finishing_alike, tile_sizes
 from tvmicro.kernels.scalar.tiling import tiles
 from tvmicro.machine.assembly import WORD
 from tvmicro.machine.expr import INDEX, Expr
-from tvmicro.machine.operands import Holder
 from tvmicro.machine.source import Source
 from tvmicro.targets import Feature, Target
 
@@ -56,11 +55,6 @@ class ThumbMatMul(Kernel):
     def build(self, node: Node, target: Target) -> Built:
         finish, (height, depth), width = _finish(node), node.inputs[0].shape[-2:], node.output.shape[-1]
         assert finish
-
-        def finishing(each: Elements) -> Callable[[Holder, int], Holder]:
-            last, bits = each.finishing(finish), each.raised_by(finish.rescale)
-            return lambda total, lane: last(each.shift_left(total, bits))
-
         code = Source(SYMBOL, ["const int8_t *left", "const int8_t *right", "int8_t *out", "void *scratch"])
         words = code.let("words", code.arguments[3].cast("int32_t *"))
         with code.each("n", math.prod(node.output.shape[:-2])) as n:
@@ -70,7 +64,7 @@ class ThumbMatMul(Kernel):
                 strip = Strip(1, ((depth, 1),), height, depth, width, self.rows, lanes, widened=True)
                 with code.each("column", first + count * lanes, lanes, start=first) as column:
                     _widen(code, node, right + column, words, lanes)
-                    code.call(strip.routine(target, finishing), left, out + column, words)
+                    code.call(strip.routine(target, partial(finishing_alike, finish)), left, out + column, words)
         return Built(code.finish(), scratch=WORD * (depth + 1) * min(self.columns, width))
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from tvmicro.graph import Array
 from tvmicro.kernels.activations.cores import elements_of, routine
 from tvmicro.kernels.activations.elements import Elements
+from tvmicro.kernels.activations.rescale import Finish
 from tvmicro.kernels.scalar.idioms import Scalar
 from tvmicro.kernels.scalar.tiling import Axis, split, tiles, walk
 from tvmicro.kernels.stream import Field, as_words
@@ -24,6 +25,12 @@ _SMALL_CACHE = 1024  # bytes, which so many taps of a depthwise tile would not f
 
 Finishing = Callable[[Elements], Callable[[Holder, int], Holder]]
 """Makes the step from a sum and its lane to the value to store."""
+
+
+def finishing_alike(finish: Finish, each: Elements) -> Callable[[Holder, int], Holder]:
+    """For lanes that have one scale."""
+    last = each.raising_and_finishing(finish)
+    return lambda total, lane: last(total)
 
 
 def tile_sizes(target: Target) -> list[tuple[int, int]]:

@@ -15,14 +15,13 @@ from tvmicro.kernels.activations.rescale import LIMIT, saturating
 from tvmicro.kernels.base import SYMBOL, Built, RowKernel
 from tvmicro.kernels.layer import QuantizedLayer
 from tvmicro.kernels.nodes import per_layer, window_of
-from tvmicro.kernels.scalar.staging import copier
+from tvmicro.kernels.scalar.rows import Rows
 from tvmicro.kernels.scalar.strips import Strip, tile_sizes
 from tvmicro.kernels.scalar.tiling import tiles
 from tvmicro.kernels.source import ROW_PARAMETERS
 from tvmicro.kernels.stream import WORD, Field, Run, Stream
 from tvmicro.machine.expr import Expr
 from tvmicro.machine.ir import Function
-from tvmicro.machine.library import memset
 from tvmicro.machine.operands import Holder
 from tvmicro.machine.source import Source
 from tvmicro.targets import Feature, Target
@@ -66,61 +65,6 @@ def _numbers(node: Node) -> _Numbers | None:
 
 
 @dataclass(frozen=True)
-class _Rows:
-    """Those under the window, copied side by side between margins of zeros, unless there is only one and no padding."""
-
-    node: Node
-    target: Target
-
-    @property
-    def window(self) -> ops.Window:
-        return window_of(self.node)
-
-    @property
-    def pixel(self) -> int:
-        return _ITEM * self.node.inputs[0].shape[3]
-
-    @property
-    def length(self) -> int:
-        return self.pixel * self.node.inputs[0].shape[2]
-
-    @property
-    def margin(self) -> int:
-        return -(-max(self.window.before[1], self.window.after[1]) * self.pixel // WORD) * WORD
-
-    @property
-    def pitch(self) -> int:
-        return self.length + self.margin
-
-    @property
-    def scratch(self) -> int:
-        window = self.window
-        return (
-            self.margin + window.size[0] * self.pitch if window.size[0] > 1 or any(window.before + window.after) else 0
-        )
-
-    def clear_margins(self, code: Source) -> None:
-        if self.margin:
-            with code.each("k", self.window.size[0] + 1) as k:
-                code.call(memset(self.margin), code.arguments[-1].cast("int8_t *") + k * self.pitch, 0, self.margin)
-
-    def first_tap(self, code: Source, y: Expr) -> Expr:
-        (arena, rows), window = code.arguments[:2], self.window
-        if not self.scratch:
-            return (arena + rows[y * window.stride[0]]).cast("void *").cast("const int16_t *")
-        staged, pads = code.arguments[-1], window.before[0] or window.after[0]
-        with code.each("k", window.size[0]) as k:
-            row = code.let("row", rows[y * window.stride[0] + k * window.dilation[0]])
-            place = staged.cast("int8_t *") + (self.margin + k * self.pitch)
-            with code.when(row >= 0 if pads else None, 1 - pads / self.node.output.shape[1] / window.size[0]):
-                code.call(copier(elements_of(self.target).idioms, self.target, self.length, False), place, arena + row)
-            if pads:
-                with code.otherwise():
-                    code.call(memset(self.length), place, 0, self.length)
-        return staged.cast("const int16_t *") + (self.margin - window.before[1] * self.pixel) // _ITEM
-
-
-@dataclass(frozen=True)
 class ThumbWide(RowKernel):
     family, needs = "wide_thumb", Feature.THUMB
 
@@ -147,11 +91,12 @@ class ThumbWide(RowKernel):
         return f"{self.family}_{self.pixels}x{self.lanes}{'_widened' * self.widened}"
 
     def build(self, node: Node, target: Target) -> Built:
-        rows, numbers, (_, height, _, channels) = _Rows(node, target), _numbers(node), node.output.shape
+        numbers, (_, height, _, channels) = _numbers(node), node.output.shape
+        rows = Rows(node.inputs[0], window_of(node), elements_of(target).idioms, target)
         assert numbers
         code = Source(SYMBOL, [*ROW_PARAMETERS, "const int32_t *weights", *(["void *scratch"] if rows.scratch else [])])
         arena, _, rows_out, count, weights = code.arguments[:5]
-        strips = {self._strip(rows, numbers, lanes): (at, number) for at, number, lanes in tiles(channels, self.lanes)}
+        strips = {self._strip(node, rows, numbers, n): (at, number) for at, number, n in tiles(channels, self.lanes)}
         runs = [_run(numbers, target, strip, *place) for strip, place in strips.items()]
 
         def each_tile() -> Iterator[tuple[Function, Expr, Expr]]:
@@ -166,22 +111,24 @@ class ThumbWide(RowKernel):
         def outputs(y: Expr) -> Expr:
             return (arena + rows_out[y]).cast("void *").cast("int16_t *")
 
-        rows.clear_margins(code)
+        def inputs(y: Expr) -> Expr:
+            return rows.first_tap(code, staged, y, height).cast("const void *").cast("const int16_t *")
+
+        staged = rows.begin(code)
         if isinstance(node.op, ops.Depthwise):
             with code.each("y", count, trips=height, rereads=True, by_rows=True) as y:
-                inputs = code.named("inputs", rows.first_tap(code, y))
+                first = code.named("inputs", inputs(y))
                 for function, channel, part in each_tile():
-                    code.call(function, inputs + channel, outputs(y) + channel, part)
+                    code.call(function, first + channel, outputs(y) + channel, part)
         else:  # a tile does all its rows while its weights are in the cache
             for function, channel, part in each_tile():
                 with code.each("y", count, trips=height, rereads=True, by_rows=True) as y:
-                    code.call(function, rows.first_tap(code, y), outputs(y) + channel, part)
+                    code.call(function, inputs(y), outputs(y) + channel, part)
         return Built(code.finish(), (Stream(*runs),), rows.scratch)
 
-    def _strip(self, rows: _Rows, numbers: _Numbers, lanes: int) -> Strip:
-        window, (_, _, width, channels) = rows.window, rows.node.output.shape
-        axes = [(window.size[0], rows.pitch), (window.size[1], window.dilation[1] * rows.pixel)]
-        if not (is_depthwise := isinstance(rows.node.op, ops.Depthwise)):
+    def _strip(self, node: Node, rows: Rows, numbers: _Numbers, lanes: int) -> Strip:
+        window, axes, (_, _, width, channels) = rows.window, rows.axes, node.output.shape
+        if not (is_depthwise := isinstance(node.op, ops.Depthwise)):
             axes.append((rows.pixel // _ITEM, _ITEM))
         step, pitch, lends = window.stride[1] * rows.pixel, _ITEM * channels, int(not numbers.is_short)
         return Strip(_ITEM, tuple(axes), width, step, pitch, self.pixels, lanes, self.widened, is_depthwise, lends)
