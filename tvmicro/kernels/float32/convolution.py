@@ -17,6 +17,7 @@ from tvmicro.kernels.float32.dense import FpuDense
 from tvmicro.kernels.float32.integral import LARGEST, IntegralProduct
 from tvmicro.kernels.float32.product import ScalarProduct, Shape, VectorProduct
 from tvmicro.kernels.float32.tiled import Tiled, Tiles
+from tvmicro.kernels.int8_c.windows import Taps
 from tvmicro.kernels.nodes import own_shape, padding_rows, pool_of, window_of
 from tvmicro.kernels.source import ROW_PARAMETERS
 from tvmicro.kernels.staging import pays_to_stage, stager
@@ -26,6 +27,7 @@ from tvmicro.machine.source import Source
 from tvmicro.targets import Feature, Target
 
 _STAGED_BLOCK = 6
+_MOST_UNROLLED = 5  # taps in a row of the window
 _SHALLOW = 8  # channels, up to which copying the patches may pay
 
 
@@ -206,10 +208,14 @@ class _Walk:
     def _columns(self, row: Expr, start: Expr) -> Iterator[tuple[Expr, Expr, Expr]]:
         """Each tap of a row with its input, and whether that exists."""
         window, (_, _, width, depth) = window_of(self.node), self.node.inputs[0].shape
-        with self.code.each("kx", window.size[1]) as kx:
+        limit = (
+            self.code.let("limit", select(row.differs(PADDING_ROW), width, 0), "uint32_t")
+            if _is_padded(self.node)
+            else width
+        )
+        for kx in Taps(self.code, self.node).steps("kx", 1, unroll=window.size[1] <= _MOST_UNROLLED):
             column = start + kx * window.dilation[1]
-            exists = all_of(row.differs(PADDING_ROW), column.cast("uint32_t") < width)
-            yield kx, floats_at(self.code.arguments[0] + row) + column * depth, exists
+            yield kx, floats_at(self.code.arguments[0] + row) + column * depth, column.cast("uint32_t") < limit
 
     def point(self, table: Expr, pitch: int, zeros: Expr | None) -> None:
         for ky, row, start in self._rows():
