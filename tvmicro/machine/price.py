@@ -187,9 +187,9 @@ class _Walker(NamedTuple):
     def _loop(self, loop: Loop) -> _Work:
         core, chip, trips = self.target.core, self.target.chip, loop.trips
         work = self._tested(loop.body + loop.steps, loop.test)
-        if not isinstance(loop.test, Instr):  # a compiler does not overlap trips, and fills about half the waits
+        if not isinstance(loop.test, Instr):  # a compiler does not overlap trips, and fills a third of the waits
             path = float_path(loop.body, core)
-            work.interlock += max(path - work.execute, path / 2)
+            work.interlock += max(path - work.execute, path * 2 / 3)
         code = work.code + sum(work.callees.values())
         if chip.data_cache is None:
             data_misses = chip.code_cache.misses(code + work.weights)

@@ -53,7 +53,10 @@ def _fused(graph: Graph, estimator: Estimator, ways: Callable[[Graph, Node], _Wa
 
     def gain(last: Node, way: tuple[Node, list[Node]]) -> float:
         conv, nodes = way
-        return cycles(conv, last) - cycles(*nodes) if estimator.kernels(nodes[0]) else 0
+        worth = (
+            1.01 if conv.output.dtype == np.float32 else 1
+        )  # the tensor that is spared leaves RAM for faster kernels
+        return worth * cycles(conv, last) - cycles(*nodes) if estimator.kernels(nodes[0]) else 0
 
     fusions = {}
     for node in graph.nodes:

@@ -80,8 +80,8 @@ def _exp_as_ratio(x: Expr) -> tuple[Expr, Expr, Expr]:
     """exp(x) = power × (even + odd) / (even - odd), after Padé: for functions that must divide anyway."""
     exponent, rest = _split_exp(_limited(x, _SQUASHED_BITS))
     twelfth = rest * (1 / 12)
-    square = twelfth * twelfth
-    return _power(exponent), square + 10 / 144, (square + 60 / 144) * twelfth
+    square = twelfth * rest
+    return _power(exponent), square + 10 / 12, (square + 5) * twelfth
 
 
 def sigmoid(x: Expr) -> Expr:
@@ -91,9 +91,10 @@ def sigmoid(x: Expr) -> Expr:
 
 
 def tanh(x: Expr) -> Expr:
+    """It keeps its precision near zero, where `power` is 1."""
     power, even, odd = _exp_as_ratio(x + x)
-    less, more = power - 1, power + 1
-    return _over(less * even + more * odd, more * even + less * odd)
+    common = (power * 0.5 - 0.5) * (even + odd)
+    return _over(common + odd, common + even)
 
 
 def _tail(size: Expr) -> Expr:

@@ -138,7 +138,7 @@ class _Writer:
             code.points(self._pointers[parameter], parameter.region)
         only_constants_pass = all(term.has_lanes or term.op == "constant" for term in terms_of(steps))
         room = {
-            LOW_FIRST: code.free() - (2 if only_constants_pass else _SPARE),
+            LOW_FIRST: code.free() - (2 if only_constants_pass and self._limits.shares else _SPARE),
             SINGLE: 0 if self._lanes else _MOST_CONSTANTS[self._abreast],
         }
         for (number, bank), uses in _constants(steps).most_common():
