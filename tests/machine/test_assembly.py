@@ -129,3 +129,14 @@ def test_no_pointer_moves_between_a_comparison_and_its_branch():
             code.store(source, to)
 
     assert "cmp bge" in mnemonics(emitted(write, free=4, cpu="cortex-m0plus"))
+
+
+def test_no_load_is_repeated_between_a_condition_and_its_instruction():
+    def write(code, source, to):
+        bound, *others = (code.load(source, 4 * at) for at in range(3))
+        total = code("add", code("mvn", bound), code("add", *others))
+        code.do("cmp", total, 0)
+        code.do("it", "lt")
+        code.store(code("movlt", bound, into=total), to)
+
+    assert mnemonics(emitted(write, free=3)).endswith("ldr it movlt str")

@@ -14,6 +14,8 @@ from tvmicro.graph import Graph, Node, Tensor, ops
 from tvmicro.graph.attributes import NO_CLAMP, NO_POOL, POINT
 from tvmicro.graph.rewrite import derived, rewrite
 
+_WORTH_OF_FLOATS = 1.01  # a near tie joins them, since the tensor that is spared leaves RAM for faster kernels
+
 _Ways = Iterator[tuple[Node, list[Node]]]
 """Each is a convolution, and the nodes that can stand for it and for the one after it."""
 
@@ -53,9 +55,7 @@ def _fused(graph: Graph, estimator: Estimator, ways: Callable[[Graph, Node], _Wa
 
     def gain(last: Node, way: tuple[Node, list[Node]]) -> float:
         conv, nodes = way
-        worth = (
-            1.01 if conv.output.dtype == np.float32 else 1
-        )  # the tensor that is spared leaves RAM for faster kernels
+        worth = _WORTH_OF_FLOATS if conv.output.dtype == np.float32 else 1
         return worth * cycles(conv, last) - cycles(*nodes) if estimator.kernels(nodes[0]) else 0
 
     fusions = {}

@@ -10,7 +10,7 @@ import numpy as np
 
 from tvmicro.ctext import c_type
 from tvmicro.graph import Node, ops
-from tvmicro.kernels.base import PADDING_ROW, Built, added
+from tvmicro.kernels.base import PADDING_ROW, Built, Kernel, added
 from tvmicro.kernels.float32.assembled import Assembled, FpuProduct, HeliumProduct
 from tvmicro.kernels.float32.common import FLOAT, Floats, floats_at, pointer_size
 from tvmicro.kernels.float32.dense import FpuDense
@@ -305,9 +305,9 @@ class FpuConv(_Convolution):
     fuses_pool = True
 
     @classmethod
-    def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
+    def outdone_by(cls, node: Node) -> tuple[type[Kernel], ...]:
         """A dense layer has a family of its own."""
-        return iter(()) if FpuDense.suits(node) and node.inputs[0].shape[1] == 1 else super().shortlist(node, target)
+        return (FpuDense,) if isinstance(node.op, ops.Conv) and node.inputs[0].shape[1] == 1 else ()
 
 
 @dataclass(frozen=True)
