@@ -1,4 +1,5 @@
 import sys
+from functools import partial
 
 import click
 import numpy as np
@@ -37,9 +38,13 @@ def test_from_float_to_a_known_accuracy_in_two_commands(kind, suffix, tmp_path, 
     before, after = made["before"], made["after"]
     assert found["accuracy"] == after["accuracy"] >= before["accuracy"] - 0.01 and before["accuracy"] == 440 / 450
     assert found["correct"] == np.sum(other_runtimes_answers(output) == LABELS)
-    assert all(after[key] < before[key] for key in ("estimated_cycles", "ram", "flash"))
+    assert all(after[key] < before[key] for key in ("estimated_cycles", "flash"))
+    # By default either may spend RAM on speed.
+    floats, integers = (partial(tvmicro.compile, tvmicro.load(path), "cortex-m4") for path in (model, output))
+    assert (before["ram"], after["ram"]) == (floats().ram, integers().ram)
+    assert integers(optimize="ram").ram < floats(optimize="ram").ram
     assert not made["exceptions"] and [x["dtype"] for x in made["inputs"] + made["outputs"]] == ["int8", "int8"]
-    steps = tvmicro.compile(tvmicro.load(output), "cortex-m4").plan.steps
+    steps = integers().plan.steps
     assert ["dsp" in step.kernel.name for step in steps if step.node.op.macs(step.node)] == [True] * 3
 
 
