@@ -58,7 +58,7 @@ def plant(monkeypatch, flaws, shortlisted=None, alone=False):
         def build(self, node, target):
             return kernel_in_c(BODIES[self.flaw])
 
-    families = {} if alone else kernels.families()
+    families = {} if alone else {"generic": kernels.families()["generic"]}
     monkeypatch.setattr(kernels, "_families_in", lambda *packages: {"planted": Planted, **families})
     net = Builder("negate")
     return net.build(net.apply(ops.Unary("neg"), net.input((1, SIZE))))
