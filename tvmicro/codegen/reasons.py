@@ -79,7 +79,7 @@ def _reason(step: Step, estimator: Estimator) -> str:
     if isinstance(node.op, ops.Varying):
         return "It serves every step of an unrolled network, so it looks its scales up as it runs."
     if node.inputs[0].dtype == np.float32 and target.has(Feature.THUMB) and not target.has(Feature.FPU):
-        return f"{target.cpu} has no FPU, so every float operation is a call. Quantise the model."
+        return f"{target.cpu} has no FPU, so it computes floats in software. Quantise the model."
     if isinstance(node.op, ops.Conv | ops.Depthwise) and node.inputs[1].zero_point:
         return "The fastest kernels need weights without a zero point. Quantise them symmetrically."
     if not _is_special(step.kernel, target):
