@@ -154,8 +154,8 @@ class Search:
         plan = self._within(ram)
         if self._options.optimize != "speed":
             return plan
-        worth = _RAM_WORTH if self._options.ram is None else 0
-        return _first_within(self._holding(plan), ram, lambda p: (p.cycles * p.least_ram**worth, p.least_ram)) or plan
+        key = _by_time_and_ram if self._options.ram is None else _by_time
+        return _first_within(self._holding(plan), ram, lambda other: key(other.least_ram, other.cycles)) or plan
 
     def _within(self, ram: int) -> Plan:
         leanest = None
@@ -175,8 +175,7 @@ class Search:
             plans += self._plans(self._budget)
             if fitting := _first_within(plans, ram, lambda plan: (plan.flash * plan.cycles, plan.flash)):
                 return fitting
-        plan = _least(plans, _by_ram)
-        plan = min([plan, *(other for other in plans if other.least_ram < plan.ram)], key=lambda other: other.ram)
+        plan = _least(plans, _by_ram, packings=len(plans))  # the refusal promises that there is none smaller
         tightest = max(plan.schedule.groups, key=lambda group: group.peak).steps if plan.steps else range(0)
         culprit = _culprit(plan.steps[tightest.start : tightest.stop], lambda step: step.node.output.nbytes)
         raise BudgetError(
@@ -215,6 +214,10 @@ def _by_ram(ram: int, cycles: float) -> tuple[float, float]:
     return ram, cycles
 
 
+def _by_time(ram: int, cycles: float) -> tuple[float, float]:
+    return cycles, ram
+
+
 def _by_time_and_ram(ram: int, cycles: float) -> tuple[float, float]:
     return cycles * ram**_RAM_WORTH, ram
 
@@ -225,9 +228,9 @@ def _first_within(plans: Sequence[Plan], ram: int, key: Callable[[Plan], tuple[f
     return next((plan for plan in hopeful if plan.ram <= ram), None)
 
 
-def _least(plans: Sequence[Plan], key: Callable[[int, float], tuple[float, float]]) -> Plan:
+def _least(plans: Sequence[Plan], key: Callable[[int, float], tuple[float, float]], packings: int = _PACKINGS) -> Plan:
     """By a key of RAM and cycles. Only the plans that could win are packed."""
-    first, *others = sorted(plans, key=lambda plan: key(plan.least_ram, plan.cycles))[:_PACKINGS]
+    first, *others = sorted(plans, key=lambda plan: key(plan.least_ram, plan.cycles))[:packings]
     for plan in others:
         if key(plan.least_ram, plan.cycles) < key(first.ram, first.cycles):
             first = min(first, plan, key=lambda plan: key(plan.ram, plan.cycles))

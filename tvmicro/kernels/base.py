@@ -1,10 +1,10 @@
 """What every kernel family declares. docs/internals/architecture.md shows how to add one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 from tvmicro.graph import Array, Layout, Node, ops
 from tvmicro.graph.attributes import NO_POOL
@@ -13,6 +13,8 @@ from tvmicro.machine.ir import Function
 from tvmicro.machine.price import Cycles, price
 from tvmicro.machine.render.c import c_text
 from tvmicro.targets import Feature, Target
+
+Item = TypeVar("Item")
 
 SYMBOL = "KERNEL"
 """Stands for the kernel's name in its source. Its private functions are named KERNEL_something."""
@@ -62,6 +64,12 @@ class Built:
     def packed(self) -> Code:
         constants = (constant.pack() if isinstance(constant, Stream) else constant for constant in self.constants)
         return Code(self.function, tuple(constants), self.helpers)
+
+
+def first_and_last(kernels: Iterable[Item]) -> Iterator[Item]:
+    """The shortlist of a family whose candidates run from the smallest to the fastest."""
+    listed = list(kernels)
+    return iter(dict.fromkeys(listed[:1] + listed[-1:]))
 
 
 def added(default: int) -> Any:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, wraps
 from typing import TypeVar
 
@@ -53,6 +53,19 @@ def padding_rows(node: Node) -> Array:
     tops = np.arange(own_shape(node)[1]) * window.stride[0] - window.before[0]
     rows = np.add.outer(tops, np.arange(window.size[0]) * window.dilation[0])
     return np.asarray((rows < 0) | (rows >= node.inputs[0].shape[1]))
+
+
+def interior_of(node: Node) -> range:
+    """The output columns whose window meets no padding."""
+    window = window_of(node)
+    last = (node.inputs[0].shape[2] + window.before[1] - window.extent(1)) // window.stride[1]
+    return range(-(-window.before[1] // window.stride[1]), min(last + 1, node.output.shape[2]))
+
+
+def over_pooled_rows(window: ops.Window, rows: int) -> ops.Window:
+    """One window for so many neighbouring rows of the output. With more than one, it must not be dilated downwards."""
+    (height, width), (down, across) = window.size, window.stride
+    return replace(window, size=(height + (rows - 1) * down, width), stride=(rows * down, across))
 
 
 def filters_of(node: Node) -> Array:

@@ -13,7 +13,7 @@ from tvmicro.graph.expressions.fixed import short_multiplier
 from tvmicro.kernels.activations.loops import runs, widen_words
 from tvmicro.kernels.activations.rescale import Finish, reach
 from tvmicro.kernels.activations.thumb2 import Thumb2Elements, raised_by
-from tvmicro.kernels.base import Built, Kernel
+from tvmicro.kernels.base import Built, Kernel, first_and_last
 from tvmicro.kernels.elementwise import matrix_offset
 from tvmicro.kernels.fixed_point import quantize_multiplier
 from tvmicro.kernels.nodes import is_quantized
@@ -109,7 +109,7 @@ class DspMatMul(Kernel):
     @classmethod
     def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
         kernels = sorted(cls.candidates(node, target), key=lambda kernel: (kernel.rows * kernel.columns, kernel.rows))
-        return iter(dict.fromkeys(kernels[:1] + kernels[-1:]))
+        return first_and_last(kernels)
 
     @property
     def name(self) -> str:

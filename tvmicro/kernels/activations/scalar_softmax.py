@@ -1,17 +1,15 @@
 """Softmax of many elements on the Cortex-M0+ and RV32. The passes along a row are assembly, and its inverse is C."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
-from typing import Self
 
 import numpy as np
 
 from tvmicro.graph import Node
-from tvmicro.kernels.activations.cores import best_of, routine
+from tvmicro.kernels.activations.cores import routine
 from tvmicro.kernels.activations.elements import Elements
-from tvmicro.kernels.activations.softmax import all_exponentials, is_worth_a_table
+from tvmicro.kernels.activations.softmax import TableSoftmax, all_exponentials
 from tvmicro.kernels.activations.thumb1 import Thumb1Elements
-from tvmicro.kernels.base import Built, Kernel
+from tvmicro.kernels.base import Built
 from tvmicro.kernels.int8_c.common import Portable
 from tvmicro.kernels.int8_c.softmax import invert
 from tvmicro.machine.assembly import WORD, Test
@@ -24,15 +22,7 @@ _UNROLL = 8
 _HALF = 1 << 11  # which every entry has beyond its exponential, to round its term of the sum
 
 
-class _ScalarSoftmax(Kernel):
-    @classmethod
-    def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        if best_of(target) is cls.needs and is_worth_a_table(node, target):
-            yield cls()
-
-    def in_place(self, node: Node) -> bool:
-        return True
-
+class _ScalarSoftmax(TableSoftmax):
     @abstractmethod
     def _factors(self, inverse: Expr, shift: Expr) -> list[Expr]:
         """What `_store_shares` needs for a row, whose shares are shifted by one bit more than `shift`."""

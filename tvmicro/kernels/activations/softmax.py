@@ -22,29 +22,29 @@ _MOST_DEPTH = 512  # up to which the inverse of every sum is at least 2^30
 _UNROLL, _TOGETHER = 8, 4
 
 
-def is_worth_a_table(node: Node, target: Target) -> bool:
-    is_usual = any(PortableSoftmax.candidates(node, target))
-    return is_usual and node.output.size >= _LEAST_SIZE and node.output.shape[-1] <= _MOST_DEPTH
-
-
 def all_exponentials(node: Node) -> Array:
     """The last is that of a row's maximum."""
     falling = exponentials_of(node)
     return np.pad(falling[::-1], (256 - len(falling), 0))
 
 
-@dataclass(frozen=True)
-class DspSoftmax(Kernel):
-    family = "softmax_dsp"
-    needs = Feature.DSP
+class TableSoftmax(Kernel):
+    """With a table of all the exponentials."""
 
     @classmethod
     def candidates(cls, node: Node, target: Target) -> Iterator[Self]:
-        if best_of(target) is cls.needs and is_worth_a_table(node, target):
+        is_usual = best_of(target) is cls.needs and any(PortableSoftmax.candidates(node, target))
+        if is_usual and node.output.size >= _LEAST_SIZE and node.output.shape[-1] <= _MOST_DEPTH:
             yield cls()
 
     def in_place(self, node: Node) -> bool:
         return True
+
+
+@dataclass(frozen=True)
+class DspSoftmax(TableSoftmax):
+    family = "softmax_dsp"
+    needs = Feature.DSP
 
     def _sharing(self, code: Assembly, inverse: Holder, zeros: Holder) -> tuple[list[Holder], Step]:
         """The step from an exponential to the byte to store, and the values that it needs."""

@@ -12,7 +12,7 @@ from tvmicro.graph import Node, ops
 from tvmicro.kernels.base import Built, RowKernel
 from tvmicro.kernels.float32.common import Floats, floats_at, is_float_layer, vector_type, vector_widths
 from tvmicro.kernels.int8_c.windows import Taps
-from tvmicro.kernels.nodes import window_of
+from tvmicro.kernels.nodes import interior_of, window_of
 from tvmicro.kernels.source import ROW_PARAMETERS
 from tvmicro.machine.expr import Expr, Term, all_of, binary, expr
 from tvmicro.machine.ir import Function
@@ -154,13 +154,6 @@ def _readers(window: ops.Window, pixels: int) -> dict[Expr, list[tuple[int, int]
     for pixel, tap in itertools.product(range(pixels), range(window.size[1])):
         columns.setdefault(pixel * window.stride[1] + tap * window.dilation[1], []).append((pixel, tap))
     return {expr(column): readers for column, readers in sorted(columns.items())}
-
-
-def interior_of(node: Node) -> range:
-    """The output columns whose window meets no padding."""
-    window = window_of(node)
-    last = (node.inputs[0].shape[2] + window.before[1] - window.extent(1)) // window.stride[1]
-    return range(-(-window.before[1] // window.stride[1]), min(last + 1, node.output.shape[2]))
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,8 @@ import numpy as np
 from tvmicro.graph import Node, ops
 from tvmicro.kernels.base import PADDING_ROW, Built, RowKernel
 from tvmicro.kernels.float32.common import Floats, floats_at, is_float_layer, real, vector_type
-from tvmicro.kernels.float32.depthwise import interior_of
 from tvmicro.kernels.float32.routines import assembled
-from tvmicro.kernels.nodes import padding_rows, window_of
+from tvmicro.kernels.nodes import interior_of, padding_rows, window_of
 from tvmicro.kernels.source import ROW_PARAMETERS
 from tvmicro.machine.expr import Expr, Term, all_of
 from tvmicro.targets import Feature, Target

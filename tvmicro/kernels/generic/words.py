@@ -15,6 +15,7 @@ from tvmicro.kernels.generic.rows import MOST_WORDS, copy
 from tvmicro.kernels.int8_c.common import Portable
 from tvmicro.machine.assembly import WORD
 from tvmicro.machine.expr import INDEX, Expr, maximum, minimum, select
+from tvmicro.machine.source import Source
 from tvmicro.targets import Feature, Target
 
 
@@ -64,10 +65,16 @@ def _transposed(code: Portable, loops: ExitStack, node: Node) -> Expr | int:
     return sum(loops.enter_context(code.each(f"i{axis}", shape[axis])) * dense_strides(shape)[axis] for axis in moved)
 
 
+def gather_index(code: Source, given: Expr, entries: int) -> Expr:
+    """A negative one counts from the end, and none leaves the tensor."""
+    index = code.let("index", given, INDEX)
+    code.set(index, select(index < 0, maximum(index + entries, 0), minimum(index, entries - 1)))
+    return index
+
+
 def _gathered(code: Portable, loops: ExitStack, node: Node, indices: Expr) -> Expr:
     assert isinstance(node.op, ops.Gather)
     shape, axis = node.inputs[0].shape, node.op.axis
     outer = loops.enter_context(code.each("outer", math.prod(shape[:axis])))
-    index = code.let("index", indices[loops.enter_context(code.each("n", node.inputs[1].size))], INDEX)
-    code.set(index, select(index < 0, maximum(index + shape[axis], 0), minimum(index, shape[axis] - 1)))
+    index = gather_index(code, indices[loops.enter_context(code.each("n", node.inputs[1].size))], shape[axis])
     return (outer * shape[axis] + index) * dense_strides(shape)[axis]

@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from tvmicro.graph import Node, ops
-from tvmicro.kernels.base import Built, Kernel, RowKernel
+from tvmicro.kernels.base import Built, Kernel, RowKernel, first_and_last
 from tvmicro.kernels.elementwise import Broadcast, Level
 from tvmicro.kernels.helium.arithmetic import KINDS, Arithmetic
 from tvmicro.kernels.helium.common import VECTOR, Helium
@@ -42,8 +42,7 @@ class HeliumAdd(RowKernel):
 
     @classmethod
     def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
-        kernels = list(cls.candidates(node, target))
-        return iter(dict.fromkeys(kernels[:1] + kernels[-1:]))
+        return first_and_last(cls.candidates(node, target))
 
     @property
     def name(self) -> str:

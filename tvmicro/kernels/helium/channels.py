@@ -14,7 +14,7 @@ from tvmicro.kernels.helium.common import VECTORS, Helium, block_starts
 from tvmicro.kernels.helium.layer import VectorLayer, analysed
 from tvmicro.kernels.helium.runs import load_name, store_name
 from tvmicro.kernels.int8_c.windows import Taps
-from tvmicro.kernels.nodes import window_of
+from tvmicro.kernels.nodes import interior_of, window_of
 from tvmicro.kernels.source import ROW_PARAMETERS
 from tvmicro.kernels.stream import Field, Run, Stream, as_words
 from tvmicro.machine.assembly import WORD
@@ -61,7 +61,8 @@ class HeliumWideDepthwise(RowKernel):
         code = Source("KERNEL", [*ROW_PARAMETERS, "const int32_t *weights", "void *scratch"])
         (arena, table, out, rows, weights, scratch), taps, run = code.arguments, Taps(code, node), self._run(node)
         places, pixel, count = code.let("places", scratch, "uintptr_t *"), node.output.strides[0], math.prod(taps.size)
-        (first, inner), width, zeros = _inner_columns(node), node.output.shape[2], places + 2 * count
+        interior = interior_of(node) or range(1)  # without any, one pixel stands for them
+        first, inner, width, zeros = interior.start, len(interior), node.output.shape[2], places + 2 * count
         parts = width - inner + 1
         with code.each("n", self.vectors * _ITEM) as n:
             code.set(zeros[n], 0)
@@ -138,11 +139,3 @@ class HeliumWideDepthwise(RowKernel):
             factors = code.read(weights, load_name(1, lanes), VECTORS)
             for name in ["vmul.i32"] if lanes == WORD else ["vmullb.s16", "vmullt.s16"]:
                 code.update("vadd.i32", next(totals), code.vector(name, values, factors))
-
-
-def _inner_columns(node: Node) -> tuple[int, int]:
-    """The first output whose window meets no padding to its sides, and how many there are. If none is, any one."""
-    window = window_of(node)
-    lefts = np.arange(node.output.shape[2]) * window.stride[1] - window.before[1]
-    inner = np.flatnonzero((lefts >= 0) & (lefts + window.extent(1) <= node.inputs[0].shape[2]))
-    return (int(inner[0]), len(inner)) if inner.size else (0, 1)

@@ -12,9 +12,10 @@ import numpy as np
 from tvmicro.graph import Node, ops
 from tvmicro.kernels.base import Built, Kernel, RowKernel
 from tvmicro.kernels.generic.rows import row_pieces
+from tvmicro.kernels.generic.words import gather_index
 from tvmicro.kernels.helium.common import VECTOR, Helium
 from tvmicro.kernels.helium.runs import Span, spans
-from tvmicro.machine.expr import INDEX, maximum, minimum, select, variable
+from tvmicro.machine.expr import variable
 from tvmicro.machine.ir import Function
 from tvmicro.machine.isa.arm import LOW
 from tvmicro.machine.operands import Region
@@ -113,7 +114,6 @@ class HeliumGather(Kernel):
         code = Source("KERNEL", sorted((table, indices, out), key=lambda pointer: pointer.region))
         copier = _copier(target, length, count, (entries * length, chosen.size * length))
         with code.each("n", chosen.size) as n:
-            index = code.let("index", indices[n], INDEX)
-            entry = code.named("entry", minimum(maximum(select(index < 0, index + entries, index), 0), entries - 1))
+            entry = gather_index(code, indices[n], entries)
             code.call(copier, table.cast("const uint8_t *") + entry * length, out.cast("uint8_t *") + n * length)
         return Built(code.finish(), tuple(tensor.value.ravel() for tensor in node.inputs if tensor.is_constant))

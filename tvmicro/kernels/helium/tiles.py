@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from tvmicro.graph import Array, Node, ops
@@ -12,7 +12,7 @@ from tvmicro.kernels.helium.common import ODD_FROM_TOP, VECTOR, VECTORS, Rows, b
 from tvmicro.kernels.helium.epilogue import PIXELS, lead
 from tvmicro.kernels.helium.layer import analysed
 from tvmicro.kernels.helium.runs import load_name
-from tvmicro.kernels.nodes import own_shape, pool_of, window_of
+from tvmicro.kernels.nodes import over_pooled_rows, own_shape, pool_of, window_of
 from tvmicro.machine.assembly import WORD
 from tvmicro.machine.isa.arm import EVEN
 from tvmicro.machine.operands import Holder, Lane, Register
@@ -54,9 +54,7 @@ class Tiles(ABC):
     @cached_property
     def window(self) -> ops.Window:
         """Over the input of a pixel, and of those below it in its pool."""
-        window, rows = window_of(self.node), pool_of(self.node)[0]
-        (height, width), (down, across) = window.size, window.stride
-        return replace(window, size=(height + (rows - 1) * down, width), stride=(rows * down, across))
+        return over_pooled_rows(window_of(self.node), pool_of(self.node)[0])
 
     @property
     def drop(self) -> int:

@@ -11,6 +11,7 @@ from tvmicro.graph import Array
 from tvmicro.graph.attributes import NO_POOL
 from tvmicro.kernels.base import Built
 from tvmicro.kernels.fixed_point import Requantization
+from tvmicro.kernels.nodes import over_pooled_rows
 from tvmicro.kernels.rvv.vectors import Vectors, round_halves_up
 from tvmicro.kernels.scalar.family import ScalarKernel
 from tvmicro.kernels.scalar.idioms import Scalar
@@ -50,11 +51,7 @@ def in_bytes(values: Array, width: int) -> Field:
 
 def _by_blocks(layer: ScalarLayer) -> ScalarLayer:
     """Its window covers all the rows of a pooling's block, so that they are staged together."""
-    if layer.pool[0] == 1:
-        return replace(layer, pool=NO_POOL)
-    (height, width), (down, across) = layer.window.size, layer.window.stride
-    size, stride = (height + (layer.pool[0] - 1) * down, width), (layer.pool[0] * down, across)
-    return replace(layer, window=replace(layer.window, size=size, stride=stride), pool=NO_POOL)
+    return replace(layer, window=over_pooled_rows(layer.window, layer.pool[0]), pool=NO_POOL)
 
 
 @dataclass(frozen=True)

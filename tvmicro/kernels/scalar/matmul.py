@@ -12,7 +12,7 @@ from typing import Self
 from tvmicro.graph import Node, ops
 from tvmicro.kernels.activations.cores import best_of
 from tvmicro.kernels.activations.rescale import Finish, reach
-from tvmicro.kernels.base import SYMBOL, Built, Kernel
+from tvmicro.kernels.base import SYMBOL, Built, Kernel, first_and_last
 from tvmicro.kernels.elementwise import matrix_offset
 from tvmicro.kernels.nodes import is_all_int8, is_quantized
 from tvmicro.kernels.scalar.strips import Strip, finishing_alike, tile_sizes
@@ -45,8 +45,7 @@ class ThumbMatMul(Kernel):
 
     @classmethod
     def shortlist(cls, node: Node, target: Target) -> Iterator[Self]:
-        kernels = list(cls.candidates(node, target))
-        return iter(dict.fromkeys(kernels[:1] + kernels[-1:]))
+        return first_and_last(cls.candidates(node, target))
 
     @property
     def name(self) -> str:
